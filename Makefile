@@ -1,0 +1,33 @@
+# `make run` and `make test` need only Rust and the usual build tools.
+.PHONY: run cluster test compat sim bench lint
+
+run:
+	cargo run --release --locked -p alluvion -- serve
+
+# Three brokers on loopback, until Ctrl-C. Clients connect to 127.0.0.1:9092.
+cluster:
+	cargo build --release --locked -p alluvion
+	config/examples/cluster.sh target/release/alluvion
+
+test:
+	cargo test --workspace --locked
+
+# Real clients and servers. ONLY=name runs some of them.
+compat:
+	tests/compat/install
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 $(ONLY)
+
+# SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
+sim:
+	SEED=$(SEED) cargo test --workspace --locked --test e2e -- --nocapture simulation::cluster
+
+# ONLY=name runs some of the benchmarks.
+bench:
+	tests/compat/install minio
+	cargo build --release --locked -p alluvion -p alluvion-bench
+	target/release/alluvion-bench $(ONLY)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo check --workspace --locked

@@ -1,0 +1,192 @@
+//! Kafka's requests, a file each. One registry drives both dispatch and ApiVersions.
+
+mod alluvion;
+mod alter_partition_reassignments;
+mod api_versions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_quorum;
+mod elect_leaders;
+mod errors;
+mod fetch;
+mod init_producer_id;
+mod list_offsets;
+mod list_partition_reassignments;
+mod locate;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use alluvion_partition::Lane;
+use alluvion_protocol::{admin, chunks::Chunks, frame};
+use alluvion_runtime::Reservation;
+use anyhow::{Context as _, bail};
+use bytes::{Buf, Bytes, BytesMut};
+use futures::{FutureExt, future::BoxFuture};
+use kafka_protocol::{
+    messages::*,
+    protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange},
+};
+use metrics::counter;
+use parking_lot::Mutex;
+
+use crate::Broker;
+pub(crate) use errors::Failure;
+
+const APIS: &[Api] = &[
+    Api::of::<ProduceRequest>("Produce", |context, body| produce::admit(context, body).boxed()),
+    Api::of::<FetchRequest>("Fetch", |context, body| fetch::admit(context, body).boxed()),
+    Api::plain::<ListOffsetsRequest>("ListOffsets"),
+    Api::plain::<MetadataRequest>("Metadata"),
+    Api::plain::<ApiVersionsRequest>("ApiVersions"),
+    Api::plain::<CreateTopicsRequest>("CreateTopics"),
+    Api::plain::<DeleteTopicsRequest>("DeleteTopics"),
+    Api::plain::<InitProducerIdRequest>("InitProducerId"),
+    Api::plain::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
+    Api::plain::<ElectLeadersRequest>("ElectLeaders"),
+    Api::plain::<AlterPartitionReassignmentsRequest>("AlterPartitionReassignments"),
+    Api::plain::<ListPartitionReassignmentsRequest>("ListPartitionReassignments"),
+    Api::plain::<DescribeQuorumRequest>("DescribeQuorum"),
+    Api::plain::<DescribeClusterRequest>("DescribeCluster"),
+];
+
+/// What a connection's requests share.
+#[derive(Default)]
+pub(crate) struct Session {
+    pub lane: Arc<Lane>,
+    /// Hashes of the partitions for which a batch was turned away with a retriable error.
+    turned_away: Mutex<BTreeSet<u64>>,
+}
+
+pub(crate) struct Frame {
+    pub bytes: Chunks,
+    pub memory: Option<Reservation>,
+}
+
+/// The rest of a request's work. It runs once all earlier replies have been sent.
+pub(crate) type Reply = BoxFuture<'static, anyhow::Result<Option<Frame>>>;
+/// The part of a request's work that is done before the next request is read.
+type Admit = fn(Context, Bytes) -> BoxFuture<'static, anyhow::Result<Reply>>;
+
+struct Api {
+    name: &'static str,
+    key: i16,
+    versions: VersionRange,
+    header_version: fn(i16) -> i16,
+    admit: Admit,
+}
+
+struct Context {
+    broker: Arc<Broker>,
+    session: Arc<Session>,
+    version: i16,
+    correlation_id: i32,
+    memory: Arc<Reservation>,
+}
+
+/// A request that is decoded, answered and encoded with no more ado.
+trait Handle: Request + Send + 'static {
+    /// Whether it changes something that the connection's next request may count on.
+    const BLOCKS: bool = false;
+
+    fn handle(
+        self,
+        broker: &Arc<Broker>,
+        version: i16,
+    ) -> impl Future<Output = Self::Response> + Send;
+}
+
+impl Api {
+    const fn of<R: Request>(name: &'static str, admit: Admit) -> Self {
+        Self { name, key: R::KEY, versions: R::VERSIONS, header_version: R::header_version, admit }
+    }
+
+    const fn plain<R: Handle>(name: &'static str) -> Self {
+        Self::of::<R>(name, |context, body| {
+            Box::pin(async move {
+                let request: R = context.decode(body)?;
+                let reply = async move {
+                    context.frame(&request.handle(&context.broker, context.version).await)
+                };
+                Ok(if R::BLOCKS { ready(reply.await) } else { reply.boxed() })
+            })
+        })
+    }
+}
+
+impl Context {
+    fn decode<R: Decodable>(&self, mut body: Bytes) -> anyhow::Result<R> {
+        frame::decode(&mut body, self.version)
+    }
+
+    fn encode<R: Encodable + HeaderVersion>(&self, response: &R) -> anyhow::Result<BytesMut> {
+        let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
+        frame::encode((&header, R::header_version(self.version)), (response, self.version))
+    }
+
+    fn frame<R: Encodable + HeaderVersion>(&self, response: &R) -> anyhow::Result<Option<Frame>> {
+        Ok(Some(self.encode(response)?.freeze().into()))
+    }
+}
+
+impl From<Bytes> for Frame {
+    fn from(frame: Bytes) -> Self {
+        let mut bytes = Chunks::default();
+        bytes.share(frame);
+        Self { bytes, memory: None }
+    }
+}
+
+fn ready(frame: anyhow::Result<Option<Frame>>) -> Reply {
+    std::future::ready(frame).boxed()
+}
+
+/// An error closes the connection, as it does in Kafka.
+pub(crate) async fn admit(
+    broker: Arc<Broker>,
+    session: Arc<Session>,
+    mut frame: Bytes,
+    memory: Reservation,
+) -> anyhow::Result<Reply> {
+    let mut start = &frame[..];
+    let (key, version, correlation_id) =
+        (start.try_get_i16()?, start.try_get_i16()?, start.try_get_i32()?);
+    let context = Context { broker, session, version, correlation_id, memory: Arc::new(memory) };
+    match APIS.iter().find(|api| api.key == key) {
+        Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
+            counter!("alluvion_requests_total", "api" => api.name).increment(1);
+            frame::decode::<RequestHeader>(&mut frame, (api.header_version)(version))?;
+            (api.admit)(context, frame)
+                .await
+                .with_context(|| format!("{} version {version}", api.name))
+        }
+        Some(_) if key == ApiVersionsRequest::KEY => {
+            Ok(ready(Context { version: 0, ..context }.frame(&api_versions::unsupported())))
+        }
+        None if (key, version) == (admin::API_KEY, 0) => {
+            frame::decode::<RequestHeader>(&mut frame, 1)?;
+            alluvion::admit(context, &frame)
+        }
+        _ => bail!("version {version} of request {key} is not supported"),
+    }
+}
+
+fn text(text: impl ToString) -> StrBytes {
+    StrBytes::from_string(text.to_string())
+}
+
+/// How long to work on a request, so that the answer arrives before its sender gives up. A request
+/// that gives no time still has to wait for the store or for Raft, so it gets Kafka's usual 30 s.
+fn patience(timeout_ms: i32) -> Duration {
+    let timeout = Duration::from_millis(if timeout_ms > 0 { timeout_ms as u64 } else { 30_000 });
+    timeout - (timeout / 10).min(Duration::from_secs(1))
+}
+
+/// The keys that occur more than once.
+fn repeated<T: Ord + Clone>(keys: impl Iterator<Item = T>) -> BTreeSet<T> {
+    let mut seen = BTreeSet::new();
+    keys.filter(|key| !seen.insert(key.clone())).collect()
+}

@@ -1,0 +1,47 @@
+//! Our own request, for the CLI: see [`alluvion_protocol::admin`].
+
+use alluvion_metadata::controller::{self, Command};
+use alluvion_protocol::admin::Request;
+use bytes::Bytes;
+use futures::FutureExt;
+use serde_json::{Value, to_value};
+
+use super::{Context, Reply};
+use crate::{Broker, status};
+
+pub(super) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
+    let request = serde_json::from_slice(body);
+    let reply = async move {
+        let result = match request {
+            Ok(request) => {
+                answer(&context.broker, request).await.map_err(|error| error.to_string())
+            }
+            Err(error) => Err(format!("this broker does not understand the request: {error}")),
+        };
+        let body = serde_json::to_vec(&result)?;
+        let size = u32::try_from(body.len() + 4)?;
+        let frame =
+            [&size.to_be_bytes()[..], &context.correlation_id.to_be_bytes(), &body].concat();
+        Ok(Some(Bytes::from(frame).into()))
+    };
+    Ok(reply.boxed())
+}
+
+async fn answer(broker: &Broker, request: Request) -> anyhow::Result<Value> {
+    let command = match request {
+        Request::StorageStatus => return Ok(to_value(status::storage(broker))?),
+        Request::ClusterStatus => None,
+        Request::Rebalance => Some(Command::RequestRebalance),
+        Request::Decommission(node) => Some(Command::Decommission(node)),
+        Request::Upgrade => Some(Command::RaiseVersion(*controller::VERSIONS.end())),
+    };
+    if let Some(command) = command {
+        broker.services.control(&command).await?;
+        tracing::info!(?request, "an operator's request was accepted");
+        broker.spread().await;
+    } else if broker.is_ready() {
+        // A stale view could call the cluster healthy. Without a controller, the status says so.
+        let _ = broker.services.refresh().await;
+    }
+    Ok(to_value(status::cluster(broker))?)
+}

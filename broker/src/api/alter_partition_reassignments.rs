@@ -1,0 +1,85 @@
+//! AlterPartitionReassignments 0–1. A move copies placeholders and no records, so it soon ends.
+
+use std::sync::Arc;
+
+use alluvion_metadata::controller::Command;
+use alluvion_protocol::NodeId;
+use futures::{StreamExt, stream};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
+        alter_partition_reassignments_request::ReassignablePartition,
+        alter_partition_reassignments_response::{
+            ReassignablePartitionResponse, ReassignableTopicResponse,
+        },
+    },
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Failure, Handle, locate::TopicRef, patience};
+use crate::Broker;
+
+const PARTITIONS_AT_ONCE: usize = 128;
+
+impl Handle for AlterPartitionReassignmentsRequest {
+    const BLOCKS: bool = true;
+
+    async fn handle(self, broker: &Arc<Broker>, _: i16) -> AlterPartitionReassignmentsResponse {
+        let (deadline, may_resize) =
+            (Instant::now() + patience(self.timeout_ms), self.allow_replication_factor_change);
+        let mut responses = Vec::new();
+        for topic in self.topics {
+            let reassign = async |asked: ReassignablePartition| {
+                let result =
+                    timeout_at(deadline, reassign(broker, &topic.name, &asked, may_resize)).await;
+                let (code, message) =
+                    Failure::fields(&result.unwrap_or(Err(ResponseError::RequestTimedOut.into())));
+                let answer = ReassignablePartitionResponse::default()
+                    .with_partition_index(asked.partition_index);
+                answer.with_error_code(code).with_error_message(message)
+            };
+            let partitions = stream::iter(topic.partitions)
+                .map(reassign)
+                .buffered(PARTITIONS_AT_ONCE)
+                .collect()
+                .await;
+            responses.push(
+                ReassignableTopicResponse::default()
+                    .with_name(topic.name)
+                    .with_partitions(partitions),
+            );
+        }
+        broker.spread().await;
+        let response = AlterPartitionReassignmentsResponse::default().with_error_message(None);
+        response.with_allow_replication_factor_change(may_resize).with_responses(responses)
+    }
+}
+
+async fn reassign(
+    broker: &Broker,
+    topic: &str,
+    asked: &ReassignablePartition,
+    may_resize: bool,
+) -> Result<(), Failure> {
+    let (group, _) = broker.locate(TopicRef::Name(topic), asked.partition_index)?;
+    let nodes: Option<Vec<_>> =
+        asked.replicas.as_ref().map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
+    if let Some(nodes) = &nodes {
+        let cluster = broker.services.controller.read();
+        cluster.check_replicas(nodes)?;
+        if !may_resize
+            && cluster
+                .placements
+                .get(&group)
+                .is_some_and(|placement| placement.replicas.len() != nodes.len())
+        {
+            return Err(Failure::new(
+                ResponseError::InvalidReplicationFactor,
+                "the request forbids a change in the number of replicas",
+            ));
+        }
+    }
+    broker.services.control(&Command::Reassign(group, nodes)).await?;
+    Ok(())
+}

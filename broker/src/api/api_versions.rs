@@ -1,0 +1,61 @@
+//! ApiVersions 0–5. No feature is advertised.
+
+use std::sync::Arc;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ApiVersionsRequest, ApiVersionsResponse, ProduceRequest, api_versions_response::ApiVersion,
+    },
+    protocol::Request,
+};
+
+use super::{APIS, Handle};
+use crate::{Broker, status};
+
+fn versions() -> impl Iterator<Item = ApiVersion> {
+    APIS.iter().map(|api| {
+        // Kafka claims these too: without them, librdkafka before 2.11.1 stops compressing.
+        let min = if api.key == ProduceRequest::KEY { 0 } else { api.versions.min };
+        ApiVersion::default()
+            .with_api_key(api.key)
+            .with_min_version(min)
+            .with_max_version(api.versions.max)
+    })
+}
+
+/// Tells a client that is newer than we are which version to ask in.
+pub(super) fn unsupported() -> ApiVersionsResponse {
+    let own = versions().filter(|api| api.api_key == ApiVersionsRequest::KEY);
+    ApiVersionsResponse::default()
+        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_api_keys(own.collect())
+}
+
+fn is_software_name(name: &str) -> bool {
+    let edges_fit = !name.is_empty() && name.trim_matches(['-', '.']) == name;
+    edges_fit
+        && name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"-.".contains(&letter))
+}
+
+impl Handle for ApiVersionsRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ApiVersionsResponse {
+        let named = version < 3
+            || (is_software_name(&self.client_software_name)
+                && is_software_name(&self.client_software_version));
+        let services = &broker.services;
+        let is_us = |cluster: &str| {
+            self.node_id == services.node.id.0
+                && cluster == status::cluster_id(services.controller.read().id)
+        };
+        let refuse =
+            |error: ResponseError| ApiVersionsResponse::default().with_error_code(error.code());
+        match &self.cluster_id {
+            cluster if !named || cluster.is_some() != (self.node_id != -1) => {
+                refuse(ResponseError::InvalidRequest)
+            }
+            Some(cluster) if !is_us(cluster) => refuse(ResponseError::RebootstrapRequired),
+            _ => ApiVersionsResponse::default().with_api_keys(versions().collect()),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! DescribeQuorum 0–2, of the controller's group, under the name of Kafka's metadata topic.
+
+use std::sync::Arc;
+
+use alluvion_metadata::controller;
+use alluvion_protocol::{LeaderEpoch, envelope};
+use alluvion_replication::{Call, Progress};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        BrokerId, DescribeQuorumRequest, DescribeQuorumResponse,
+        describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData},
+    },
+};
+use uuid::Uuid;
+
+use super::{Handle, text};
+use crate::Broker;
+
+const METADATA_TOPIC: &str = "__cluster_metadata";
+
+impl Handle for DescribeQuorumRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> DescribeQuorumResponse {
+        let (quorum, mut response) =
+            (describe(broker, version).await, DescribeQuorumResponse::default());
+        let failed = |error: ResponseError| PartitionData::default().with_error_code(error.code());
+        for topic in self.topics {
+            let partitions = topic.partitions.iter().map(|asked| {
+                let data = match (topic.topic_name.as_str(), asked.partition_index) {
+                    (METADATA_TOPIC, 0) => {
+                        quorum.clone().unwrap_or_else(|| failed(ResponseError::NotLeaderOrFollower))
+                    }
+                    _ => failed(ResponseError::UnknownTopicOrPartition),
+                };
+                data.with_partition_index(asked.partition_index)
+            });
+            let partitions = partitions.collect();
+            response.topics.push(
+                TopicData::default().with_topic_name(topic.topic_name).with_partitions(partitions),
+            );
+        }
+        if version >= 2 {
+            let cluster = broker.services.controller.read();
+            let nodes = cluster.members.values().map(|member| {
+                let address = &member.broker.peer_address;
+                let listener = Listener::default()
+                    .with_name(text("PEER"))
+                    .with_host(text(&address.host))
+                    .with_port(address.port);
+                Node::default()
+                    .with_node_id(BrokerId(member.broker.node.0))
+                    .with_listeners(vec![listener])
+            });
+            response.nodes = nodes.collect();
+        }
+        response
+    }
+}
+
+async fn describe(broker: &Broker, version: i16) -> Option<PartitionData> {
+    let (node, now_ms) = (&broker.services.node, broker.services.runtime.now_ms());
+    let answer = node.call(controller::GROUP, Call::Progress).await.ok()?;
+    let leader = node.leader(controller::GROUP)?;
+    let mut data = PartitionData::default()
+        .with_leader_id(BrokerId(leader.node.0))
+        .with_leader_epoch(LeaderEpoch::of_term(leader.term).0)
+        .with_high_watermark(answer.index as i64 + 1);
+    for member in envelope::decode::<Vec<Progress>>(&answer.body).ok()? {
+        let heard_ms = member.since_reply.map_or(-1, |since| now_ms - since.as_millis() as i64);
+        let caught_up = member.matched >= Some(answer.index);
+        let state = ReplicaState::default()
+            .with_replica_id(BrokerId(member.seat.node.0))
+            .with_replica_directory_id(Uuid::from_u128(if version >= 2 {
+                member.seat.number.into()
+            } else {
+                0
+            }))
+            .with_log_end_offset(member.matched.map_or(-1, |index| index as i64 + 1))
+            .with_last_fetch_timestamp(heard_ms)
+            .with_last_caught_up_timestamp(if caught_up { heard_ms } else { -1 });
+        if member.voter { &mut data.current_voters } else { &mut data.observers }.push(state);
+    }
+    Some(data)
+}

@@ -1,0 +1,98 @@
+//! ElectLeaders 0–2. An unclean election is never made: Raft has none.
+
+use std::{sync::Arc, time::Duration};
+
+use alluvion_protocol::envelope;
+use alluvion_replication::Call;
+use futures::{StreamExt, stream};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ElectLeadersRequest, ElectLeadersResponse, TopicName,
+        elect_leaders_response::{PartitionResult, ReplicaElectionResult},
+    },
+};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{Handle, locate::TopicRef, patience, text};
+use crate::Broker;
+
+const PREFERRED: i8 = 0;
+const UNCLEAN: i8 = 1;
+const PARTITIONS_AT_ONCE: usize = 128;
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Handle for ElectLeadersRequest {
+    const BLOCKS: bool = true;
+
+    async fn handle(self, broker: &Arc<Broker>, _: i16) -> ElectLeadersResponse {
+        let (deadline, all) =
+            (Instant::now() + patience(self.timeout_ms), self.topic_partitions.is_none());
+        let asked: Vec<(TopicName, Vec<i32>)> = match self.topic_partitions {
+            Some(topics) => {
+                topics.into_iter().map(|topic| (topic.topic, topic.partitions)).collect()
+            }
+            None => {
+                let cluster = broker.services.controller.read();
+                let topics = cluster.topics.values().map(|topic| &topic.descriptor);
+                topics
+                    .map(|topic| (text(&topic.name).into(), (0..topic.partitions).collect()))
+                    .collect()
+            }
+        };
+        let mut response = ElectLeadersResponse::default();
+        for (topic, partitions) in asked {
+            let elect = async |index| {
+                let result =
+                    timeout_at(deadline, elect(broker, &topic, index, self.election_type)).await;
+                let code = result
+                    .unwrap_or(Err(ResponseError::RequestTimedOut))
+                    .map_or_else(|error| error.code(), |()| 0);
+                PartitionResult::default()
+                    .with_partition_id(index)
+                    .with_error_code(code)
+                    .with_error_message(None)
+            };
+            let mut results: Vec<_> =
+                stream::iter(partitions).map(elect).buffered(PARTITIONS_AT_ONCE).collect().await;
+            results.retain(|result| {
+                !all || result.error_code != ResponseError::ElectionNotNeeded.code()
+            });
+            let result =
+                ReplicaElectionResult::default().with_topic(topic).with_partition_result(results);
+            response.replica_election_results.push(result);
+        }
+        response
+    }
+}
+
+async fn elect(broker: &Broker, topic: &str, index: i32, kind: i8) -> Result<(), ResponseError> {
+    let (node, (group, _)) = (&broker.services.node, broker.locate(TopicRef::Name(topic), index)?);
+    let preferred = broker
+        .services
+        .controller
+        .read()
+        .placements
+        .get(&group)
+        .map(|placement| placement.replicas[0].node);
+    let preferred = preferred.ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let leader = || node.leader(group).map(|leader| leader.node);
+    match (kind, leader()) {
+        (UNCLEAN, Some(_)) => return Err(ResponseError::ElectionNotNeeded),
+        (UNCLEAN, None) => return Err(ResponseError::EligibleLeadersNotAvailable),
+        (PREFERRED, Some(leader)) if leader == preferred => {
+            return Err(ResponseError::ElectionNotNeeded);
+        }
+        (PREFERRED, Some(_)) => {}
+        (PREFERRED, None) => return Err(ResponseError::PreferredLeaderNotAvailable),
+        _ => return Err(ResponseError::InvalidRequest),
+    }
+    let mut changes = node.leader_changes();
+    let answer = node.call(group, Call::Transfer(preferred)).await;
+    if answer.is_ok_and(|answer| envelope::decode(&answer.body) == Ok(true)) {
+        let handed_over =
+            async { while leader() != Some(preferred) && changes.changed().await.is_ok() {} };
+        let _ = timeout(HANDOVER_TIMEOUT, handed_over).await;
+    }
+    (leader() == Some(preferred)).then_some(()).ok_or(ResponseError::PreferredLeaderNotAvailable)
+}

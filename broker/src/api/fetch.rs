@@ -1,0 +1,266 @@
+//! Fetch 4–18. No fetch session is ever opened, so every request is a full one.
+
+use std::{sync::Arc, time::Duration};
+
+use alluvion_partition::Partition;
+use alluvion_protocol::{GroupId, LeaderEpoch, Offset, chunks::Chunks, frame};
+use alluvion_runtime::Reservation;
+use alluvion_storage::{Gather, Urgency};
+use bytes::Bytes;
+use futures::{FutureExt, future::join_all};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        BrokerId, FetchRequest, FetchResponse,
+        fetch_request::FetchPartition,
+        fetch_response::{
+            EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+        },
+    },
+};
+use metrics::counter;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Context, Failure, Frame, Reply,
+    locate::{Hints, TopicRef, with_address},
+    ready,
+};
+
+/// A read from the store may outlast `max_wait_ms`, but not the client's own timeout.
+const READ_TIMEOUT: Duration = Duration::from_secs(8);
+const FIRST_FLEXIBLE_VERSION: i16 = 12;
+
+/// One partition of the request, as it stands at one try.
+struct Target {
+    group: Option<GroupId>,
+    partition: Result<Arc<Partition>, ResponseError>,
+    offset: Offset,
+    max_bytes: usize,
+    diverging: Option<(LeaderEpoch, Offset)>,
+    records: Chunks,
+    /// The offset after `records`.
+    next: Offset,
+}
+
+impl Target {
+    /// The partition, if it has records to read, and a bound on their size.
+    fn unread(&self) -> Option<(&Arc<Partition>, usize)> {
+        let partition = self.partition.as_ref().ok().filter(|_| self.diverging.is_none())?;
+        let log = partition.log();
+        let bytes = log.l0_bytes + if self.next < log.reconciled_offset { log.l1_bytes } else { 0 };
+        (self.next < log.end_offset).then_some((partition, bytes as usize))
+    }
+}
+
+pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
+    let request: FetchRequest = context.decode(body)?;
+    if !matches!(request.session_epoch, -1 | 0) {
+        let response =
+            FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
+        return Ok(ready(context.frame(&response)));
+    }
+    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    Ok(async move { poll(&context, &request, deadline).await.map(Some) }.boxed())
+}
+
+async fn poll(
+    context: &Context,
+    request: &FetchRequest,
+    mut deadline: Instant,
+) -> anyhow::Result<Frame> {
+    let changed = Arc::new(Notify::new());
+    loop {
+        let asked = request.topics.iter().flat_map(|topic| {
+            let name = TopicRef::of(context.version, &topic.topic, topic.topic_id);
+            topic.partitions.iter().map(move |partition| (name, partition))
+        });
+        let mut targets = Vec::new();
+        for (topic, asked) in asked.collect::<Vec<_>>() {
+            targets.push(target(context, topic, asked, &changed).await);
+        }
+        let (memory, left_some) = read(context, request, &mut targets).await;
+        let bytes: usize = targets.iter().map(|target| target.records.len()).sum();
+        let has_news =
+            targets.iter().any(|target| target.partition.is_err() || target.diverging.is_some());
+        let is_enough = bytes >= request.min_bytes.max(0) as usize || left_some;
+        if is_enough || has_news || targets.is_empty() || Instant::now() >= deadline {
+            counter!("alluvion_fetched_bytes_total").increment(bytes as u64);
+            return Ok(Frame { bytes: respond(context, request, targets)?, memory });
+        }
+        drop((targets, memory));
+        tokio::select! {
+            biased;
+            _ = timeout_at(deadline, changed.notified()) => {}
+            () = context.session.lane.closed() => deadline = Instant::now(),
+        }
+    }
+}
+
+async fn target(
+    context: &Context,
+    topic: TopicRef<'_>,
+    asked: &FetchPartition,
+    changed: &Arc<Notify>,
+) -> Target {
+    let (offset, group) = (
+        Offset(asked.fetch_offset),
+        context.broker.locate(topic, asked.partition).map(|(group, _)| group),
+    );
+    let mut diverging = None;
+    let partition = async {
+        let (partition, _) = context.broker.led(group?, asked.current_leader_epoch)?;
+        partition.watch(changed);
+        let mut check = || {
+            let (log, last_epoch) = (partition.log(), LeaderEpoch(asked.last_fetched_epoch));
+            let end = log.epoch_end(last_epoch);
+            diverging = end.filter(|(epoch, end)| *epoch < last_epoch || *end < offset);
+            let known_epoch = last_epoch.0 < 0 || end.is_some();
+            known_epoch
+                && diverging.is_none()
+                && (log.start_offset..=log.end_offset).contains(&offset)
+        };
+        // Either answer makes a consumer give up its position, so it must not be a stale one.
+        if !check() {
+            partition.group.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
+            if !check() && diverging.is_none() {
+                return Err(ResponseError::OffsetOutOfRange);
+            }
+        }
+        Ok(partition)
+    };
+    let (partition, max_bytes) = (partition.await, asked.partition_max_bytes.max(0) as usize);
+    Target {
+        group: group.ok(),
+        partition,
+        offset,
+        max_bytes,
+        diverging,
+        records: Chunks::default(),
+        next: offset,
+    }
+}
+
+/// Reads the partitions side by side, in waves that each share out what is left of the reply.
+/// Returns the reply's memory, and whether records that were already there have been left.
+async fn read(
+    context: &Context,
+    request: &FetchRequest,
+    targets: &mut [Target],
+) -> (Option<Reservation>, bool) {
+    let (services, deadline) = (&context.broker.services, Instant::now() + READ_TIMEOUT);
+    let wanted = targets.iter_mut().filter_map(|target| {
+        let (partition, bytes) = target.unread()?;
+        Some((partition.bounds().end, partition.clone(), bytes.min(target.max_bytes), target))
+    });
+    let mut wanted: Vec<_> = wanted.collect();
+    if wanted.is_empty() {
+        return (None, false);
+    }
+    let limit = services.settings.fetch_max_bytes.min(services.budget.replies.capacity_bytes() / 2);
+    let limit = limit
+        .min(request.max_bytes.max(0) as usize)
+        .min(wanted.iter().map(|(_, _, bytes, _)| bytes).sum());
+    let mut memory = services.budget.replies.reserve(limit).await;
+    let (mut taken, mut rest) = (0, &mut wanted[..]);
+    while !rest.is_empty() && (taken == 0 || taken < limit) {
+        let (mut left, mut reads) = (limit - taken.min(limit), Vec::new());
+        while (left > 0 || reads.is_empty())
+            && let Some((_, partition, bytes, target)) = rest.split_off_first_mut()
+        {
+            let (share, is_first) = (left.min(*bytes), taken == 0 && reads.is_empty());
+            left -= share;
+            reads.push(async move {
+                let mut gather = Gather::new(target.offset, share, is_first);
+                let urgency = if is_first { Urgency::Needed } else { Urgency::Optional };
+                let result = timeout_at(deadline, partition.read(&mut gather, urgency)).await;
+                match result.map(|result| result.map_err(|error| Failure::from(error).error)) {
+                    Ok(Err(error)) => target.partition = Err(error),
+                    Err(_) if gather.records.is_empty() => {
+                        target.partition = Err(ResponseError::KafkaStorageError)
+                    }
+                    _ => (target.records, target.next) = (gather.records, gather.next),
+                }
+                target.records.len()
+            });
+        }
+        taken += join_all(reads).await.into_iter().sum::<usize>();
+    }
+    memory.shrink_to(taken);
+    (Some(memory), wanted.iter().any(|(end, _, _, target)| target.next < *end))
+}
+
+fn respond(
+    context: &Context,
+    request: &FetchRequest,
+    targets: Vec<Target>,
+) -> anyhow::Result<Chunks> {
+    let (mut hints, mut targets, mut records) = (Hints::default(), targets.into_iter(), Vec::new());
+    let mut response = FetchResponse::default();
+    for topic in &request.topics {
+        let partitions = topic.partitions.iter().zip(&mut targets).map(|(asked, target)| {
+            let data = describe(context, request, &target, &mut hints)
+                .with_partition_index(asked.partition);
+            // Null for now marks where records go.
+            let empty = target.records.is_empty().then(Bytes::new);
+            records.extend(empty.is_none().then_some(target.records));
+            data.with_records(empty)
+        });
+        let answer = FetchableTopicResponse::default()
+            .with_topic(topic.topic.clone())
+            .with_topic_id(topic.topic_id);
+        response.responses.push(answer.with_partitions(partitions.collect()));
+    }
+    if context.version >= 16 {
+        let endpoints = hints.brokers().map(|leader| {
+            with_address!(NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)), leader)
+        });
+        response.node_endpoints = endpoints.collect();
+    }
+    let null = context.encode(&response)?;
+    let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
+    partitions.for_each(|partition| partition.records = Some(Bytes::new()));
+    Ok(frame::splice(
+        &context.encode(&response)?,
+        &null,
+        context.version >= FIRST_FLEXIBLE_VERSION,
+        records,
+    ))
+}
+
+fn describe(
+    context: &Context,
+    request: &FetchRequest,
+    target: &Target,
+    hints: &mut Hints,
+) -> PartitionData {
+    let mut data = PartitionData::default();
+    match target.partition {
+        Ok(ref partition) => {
+            let bounds = partition.bounds();
+            (data.high_watermark, data.last_stable_offset) = (bounds.end.0, bounds.end.0);
+            data.log_start_offset = bounds.start.0;
+            data.aborted_transactions = (request.isolation_level == 1).then(Vec::new);
+            if let Some((epoch, end)) = target.diverging {
+                data.diverging_epoch =
+                    EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
+            }
+        }
+        Err(error) => {
+            // Clients this old do not know that a storage error is retriable.
+            let too_old = error == ResponseError::KafkaStorageError && context.version < 6;
+            data.error_code =
+                if too_old { ResponseError::NotLeaderOrFollower } else { error }.code();
+            data.high_watermark = -1;
+            let group = target.group.filter(|_| context.version >= 16);
+            if let Some((leader, epoch)) = hints.hint(&context.broker, group, error) {
+                data.current_leader =
+                    LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
+            }
+        }
+    }
+    data
+}

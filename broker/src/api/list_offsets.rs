@@ -1,0 +1,98 @@
+//! ListOffsets 1–11. To clients, no topic is tiered: the earliest local offset is the earliest.
+
+use std::sync::Arc;
+
+use alluvion_protocol::{LeaderEpoch, Offset, batch::NO_TIMESTAMP};
+use futures::{StreamExt, stream};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ListOffsetsRequest, ListOffsetsResponse,
+        list_offsets_request::ListOffsetsPartition,
+        list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse},
+    },
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Failure, Handle, patience, repeated};
+use crate::Broker;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
+const PARTITIONS_AT_ONCE: usize = 64;
+
+impl Handle for ListOffsetsRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ListOffsetsResponse {
+        let deadline = Instant::now() + patience(self.timeout_ms);
+        let asked = || {
+            self.topics
+                .iter()
+                .flat_map(|topic| topic.partitions.iter().map(|asked| (topic.name.as_str(), asked)))
+        };
+        let repeated = &repeated(asked().map(|(topic, asked)| (topic, asked.partition_index)));
+        let lookups = asked().map(|(topic, asked)| async move {
+            let found = match repeated.contains(&(topic, asked.partition_index)) {
+                true => Ok(Err(ResponseError::InvalidRequest.into())),
+                false => timeout_at(deadline, look_up(broker, topic, asked, version)).await,
+            };
+            let answer =
+                ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
+            match found.unwrap_or(Err(ResponseError::RequestTimedOut.into())) {
+                Ok(Some((offset, timestamp, epoch))) => answer
+                    .with_offset(offset.0)
+                    .with_timestamp(timestamp)
+                    .with_leader_epoch(if version >= 4 { epoch.0 } else { -1 }),
+                Ok(None) => answer,
+                Err(failure) => answer.with_error_code(failure.code()),
+            }
+        });
+        let answers: Vec<_> =
+            stream::iter(lookups.collect::<Vec<_>>()).buffered(PARTITIONS_AT_ONCE).collect().await;
+        let mut answers = answers.into_iter();
+        let topics = self.topics.iter().map(|topic| {
+            let partitions = answers.by_ref().take(topic.partitions.len()).collect();
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions)
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+}
+
+async fn look_up(
+    broker: &Broker,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    version: i16,
+) -> Result<Option<(Offset, i64, LeaderEpoch)>, Failure> {
+    let since_version = match asked.timestamp {
+        EARLIEST.. => 1,
+        MAX_TIMESTAMP => 7,
+        EARLIEST_LOCAL => 8,
+        LATEST_TIERED => 9,
+        EARLIEST_PENDING_UPLOAD => 11,
+        _ => i16::MAX,
+    };
+    if version < since_version {
+        return Err(ResponseError::UnsupportedVersion.into());
+    }
+    let partition =
+        broker.confirmed(topic, asked.partition_index, asked.current_leader_epoch).await?;
+    let timestamp = {
+        let log = partition.log();
+        match asked.timestamp {
+            LATEST => return Ok(Some((log.end_offset, NO_TIMESTAMP, log.leader_epoch()))),
+            EARLIEST | EARLIEST_LOCAL => {
+                return Ok(Some((log.start_offset, NO_TIMESTAMP, log.epoch_at(log.start_offset))));
+            }
+            MAX_TIMESTAMP if log.max_timestamp != NO_TIMESTAMP => log.max_timestamp,
+            ..0 => return Ok(None),
+            timestamp => timestamp,
+        }
+    };
+    Ok(partition.find_time(timestamp).await?)
+}

@@ -1,0 +1,122 @@
+//! From what a request names to a partition that this broker leads, or to the broker that does.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use alluvion_metadata::controller::Broker as Member;
+use alluvion_partition::Partition;
+use alluvion_protocol::{GroupId, LeaderEpoch, NodeId, TopicId};
+use alluvion_storage::l0::TopicDescriptor;
+use kafka_protocol::{ResponseError, messages::BrokerId};
+use uuid::Uuid;
+
+use crate::Broker;
+
+#[derive(Debug, Clone, Copy, Hash)]
+pub(super) enum TopicRef<'a> {
+    Name(&'a str),
+    Id(Uuid),
+}
+
+impl<'a> TopicRef<'a> {
+    /// Produce and Fetch both name topics by id from version 13 on.
+    pub fn of(version: i16, name: &'a str, id: Uuid) -> Self {
+        if version >= 13 { Self::Id(id) } else { Self::Name(name) }
+    }
+}
+
+/// For a request that does not say which leader epoch it expects.
+pub(super) const ANY_EPOCH: i32 = -1;
+
+pub(super) fn broker_ids(nodes: impl IntoIterator<Item = NodeId>) -> Vec<BrokerId> {
+    nodes.into_iter().map(|node| BrokerId(node.0)).collect()
+}
+
+/// The leaders that a response points clients to (KIP-951).
+#[derive(Default)]
+pub(super) struct Hints(BTreeMap<NodeId, Member>);
+
+impl Hints {
+    /// The leader and its epoch, if `error` is one that they would mend.
+    pub fn hint(
+        &mut self,
+        broker: &Broker,
+        group: Option<GroupId>,
+        error: ResponseError,
+    ) -> Option<(BrokerId, i32)> {
+        let group = group.filter(|_| {
+            matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch)
+        })?;
+        let leader = broker.services.node.leader(group)?;
+        self.0.insert(
+            leader.node,
+            broker.services.controller.read().members.get(&leader.node)?.broker.clone(),
+        );
+        Some((BrokerId(leader.node.0), LeaderEpoch::of_term(leader.term).0))
+    }
+
+    pub fn brokers(&self) -> impl Iterator<Item = &Member> {
+        self.0.values()
+    }
+}
+
+/// Fills in the fields that Kafka's several descriptions of a broker share, after its id.
+macro_rules! with_address {
+    ($endpoint:expr, $broker:expr) => {
+        $endpoint
+            .with_host($crate::api::text(&$broker.address.host))
+            .with_port($broker.address.port.into())
+            .with_rack($broker.rack.as_ref().map($crate::api::text))
+    };
+}
+
+pub(super) use with_address;
+
+impl Broker {
+    pub(super) fn locate(
+        &self,
+        topic: TopicRef<'_>,
+        index: i32,
+    ) -> Result<(GroupId, Arc<TopicDescriptor>), ResponseError> {
+        let cluster = self.services.controller.read();
+        let topic = match topic {
+            TopicRef::Name(name) => {
+                cluster.topic(name).ok_or(ResponseError::UnknownTopicOrPartition)?
+            }
+            TopicRef::Id(id) => {
+                cluster.topics.get(&TopicId(id)).ok_or(ResponseError::UnknownTopicId)?
+            }
+        };
+        Ok((
+            topic.group(index).ok_or(ResponseError::UnknownTopicOrPartition)?,
+            topic.descriptor.clone(),
+        ))
+    }
+
+    pub(super) fn led(
+        &self,
+        group: GroupId,
+        expected_epoch: i32,
+    ) -> Result<(Arc<Partition>, LeaderEpoch), ResponseError> {
+        let partition = self.replicas.partition(group).ok_or(ResponseError::NotLeaderOrFollower)?;
+        match partition.leader_epoch().ok_or(ResponseError::NotLeaderOrFollower)? {
+            epoch if expected_epoch == ANY_EPOCH || expected_epoch == epoch.0 => {
+                Ok((partition, epoch))
+            }
+            epoch if expected_epoch < epoch.0 => Err(ResponseError::FencedLeaderEpoch),
+            _ => Err(ResponseError::UnknownLeaderEpoch),
+        }
+    }
+
+    /// For answers that would make a consumer reset if they were stale.
+    pub(super) async fn confirmed(
+        &self,
+        topic: &str,
+        index: i32,
+        expected_epoch: i32,
+    ) -> Result<Arc<Partition>, ResponseError> {
+        let (partition, _) =
+            self.led(self.locate(TopicRef::Name(topic), index)?.0, expected_epoch)?;
+        partition.group.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
+        Ok(partition)
+    }
+}

@@ -1,0 +1,157 @@
+//! Metadata 0–13. A topic that is created on the way is already in the answer, with its leaders.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use alluvion_metadata::controller::{self, Cluster, Topic};
+use alluvion_protocol::{LeaderEpoch, TopicId};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        BrokerId, MetadataRequest, MetadataResponse, TopicName,
+        metadata_response::{
+            MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+        },
+    },
+};
+
+use super::{
+    Failure, Handle,
+    locate::{broker_ids, with_address},
+    text,
+};
+use crate::{
+    Broker, status,
+    topics::{NewTopic, check_name},
+};
+
+/// Bit sets of Kafka's ACL operations: all that apply, since nothing is denied.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(2);
+
+impl Handle for MetadataRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> MetadataResponse {
+        let asked = self.topics.filter(|topics| version > 0 || !topics.is_empty());
+        // As in Kafka, one id makes the whole request a lookup by id.
+        let ids: BTreeSet<_> =
+            asked.iter().flatten().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
+        let names = asked.iter().flatten().filter_map(|topic| topic.name.clone());
+        let names: BTreeSet<_> = names.filter(|_| ids.is_empty()).collect();
+        let creates = self.allow_auto_topic_creation && broker.services.settings.auto_create_topics;
+        let errors = create_missing(broker, &names, creates).await;
+
+        let (node, cluster) = (&broker.services.node, broker.services.controller.read());
+        let describe = |topic: &Topic| {
+            let mut described = describe(broker, &cluster, topic);
+            if self.include_topic_authorized_operations {
+                described.topic_authorized_operations = TOPIC_OPERATIONS;
+            }
+            described
+        };
+        let unknown =
+            |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
+        let by_name = names.into_iter().zip(errors).map(|(name, error)| {
+            cluster.topic(&name).map_or_else(|| unknown(error).with_name(Some(name)), describe)
+        });
+        let by_id = ids.into_iter().map(|id| {
+            let name = (version < 12).then(TopicName::default);
+            let unknown =
+                || unknown(ResponseError::UnknownTopicId).with_name(name).with_topic_id(id);
+            cluster.topics.get(&TopicId(id)).map_or_else(unknown, describe)
+        });
+        let all = cluster
+            .names
+            .values()
+            .filter(|_| asked.is_none())
+            .map(|id| describe(&cluster.topics[id]));
+        let live = cluster
+            .members
+            .values()
+            .map(|member| &member.broker)
+            .filter(|member| node.is_live(member.node));
+        let brokers = live.map(|member| {
+            with_address!(
+                MetadataResponseBroker::default().with_node_id(BrokerId(member.node.0)),
+                member
+            )
+        });
+        let mut response = MetadataResponse::default()
+            .with_brokers(brokers.collect())
+            .with_cluster_id(Some(text(status::cluster_id(cluster.id))))
+            .with_controller_id(controller_id(broker))
+            .with_topics(by_name.chain(by_id).chain(all).collect());
+        if self.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        }
+        response
+    }
+}
+
+/// Any broker takes admin requests, so this one stands in while there is no leader.
+pub(super) fn controller_id(broker: &Broker) -> BrokerId {
+    let node = &broker.services.node;
+    BrokerId(node.leader(controller::GROUP).map_or(node.id, |leader| leader.node).0)
+}
+
+/// Returns, for each name, the error to give if it still has no topic.
+async fn create_missing(
+    broker: &Broker,
+    names: &BTreeSet<TopicName>,
+    mut creates: bool,
+) -> Vec<ResponseError> {
+    let (mut errors, mut created) = (Vec::new(), Vec::new());
+    for name in names {
+        let mut result: Result<(), Failure> = check_name(name);
+        if result.is_ok() && creates && broker.services.controller.read().topic(name).is_none() {
+            created.push(name.as_str());
+            result = match broker
+                .plan_topic(NewTopic { name: name.to_string(), ..Default::default() })
+            {
+                Ok((descriptor, replicas)) => broker.create_topic(descriptor, replicas).await,
+                Err(failure) => Err(failure),
+            };
+        }
+        errors.push(match result.map_err(|failure| failure.error) {
+            Ok(()) | Err(ResponseError::TopicAlreadyExists) => {
+                ResponseError::UnknownTopicOrPartition
+            }
+            Err(ResponseError::RequestTimedOut) => {
+                creates = false;
+                ResponseError::LeaderNotAvailable
+            }
+            Err(error) => error,
+        });
+    }
+    if !created.is_empty() {
+        broker.await_topics(&created, AWAIT_LEADERS_FOR).await;
+    }
+    errors
+}
+
+fn describe(broker: &Broker, cluster: &Cluster, topic: &Topic) -> MetadataResponseTopic {
+    let node = &broker.services.node;
+    let partitions = (0..).zip(&topic.groups).map(|(index, group)| {
+        let replicas = || cluster.placements[group].seats().map(|seat| seat.node);
+        let partition = MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_replica_nodes(broker_ids(replicas()))
+            .with_offline_replicas(broker_ids(
+                replicas().filter(|replica| !node.is_live(*replica)),
+            ));
+        match node.leader(*group) {
+            Some(leader) => partition
+                .with_leader_id(BrokerId(leader.node.0))
+                .with_leader_epoch(LeaderEpoch::of_term(leader.term).0)
+                .with_isr_nodes(broker_ids(
+                    replicas().filter(|replica| leader.in_sync.contains(replica)),
+                )),
+            None => partition
+                .with_leader_id(BrokerId(-1))
+                .with_error_code(ResponseError::LeaderNotAvailable.code()),
+        }
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.descriptor.name).into()))
+        .with_topic_id(topic.descriptor.id.0)
+        .with_partitions(partitions.collect())
+}

@@ -1,0 +1,190 @@
+//! Produce 3–13. `acks=1` waits as `acks=all` does. After a retriable failure the connection closes.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use alluvion_config::{TimestampType, TopicConfig};
+use alluvion_partition::{AppendError, Partition};
+use alluvion_protocol::{
+    GroupId, LeaderEpoch,
+    records::{MAX_PLAIN_BYTES, RecordError},
+    validate::{BatchError, Rules, ValidBatch, validate},
+};
+use bytes::Bytes;
+use futures::FutureExt;
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        BrokerId, ProduceRequest, ProduceResponse,
+        produce_response::{
+            LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+        },
+    },
+};
+use metrics::histogram;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Context, Failure, Reply,
+    locate::{ANY_EPOCH, Hints, TopicRef, with_address},
+    patience, text,
+};
+
+/// A batch that decompresses to more is validated off the request threads, one such at a time.
+const INLINE_PLAIN_BYTES: u64 = 4 << 20;
+const MAX_TURNED_AWAY: usize = 10_000;
+
+type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch);
+
+pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
+    let (began, request) = (Instant::now(), context.decode::<ProduceRequest>(body)?);
+    let (acks, deadline) = (request.acks, began + patience(request.timeout_ms));
+    // Everything that waits comes first, so that all of the request is admitted or none of it.
+    let (mut response, mut checked) = (ProduceResponse::default(), Vec::new());
+    for topic in request.topic_data {
+        let mut partitions = Vec::new();
+        for partition in topic.partition_data {
+            let target =
+                (TopicRef::of(context.version, &topic.name, topic.topic_id), partition.index);
+            let group = context.broker.locate(target.0, target.1).ok().map(|(group, _)| group);
+            checked.push((
+                group,
+                match acks {
+                    -1..=1 => check(&context, target, partition.records.unwrap_or_default()).await,
+                    _ => Err(ResponseError::InvalidRequiredAcks.into()),
+                },
+            ));
+            partitions.push(PartitionProduceResponse::default().with_index(partition.index));
+        }
+        // The name is copied, since a slice of the frame would keep all of it in memory.
+        let topic = TopicProduceResponse::default()
+            .with_name(text(&*topic.name).into())
+            .with_topic_id(topic.topic_id);
+        response.responses.push(topic.with_partition_responses(partitions));
+    }
+    let appends = checked.into_iter().map(|(group, checked)| {
+        let append = checked.map(|(led, batch)| {
+            let (partition, append_time) = (led.0.clone(), batch.summary.has_append_time());
+            let lane = context.session.lane.clone();
+            (
+                partition,
+                append_time,
+                context.broker.writer.append(led, batch, lane, context.memory.clone()),
+            )
+        });
+        (group, append)
+    });
+    let appends: Vec<_> = appends.collect();
+    let finish = async move {
+        let (mut hints, mut failed) = (Hints::default(), false);
+        let answers =
+            response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        for (answer, (group, append)) in answers.collect::<Vec<_>>().into_iter().zip(appends) {
+            let appended = async {
+                let (partition, append_time, append) = append?;
+                let result = timeout_at(deadline, append).await;
+                let appended = result.unwrap_or_else(|_| {
+                    context.session.lane.fail(partition.group.id);
+                    Err(AppendError::Unknown)
+                })?;
+                answer.base_offset = appended.base_offset.0;
+                answer.log_append_time_ms = if append_time { appended.max_timestamp } else { -1 };
+                answer.log_start_offset = partition.bounds().start.0;
+                Ok(())
+            };
+            if let Err(failure) = appended.await {
+                failed = true;
+                refuse(&context, answer, (group, failure), &mut hints);
+            }
+        }
+        histogram!("alluvion_produce_seconds").record(began.elapsed());
+        if acks == 0 {
+            // Closing is the only way to tell such a client that something is wrong.
+            failed.then(|| context.session.lane.close());
+            return Ok(None);
+        }
+        let endpoints = hints.brokers().map(|leader| {
+            with_address!(NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)), leader)
+        });
+        context.frame(&response.with_node_endpoints(endpoints.collect()))
+    };
+    Ok(finish.boxed())
+}
+
+fn refuse(
+    context: &Context,
+    answer: &mut PartitionProduceResponse,
+    (group, failure): (Option<GroupId>, Failure),
+    hints: &mut Hints,
+) {
+    let error = match failure.error {
+        // Clients this old do not know that a storage error is retriable.
+        ResponseError::KafkaStorageError if context.version < 4 => {
+            ResponseError::NotLeaderOrFollower
+        }
+        error => error,
+    };
+    (answer.error_code, answer.error_message, answer.base_offset) =
+        (error.code(), failure.message, -1);
+    if let Some((leader, epoch)) =
+        hints.hint(&context.broker, group.filter(|_| context.version >= 10), error)
+    {
+        answer.current_leader =
+            LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
+    }
+}
+
+async fn check(
+    context: &Context,
+    target: (TopicRef<'_>, i32),
+    records: Bytes,
+) -> Result<Checked, Failure> {
+    let (broker, session) = (&context.broker, &context.session);
+    let located = broker
+        .locate(target.0, target.1)
+        .and_then(|(group, topic)| Ok((broker.led(group, ANY_EPOCH)?, topic)));
+    // A batch that is turned away will be sent again. If the partition then comes here, later
+    // batches that are already on their way must not overtake it.
+    let mut hasher = DefaultHasher::new();
+    target.hash(&mut hasher);
+    let (led, topic) = {
+        let mut turned_away = session.turned_away.lock();
+        if located.is_err()
+            && turned_away.insert(hasher.finish())
+            && turned_away.len() > MAX_TURNED_AWAY
+        {
+            session.lane.close();
+        }
+        let (led, topic) = located?;
+        if turned_away.contains(&hasher.finish()) {
+            session.lane.fail(led.0.group.id);
+            return Err(AppendError::AfterFailure.into());
+        }
+        (led, topic)
+    };
+    let services = &broker.services;
+    let config = TopicConfig::resolve(&services.settings, &topic.configs);
+    let config = config.map_err(|error| Failure::new(ResponseError::InvalidConfig, error))?;
+    let rules = Rules {
+        max_batch_bytes: config.max_message_bytes,
+        max_plain_bytes: INLINE_PLAIN_BYTES,
+        allow_zstd: context.version >= 7,
+        append_time: config.timestamp_type == TimestampType::LogAppendTime,
+        now_ms: services.runtime.now_ms(),
+        max_before_ms: config.timestamp_before_max_ms,
+        max_after_ms: config.timestamp_after_max_ms,
+    };
+    let batch = match validate(&records, &rules) {
+        Err(BatchError::Record(RecordError::TooLarge(_))) => {
+            let _turn = broker.large_batches.acquire().await;
+            let rules = Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules };
+            services.runtime.blocking(move || validate(&records, &rules)).await
+        }
+        result => result,
+    };
+    // One request can hold a great deal of decompression.
+    tokio::task::coop::consume_budget().await;
+    Ok((led, batch?))
+}

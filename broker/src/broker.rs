@@ -1,0 +1,64 @@
+//! A running broker, and its orderly stop.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use alluvion_metadata::view::View;
+use alluvion_partition::{Replicas, Services, Writer};
+use alluvion_protocol::{DiskId, ProducerId};
+use tokio::{
+    sync::{Mutex, Semaphore, watch},
+    time::timeout,
+};
+
+const HAND_OVER_FOR: Duration = Duration::from_secs(15);
+const FLUSH_FOR: Duration = Duration::from_secs(10);
+
+pub struct Broker {
+    pub services: Arc<Services>,
+    pub replicas: Arc<Replicas>,
+    pub(crate) writer: Arc<Writer>,
+    pub(crate) view: Arc<dyn View>,
+    pub(crate) disk: DiskId,
+    /// Ids that the controller has given this broker to hand out.
+    pub(crate) producer_ids: Mutex<Range<ProducerId>>,
+    /// Turns at validating a batch that decompresses to a great deal.
+    pub(crate) large_batches: Semaphore,
+    /// Each connection holds a receiver, and stops admitting once this is true.
+    pub(crate) stopping: watch::Sender<bool>,
+}
+
+impl Broker {
+    /// Whether Kafka requests can succeed, the store permitting.
+    pub fn is_ready(&self) -> bool {
+        let node = &self.services.node;
+        !node.is_draining() && node.leader(alluvion_metadata::controller::GROUP).is_some()
+    }
+
+    /// Ends once this broker has been decommissioned, or replaced by another with its id.
+    pub async fn retired(&self) {
+        let (controller, node) = (&self.services.controller, self.services.node.id);
+        let mut reshapings = controller.reshapings();
+        while !controller.read().is_retired(node, self.disk) {
+            let _ = reshapings.changed().await;
+        }
+    }
+
+    /// Hands over its leads, then answers all that it has admitted.
+    pub async fn stop(&self) {
+        self.writer.close_window();
+        if timeout(HAND_OVER_FOR, self.services.node.drain()).await.is_err() {
+            tracing::warn!("some partitions could not be handed over");
+        }
+        self.stopping.send_replace(true);
+        let flushed = async {
+            self.writer.close_window();
+            self.stopping.closed().await;
+            self.writer.flush().await;
+        };
+        if timeout(FLUSH_FOR, flushed).await.is_err() {
+            tracing::warn!(
+                "some requests were left unanswered; their clients will send them again"
+            );
+        }
+    }
+}

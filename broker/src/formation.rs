@@ -1,0 +1,258 @@
+//! Finding, founding or joining a cluster.
+//!
+//! A cluster begins as one broker: the one whose marker gets into the bucket. The others read the
+//! marker, link with the seeds, and ask the controller to take them in.
+
+use std::time::Duration;
+
+use alluvion_config::{Seed, Settings};
+use alluvion_metadata::controller::{self, Command, Refusal, Reply};
+use alluvion_partition::Services;
+use alluvion_protocol::{
+    ClusterId, DiskId, Incarnation, NodeId,
+    envelope::{self, Format},
+};
+use alluvion_replication::{Call, PeerError, Peers, Wal};
+use alluvion_runtime::Runtime;
+use alluvion_storage::{Bucket, StoreError, marker::Marker};
+use anyhow::{Context, anyhow, bail, ensure};
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+const IDENTITY: Format = Format { magic: *b"ALVD", version: 1 };
+/// A refusal may be over soon: a peer can take this long to see that our last run has died.
+const BEAR_REFUSAL_FOR: Duration = Duration::from_secs(6);
+const WARN_EVERY: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(200);
+
+/// Whose data directory this is.
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    node: NodeId,
+    disk: DiskId,
+    cluster: Option<ClusterId>,
+}
+
+pub(crate) struct Formation<'a> {
+    settings: &'a Settings,
+    runtime: &'a Runtime,
+    wal: &'a Wal,
+    bucket: &'a Bucket,
+    identity: Identity,
+    is_new: bool,
+    refused_since: Option<Instant>,
+    warned: Instant,
+}
+
+impl<'a> Formation<'a> {
+    pub async fn open(
+        settings: &'a Settings,
+        runtime: &'a Runtime,
+        wal: &'a Wal,
+        bucket: &'a Bucket,
+    ) -> anyhow::Result<Self> {
+        let identity = match wal.identity() {
+            Some(sealed) => {
+                IDENTITY.open(&sealed).context("the data directory's identity is damaged")?
+            }
+            None => {
+                let identity = Identity {
+                    node: settings.node_id,
+                    disk: DiskId(runtime.random() as u32),
+                    cluster: None,
+                };
+                wal.set_identity(IDENTITY.seal(&identity)).await;
+                identity
+            }
+        };
+        let (owner, is_new) = (identity.node, identity.cluster.is_none());
+        ensure!(
+            is_new || owner == settings.node_id,
+            "the data directory belongs to node {owner}; start with --node-id {owner}"
+        );
+        let identity = Identity { node: settings.node_id, ..identity };
+        Ok(Self {
+            settings,
+            runtime,
+            wal,
+            bucket,
+            identity,
+            is_new,
+            refused_since: None,
+            warned: Instant::now(),
+        })
+    }
+
+    pub fn disk(&self) -> DiskId {
+        self.identity.disk
+    }
+
+    fn other_seeds(&self) -> impl Iterator<Item = &'a Seed> + use<'a> {
+        let settings = self.settings;
+        settings.seeds.iter().filter(|seed| seed.node != settings.node_id)
+    }
+
+    /// Waits out a store that is down or throttling. Any other error ends the start.
+    async fn patiently<T, F>(&self, request: impl Fn(&'a Bucket) -> F) -> anyhow::Result<T>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        loop {
+            match request(self.bucket).await {
+                Err(error @ StoreError::Unavailable { .. }) => {
+                    tracing::warn!(%error, "waiting for the store")
+                }
+                result => {
+                    return result
+                        .with_context(|| format!("cannot use {}", self.settings.store_location()));
+                }
+            }
+            sleep(self.runtime.jitter(Duration::from_secs(1))).await;
+        }
+    }
+
+    /// A pause between tries. It fails once peers have gone on refusing us.
+    async fn wait(&mut self, refusal: Option<PeerError>, for_what: &str) -> anyhow::Result<()> {
+        self.refused_since =
+            refusal.as_ref().map(|_| self.refused_since.unwrap_or_else(Instant::now));
+        if let Some((refusal, since)) = refusal.zip(self.refused_since) {
+            ensure!(since.elapsed() < BEAR_REFUSAL_FOR, "cannot join the cluster: {refusal}");
+        }
+        if self.warned.elapsed() >= WARN_EVERY {
+            self.warned = Instant::now();
+            tracing::warn!("waiting for {for_what}");
+        }
+        sleep(self.runtime.jitter(POLL)).await;
+        Ok(())
+    }
+
+    /// Returns the marker of the cluster that this broker belongs in, which it may have founded.
+    pub async fn find_cluster(&mut self, peers: &Peers) -> anyhow::Result<Marker> {
+        let store = self.settings.store_location();
+        let marker = loop {
+            match (self.patiently(Marker::read).await?, self.identity.cluster) {
+                (Some(marker), Some(ours)) if marker.cluster != ours => {
+                    bail!(
+                        "{store} belongs to cluster {}, but the data directory to cluster {ours}",
+                        marker.cluster
+                    )
+                }
+                (None, Some(ours)) => bail!(
+                    "{store} is not the store of the data directory's cluster {ours}: it has no marker"
+                ),
+                (Some(marker), _) => break marker,
+                (None, None) => self.try_to_found(peers).await?,
+            }
+        };
+        let is_founder = marker.founder == (self.identity.node, self.identity.disk);
+        ensure!(
+            !self.is_new || is_founder || self.other_seeds().next().is_some(),
+            "{store} belongs to cluster {}, which this empty data directory is not part of; name its brokers with --seeds, or use another prefix",
+            marker.cluster
+        );
+        self.patiently(|bucket| marker.check_store(bucket)).await?;
+        Ok(marker)
+    }
+
+    /// Writes the marker, if most seeds are up, none is in a cluster, and ours is the lowest id.
+    async fn try_to_found(&mut self, peers: &Peers) -> anyhow::Result<()> {
+        let (node, store) = (self.identity.node, self.settings.store_location());
+        let answers = join_all(self.other_seeds().map(|seed| peers.probe(&seed.address))).await;
+        let refusal = answers
+            .iter()
+            .filter_map(|answer| answer.clone().err())
+            .find(|error| !matches!(error, PeerError::Unreachable(_)));
+        let others: Vec<_> = answers.into_iter().flatten().collect();
+        let in_cluster = others.iter().find_map(|other| Some((other.node, other.cluster?)));
+        let has_data = !self.patiently(|bucket| bucket.list("meta")).await?.is_empty();
+        // Read last, since a founder writes the marker before anything else.
+        if self.patiently(Marker::read).await?.is_some() {
+            return Ok(());
+        }
+        if let Some((other, cluster)) = in_cluster {
+            bail!(
+                "broker {other} is in cluster {cluster}, but {store} has no marker: the brokers do not see the same store"
+            );
+        }
+        ensure!(!has_data, "{store} holds a cluster's data but no marker; use another prefix");
+        let seeds = &self.settings.seeds;
+        let is_seed = seeds.is_empty() || seeds.iter().any(|seed| seed.node == node);
+        if !is_seed
+            || 2 * (others.len() + 1) <= seeds.len()
+            || others.iter().any(|other| other.node < node)
+        {
+            return self.wait(refusal, "a majority of the seeds").await;
+        }
+        // The marker names the founder by these, so they must outlast a crash.
+        self.wal.set_identity(IDENTITY.seal(&self.identity)).await;
+        let cluster = ClusterId(
+            uuid::Builder::from_random_bytes(self.runtime.random_u128().to_be_bytes()).into_uuid(),
+        );
+        let marker =
+            Marker { cluster, incarnation: Incarnation(1), founder: (node, self.identity.disk) };
+        self.patiently(|bucket| marker.claim(bucket)).await?;
+        self.runtime.step("start-marker-written");
+        Ok(())
+    }
+
+    /// Registers with the controller, and brings the local replica of that up to date. Returns
+    /// whether this was the data directory's first time.
+    pub async fn join(
+        &mut self,
+        services: &Services,
+        marker: Marker,
+        broker: controller::Broker,
+    ) -> anyhow::Result<bool> {
+        let node = &services.node;
+        node.peers.enter(marker.cluster);
+        self.other_seeds().for_each(|seed| node.peers.set_address(seed.node, seed.address.clone()));
+        for member in services.controller.read().members.values() {
+            node.peers.set_address(member.broker.node, member.broker.peer_address.clone());
+        }
+        loop {
+            let mut changes = node.leader_changes();
+            if node.leader(controller::GROUP).is_none() {
+                if timeout(POLL, changes.changed()).await.is_err() {
+                    self.wait(node.peers.refusals().pop(), "the cluster's controller").await?;
+                }
+                continue;
+            }
+            // Only now is it certain that the marker's cluster is the one we have reached.
+            if self.identity.cluster.replace(marker.cluster).is_none() {
+                self.wal.set_identity(IDENTITY.seal(&self.identity)).await;
+            }
+            if self.register(services, marker, &broker).await? {
+                return Ok(self.is_new);
+            }
+            self.wait(None, "the cluster's controller").await?;
+        }
+    }
+
+    async fn register(
+        &self,
+        services: &Services,
+        marker: Marker,
+        broker: &controller::Broker,
+    ) -> anyhow::Result<bool> {
+        let (id, incarnation, shards) =
+            (marker.cluster, marker.incarnation, self.settings.metastore_partitions);
+        let founds =
+            marker.founder == (broker.node, broker.disk) && services.controller.read().version == 0;
+        let found =
+            founds.then(|| Command::Found { id, incarnation, shards, founder: broker.clone() });
+        for command in found.into_iter().chain([Command::Register(broker.clone())]) {
+            // Not through `control`, which waits for a replica that a refused broker never gets.
+            let call = Call::Propose(envelope::encode(&command));
+            let Ok(answer) = services.node.call(controller::GROUP, call).await else {
+                return Ok(false);
+            };
+            match envelope::decode::<Result<Reply, Refusal>>(&answer.body)? {
+                Ok(_) => {}
+                Err(Refusal::NotFounded) => return Ok(false),
+                Err(refusal) => return Err(anyhow!("cannot join the cluster: {refusal}")),
+            }
+        }
+        Ok(services.refresh().await.is_ok())
+    }
+}

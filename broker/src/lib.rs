@@ -1,0 +1,16 @@
+//! The broker: its listeners, Kafka's requests, the admin server, and the wiring of all the stages.
+
+mod api;
+mod balancer;
+mod broker;
+mod connection;
+mod formation;
+mod http;
+mod local;
+mod startup;
+mod status;
+mod topics;
+
+pub use broker::Broker;
+pub use local::serve;
+pub use startup::{Platform, start};

@@ -1,0 +1,75 @@
+//! A broker on the real machine: its data directory, its store and its signals.
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use alluvion_config::Settings;
+use alluvion_metadata::view::{SledView, View};
+use alluvion_replication::EngineDisk;
+use alluvion_runtime::{Runtime, Tcp};
+use alluvion_storage::{Location, remove_partial_files};
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Platform, http};
+
+fn lock(folder: &Path) -> anyhow::Result<File> {
+    let context = || format!("cannot use the data directory {}", folder.display());
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(context)?;
+    let file = File::create(folder.join("lock")).with_context(context)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            bail!("the data directory {} is locked by another broker", folder.display())
+        }
+        Err(TryLockError::Error(error)) => Err(error).with_context(context),
+    }
+}
+
+/// Runs a broker until SIGTERM or SIGINT, or until it is decommissioned.
+pub async fn serve(settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signalled = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let folder = settings.data_dir.clone();
+    let _lock = lock(&folder)?;
+    let ready = Arc::new(OnceLock::new());
+    http::start(&settings.admin_listen, ready.clone(), &runtime).await?;
+    let store = settings.store_location();
+    let location = Location::open(&store).with_context(|| format!("cannot use {store}"))?;
+    let disk = EngineDisk::open(&folder.join("raft")).context("cannot open the Raft log")?;
+    let open_view = Box::new(move |disk, cache_bytes| {
+        Ok(Arc::new(SledView::open(&folder.join("sled"), disk, cache_bytes)?) as Arc<dyn View>)
+    });
+    let network = Arc::new(Tcp);
+    let platform = Platform {
+        runtime: runtime.clone(),
+        network,
+        disk: Arc::new(disk),
+        open_view,
+        store: location.store,
+    };
+    let broker = tokio::select! {
+        started = runtime.enter(crate::start(settings, platform)) => started?,
+        () = signalled() => return Ok(()),
+    };
+    if let Some(bucket) = location.folder {
+        runtime.blocking(move || remove_partial_files(&bucket)).await;
+    }
+    let _ = ready.set(broker.clone());
+    tokio::select! {
+        () = signalled() => tracing::info!("stopping"),
+        () = broker.retired() => tracing::info!("stopping: this broker has been decommissioned or replaced"),
+    }
+    broker.stop().await;
+    broker.view.close().context("cannot close the metastore's view")
+}

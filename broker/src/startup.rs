@@ -1,0 +1,173 @@
+//! From a machine's parts to a broker that serves.
+
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
+
+use alluvion_config::Settings;
+use alluvion_metadata::{
+    controller::{self, Controller, planner::Planner},
+    view::View,
+};
+use alluvion_partition::{Replicas, Services, Writer};
+use alluvion_protocol::{Address, DiskId};
+use alluvion_replication::{Disk, GroupSpec, Node, PeerConfig, Peers, Seat, Wal};
+use alluvion_runtime::{Budget, Listener, Network, Runtime};
+use alluvion_storage::Bucket;
+use anyhow::{Context, ensure};
+use object_store::ObjectStore;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use crate::{Broker, balancer, connection, formation::Formation};
+
+/// Clients are let in after this, even if some partitions still have no leader.
+const ADMIT_AFTER: Duration = Duration::from_secs(3);
+const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(60);
+const AWAIT_SEEDS_FOR: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(10);
+
+pub type OpenView = Box<dyn FnOnce(DiskId, usize) -> io::Result<Arc<dyn View>> + Send>;
+
+/// All that a broker touches outside itself.
+pub struct Platform {
+    pub runtime: Runtime,
+    pub network: Arc<dyn Network>,
+    pub disk: Arc<dyn Disk>,
+    /// Given the disk's id, and the most that the view may cache.
+    pub open_view: OpenView,
+    pub store: Arc<dyn ObjectStore>,
+}
+
+/// Binds `listen`, and works out what to tell others.
+async fn bind(
+    network: &dyn Network,
+    listen: &Address,
+    (advertise, flag): (Option<&Address>, &str),
+) -> anyhow::Result<(Box<dyn Listener>, Address)> {
+    let listener = network
+        .bind(&listen.to_string())
+        .await
+        .with_context(|| format!("cannot listen on {listen}"))?;
+    let bound = Address { port: listener.address()?.port(), ..listen.clone() };
+    let address = advertise.cloned().unwrap_or(bound);
+    let unspecified = address.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+    ensure!(
+        !unspecified,
+        "nobody can connect to {address}; give an address that they can with {flag}"
+    );
+    Ok((listener, address))
+}
+
+/// Returns once the broker is ready. It must run inside `platform.runtime`.
+pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc<Broker>> {
+    let Platform { runtime, network, disk, open_view, store } = platform;
+    let (settings, node_id) = (Arc::new(settings.clone()), settings.node_id);
+    let (listener, address) =
+        bind(&*network, &settings.listen, (settings.advertise.as_ref(), "--advertise")).await?;
+    let own_seed =
+        settings.seeds.iter().find(|seed| seed.node == node_id).map(|seed| &seed.address);
+    let peer_advertise = (settings.peer_advertise.as_ref().or(own_seed), "--peer-advertise");
+    let secret = settings.cluster_secret.clone().map(|secret| secret.0);
+    let (peer_listener, peer_address) =
+        bind(&*network, &settings.peer_listen, peer_advertise).await?;
+    ensure!(
+        secret.is_some() || peer_listener.address()?.ip().is_loopback(),
+        "the peer port may only leave loopback with a secret; set ALLUVION_CLUSTER_SECRET to the same value on every broker"
+    );
+
+    let (wal, bucket) = (Wal::start(disk, &runtime), Arc::new(Bucket::new(store, runtime.clone())));
+    let mut formation = Formation::open(&settings, &runtime, &wal, &bucket).await?;
+    let disk = formation.disk();
+    let config = PeerConfig { node: node_id, disk, address: peer_address.clone(), secret };
+    let peers = Peers::start(config, network, peer_listener, &runtime);
+    let marker = formation.find_cluster(&peers).await?;
+
+    let (node, controller) =
+        (Node::start(wal.clone(), peers, &runtime), Arc::new(Controller::default()));
+    let founder = Seat { node: marker.founder.0, number: marker.founder.1.0 };
+    let rack = settings.rack.clone();
+    let broker = controller::Broker {
+        node: node_id,
+        disk,
+        address,
+        peer_address,
+        rack,
+        versions: controller::VERSIONS,
+    };
+    let spec = GroupSpec {
+        id: controller::GROUP,
+        seat: broker.seat(),
+        founders: vec![founder],
+        order: Vec::new(),
+        machine: controller.clone(),
+        keep_commit: true,
+    };
+    let group = node.start_group(spec).await.context("cannot read the controller's log")?;
+    let budget = Budget::new(settings.memory_bytes());
+    let view =
+        open_view(disk, budget.view_cache_bytes).context("cannot open the metastore's view")?;
+    let services = Services::new(
+        (runtime.clone(), settings.clone(), budget),
+        bucket.clone(),
+        (node, controller, group),
+    );
+    runtime.spawn(balancer::run(services.clone()));
+    let is_new = formation.join(&services, marker, broker.clone()).await?;
+
+    let (replicas, writer) =
+        (Replicas::start(services.clone(), view.clone()), Writer::start(services.clone()));
+    alluvion_reconciler::start(&replicas, writer.clone(), settings.data_dir.clone());
+    let (producer_ids, stopping) = Default::default();
+    let large_batches = Semaphore::new(1);
+    let running = Arc::new(Broker {
+        services,
+        replicas,
+        writer,
+        view,
+        disk,
+        producer_ids,
+        large_batches,
+        stopping,
+    });
+    if is_new {
+        let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
+    }
+    let _ = timeout(ADMIT_AFTER, leaders_are_elected(&running)).await;
+    runtime.spawn(connection::accept(running.clone(), listener));
+    let _ = timeout(AWAIT_LEADERS_FOR, leaders_are_elected(&running)).await;
+    tracing::info!(node = %node_id, address = %broker.address, store = settings.store_location(), "ready");
+    Ok(running)
+}
+
+/// So that the first records of a new cluster are already replicated.
+async fn seeds_have_joined(services: &Services) {
+    let joined = || {
+        let cluster = services.controller.read();
+        services.settings.seeds.iter().all(|seed| cluster.members.contains_key(&seed.node))
+            && cluster.rebalance_asked.is_none()
+            && cluster.shards.iter().all(|shard| cluster.placements[shard].moving_from.is_none())
+            && services.controller_group.has_members(&Planner::new(&cluster, |_| true).controller())
+    };
+    while !joined() {
+        sleep(5 * POLL).await;
+    }
+}
+
+/// Waits for a leader of each group that has a replica here, and a majority of its replicas up.
+async fn leaders_are_elected(broker: &Broker) {
+    let (node, controller) = (&broker.services.node, &broker.services.controller);
+    broker.replicas.caught_up().await;
+    for group in node.groups() {
+        let can_elect = || {
+            let nodes =
+                controller.read().placements.get(&group.id).map(|placement| placement.nodes());
+            nodes.is_some_and(|nodes| {
+                2 * nodes.iter().filter(|other| node.is_live(**other)).count() > nodes.len()
+            })
+        };
+        while node.leader(group.id).is_none() && can_elect() {
+            sleep(POLL).await;
+        }
+    }
+}

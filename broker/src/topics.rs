@@ -1,0 +1,127 @@
+//! Creating topics, for CreateTopics and for Metadata.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use alluvion_config::TopicConfig;
+use alluvion_metadata::controller::{self, Command, planner::Planner};
+use alluvion_protocol::{NodeId, TopicId};
+use alluvion_storage::l0::TopicDescriptor;
+use kafka_protocol::ResponseError;
+use tokio::time::timeout;
+
+use crate::{Broker, api::Failure};
+
+const MAX_NAME_BYTES: usize = 249;
+/// A broker that takes longer to hear of a change is about to lose its link.
+const SPREAD_FOR: Duration = Duration::from_secs(5);
+
+/// What is left out takes the broker's default.
+#[derive(Default)]
+pub(crate) struct NewTopic {
+    pub name: String,
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i16>,
+    pub replicas: Option<Vec<Vec<NodeId>>>,
+    pub configs: BTreeMap<String, String>,
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
+    let legal =
+        name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"._-".contains(&letter));
+    if legal && !["", ".", ".."].contains(&name) && name.len() <= MAX_NAME_BYTES {
+        return Ok(());
+    }
+    let rule = "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'";
+    Err(Failure::new(ResponseError::InvalidTopicException, rule))
+}
+
+impl Broker {
+    /// Checks a topic and places its replicas, without creating it.
+    pub(crate) fn plan_topic(
+        &self,
+        topic: NewTopic,
+    ) -> Result<(TopicDescriptor, Vec<Vec<NodeId>>), Failure> {
+        let (services, name, configs) = (&self.services, topic.name, topic.configs);
+        let (settings, cluster) = (&services.settings, services.controller.read());
+        check_name(&name)?;
+        let partitions = topic.partitions.unwrap_or(settings.num_partitions);
+        cluster.check_new_topic(&name, partitions.max(0) as usize)?;
+        TopicConfig::resolve(settings, &configs)
+            .map_err(|error| Failure::new(ResponseError::InvalidConfig, error))?;
+        let (replication_factor, brokers) =
+            (topic.replication_factor.or(settings.replication_factor), cluster.staying().count());
+        let count =
+            replication_factor.map_or(cluster.default_replicas(), |factor| factor.max(0) as usize);
+        let replicas = match topic.replicas {
+            Some(replicas) => replicas
+                .iter()
+                .try_for_each(|nodes| cluster.check_replicas(nodes))
+                .map(|()| replicas)?,
+            None if !(1..=brokers).contains(&count) => {
+                let message = format!(
+                    "the replication factor must be from 1 to the number of brokers, {brokers}"
+                );
+                return Err(Failure::new(ResponseError::InvalidReplicationFactor, message));
+            }
+            None if partitions <= 0 => {
+                return Err(Failure::new(
+                    ResponseError::InvalidPartitions,
+                    "a topic needs at least one partition",
+                ));
+            }
+            None => Planner::new(&cluster, |node| services.node.is_live(node))
+                .place(partitions as usize, count),
+        };
+        let id = TopicId(
+            uuid::Builder::from_random_bytes(services.runtime.random_u128().to_be_bytes())
+                .into_uuid(),
+        );
+        Ok((TopicDescriptor { id, name, partitions, replication_factor, configs }, replicas))
+    }
+
+    pub(crate) async fn create_topic(
+        &self,
+        descriptor: TopicDescriptor,
+        replicas: Vec<Vec<NodeId>>,
+    ) -> Result<(), Failure> {
+        let (name, partitions) = (descriptor.name.clone(), descriptor.partitions);
+        self.services.control(&Command::CreateTopic { descriptor, replicas }).await?;
+        tracing::info!(topic = name, partitions, "created a topic");
+        Ok(())
+    }
+
+    /// Waits until every live broker knows what this one does of the cluster.
+    pub(crate) async fn spread(&self) {
+        let (nodes, index): (Vec<_>, _) = {
+            let cluster = self.services.controller.read();
+            (cluster.members.keys().copied().collect(), cluster.applied)
+        };
+        self.services.node.await_applied_on(&nodes, controller::GROUP, index, SPREAD_FOR).await;
+    }
+
+    /// Waits, for `limit` at most, until these topics can be written to.
+    pub(crate) async fn await_topics(&self, names: &[&str], limit: Duration) {
+        let node = &self.services.node;
+        let groups: Vec<_> = {
+            let cluster = self.services.controller.read();
+            names
+                .iter()
+                .filter_map(|name| cluster.topic(name))
+                .flat_map(|topic| topic.groups.clone())
+                .collect()
+        };
+        let elected = async {
+            let mut changes = node.leader_changes();
+            for group in groups {
+                while node.leader(group).is_none()
+                    && self.services.controller.read().placements.contains_key(&group)
+                {
+                    let _ = changes.changed().await;
+                }
+            }
+            self.replicas.caught_up().await;
+        };
+        self.spread().await;
+        let _ = timeout(limit, elected).await;
+    }
+}

@@ -1,0 +1,112 @@
+//! Finds brokers and leaders.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use alluvion_protocol::Address;
+use alluvion_runtime::Network;
+use anyhow::{Context, anyhow};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        MetadataRequest, MetadataResponse, metadata_request::MetadataRequestTopic,
+        metadata_response::MetadataResponseTopic,
+    },
+    protocol::{Request, StrBytes},
+};
+
+use crate::Connection;
+
+/// Turns a response's error fields into an error that can be downcast to [`ResponseError`].
+pub fn check(code: i16, message: Option<&StrBytes>) -> anyhow::Result<()> {
+    let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
+    Err(match message {
+        Some(message) => anyhow!(error).context(message.to_string()),
+        None => anyhow!(error),
+    })
+}
+
+pub struct Client {
+    network: Arc<dyn Network>,
+    bootstrap: Vec<Address>,
+    /// As of the last metadata.
+    pub brokers: BTreeMap<i32, Address>,
+}
+
+impl Client {
+    pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>) -> Self {
+        Self { network, bootstrap, brokers: BTreeMap::new() }
+    }
+
+    /// Connects to the first broker that will have it.
+    pub async fn any(&self) -> anyhow::Result<Connection> {
+        let mut result = Err(anyhow!("no bootstrap server was given"));
+        for address in self.bootstrap.iter().chain(self.brokers.values()) {
+            result = Connection::open(&*self.network, address).await;
+            if result.is_ok() {
+                break;
+            }
+        }
+        result
+    }
+
+    pub async fn to(&self, node: i32) -> anyhow::Result<Connection> {
+        Connection::open(
+            &*self.network,
+            self.brokers.get(&node).ok_or(ResponseError::LeaderNotAvailable)?,
+        )
+        .await
+    }
+
+    pub async fn call<R: Request>(&self, version: i16, request: &R) -> anyhow::Result<R::Response> {
+        self.any().await?.call(version, request).await
+    }
+
+    /// Of all topics, unless some are named.
+    pub async fn metadata(
+        &mut self,
+        topics: Option<&[&str]>,
+        create: bool,
+    ) -> anyhow::Result<MetadataResponse> {
+        let named = |name: &&str| {
+            MetadataRequestTopic::default()
+                .with_name(Some(StrBytes::from_string(name.to_string()).into()))
+        };
+        let topics = topics.map(|names| names.iter().map(named).collect());
+        let response = self
+            .call(
+                12,
+                &MetadataRequest::default()
+                    .with_topics(topics)
+                    .with_allow_auto_topic_creation(create),
+            )
+            .await?;
+        let brokers = response.brokers.iter();
+        self.brokers = brokers
+            .map(|one| {
+                (one.node_id.0, Address { host: one.host.to_string(), port: one.port as u16 })
+            })
+            .collect();
+        Ok(response)
+    }
+
+    pub async fn topic(
+        &mut self,
+        name: &str,
+        create: bool,
+    ) -> anyhow::Result<MetadataResponseTopic> {
+        let topic = self
+            .metadata(Some(&[name]), create)
+            .await?
+            .topics
+            .pop()
+            .context("the broker left the topic out")?;
+        let message = match ResponseError::try_from_code(topic.error_code) {
+            Some(ResponseError::UnknownTopicOrPartition) => {
+                format!("topic {name:?} does not exist")
+            }
+            _ => format!("topic {name:?}"),
+        };
+        check(topic.error_code, None).context(message)?;
+        Ok(topic)
+    }
+}

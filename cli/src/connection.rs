@@ -1,0 +1,99 @@
+//! One connection to one broker.
+
+use std::time::Duration;
+
+use alluvion_protocol::{Address, admin, frame};
+use alluvion_runtime::{Network, Stream};
+use anyhow::{Context, anyhow, ensure};
+use bytes::{Buf, Bytes};
+use kafka_protocol::{
+    messages::{RequestHeader, ResponseHeader},
+    protocol::{Decodable, Encodable, HeaderVersion, Request},
+};
+use serde::de::DeserializeOwned;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than any timeout that our requests carry.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(70);
+const MAX_REPLY_BYTES: usize = 1 << 30;
+
+pub struct Connection {
+    pub stream: Box<dyn Stream>,
+    sent: i32,
+}
+
+impl Connection {
+    pub async fn open(network: &dyn Network, address: &Address) -> anyhow::Result<Self> {
+        let stream = async {
+            anyhow::Ok(timeout(CONNECT_TIMEOUT, network.connect(&address.to_string())).await??)
+        };
+        Ok(Self {
+            stream: stream.await.with_context(|| format!("cannot reach a broker at {address}"))?,
+            sent: 0,
+        })
+    }
+
+    fn header(&mut self, key: i16, version: i16) -> RequestHeader {
+        self.sent = self.sent.wrapping_add(1);
+        RequestHeader::default()
+            .with_request_api_key(key)
+            .with_request_api_version(version)
+            .with_correlation_id(self.sent)
+            .with_client_id(Some("alluvion".into()))
+    }
+
+    /// Replies come in the order of the requests, so several may be sent before any is received.
+    pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> anyhow::Result<()> {
+        let frame = frame::encode(
+            (&self.header(R::KEY, version), R::header_version(version)),
+            (request, version),
+        )?;
+        Ok(timeout(REPLY_TIMEOUT, self.stream.write_all(&frame)).await??)
+    }
+
+    pub async fn receive<R: Request>(&mut self, version: i16) -> anyhow::Result<R::Response> {
+        let mut frame = self.read_frame().await?;
+        ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
+        let response = R::Response::decode(&mut frame, version)?;
+        ensure!(frame.is_empty(), "the reply is longer than its fields");
+        Ok(response)
+    }
+
+    pub async fn call<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> anyhow::Result<R::Response> {
+        self.send(version, request).await?;
+        self.receive::<R>(version).await
+    }
+
+    pub async fn admin<T: DeserializeOwned>(
+        &mut self,
+        request: &admin::Request,
+    ) -> anyhow::Result<T> {
+        let mut body = Vec::new();
+        self.header(admin::API_KEY, 0).encode(&mut body, 1)?;
+        serde_json::to_writer(&mut body, request)?;
+        self.stream.write_all(&[&(body.len() as u32).to_be_bytes(), &body[..]].concat()).await?;
+        let mut reply = self.read_frame().await?;
+        reply.try_get_i32()?;
+        serde_json::from_slice::<Result<T, String>>(&reply)?.map_err(|message| anyhow!(message))
+    }
+
+    async fn read_frame(&mut self) -> anyhow::Result<Bytes> {
+        let read = async {
+            let size =
+                self.stream.read_u32().await.context("the broker closed the connection")? as usize;
+            ensure!(size <= MAX_REPLY_BYTES, "that is not a Kafka port");
+            let mut frame = vec![0; size];
+            self.stream.read_exact(&mut frame).await.context("the broker closed the connection")?;
+            Ok(frame.into())
+        };
+        timeout(REPLY_TIMEOUT, read).await.context("the broker did not answer")?
+    }
+}

@@ -1,0 +1,68 @@
+//! Results, as a table or as JSON.
+
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use clap::ValueEnum;
+use serde_json::Value;
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    #[default]
+    Table,
+    Json,
+}
+
+/// Whoever was reading standard output has had enough, which is no failure.
+#[derive(Debug)]
+pub struct Closed;
+
+impl std::fmt::Display for Closed {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("standard output was closed")
+    }
+}
+
+pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes.as_ref()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => anyhow!(Closed),
+        _ => anyhow!("cannot write to standard output: {error}"),
+    })
+}
+
+impl Output {
+    /// Prints `value` as JSON, or else the text.
+    pub fn show(self, value: &Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        print(if self == Self::Json { format!("{value}\n") } else { text() })
+    }
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) => text.escape_debug().to_string(),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        value => value.to_string(),
+    }
+}
+
+/// These fields of an array of objects, in columns.
+pub fn table(rows: &Value, fields: &[&str]) -> String {
+    let header = fields.iter().map(|field| field.to_uppercase().replace('_', "-")).collect();
+    let rows = rows
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|row| fields.iter().map(|field| cell(&row[field])).collect());
+    let lines: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
+    let width =
+        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..fields.len()).map(width).collect();
+    let lines = lines.iter().map(|line| {
+        let cells: String =
+            line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        cells.trim_end().to_owned() + "\n"
+    });
+    lines.collect()
+}

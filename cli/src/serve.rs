@@ -1,0 +1,113 @@
+//! `alluvion serve`.
+
+use std::{io, path::PathBuf};
+
+use alluvion_config::{LogFormat, LogLevel, Settings, Sources};
+use alluvion_runtime::Runtime;
+use anyhow::Context;
+use clap::Args;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+/// A flag beats an ALLUVION_* environment variable, which beats the file.
+#[derive(Args)]
+pub struct Serve {
+    /// A TOML file of settings.
+    #[arg(long, value_name = "FILE", env = "ALLUVION_CONFIG")]
+    config: Option<PathBuf>,
+    /// The folder for the Raft log [default: alluvion-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// s3://bucket/prefix, gs://..., az://... or a path [default: a folder in the data directory]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+    /// Any setting, such as l0.window.ms=100. May be repeated.
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Where Kafka clients connect [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The address that clients are told to use [default: --listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// Where health and metrics are served [default: 127.0.0.1:9644]
+    #[arg(long, value_name = "HOST:PORT")]
+    admin_listen: Option<String>,
+    /// This broker's id in the cluster [default: 1]
+    #[arg(long, value_name = "ID")]
+    node_id: Option<String>,
+    /// Where other brokers connect [default: 127.0.0.1:9093]
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_listen: Option<String>,
+    /// The address that other brokers are told to use [default: from --seeds, or --peer-listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_advertise: Option<String>,
+    /// Brokers to form a cluster with, or to join through.
+    #[arg(long, value_name = "ID@HOST:PORT,...")]
+    seeds: Option<String>,
+    /// This broker's zone.
+    #[arg(long, value_name = "NAME")]
+    rack: Option<String>,
+}
+
+impl Serve {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let settings = self.sources()?.load()?;
+        start_logging(&settings);
+        // A broker that had lost a task would look healthy and do nothing.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::abort();
+        }));
+        alluvion_broker::serve(settings, Runtime::system()).await
+    }
+
+    fn sources(self) -> anyhow::Result<Sources> {
+        let mut flags = Vec::new();
+        for pair in &self.set {
+            let (key, value) = pair
+                .split_once('=')
+                .with_context(|| format!("--set takes KEY=VALUE, not {pair:?}"))?;
+            flags.push((key.trim().to_owned(), value.to_owned()));
+        }
+        let named = [
+            ("data.dir", self.data_dir),
+            ("store", self.store),
+            ("listen", self.listen),
+            ("advertise", self.advertise),
+            ("admin.listen", self.admin_listen),
+            ("node.id", self.node_id),
+            ("peer.listen", self.peer_listen),
+            ("peer.advertise", self.peer_advertise),
+            ("seeds", self.seeds),
+            ("rack", self.rack),
+        ];
+        flags.extend(named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+        let environment = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        Ok(Sources { file: self.config, environment: environment.collect(), flags })
+    }
+}
+
+fn start_logging(settings: &Settings) {
+    let level = match settings.log_level {
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+    };
+    // openraft calls every unanswered request an error, for each of thousands of groups.
+    let raft = if level == LevelFilter::DEBUG { LevelFilter::WARN } else { LevelFilter::OFF };
+    let targets = Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("alluvion", level)
+        .with_target("openraft", raft);
+    let (registry, lines) =
+        (tracing_subscriber::registry().with(targets), fmt::layer().with_writer(io::stderr));
+    match settings.log_format {
+        LogFormat::Text => registry.with(lines.with_target(false)).init(),
+        LogFormat::Json => registry.with(lines.json().flatten_event(true)).init(),
+    }
+}

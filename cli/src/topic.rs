@@ -1,0 +1,131 @@
+//! `alluvion topic`.
+
+use alluvion::{Client, check};
+use anyhow::Context;
+use clap::Subcommand;
+use kafka_protocol::{
+    messages::{
+        BrokerId, CreateTopicsRequest, DeleteTopicsRequest,
+        create_topics_request::{CreatableTopic, CreatableTopicConfig},
+    },
+    protocol::StrBytes,
+};
+use serde_json::{Value, json};
+
+use crate::output::{Output, table};
+
+const TIMEOUT_MS: i32 = 60_000;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a topic.
+    Create {
+        topic: String,
+        /// [default: the broker's num.partitions]
+        #[arg(long, short, value_parser = clap::value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
+        /// [default: 3, or the number of brokers if fewer]
+        #[arg(long, short, value_parser = clap::value_parser!(i16).range(1..))]
+        replication_factor: Option<i16>,
+        /// A topic setting, such as message.timestamp.type=LogAppendTime. May be repeated.
+        #[arg(long, short, value_name = "KEY=VALUE")]
+        config: Vec<String>,
+    },
+    /// List the topics.
+    List,
+    /// Show a topic's partitions, with their leaders and replicas.
+    Describe { topic: String },
+    /// Delete a topic and all its records.
+    Delete { topic: String },
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+impl Command {
+    pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
+        match self {
+            Self::Create { topic, partitions, replication_factor, config } => {
+                let configs = config.iter().map(|pair| {
+                    let (key, value) = pair
+                        .split_once('=')
+                        .with_context(|| format!("--config takes KEY=VALUE, not {pair:?}"))?;
+                    Ok(CreatableTopicConfig::default()
+                        .with_name(text(key))
+                        .with_value(Some(text(value))))
+                });
+                let new = CreatableTopic::default()
+                    .with_name(text(&topic).into())
+                    .with_num_partitions(partitions.unwrap_or(-1))
+                    .with_replication_factor(replication_factor.unwrap_or(-1))
+                    .with_configs(configs.collect::<anyhow::Result<_>>()?);
+                let request = CreateTopicsRequest::default()
+                    .with_topics(vec![new])
+                    .with_timeout_ms(TIMEOUT_MS);
+                let result = client
+                    .call(7, &request)
+                    .await?
+                    .topics
+                    .pop()
+                    .context("the broker left the topic out")?;
+                check(result.error_code, result.error_message.as_ref())
+                    .with_context(|| format!("cannot create {topic:?}"))?;
+                let (partitions, replicas) = (result.num_partitions, result.replication_factor);
+                let value = json!({ "name": topic, "id": result.topic_id, "partitions": partitions, "replication_factor": replicas });
+                output.show(&value, || {
+                    format!("created {topic} (partitions: {partitions}, replicas: {replicas})\n")
+                })
+            }
+            Self::List => {
+                let topics = client.metadata(None, false).await?.topics.into_iter().map(|topic| {
+                    let replicas = topic.partitions.first().map(|partition| partition.replica_nodes.len());
+                    let name = topic.name.unwrap_or_default();
+                    json!({ "name": name.as_str(), "id": topic.topic_id, "partitions": topic.partitions.len(), "replication_factor": replicas })
+                });
+                let topics: Value = topics.collect();
+                output
+                    .show(&topics, || table(&topics, &["name", "partitions", "replication_factor"]))
+            }
+            Self::Describe { topic } => {
+                let described = client.topic(&topic, false).await?;
+                let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect::<Vec<_>>();
+                let partitions = described.partitions.iter().map(|partition| {
+                    json!({
+                        "partition": partition.partition_index,
+                        "leader": Some(partition.leader_id.0).filter(|leader| *leader >= 0),
+                        "leader_epoch": Some(partition.leader_epoch).filter(|epoch| *epoch >= 0),
+                        "replicas": ids(&partition.replica_nodes),
+                        "in_sync": ids(&partition.isr_nodes),
+                    })
+                });
+                let value = json!({ "name": topic, "id": described.topic_id, "partitions": partitions.collect::<Value>() });
+                let columns = ["partition", "leader", "leader_epoch", "replicas", "in_sync"];
+                output.show(&value, || {
+                    format!(
+                        "{topic} ({})\n\n{}",
+                        described.topic_id,
+                        table(&value["partitions"], &columns)
+                    )
+                })
+            }
+            Self::Delete { topic } => {
+                client.topic(&topic, false).await?;
+                let request = DeleteTopicsRequest::default()
+                    .with_topic_names(vec![text(&topic).into()])
+                    .with_timeout_ms(TIMEOUT_MS);
+                let result = client
+                    .call(5, &request)
+                    .await?
+                    .responses
+                    .pop()
+                    .context("the broker left the topic out")?;
+                check(result.error_code, result.error_message.as_ref())
+                    .with_context(|| format!("cannot delete {topic:?}"))?;
+                output.show(&json!({ "name": topic, "deleted": true }), || {
+                    format!("deleted {topic}\n")
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A broker's settings. One that Kafka also has keeps Kafka's name, meaning and default.
+
+use std::{path::PathBuf, time::Duration};
+
+use alluvion_protocol::{Address, NodeId};
+
+use crate::{registry::registry, value::*};
+
+const MAX: i64 = i64::MAX;
+const MAX_INT: i64 = i32::MAX as i64;
+
+registry! {
+    Settings {
+        /// The folder for the Raft log, the metastore's view and scratch files.
+        data_dir: PathBuf = "data.dir", "alluvion-data", parsed;
+        /// The bucket: `s3://bucket/prefix`, `gs://...`, `az://...` or a local path. If not set,
+        /// the folder `bucket` in the data directory.
+        store: Option<String> = "store", "", optional(parsed);
+        /// Where Kafka clients connect.
+        listen: Address = "listen", "127.0.0.1:9092", parsed;
+        /// The address that clients are told to use. If not set, `listen`.
+        advertise: Option<Address> = "advertise", "", optional(parsed);
+        /// Where `/healthz`, `/readyz` and `/metrics` are served.
+        admin_listen: Address = "admin.listen", "127.0.0.1:9644", parsed;
+        /// This broker's id in the cluster.
+        node_id: NodeId = "node.id", "1", node_id;
+        /// Where other brokers connect. Off loopback, it needs `cluster.secret`.
+        peer_listen: Address = "peer.listen", "127.0.0.1:9093", parsed;
+        /// The address that other brokers are told to use. If not set, this broker's own entry in
+        /// `seeds`, or else `peer.listen`.
+        peer_advertise: Option<Address> = "peer.advertise", "", optional(parsed);
+        /// Brokers to form a cluster with, or to join through: `ID@HOST:PORT,...`.
+        seeds: Vec<Seed> = "seeds", "", seeds;
+        /// This broker's zone. A partition's replicas are spread over racks.
+        rack: Option<String> = "rack", "", optional(parsed);
+        /// The secret that brokers prove to each other. Give it in a file or the environment.
+        cluster_secret: Option<Secret> = "cluster.secret", "", optional(secret);
+        /// The least severe messages to log: `error`, `warn`, `info` or `debug`.
+        log_level: LogLevel = "logging.level", "info", parsed;
+        /// `text`, or `json` for one object a line. Logs go to standard error.
+        log_format: LogFormat = "logging.format", "text", parsed;
+        /// The memory that the broker keeps within. If not set, half the container's limit, or
+        /// 1 GiB without one.
+        memory_limit_bytes: Option<u64> = "memory.limit.bytes", "", optional(size(128 << 20..=MAX));
+
+        /// The longest that a batch waits for others before its L0 object is uploaded.
+        window: Duration = "l0.window.ms", "250", duration(1);
+        /// A window closes once it holds this much.
+        window_bytes: usize = "l0.window.bytes", "4MiB", size(1..=256 << 20);
+        /// Close a window when input pauses, if a PUT has been saved up.
+        window_early_close: bool = "l0.window.early.close", "true", flag;
+        /// A partition with less than this in a round shares an L1 file. At 0, none is shared.
+        l1_file_min_bytes: u64 = "l1.file.min.bytes", "8MiB", size(0..=256 << 20);
+        /// How often L0 is rewritten into L1.
+        reconciler_interval: Duration = "reconciler.interval.ms", "30s", duration(10);
+        /// The most L0 that one round takes, and so the cap on its scratch file. A round starts
+        /// early once this much waits.
+        reconciler_round_bytes: u64 = "reconciler.round.bytes", "4GiB", size(1..=MAX);
+        /// The metastore's partitions. Only read when the cluster is created.
+        metastore_partitions: u32 = "metastore.partitions", "4", number(1..=256);
+        /// How often metadata that has changed is written to the bucket.
+        checkpoint_interval: Duration = "metastore.checkpoint.interval.ms", "30s", duration(10);
+        /// How long an object that is no longer needed stays, for readers still using it.
+        gc_grace: Duration = "gc.grace.ms", "5m", duration(0);
+        /// How often the bucket is listed for late and failed uploads.
+        gc_sweep_interval: Duration = "gc.sweep.interval.ms", "1h", duration(100);
+
+        /// Create a topic when a client asks for the metadata of one that does not exist.
+        auto_create_topics: bool = "auto.create.topics.enable", "true", flag;
+        /// Allow topics to be deleted.
+        delete_topics: bool = "delete.topic.enable", "true", flag;
+        /// The partitions of a topic that is created without a count.
+        num_partitions: i32 = "num.partitions", "1", number(1..=100_000);
+        /// The replicas of a topic that is created without a count. If not set, 3, or as many as
+        /// the cluster has members; such topics gain replicas as it grows.
+        replication_factor: Option<i16> = "default.replication.factor", "", optional(number(1..=32_767));
+        /// Hand each partition back to its preferred leader once that broker has caught up.
+        auto_leader_rebalance: bool = "auto.leader.rebalance.enable", "true", flag;
+        /// The default for a topic's `max.message.bytes`.
+        message_max_bytes: usize = "message.max.bytes", "1048588", size(0..=MAX_INT);
+        /// The default for a topic's `message.timestamp.type`.
+        timestamp_type: TimestampType = "log.message.timestamp.type", "CreateTime", parsed;
+        /// The default for a topic's `message.timestamp.before.max.ms`.
+        timestamp_before_max_ms: i64 = "log.message.timestamp.before.max.ms", "9223372036854775807", number(0..=MAX);
+        /// The default for a topic's `message.timestamp.after.max.ms`.
+        timestamp_after_max_ms: i64 = "log.message.timestamp.after.max.ms", "3600000", number(0..=MAX);
+        /// How long a partition remembers the sequences of an idle producer.
+        producer_expiration: Duration = "producer.id.expiration.ms", "1d", duration(1);
+        /// The largest request. A larger one closes its connection.
+        request_max_bytes: usize = "socket.request.max.bytes", "100MiB", size(1..=MAX_INT);
+        /// The most that one fetch returns, unless its first batch is larger.
+        fetch_max_bytes: usize = "fetch.max.bytes", "55MiB", size(1024..=1 << 30);
+    }
+}
+
+impl Settings {
+    pub fn store_location(&self) -> String {
+        self.store.clone().unwrap_or_else(|| self.data_dir.join("bucket").display().to_string())
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_limit_bytes.unwrap_or(1 << 30)
+    }
+}

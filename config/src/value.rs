@@ -1,0 +1,134 @@
+//! Values as people type them.
+
+use std::{fmt, ops::RangeInclusive, str::FromStr, time::Duration};
+
+use alluvion_protocol::{Address, NodeId};
+
+type Parsed<T> = Result<T, String>;
+
+pub(crate) fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Parsed<T> {
+    if text.is_empty() {
+        return Err("it needs a value".to_owned());
+    }
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+/// Empty text stands for "not set".
+pub(crate) fn optional<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Option<T>> {
+    move |text| if text.is_empty() { Ok(None) } else { parse(text).map(Some) }
+}
+
+fn within<T: TryFrom<i64>>(
+    value: Option<i64>,
+    range: &RangeInclusive<i64>,
+    what: &str,
+) -> Parsed<T> {
+    let value = value.filter(|value| range.contains(value));
+    value.and_then(|value| value.try_into().ok()).ok_or_else(|| match *range.end() {
+        i64::MAX => format!("expected {what}, at least {}", range.start()),
+        end => format!("expected {what}, from {} to {end}", range.start()),
+    })
+}
+
+fn scaled(text: &str, units: &[(&str, i64)]) -> Option<i64> {
+    let digits = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
+    let unit = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text[digits.len()..]))?;
+    digits.trim_end().parse::<i64>().ok()?.checked_mul(unit.1)
+}
+
+pub(crate) fn number<T: TryFrom<i64>>(range: RangeInclusive<i64>) -> impl Fn(&str) -> Parsed<T> {
+    move |text| within(text.parse().ok(), &range, "a whole number")
+}
+
+pub(crate) fn size<T: TryFrom<i64>>(range: RangeInclusive<i64>) -> impl Fn(&str) -> Parsed<T> {
+    const UNITS: [(&str, i64); 5] =
+        [("", 1), ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)];
+    move |text| within(scaled(text, &UNITS), &range, "bytes (or KiB, MiB, GiB)")
+}
+
+/// The longest duration, a century, keeps every deadline from overflowing.
+pub(crate) fn duration(min_ms: i64) -> impl Fn(&str) -> Parsed<Duration> {
+    const DAY: i64 = 86_400_000;
+    const UNITS: [(&str, i64); 6] =
+        [("", 1), ("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", DAY)];
+    move |text| {
+        let range = min_ms..=36_500 * DAY;
+        within(scaled(text, &UNITS), &range, "milliseconds (or s, m, h, d)")
+            .map(Duration::from_millis)
+    }
+}
+
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    chosen.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("expected {}", names.join(" or "))
+    })
+}
+
+pub(crate) fn flag(text: &str) -> Parsed<bool> {
+    choice(text, &[("true", true), ("false", false)])
+}
+
+macro_rules! choices {
+    ($name:ident { $($variant:ident = $text:literal),* }) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum $name { $($variant),* }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Parsed<Self> {
+                choice(text, &[$(($text, Self::$variant)),*])
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str(match self { $(Self::$variant => $text),* })
+            }
+        }
+    };
+}
+
+choices!(TimestampType { CreateTime = "CreateTime", LogAppendTime = "LogAppendTime" });
+choices!(LogFormat { Text = "text", Json = "json" });
+choices!(LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" });
+
+pub(crate) fn node_id(text: &str) -> Parsed<NodeId> {
+    number(0..=i32::MAX.into())(text).map(NodeId)
+}
+
+/// A broker to ask for the cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Seed {
+    pub node: NodeId,
+    pub address: Address,
+}
+
+pub(crate) fn seeds(text: &str) -> Parsed<Vec<Seed>> {
+    let mut seeds = Vec::<Seed>::new();
+    for seed in text.split(',').map(str::trim).filter(|seed| !seed.is_empty()) {
+        let (node, address) = seed.split_once('@').ok_or("expected ID@HOST:PORT,...")?;
+        let seed = Seed { node: node_id(node)?, address: parsed(address)? };
+        if seeds.iter().any(|other| other.node == seed.node) {
+            return Err(format!("node id {} is named twice", seed.node));
+        }
+        seeds.push(seed);
+    }
+    Ok(seeds)
+}
+
+/// Text that is never printed.
+#[derive(Clone)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("[hidden]")
+    }
+}
+
+pub(crate) fn secret(text: &str) -> Parsed<Secret> {
+    Ok(Secret(text.to_owned()))
+}

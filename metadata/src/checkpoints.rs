@@ -1,0 +1,58 @@
+//! What a state machine knows of its own checkpoints in the bucket.
+
+use alluvion_storage::checkpoint::Checkpoint;
+use serde::{Deserialize, Serialize};
+
+/// Counted for each checkpoint on top of its records, so that a chain of tiny ones also ends.
+const OVERHEAD_BYTES: u64 = 4 << 10;
+const MIN_CHAIN_BYTES: u64 = 64 << 10;
+
+/// A checkpoint that is in the bucket.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Written {
+    number: u64,
+    index: u64,
+    full: bool,
+    bytes: u64,
+}
+
+impl From<&Checkpoint> for Written {
+    fn from(checkpoint: &Checkpoint) -> Self {
+        let Checkpoint { number, index, full, .. } = *checkpoint;
+        Self { number, index, full, bytes: checkpoint.record_bytes() }
+    }
+}
+
+/// The newest full checkpoint and the changes after it.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chain {
+    /// Of the newest checkpoint; 0 before the first.
+    pub number: u64,
+    /// The last Raft entry that the newest checkpoint reflects.
+    pub index: u64,
+    pub full_number: u64,
+    full_bytes: u64,
+    change_bytes: u64,
+}
+
+impl Chain {
+    /// Starting anew once the changes outweigh the whole at most doubles what is written.
+    pub fn wants_full(&self) -> bool {
+        self.number == 0 || self.change_bytes > self.full_bytes.max(MIN_CHAIN_BYTES)
+    }
+
+    /// Ignores any but the next number, which is what a stale leader would bring.
+    pub(crate) fn extend(&mut self, written: Written) -> bool {
+        if written.number != self.number + 1 {
+            return false;
+        }
+        (self.number, self.index) = (written.number, written.index);
+        if written.full {
+            (self.full_number, self.full_bytes, self.change_bytes) =
+                (written.number, written.bytes, 0);
+        } else {
+            self.change_bytes += written.bytes + OVERHEAD_BYTES;
+        }
+        true
+    }
+}

@@ -1,0 +1,254 @@
+//! The controller: brokers, topics, placement, producer ids and the cluster epoch. Every broker
+//! has a replica, as a voter or as a learner.
+
+mod brokers;
+mod epochs;
+mod placement;
+pub mod planner;
+mod records;
+mod topics;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    ops::{Range, RangeInclusive},
+};
+
+use alluvion_protocol::{
+    ClusterEpoch, ClusterId, DiskId, GroupId, Incarnation, NodeId, ProducerId, TopicId, envelope,
+};
+use alluvion_replication::{Applied, StateMachine};
+use alluvion_storage::l0::TopicDescriptor;
+use bytes::Bytes;
+use parking_lot::{RwLock, RwLockReadGuard};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{
+    checkpoints::{Chain, Written},
+    partition::{Grant, Ticket},
+};
+pub use brokers::{Broker, Member};
+pub use epochs::Epochs;
+pub use placement::{Owner, Placement};
+pub use topics::Topic;
+
+pub const GROUP: GroupId = GroupId(1);
+/// The cluster versions that this release can run under. A new kind of entry or format takes the
+/// next number, and is written only once [`Cluster::version`] has been raised to it.
+pub const VERSIONS: RangeInclusive<u16> = 1..=1;
+pub const MAX_PARTITIONS: usize = 200_000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Command {
+    Found {
+        id: ClusterId,
+        incarnation: Incarnation,
+        shards: u32,
+        founder: Broker,
+    },
+    Register(Broker),
+    Decommission(NodeId),
+    /// Ends a decommission, if the broker holds no replica.
+    Remove(NodeId),
+    RaiseVersion(u16),
+    CreateTopic {
+        descriptor: TopicDescriptor,
+        replicas: Vec<Vec<NodeId>>,
+    },
+    DeleteTopic(TopicId),
+    /// The metastore has dropped a deleted topic.
+    ForgetTopic(TopicId),
+    /// An operator's move. `None` cancels one that is under way.
+    Reassign(GroupId, Option<Vec<NodeId>>),
+    /// The planner's moves, each with the revision that it was planned from.
+    Move {
+        moves: Vec<(GroupId, u32, Vec<NodeId>)>,
+        balanced: Option<u64>,
+    },
+    RequestRebalance,
+    /// These groups' members are those of the revision given.
+    Settled(Vec<(GroupId, u32)>),
+    AllocateProducerIds(u32),
+    RaiseEpoch {
+        from: ClusterEpoch,
+    },
+    /// Lets partitions accept L0 from this epoch on, or from the fence if that is later.
+    Grant {
+        floor: ClusterEpoch,
+        groups: Vec<GroupId>,
+    },
+    /// What partitions hold; `None` for those that have closed.
+    Report(Vec<(GroupId, Ticket, Option<ClusterEpoch>)>),
+    /// Moves the fence up to this epoch, as far as the holds allow.
+    Fence(ClusterEpoch),
+    Collected(ClusterEpoch),
+    Checkpointed(Written),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    ProducerIds(Range<ProducerId>),
+    Granted(Grant),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum Refusal {
+    #[error("the topic exists already")]
+    TopicExists,
+    #[error("the name collides with that of topic {0}, since metrics treat '.' and '_' alike")]
+    NameCollides(String),
+    #[error("there is no such topic or partition")]
+    UnknownTopic,
+    #[error("a cluster holds at most {MAX_PARTITIONS} partitions")]
+    TooManyPartitions,
+    #[error("broker {0} is not a member of the cluster, or is leaving it")]
+    UnknownBroker(NodeId),
+    #[error("the replicas must be one or more different brokers")]
+    BadReplicas,
+    #[error("the partition is not being reassigned")]
+    NotReassigning,
+    #[error("{0} needs more replicas than there would be brokers")]
+    TooFewBrokers(String),
+    #[error("this data directory's broker was decommissioned, or replaced by another with its id")]
+    Retired,
+    #[error("broker {0} runs a release that does not support cluster version {1}")]
+    Version(NodeId, u16),
+    #[error("the cluster is still being founded")]
+    NotFounded,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: ClusterId,
+    pub incarnation: Incarnation,
+    /// 0 until the cluster has been founded.
+    pub version: u16,
+    pub members: BTreeMap<NodeId, Member>,
+    retired: BTreeSet<(NodeId, DiskId)>,
+    /// The groups of the metastore's partitions.
+    pub shards: Vec<GroupId>,
+    pub topics: BTreeMap<TopicId, Topic>,
+    pub names: BTreeMap<String, TopicId>,
+    /// Topics that the metastore has yet to drop, each with the entry that deleted it.
+    pub deleted: BTreeMap<TopicId, u64>,
+    pub placements: BTreeMap<GroupId, Placement>,
+    last_group: GroupId,
+    next_producer_id: ProducerId,
+    pub epochs: Epochs,
+    /// The entry that asked for a rebalance which has not been planned yet.
+    pub rebalance_asked: Option<u64>,
+    pub checkpoints: Chain,
+    pub applied: u64,
+    /// The last entry that changed members or placements.
+    pub reshaped: u64,
+    /// The last entry that may have changed something which checkpoints hold.
+    pub changed: u64,
+}
+
+impl Cluster {
+    pub fn apply(&mut self, index: u64, command: Command) -> Result<Reply, Refusal> {
+        use Command::*;
+        self.applied = index;
+        let (reshapes, changes) = match command {
+            Found { .. } | CreateTopic { .. } | DeleteTopic(_) | Reassign(..) => (true, true),
+            Register(_)
+            | Decommission(_)
+            | Remove(_)
+            | Move { .. }
+            | RequestRebalance
+            | Settled(_) => (true, false),
+            RaiseVersion(_)
+            | ForgetTopic(_)
+            | AllocateProducerIds(_)
+            | RaiseEpoch { .. }
+            | Fence(_) => (false, true),
+            Grant { .. } | Report(_) | Collected(_) | Checkpointed(_) => (false, false),
+        };
+        let reply = self.change(command)?;
+        self.reshaped = if reshapes { index } else { self.reshaped };
+        self.changed = if changes { index } else { self.changed };
+        Ok(reply)
+    }
+
+    fn change(&mut self, command: Command) -> Result<Reply, Refusal> {
+        match command {
+            Command::Found { id, incarnation, shards, founder } => {
+                self.found(id, incarnation, shards, founder)
+            }
+            Command::Register(broker) => self.register(broker)?,
+            Command::Decommission(node) => self.decommission(node)?,
+            Command::Remove(node) => self.remove(node),
+            Command::RaiseVersion(version) => self.raise_version(version)?,
+            Command::CreateTopic { descriptor, replicas } => {
+                self.create_topic(descriptor, replicas)?
+            }
+            Command::DeleteTopic(topic) => self.delete_topic(topic)?,
+            Command::ForgetTopic(topic) => drop(self.deleted.remove(&topic)),
+            Command::Reassign(group, replicas) => self.reassign(group, replicas)?,
+            Command::Move { moves, balanced } => self.make_moves(moves, balanced),
+            Command::RequestRebalance => self.rebalance_asked = Some(self.applied),
+            Command::Settled(groups) => self.settle(groups),
+            Command::AllocateProducerIds(count) => {
+                let first = self.next_producer_id;
+                self.next_producer_id.0 += i64::from(count);
+                return Ok(Reply::ProducerIds(first..self.next_producer_id));
+            }
+            Command::RaiseEpoch { from } => self.epochs.raise(from),
+            Command::Grant { floor, mut groups } => {
+                groups.retain(|group| self.placements.contains_key(group));
+                return Ok(Reply::Granted(self.epochs.grant(Ticket(self.applied), floor, groups)));
+            }
+            Command::Report(holds) => self.epochs.report(holds),
+            Command::Fence(upto) => self.epochs.fence(upto),
+            Command::Collected(upto) => self.epochs.collect(upto),
+            Command::Checkpointed(written) => drop(self.checkpoints.extend(written)),
+        }
+        Ok(Reply::Done)
+    }
+}
+
+/// This broker's replica of the controller.
+#[derive(Default)]
+pub struct Controller {
+    cluster: RwLock<Cluster>,
+    reshaped: watch::Sender<u64>,
+}
+
+impl Controller {
+    pub fn read(&self) -> RwLockReadGuard<'_, Cluster> {
+        self.cluster.read_recursive()
+    }
+
+    /// Follows [`Cluster::reshaped`].
+    pub fn reshapings(&self) -> watch::Receiver<u64> {
+        self.reshaped.subscribe()
+    }
+
+    fn publish(&self) {
+        let reshaped = self.read().reshaped;
+        self.reshaped.send_if_modified(|seen| std::mem::replace(seen, reshaped) != reshaped);
+    }
+}
+
+impl StateMachine for Controller {
+    fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied> {
+        let reply = self.cluster.write().apply(index, envelope::decode(command)?);
+        self.publish();
+        Ok(envelope::encode(&reply).into())
+    }
+
+    fn snapshot(&self) -> io::Result<Bytes> {
+        Ok(envelope::encode(&*self.read()))
+    }
+
+    fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
+        *self.cluster.write() = envelope::decode(snapshot)?;
+        self.publish();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,146 @@
+//! Which brokers hold a group. A change sets the target; the group's leader then reaches it through
+//! Raft and says so, and only then may the old replicas go.
+
+use std::sync::Arc;
+
+use alluvion_protocol::{GroupId, NodeId, PartitionId, Shard};
+use alluvion_replication::Seat;
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, Refusal};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Owner {
+    Shard(Shard),
+    Partition(PartitionId),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub owner: Owner,
+    pub founders: Vec<Seat>,
+    /// The target, with the preferred leader first.
+    pub replicas: Vec<Seat>,
+    /// Replicas that are kept until the target has been reached.
+    pub retiring: Vec<Seat>,
+    /// While the target has not been reached: the brokers of the last one that was.
+    pub moving_from: Option<Vec<NodeId>>,
+    /// Counts changes of target, and numbers the seats that each adds.
+    pub revision: u32,
+}
+
+impl Placement {
+    pub fn nodes(&self) -> Vec<NodeId> {
+        self.replicas.iter().map(|seat| seat.node).collect()
+    }
+
+    pub fn seats(&self) -> impl Iterator<Item = Seat> {
+        self.replicas.iter().chain(&self.retiring).copied()
+    }
+
+    pub fn seat_of(&self, node: NodeId) -> Option<Seat> {
+        self.seats().find(|seat| seat.node == node)
+    }
+
+    fn begin_move(&mut self) {
+        self.moving_from = Some(self.moving_from.take().unwrap_or_else(|| self.nodes()));
+        self.revision += 1;
+    }
+
+    fn move_to(&mut self, nodes: &[NodeId]) {
+        self.begin_move();
+        let seat = |node: &NodeId| {
+            self.seat_of(*node).unwrap_or(Seat { node: *node, number: self.revision })
+        };
+        let replicas = nodes.iter().map(seat).collect();
+        self.retiring = self.seats().filter(|seat| !nodes.contains(&seat.node)).collect();
+        self.replicas = replicas;
+    }
+
+    /// Gives a broker that lost its disk a new seat, which joins as a learner.
+    pub(super) fn reseat(&mut self, node: NodeId) {
+        if self.seat_of(node).is_some() {
+            self.begin_move();
+            self.retiring.retain(|seat| seat.node != node);
+            let seats = self.replicas.iter_mut().filter(|seat| seat.node == node);
+            seats.for_each(|seat| seat.number = self.revision);
+        }
+    }
+}
+
+impl Cluster {
+    pub(super) fn place(&mut self, owner: Owner, nodes: Vec<NodeId>) -> GroupId {
+        self.last_group.0 += 1;
+        let replicas: Vec<_> = nodes.into_iter().map(|node| Seat { node, number: 0 }).collect();
+        let founders = replicas.clone();
+        let placement = Placement {
+            owner,
+            founders,
+            replicas,
+            retiring: Vec::new(),
+            moving_from: None,
+            revision: 0,
+        };
+        self.placements.insert(self.last_group, placement);
+        self.last_group
+    }
+
+    pub fn check_replicas(&self, nodes: &[NodeId]) -> Result<(), Refusal> {
+        for (at, node) in nodes.iter().enumerate() {
+            if self.members.get(node).is_none_or(|member| member.leaving) {
+                return Err(Refusal::UnknownBroker(*node));
+            }
+            if nodes[..at].contains(node) {
+                return Err(Refusal::BadReplicas);
+            }
+        }
+        if nodes.is_empty() { Err(Refusal::BadReplicas) } else { Ok(()) }
+    }
+
+    pub(super) fn reassign(
+        &mut self,
+        group: GroupId,
+        nodes: Option<Vec<NodeId>>,
+    ) -> Result<(), Refusal> {
+        let before = &self.placements.get(&group).ok_or(Refusal::UnknownTopic)?.moving_from;
+        let nodes = nodes.or_else(|| before.clone()).ok_or(Refusal::NotReassigning)?;
+        self.check_replicas(&nodes)?;
+        let placement = self.placements.get_mut(&group).ok_or(Refusal::UnknownTopic)?;
+        // An operator who changes the count means it, so the topic stops following the default.
+        if let Owner::Partition(partition) = placement.owner
+            && let Some(topic) = self.topics.get_mut(&partition.topic)
+            && nodes.len() != placement.replicas.len()
+        {
+            Arc::make_mut(&mut topic.descriptor).replication_factor = Some(nodes.len() as i16);
+        }
+        placement.move_to(&nodes);
+        Ok(())
+    }
+
+    pub(super) fn make_moves(
+        &mut self,
+        moves: Vec<(GroupId, u32, Vec<NodeId>)>,
+        balanced: Option<u64>,
+    ) {
+        self.rebalance_asked.take_if(|asked| Some(*asked) == balanced);
+        for (group, revision, nodes) in moves {
+            if self.check_replicas(&nodes).is_ok()
+                && let Some(placement) = self.placements.get_mut(&group)
+                && placement.revision == revision
+            {
+                placement.move_to(&nodes);
+            }
+        }
+    }
+
+    pub(super) fn settle(&mut self, groups: Vec<(GroupId, u32)>) {
+        for (group, revision) in groups {
+            if let Some(placement) =
+                self.placements.get_mut(&group).filter(|placement| placement.revision == revision)
+            {
+                placement.retiring.clear();
+                placement.moving_from = None;
+            }
+        }
+    }
+}

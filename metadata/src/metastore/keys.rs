@@ -1,0 +1,54 @@
+//! The metastore's keys. Their bytes sort as lookups need, and are a stored format.
+
+use alluvion_protocol::{Offset, PartitionId, TopicId};
+
+/// The tags of what checkpoints hold. The rest is bookkeeping of this cluster's Raft group.
+pub(super) const RECORD_TAGS: std::ops::Range<u8> = b'a'..b'z' + 1;
+/// Followed by a record's key: the index of its last change, until a checkpoint has that.
+pub(super) const CHANGED_TAG: u8 = b'C';
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Key {
+    /// The `Head`.
+    Head,
+    /// What is `Carried` for a partition.
+    Carried(PartitionId),
+    /// A topic that has been dropped.
+    Dropped(TopicId),
+    /// An `Extent`, by its last offset.
+    Extent(PartitionId, Offset),
+    /// A live file's id and state, by its number.
+    File(u64),
+    /// The number of the next file.
+    NextFile,
+    /// A partition's `Tip`.
+    Tip(PartitionId),
+    /// The base offset of an extent whose max timestamp beats all before it, by that timestamp.
+    Time(PartitionId, i64),
+    /// A registered or dead file's id and state, by its number.
+    Unsettled(u64),
+}
+
+fn ordered(number: i64) -> [u8; 8] {
+    (number as u64 ^ 1 << 63).to_be_bytes()
+}
+
+impl Key {
+    pub fn to_bytes(self) -> Vec<u8> {
+        let of = |tag: u8, partition: PartitionId, rest: &[u8]| {
+            [&[tag][..], partition.topic.0.as_bytes(), &partition.index.to_be_bytes(), rest]
+                .concat()
+        };
+        match self {
+            Self::Head => vec![b'H'],
+            Self::Carried(partition) => of(b'c', partition, &[]),
+            Self::Dropped(topic) => [b"d", &topic.0.as_bytes()[..]].concat(),
+            Self::Extent(partition, last) => of(b'e', partition, &ordered(last.0)),
+            Self::File(number) => [b"f", &number.to_be_bytes()[..]].concat(),
+            Self::NextFile => vec![b'n'],
+            Self::Tip(partition) => of(b'p', partition, &[]),
+            Self::Time(partition, timestamp) => of(b't', partition, &ordered(timestamp)),
+            Self::Unsettled(number) => [b"u", &number.to_be_bytes()[..]].concat(),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+use std::collections::BTreeMap;
+
+use alluvion_protocol::{BootId, NodeId};
+use alluvion_storage::checkpoint::{Checkpoint, Series};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::*;
+use crate::view::MemoryView;
+
+fn empty() -> Metastore {
+    Metastore::open(Shard(1), Arc::new(MemoryView::default())).unwrap()
+}
+
+fn run<T: DeserializeOwned>(store: &Metastore, command: Command) -> T {
+    let applied = store.apply(store.head().applied + 1, &envelope::encode(&command)).unwrap();
+    envelope::decode(&applied.reply).unwrap()
+}
+
+fn ask<T: DeserializeOwned>(store: &Metastore, query: Query) -> T {
+    envelope::decode(&store.query(&envelope::encode(&query)).unwrap()).unwrap()
+}
+
+fn writer(boot: u64) -> WriterId {
+    WriterId { node: NodeId(1), boot: BootId(boot) }
+}
+
+fn register(store: &Metastore) -> L1Id {
+    let command =
+        Command::Register { incarnation: Incarnation(1), writer: writer(1), count: 1, now_ms: 0 };
+    run::<Vec<L1Id>>(store, command)[0]
+}
+
+fn partition(topic: u128) -> PartitionId {
+    PartitionId { topic: TopicId(Uuid::from_u128(topic)), index: 3 }
+}
+
+/// Ten offsets from `base`.
+fn extent(file: L1Id, partition: PartitionId, base: i64, max_timestamp: i64) -> Extent {
+    let (base_offset, end_offset) = (Offset(base), Offset(base + 10));
+    Extent {
+        partition,
+        base_offset,
+        end_offset,
+        max_timestamp,
+        file,
+        position: 0,
+        size: 5,
+        index_size: 1,
+    }
+}
+
+fn commit(store: &Metastore, file: L1Id, extents: &[Extent]) -> Vec<i64> {
+    let extents = extents.iter().map(|extent| (*extent, Carried::default())).collect();
+    let tips: Vec<Tip> =
+        run(store, Command::Commit { file, extents, now_ms: 0, forget_before_ms: 0 });
+    tips.iter().map(|tip| tip.next_offset.0).collect()
+}
+
+fn is_dead(store: &Metastore, file: L1Id) -> bool {
+    let files = store.unsettled_files().unwrap();
+    files.iter().any(|(id, state)| *id == file && matches!(state, FileState::Dead { .. }))
+}
+
+#[test]
+fn nothing_live_is_deleted_when_a_commit_is_repeated_or_abandoned_late() {
+    let store = empty();
+    let file = register(&store);
+    let extents = [extent(file, partition(1), 0, 0)];
+    assert_eq!(commit(&store, file, &extents), [10]);
+    assert_eq!(commit(&store, file, &extents), [10]);
+    run::<()>(&store, Command::Abandon { files: vec![file], now_ms: 0 });
+    run::<()>(&store, Command::Purge(vec![file]));
+    assert!(!is_dead(&store, file) && !store.is_purged(file).unwrap());
+}
+
+#[test]
+fn dead_is_final() {
+    let store = empty();
+    let file = register(&store);
+    run::<()>(&store, Command::Restarted { writer: writer(1), now_ms: 0 });
+    assert!(!is_dead(&store, file));
+    run::<()>(&store, Command::Restarted { writer: writer(2), now_ms: 0 });
+    assert_eq!(commit(&store, file, &[extent(file, partition(1), 0, 0)]), [0]);
+    run::<()>(&store, Command::Purge(vec![file]));
+    assert_eq!(commit(&store, file, &[extent(file, partition(1), 0, 0)]), [0]);
+    assert!(store.is_purged(file).unwrap());
+    assert!(!store.is_purged(L1Id { number: file.number + 1, ..file }).unwrap());
+}
+
+#[test]
+fn a_shared_file_dies_with_its_last_topic() {
+    let store = empty();
+    let file = register(&store);
+    commit(&store, file, &[extent(file, partition(1), 0, 0), extent(file, partition(2), 0, 0)]);
+    for (topic, dead) in [(1, false), (2, true)] {
+        assert!(run::<bool>(
+            &store,
+            Command::DropTopic { topic: partition(topic).topic, now_ms: 0 }
+        ));
+        assert_eq!(is_dead(&store, file), dead);
+    }
+    let late = register(&store);
+    assert_eq!(commit(&store, late, &[extent(late, partition(1), 0, 0)]), [0]);
+    assert!(is_dead(&store, late));
+}
+
+#[test]
+fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
+    for seed in 0..30 {
+        let (mut random, mut store) = (StdRng::seed_from_u64(seed), empty());
+        let (mut model, mut restored) = (Vec::<Extent>::new(), BTreeMap::new());
+        for _ in 0..60 {
+            let (file, next) = (register(&store), 10 * model.len() as i64);
+            let base = next + [0, 0, 0, -10, 10][random.random_range(0..5)];
+            let new = extent(file, partition(1), base, random.random_range(-1..100));
+            commit(&store, file, &[new]);
+            model.extend((base == next).then_some(new));
+            assert_eq!(is_dead(&store, file), base != next);
+
+            let (offset, time) =
+                (Offset(random.random_range(0..=next)), random.random_range(0..110));
+            let expected =
+                model.iter().filter(|extent| extent.end_offset > offset).take(EXTENTS_PER_LOOKUP);
+            assert!(
+                ask::<Vec<Extent>>(&store, Query::Extents(partition(1), offset))
+                    .iter()
+                    .eq(expected)
+            );
+            let expected = model.iter().find(|extent| extent.max_timestamp >= time).copied();
+            assert_eq!(ask::<Option<Extent>>(&store, Query::Time(partition(1), time)), expected);
+
+            if random.random_bool(0.5) {
+                let (head, records) = store.capture().unwrap();
+                let (number, full) = (head.checkpoints.number + 1, head.checkpoints.wants_full());
+                restored.retain(|_, _| !full);
+                restored.extend(records.clone());
+                restored.retain(|_, value| value.is_some());
+                assert!(
+                    restored.clone().into_iter().eq(store.transaction().all_records().unwrap())
+                );
+                // A change that comes while the checkpoint is uploaded belongs to the next one.
+                run::<()>(&store, Command::Purge(vec![file]));
+                let (cluster, incarnation, series) =
+                    (Default::default(), Incarnation(1), Series::Controller);
+                let checkpoint = Checkpoint {
+                    cluster,
+                    incarnation,
+                    series,
+                    number,
+                    index: head.applied,
+                    full,
+                    records,
+                };
+                run::<()>(&store, Command::Checkpointed((&checkpoint).into()));
+            } else if random.random_bool(0.2) {
+                let snapshot = store.snapshot().unwrap();
+                store = empty();
+                store.restore(&snapshot).unwrap();
+            }
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! A partition's log as Raft holds it: placeholders for what is still in L0, the producers'
+//! sequences, the leader epochs, and the floor that fences late uploads.
+
+mod producers;
+
+use std::{collections::VecDeque, sync::Arc};
+
+use alluvion_protocol::{
+    ClusterEpoch, LeaderEpoch, Offset,
+    batch::{NO_TIMESTAMP, Summary},
+};
+use alluvion_storage::l0::L0Object;
+use serde::{Deserialize, Serialize};
+
+pub use producers::Producers;
+
+/// Batches of one partition in one L0 object, each with its position there.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Placeholder {
+    pub object: L0Object,
+    /// The epoch that the batches were admitted in. Under any other they are rejected.
+    pub leader_epoch: LeaderEpoch,
+    pub batches: Vec<(u32, Summary)>,
+}
+
+/// The controller's promise to keep L0 from `floor` on until it hears back under this ticket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub ticket: Ticket,
+    pub floor: ClusterEpoch,
+}
+
+/// The index of the controller entry that made a grant.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Command {
+    /// Answered with a verdict for each batch.
+    Append {
+        placeholders: Vec<Placeholder>,
+        now_ms: i64,
+        forget_before_ms: i64,
+    },
+    Open(Grant),
+    /// Everything before `offset` is in L1, and nothing below `floor` is wanted any more.
+    Reconciled {
+        offset: Offset,
+        l1_bytes: u64,
+        floor: ClusterEpoch,
+        forget_before_ms: i64,
+    },
+    /// Takes effect only if nothing is left in L0.
+    Close,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Appended(Offset),
+    /// An idempotent retry, with the offset and max timestamp of its first arrival.
+    Duplicate(Offset, i64),
+    OutOfOrder,
+    StaleProducerEpoch,
+    /// The object is from below the floor, or the partition is closed.
+    Fenced,
+    StaleLeaderEpoch,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    pub base_offset: Offset,
+    pub position: u32,
+    pub summary: Summary,
+}
+
+impl Placed {
+    pub fn end_offset(&self) -> Offset {
+        self.base_offset + self.summary.offsets
+    }
+
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.position as usize..self.position as usize + self.summary.size as usize
+    }
+}
+
+/// The accepted batches of a placeholder: at least one.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub object: L0Object,
+    pub leader_epoch: LeaderEpoch,
+    pub appended_at_ms: i64,
+    pub batches: Vec<Placed>,
+}
+
+impl Run {
+    pub fn base_offset(&self) -> Offset {
+        self.batches[0].base_offset
+    }
+
+    pub fn end_offset(&self) -> Offset {
+        self.batches[self.batches.len() - 1].end_offset()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.batches.iter().map(|batch| u64::from(batch.summary.size)).sum()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + 32 + self.batches.len() * size_of::<Placed>()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Log {
+    pub start_offset: Offset,
+    /// Records before this are read from L1, and the rest through `runs`.
+    pub reconciled_offset: Offset,
+    pub end_offset: Offset,
+    pub runs: VecDeque<Arc<Run>>,
+    pub l0_bytes: u64,
+    pub l1_bytes: u64,
+    /// What `runs` take of memory.
+    pub backlog_bytes: usize,
+    pub max_timestamp: i64,
+    /// Each leader epoch and its first offset. Only the last may have no records.
+    pub epochs: Vec<(LeaderEpoch, Offset)>,
+    producers: Producers,
+    /// Of the last grant taken up.
+    pub ticket: Ticket,
+    /// `None` while closed, as every partition begins.
+    pub floor: Option<ClusterEpoch>,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self {
+            start_offset: Offset(0),
+            reconciled_offset: Offset(0),
+            end_offset: Offset(0),
+            runs: VecDeque::new(),
+            l0_bytes: 0,
+            l1_bytes: 0,
+            backlog_bytes: 0,
+            max_timestamp: NO_TIMESTAMP,
+            epochs: Vec::new(),
+            producers: Producers::default(),
+            ticket: Ticket(0),
+            floor: None,
+        }
+    }
+}
+
+impl Log {
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.epochs.last().map_or(LeaderEpoch(-1), |(epoch, _)| *epoch)
+    }
+
+    pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
+        self.epochs.pop_if(|(_, start)| *start == self.end_offset);
+        self.epochs.push((epoch, self.end_offset));
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        let found = self.epochs.iter().rfind(|(_, start)| *start <= offset);
+        found.map_or(LeaderEpoch(-1), |(epoch, _)| *epoch)
+    }
+
+    /// Kafka's answer to OffsetForLeaderEpoch: the greatest epoch up to `asked`, and its end.
+    pub fn epoch_end(&self, asked: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        if asked.0 == -1 {
+            return None;
+        }
+        if asked == self.leader_epoch() {
+            return Some((asked, self.end_offset));
+        }
+        let higher = self.epochs.partition_point(|(epoch, _)| *epoch <= asked);
+        let epoch = higher.checked_sub(1).map_or(asked, |floor| self.epochs[floor].0);
+        Some((epoch, self.epochs.get(higher)?.1))
+    }
+
+    /// The oldest epoch of L0 that this partition holds or would accept. Under one ticket it only
+    /// rises, so even a stale replica may report it.
+    pub fn holds(&self) -> Option<ClusterEpoch> {
+        self.runs.iter().map(|run| run.object.id.epoch).chain(self.floor).min()
+    }
+
+    pub fn apply(&mut self, command: Command) -> Vec<Verdict> {
+        match command {
+            Command::Append { placeholders, now_ms, forget_before_ms } => {
+                return self.append_all(placeholders, now_ms, forget_before_ms);
+            }
+            Command::Open(grant) if grant.ticket > self.ticket => {
+                (self.ticket, self.floor) = (grant.ticket, self.floor.max(Some(grant.floor)));
+            }
+            Command::Reconciled { offset, l1_bytes, floor, forget_before_ms } => {
+                self.floor = self.floor.map(|old| old.max(floor));
+                self.producers.forget(forget_before_ms);
+                self.trim(offset, l1_bytes);
+            }
+            Command::Close if self.runs.is_empty() => self.floor = None,
+            Command::Open(_) | Command::Close => {}
+        }
+        Vec::new()
+    }
+
+    fn append_all(
+        &mut self,
+        placeholders: Vec<Placeholder>,
+        now_ms: i64,
+        forget_before_ms: i64,
+    ) -> Vec<Verdict> {
+        let (mut verdicts, mut refusal) = (Vec::new(), None);
+        for placeholder in placeholders {
+            // What follows a refused placeholder is refused too, or it would land past a gap.
+            refusal = refusal.or_else(|| self.refusal(&placeholder));
+            match refusal {
+                Some(verdict) => verdicts.extend(placeholder.batches.iter().map(|_| verdict)),
+                None => self.append(placeholder, (now_ms, forget_before_ms), &mut verdicts),
+            }
+        }
+        verdicts
+    }
+
+    fn refusal(&self, placeholder: &Placeholder) -> Option<Verdict> {
+        if placeholder.leader_epoch != self.leader_epoch() {
+            Some(Verdict::StaleLeaderEpoch)
+        } else if self.floor.is_none_or(|floor| placeholder.object.id.epoch < floor) {
+            Some(Verdict::Fenced)
+        } else {
+            None
+        }
+    }
+
+    fn append(
+        &mut self,
+        placeholder: Placeholder,
+        (now_ms, forget_before_ms): (i64, i64),
+        verdicts: &mut Vec<Verdict>,
+    ) {
+        let Placeholder { object, leader_epoch, batches } = placeholder;
+        let mut accepted = Vec::with_capacity(batches.len());
+        for (position, summary) in batches {
+            let verdict = self.producers.judge(&summary, forget_before_ms);
+            verdicts.push(verdict.unwrap_or(Verdict::Appended(self.end_offset)));
+            if verdict.is_none() {
+                let placed = Placed { base_offset: self.end_offset, position, summary };
+                self.producers.record(&placed, now_ms);
+                self.end_offset = placed.end_offset();
+                self.max_timestamp = self.max_timestamp.max(summary.max_timestamp);
+                accepted.push(placed);
+            }
+        }
+        if !accepted.is_empty() {
+            let run = Run { object, leader_epoch, appended_at_ms: now_ms, batches: accepted };
+            self.l0_bytes += run.size();
+            self.backlog_bytes += run.memory_bytes();
+            self.runs.push_back(Arc::new(run));
+        }
+    }
+
+    fn trim(&mut self, offset: Offset, l1_bytes: u64) {
+        while let Some(run) = self.runs.pop_front_if(|run| run.end_offset() <= offset) {
+            (self.reconciled_offset, self.l1_bytes) = (run.end_offset(), l1_bytes);
+            self.l0_bytes -= run.size();
+            self.backlog_bytes -= run.memory_bytes();
+        }
+        self.runs.shrink_to_fit();
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,53 @@
+//! Asks the controller to let closed partitions accept L0, many in one entry.
+
+use std::sync::Arc;
+
+use alluvion_metadata::{
+    controller::{Command, Reply},
+    partition::Grant,
+};
+use alluvion_protocol::{ClusterEpoch, GroupId};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::Services;
+
+type Request = (GroupId, ClusterEpoch, oneshot::Sender<Grant>);
+
+/// `None` while no task is asking.
+#[derive(Default)]
+pub(crate) struct Grants(Mutex<Option<Vec<Request>>>);
+
+impl Services {
+    /// `None` if the controller could not be reached.
+    pub(crate) async fn grant(
+        self: &Arc<Self>,
+        group: GroupId,
+        floor: ClusterEpoch,
+    ) -> Option<Grant> {
+        let (sender, grant) = oneshot::channel();
+        let start = || {
+            self.runtime.spawn(self.clone().ask_for_grants());
+            Vec::new()
+        };
+        self.grants.0.lock().get_or_insert_with(start).push((group, floor, sender));
+        grant.await.ok()
+    }
+
+    async fn ask_for_grants(self: Arc<Self>) {
+        loop {
+            let (requests, floor) = {
+                let mut waiting = self.grants.0.lock();
+                let requests = waiting.take().unwrap_or_default();
+                let Some(floor) = requests.iter().map(|(_, floor, _)| *floor).min() else { return };
+                *waiting = Some(Vec::new());
+                (requests, floor)
+            };
+            let groups = requests.iter().map(|(group, ..)| *group).collect();
+            if let Ok(Reply::Granted(grant)) = self.control(&Command::Grant { floor, groups }).await
+            {
+                requests.into_iter().for_each(|(.., sender)| _ = sender.send(grant));
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! One connection's order of batches.
+
+use std::collections::BTreeSet;
+
+use alluvion_protocol::GroupId;
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+
+/// Once a batch has failed in a way that the client will retry, no later batch of the same
+/// connection and partition may be appended: it would overtake that retry. Sequences alone do not
+/// prevent this, as a partition accepts any sequence from a producer that it does not know.
+#[derive(Default)]
+pub struct Lane {
+    failed: Mutex<BTreeSet<GroupId>>,
+    broken: SetOnce<()>,
+}
+
+impl Lane {
+    pub fn fail(&self, partition: GroupId) {
+        self.failed.lock().insert(partition);
+        self.close();
+    }
+
+    pub fn has_failed(&self, partition: GroupId) -> bool {
+        self.failed.lock().contains(&partition)
+    }
+
+    /// The connection is to admit no more, send its replies and close.
+    pub fn close(&self) {
+        let _ = self.broken.set(());
+    }
+
+    pub async fn closed(&self) {
+        self.broken.wait().await;
+    }
+}

@@ -1,0 +1,22 @@
+//! Live partitions: the write path through L0 and Raft, the read path, and the replicas that a
+//! broker runs.
+
+mod grants;
+mod lane;
+mod outcomes;
+mod partition;
+mod queue;
+mod read;
+mod replicas;
+mod services;
+mod steering;
+mod window;
+mod writer;
+
+pub use lane::Lane;
+pub use partition::{Bounds, Partition};
+pub use queue::{AppendError, Appended};
+pub use read::ReadError;
+pub use replicas::Replicas;
+pub use services::{ControlError, Services};
+pub use writer::Writer;

@@ -1,0 +1,223 @@
+//! The read path: L1 up to the reconciled offset; past it, the cache or else L0.
+
+use std::sync::Arc;
+
+use alluvion_metadata::{metastore::Query, partition::Run};
+use alluvion_protocol::{
+    LeaderEpoch, Offset,
+    batch::{self, Batch, PREFIX_BYTES},
+    envelope::FormatError,
+};
+use alluvion_replication::CallError;
+use alluvion_storage::{Gather, StoreError, Urgency, l1::Extent};
+use bytes::Bytes;
+
+use crate::Partition;
+
+/// The most L0 objects that one read fetches, side by side.
+const MAX_L0_FETCHES: usize = 16;
+const MAX_CACHED_EXTENTS: usize = 128;
+const EXTENTS_PER_READ: usize = 16;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the metastore is unavailable: {0}")]
+    Metastore(#[from] CallError),
+    /// The topic has just been deleted.
+    #[error("the metastore has no extent for offset {0}")]
+    NoExtent(Offset),
+}
+
+/// The runs from the one that holds `gather.next`, as far as the gather will reach.
+fn runs_for<'a>(runs: impl Iterator<Item = &'a Arc<Run>>, gather: &Gather) -> Vec<Arc<Run>> {
+    let mut pending = 0;
+    let runs = runs.take_while(|run| {
+        let wanted = run.batches.iter().filter(|batch| batch.end_offset() > gather.next);
+        let mut sizes = wanted.map(|batch| batch.summary.size as usize).peekable();
+        let fits = sizes.peek().is_some_and(|first| gather.fits(pending, *first));
+        pending += sizes.sum::<usize>();
+        fits
+    });
+    runs.cloned().collect()
+}
+
+/// Returns whether the whole run fitted.
+fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
+    let first = run.batches.partition_point(|batch| batch.end_offset() <= gather.next);
+    run.batches[first..].iter().all(|batch| {
+        let fits = gather.fits(0, batch.summary.size as usize);
+        if fits {
+            gather.records.copy(&batch::prefix(
+                batch.base_offset,
+                batch.summary.size,
+                run.leader_epoch,
+            ));
+            gather.records.share(object.slice(batch.range()).split_off(PREFIX_BYTES));
+            gather.next = batch.end_offset();
+        }
+        fits
+    })
+}
+
+impl Partition {
+    /// Gathers batches from `gather.next` on. It may stop short of both the size and the end.
+    pub async fn read(&self, gather: &mut Gather, urgency: Urgency) -> Result<(), ReadError> {
+        let mut result = self.read_once(gather, urgency).await;
+        if gather.records.is_empty() && self.may_have_moved(&result) {
+            result = self.read_once(gather, urgency).await;
+        }
+        // An error that came after some records is met again by the next read.
+        if gather.records.is_empty() { self.reported(result) } else { Ok(()) }
+    }
+
+    /// The first record at or after `timestamp`: its offset, timestamp and leader epoch.
+    pub async fn find_time(
+        &self,
+        timestamp: i64,
+    ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
+        let mut result = self.find_time_once(timestamp).await;
+        if self.may_have_moved(&result) {
+            result = self.find_time_once(timestamp).await;
+        }
+        self.reported(result)
+    }
+
+    /// A missing object may just have been replaced, so the offset is looked up afresh.
+    fn may_have_moved<T>(&self, result: &Result<T, ReadError>) -> bool {
+        let missing = matches!(result, Err(ReadError::Store(StoreError::Missing { .. })));
+        if missing {
+            self.extents.lock().clear();
+        }
+        missing
+    }
+
+    fn reported<T>(&self, result: Result<T, ReadError>) -> Result<T, ReadError> {
+        result.inspect_err(|error| match error {
+            ReadError::Store(error) if error.is_loss() => self.report_loss(error),
+            error => tracing::warn!(%error, "a read failed"),
+        })
+    }
+
+    async fn read_once(&self, gather: &mut Gather, urgency: Urgency) -> Result<(), ReadError> {
+        let reader = &self.services.reader;
+        let recent = {
+            let recent = &self.machine.state.lock().recent;
+            let from = recent.partition_point(|run| run.end_offset() <= gather.next);
+            let holds_it = recent.get(from).is_some_and(|run| run.base_offset() <= gather.next);
+            if holds_it { runs_for(recent[from..].iter(), gather) } else { Vec::new() }
+        };
+        for run in recent {
+            match reader.cached_l0(run.object.id) {
+                Some(object) if take_run(&run, &object, gather) => {}
+                None if gather.records.is_empty() => break,
+                _ => return Ok(()),
+            }
+        }
+        let runs = {
+            let log = self.log();
+            let from = log.runs.partition_point(|run| run.end_offset() <= gather.next);
+            (gather.next >= log.reconciled_offset).then(|| runs_for(log.runs.range(from..), gather))
+        };
+        match runs {
+            Some(runs) => self.read_l0(runs, gather, urgency).await,
+            None if !gather.records.is_empty() => Ok(()),
+            None => {
+                Ok(reader.read_l1(&self.extents_from(gather.next).await?, gather, urgency).await?)
+            }
+        }
+    }
+
+    async fn read_l0(
+        &self,
+        runs: Vec<Arc<Run>>,
+        gather: &mut Gather,
+        urgency: Urgency,
+    ) -> Result<(), ReadError> {
+        let reader = &self.services.reader;
+        let mut fetches = 0;
+        let runs = runs.iter().take_while(|run| {
+            if reader.cached_l0(run.object.id).is_none() {
+                fetches += 1;
+                reader.read_l0_ahead(run.object);
+            }
+            fetches <= MAX_L0_FETCHES
+        });
+        for run in runs.collect::<Vec<_>>() {
+            let urgency = if gather.records.is_empty() { urgency } else { Urgency::Optional };
+            match reader.l0(run.object, urgency).await? {
+                Some(object) if take_run(run, &object, gather) => {}
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn cached_extents(&self, offset: Offset) -> Vec<Extent> {
+        let (cache, mut next) = (self.extents.lock(), offset);
+        let after = cache.range(offset + 1..).map(|(_, extent)| *extent);
+        let consecutive = after.take_while(|extent| {
+            extent.base_offset <= std::mem::replace(&mut next, extent.end_offset)
+        });
+        consecutive.take(EXTENTS_PER_READ).collect()
+    }
+
+    async fn extents_from(&self, offset: Offset) -> Result<Vec<Extent>, ReadError> {
+        let cached = self.cached_extents(offset);
+        if !cached.is_empty() {
+            return Ok(cached);
+        }
+        let extents: Vec<Extent> = self.ask_metastore(Query::Extents(self.id, offset)).await?;
+        if extents.first().is_none_or(|first| first.base_offset > offset) {
+            return Err(ReadError::NoExtent(offset));
+        }
+        let mut cache = self.extents.lock();
+        if cache.len() + extents.len() > MAX_CACHED_EXTENTS {
+            cache.clear();
+        }
+        cache.extend(extents.iter().map(|extent| (extent.end_offset, *extent)));
+        Ok(extents)
+    }
+
+    async fn ask_metastore<T: serde::de::DeserializeOwned>(
+        &self,
+        query: Query,
+    ) -> Result<T, CallError> {
+        let shard = self.services.controller.read().shard_group(self.id);
+        self.services.ask_metastore(shard, &query).await
+    }
+
+    async fn find_time_once(
+        &self,
+        timestamp: i64,
+    ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
+        let reader = &self.services.reader;
+        // L0 is looked at first: whatever leaves it from now on is in the metastore by then.
+        let (has_l1, in_l0) = {
+            let log = self.log();
+            if timestamp > log.max_timestamp {
+                return Ok(None);
+            }
+            let in_l0 = log.runs.iter().find_map(|run| {
+                let batch =
+                    run.batches.iter().find(|batch| batch.summary.max_timestamp >= timestamp)?;
+                Some((run.object, run.leader_epoch, *batch))
+            });
+            (log.reconciled_offset > log.start_offset, in_l0)
+        };
+        if has_l1
+            && let Some(extent) =
+                self.ask_metastore::<Option<Extent>>(Query::Time(self.id, timestamp)).await?
+        {
+            return Ok(Some(reader.find_time(&extent, timestamp).await?));
+        }
+        let Some((object, leader_epoch, placed)) = in_l0 else { return Ok(None) };
+        let bytes = reader.l0(object, Urgency::Needed).await?;
+        let search = move || Batch::first(&bytes?[placed.range()])?.find_time(timestamp).ok()?;
+        let found = self.services.runtime.blocking(search).await;
+        let (delta, timestamp) =
+            found.ok_or_else(|| StoreError::damaged(object.id, FormatError::Malformed))?;
+        Ok(Some((placed.base_offset + delta.0 as u32, timestamp, leader_epoch)))
+    }
+}

@@ -1,0 +1,157 @@
+//! Runs the replicas that the controller has placed on this broker, and no others.
+
+use std::{collections::BTreeMap, io, sync::Arc};
+
+use alluvion_metadata::{
+    controller::{self, Owner, Placement},
+    metastore::Metastore,
+    view::View,
+};
+use alluvion_protocol::GroupId;
+use alluvion_replication::{GroupSpec, Seat};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use crate::{Partition, Services, partition::Machine, steering};
+
+/// Enough to share fsyncs, and few enough that pings and requests still get their turn.
+const STARTS_AT_ONCE: usize = 64;
+
+pub struct Replicas {
+    pub services: Arc<Services>,
+    view: Arc<dyn View>,
+    partitions: RwLock<BTreeMap<GroupId, Arc<Partition>>>,
+    shards: RwLock<BTreeMap<GroupId, Arc<Metastore>>>,
+    /// The last reshaping of the cluster that has been carried out here.
+    followed: watch::Sender<u64>,
+}
+
+impl Replicas {
+    /// The controller's replica must be up to date, since any log that it does not list is deleted.
+    pub fn start(services: Arc<Services>, view: Arc<dyn View>) -> Arc<Self> {
+        let (partitions, shards, followed) = Default::default();
+        let replicas = Arc::new(Self { services, view, partitions, shards, followed });
+        let (runtime, this) = (&replicas.services.runtime, replicas.clone());
+        runtime.spawn(async move {
+            if let Err(error) = this.follow().await {
+                this.services.runtime.fail(format!("cannot start a replica: {error}"));
+            }
+        });
+        runtime.spawn(steering::run(replicas.services.clone()));
+        replicas
+    }
+
+    pub fn partition(&self, group: GroupId) -> Option<Arc<Partition>> {
+        self.partitions.read().get(&group).cloned()
+    }
+
+    pub fn led_partitions(&self) -> Vec<Arc<Partition>> {
+        self.partitions
+            .read()
+            .values()
+            .filter(|partition| partition.leader_epoch().is_some())
+            .cloned()
+            .collect()
+    }
+
+    pub fn led_shards(&self) -> Vec<(GroupId, Arc<Metastore>)> {
+        let led = |id: &GroupId| {
+            self.services.node.group(*id).is_some_and(|group| group.leading().is_some())
+        };
+        self.shards.read().clone().into_iter().filter(|(id, _)| led(id)).collect()
+    }
+
+    /// Waits until the replicas are those that the controller's replica here calls for.
+    pub async fn caught_up(&self) {
+        let reshaped = self.services.controller.read().reshaped;
+        let _ = self.followed.subscribe().wait_for(|followed| *followed >= reshaped).await;
+    }
+
+    async fn follow(self: &Arc<Self>) -> io::Result<()> {
+        let (node, runtime) = (&self.services.node, &self.services.runtime);
+        let mut reshapings = self.services.controller.reshapings();
+        let mut left_on_disk = node.wal.groups();
+        loop {
+            let (reshaped, unwanted, missing) = self.compare(std::mem::take(&mut left_on_disk));
+            let removals =
+                stream::iter(unwanted).map(|group| runtime.start(self.clone().remove(group)));
+            removals.buffered(STARTS_AT_ONCE).try_collect::<()>().await?;
+            let starts =
+                stream::iter(missing).map(|wanted| runtime.start(self.clone().add(wanted)));
+            starts.buffered(STARTS_AT_ONCE).try_collect::<()>().await?;
+            self.followed.send_replace(reshaped);
+            let _ = reshapings.changed().await;
+        }
+    }
+
+    /// The groups to remove and to start, as of the reshaping returned.
+    fn compare(
+        &self,
+        on_disk: Vec<GroupId>,
+    ) -> (u64, Vec<GroupId>, Vec<(GroupId, Seat, Placement)>) {
+        let (node, cluster) = (&self.services.node, self.services.controller.read());
+        for member in cluster.members.values() {
+            node.peers.set_address(member.broker.node, member.broker.peer_address.clone());
+        }
+        let seat_in = |group: &GroupId| cluster.placements.get(group)?.seat_of(node.id);
+        let mut unwanted: Vec<_> =
+            on_disk.into_iter().filter(|group| seat_in(group).is_none()).collect();
+        let running = node.groups().into_iter();
+        unwanted.extend(
+            running.filter(|group| seat_in(&group.id) != Some(group.seat)).map(|group| group.id),
+        );
+        unwanted.retain(|group| *group != controller::GROUP);
+        let mut missing = Vec::new();
+        for (id, placement) in &cluster.placements {
+            match (placement.seat_of(node.id), node.group(*id)) {
+                (Some(seat), Some(group)) if group.seat == seat => group.prefer(placement.nodes()),
+                (Some(seat), _) => missing.push((*id, seat, placement.clone())),
+                (None, _) => {}
+            }
+        }
+        (cluster.reshaped, unwanted, missing)
+    }
+
+    async fn remove(self: Arc<Self>, group: GroupId) -> io::Result<()> {
+        let (partition, shard) =
+            (self.partitions.write().remove(&group), self.shards.write().remove(&group));
+        self.services.node.remove_group(group).await;
+        partition.inspect(|partition| partition.machine.clear());
+        match shard {
+            Some(metastore) => self.services.runtime.blocking(move || metastore.clear()).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn add(
+        self: Arc<Self>,
+        (id, seat, placement): (GroupId, Seat, Placement),
+    ) -> io::Result<()> {
+        let start = |machine| {
+            let (founders, order) = (placement.founders.clone(), placement.nodes());
+            self.services.node.start_group(GroupSpec {
+                id,
+                seat,
+                founders,
+                order,
+                machine,
+                keep_commit: false,
+            })
+        };
+        match placement.owner {
+            Owner::Shard(shard) => {
+                let metastore = Arc::new(Metastore::open(shard, self.view.clone())?);
+                start(metastore.clone()).await?;
+                self.shards.write().insert(id, metastore);
+            }
+            Owner::Partition(partition) => {
+                let machine = Machine::new(&self.services);
+                let group = start(machine.clone()).await?;
+                let partition = Partition::new(partition, group, machine, self.services.clone());
+                self.partitions.write().insert(id, Arc::new(partition));
+            }
+        }
+        Ok(())
+    }
+}

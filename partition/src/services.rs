@@ -1,0 +1,112 @@
+//! What every stage of a broker works with, and typed calls to the controller and the metastore.
+
+use std::sync::{Arc, atomic::AtomicUsize};
+
+use alluvion_config::Settings;
+use alluvion_metadata::{
+    controller::{self, Controller, Refusal, Reply},
+    metastore,
+};
+use alluvion_protocol::{GroupId, envelope};
+use alluvion_replication::{Call, CallError, Group, Node};
+use alluvion_runtime::{Budget, Runtime};
+use alluvion_storage::{Bucket, ObjectReader, l0::WriterId};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::{grants::Grants, outcomes::Outcomes};
+
+pub struct Services {
+    pub runtime: Runtime,
+    pub settings: Arc<Settings>,
+    pub budget: Budget,
+    pub bucket: Arc<Bucket>,
+    pub reader: Arc<ObjectReader>,
+    pub node: Arc<Node>,
+    pub controller: Arc<Controller>,
+    pub controller_group: Arc<Group>,
+    pub writer_id: WriterId,
+    /// The memory that placeholders take, in all replicas here.
+    pub backlog_bytes: Arc<AtomicUsize>,
+    pub(crate) grants: Grants,
+    pub(crate) outcomes: Outcomes,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ControlError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the controller is unavailable: {0}")]
+    Unavailable(#[from] CallError),
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, CallError> {
+    envelope::decode(body).map_err(|_| CallError::Unknown)
+}
+
+impl Services {
+    pub fn new(
+        (runtime, settings, budget): (Runtime, Arc<Settings>, Budget),
+        bucket: Arc<Bucket>,
+        (node, controller, controller_group): (Arc<Node>, Arc<Controller>, Arc<Group>),
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            reader: ObjectReader::new(bucket.clone(), runtime.clone(), &budget),
+            writer_id: WriterId {
+                node: node.id,
+                boot: alluvion_protocol::BootId(runtime.random()),
+            },
+            runtime,
+            settings,
+            budget,
+            bucket,
+            node,
+            controller,
+            controller_group,
+            backlog_bytes: Default::default(),
+            grants: Default::default(),
+            outcomes: Default::default(),
+        })
+    }
+
+    /// Producers last seen before this are forgotten.
+    pub fn forget_before_ms(&self) -> i64 {
+        self.runtime.now_ms() - self.settings.producer_expiration.as_millis() as i64
+    }
+
+    /// Proposes to the controller. By the time it returns, this broker's replica has the change.
+    pub async fn control(&self, command: &controller::Command) -> Result<Reply, ControlError> {
+        let reply = self.call_controller(Call::Propose(envelope::encode(command))).await?;
+        Ok(decode::<Result<Reply, Refusal>>(&reply)??)
+    }
+
+    /// Brings this broker's replica of the controller up to date.
+    pub async fn refresh(&self) -> Result<(), CallError> {
+        self.call_controller(Call::Query(Bytes::new())).await.map(drop)
+    }
+
+    async fn call_controller(&self, call: Call) -> Result<Bytes, CallError> {
+        let answer = self.node.call(controller::GROUP, call).await?;
+        let applied = self.controller_group.await_applied(answer.index);
+        match tokio::time::timeout(std::time::Duration::from_secs(8), applied).await {
+            Ok(true) => Ok(answer.body),
+            _ => Err(CallError::Unknown),
+        }
+    }
+
+    pub async fn change_metastore<T: DeserializeOwned>(
+        &self,
+        shard: GroupId,
+        command: &metastore::Command,
+    ) -> Result<T, CallError> {
+        decode(&self.node.call(shard, Call::Propose(envelope::encode(command))).await?.body)
+    }
+
+    pub async fn ask_metastore<T: DeserializeOwned>(
+        &self,
+        shard: GroupId,
+        query: &metastore::Query,
+    ) -> Result<T, CallError> {
+        decode(&self.node.call(shard, Call::Query(envelope::encode(query))).await?.body)
+    }
+}

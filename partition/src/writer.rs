@@ -1,0 +1,240 @@
+//! Gathers the batches of all partitions into windows, and uploads each as one L0 object.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
+
+use alluvion_protocol::{ClusterEpoch, GroupId, LeaderEpoch, validate::ValidBatch};
+use alluvion_runtime::Reservation;
+use alluvion_storage::l0::{L0Id, L0Object, Outcome, Sections, Span};
+use bytes::Bytes;
+use metrics::counter;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, Semaphore, oneshot},
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    AppendError, Appended, Lane, Partition, Services,
+    queue::{Slot, Upload, Waiter},
+    window::Window,
+};
+
+/// More would only slow each other down, until all of them timed out.
+const MAX_UPLOADS: usize = 48;
+/// When placeholders have filled their share of memory, a partition may still have this much.
+const MIN_BACKLOG_BYTES: usize = 4 << 10;
+
+struct Admitted {
+    batch: ValidBatch,
+    lane: Arc<Lane>,
+    reply: oneshot::Sender<Result<Appended, AppendError>>,
+}
+
+struct State {
+    window: Window,
+    admitted: BTreeMap<(GroupId, LeaderEpoch), (Arc<Partition>, Vec<Admitted>)>,
+    memory: Vec<Arc<Reservation>>,
+    next_sequence: u64,
+    newest_epoch: ClusterEpoch,
+    sealed_bytes: u64,
+}
+
+/// A closed window.
+struct Sealed {
+    upload: Arc<Upload>,
+    spans: Vec<Span>,
+    batches: Vec<Bytes>,
+    lanes: Vec<(Arc<Lane>, GroupId)>,
+    _memory: Vec<Arc<Reservation>>,
+}
+
+pub struct Writer {
+    services: Arc<Services>,
+    state: Mutex<State>,
+    opened: Notify,
+    uploads: Semaphore,
+}
+
+impl Writer {
+    pub fn start(services: Arc<Services>) -> Arc<Self> {
+        let state = State {
+            window: Window::new(&services.settings, Instant::now()),
+            admitted: BTreeMap::new(),
+            memory: Vec::new(),
+            next_sequence: 0,
+            // An earlier run may have left objects in this epoch.
+            newest_epoch: services.controller.read().epochs.current,
+            sealed_bytes: 0,
+        };
+        let (state, uploads) = (Mutex::new(state), Semaphore::new(MAX_UPLOADS));
+        let writer = Arc::new(Self { services, state, opened: Notify::new(), uploads });
+        writer.services.runtime.spawn(writer.clone().close_on_time());
+        writer
+    }
+
+    /// Admits a batch behind all earlier ones. `memory` is held until its upload has ended.
+    pub fn append(
+        self: &Arc<Self>,
+        (partition, leader_epoch): (Arc<Partition>, LeaderEpoch),
+        batch: ValidBatch,
+        lane: Arc<Lane>,
+        memory: Arc<Reservation>,
+    ) -> impl Future<Output = Result<Appended, AppendError>> + use<> {
+        let (reply, result) = oneshot::channel();
+        let services = &self.services;
+        if services.backlog_bytes.load(Ordering::Relaxed) > services.budget.backlog_bytes
+            && partition.log().backlog_bytes > MIN_BACKLOG_BYTES
+        {
+            lane.fail(partition.group.id);
+            let _ = reply.send(Err(AppendError::Backlog));
+        } else {
+            let mut state = self.state.lock();
+            if state.window.closes_at().is_none() {
+                self.opened.notify_one();
+            }
+            state.window.add(batch.bytes.len(), Instant::now());
+            state.memory.push(memory);
+            let entry = state.admitted.entry((partition.group.id, leader_epoch));
+            entry.or_insert((partition, Vec::new())).1.push(Admitted { batch, lane, reply });
+            if state.window.is_full() {
+                self.seal(&mut state);
+            }
+        }
+        async { result.await.unwrap_or(Err(AppendError::Unknown)) }
+    }
+
+    /// The cluster epoch. Every window of an older one already has its place in the partitions'
+    /// queues, so a floor that is queued after this call cannot fence it.
+    pub fn safe_floor(&self) -> ClusterEpoch {
+        let _not_sealing = self.state.lock();
+        self.services.controller.read().epochs.current
+    }
+
+    /// The newest epoch in which this broker may have left an object.
+    pub fn newest_epoch(&self) -> ClusterEpoch {
+        self.state.lock().newest_epoch
+    }
+
+    /// The bytes of all windows so far.
+    pub fn sealed_bytes(&self) -> u64 {
+        self.state.lock().sealed_bytes
+    }
+
+    /// Closes the window now, if anything in it needs to reach the bucket.
+    pub fn close_window(self: &Arc<Self>) {
+        self.seal(&mut self.state.lock());
+    }
+
+    /// Closes the window, and waits for all uploads.
+    pub async fn flush(self: &Arc<Self>) {
+        self.close_window();
+        tokio::task::yield_now().await;
+        drop(self.uploads.acquire_many(MAX_UPLOADS as u32).await);
+    }
+
+    async fn close_on_time(self: Arc<Self>) {
+        loop {
+            let closes_at = self.state.lock().window.closes_at();
+            match closes_at {
+                Some(at) => drop(timeout_at(at, self.opened.notified()).await),
+                None => tokio::select! {
+                    biased;
+                    () = self.opened.notified() => {}
+                    () = self.services.outcomes.urgent.notified() => self.state.lock().window.add(0, Instant::now()),
+                },
+            }
+            let mut state = self.state.lock();
+            if state.window.closes_at().is_some_and(|at| at <= Instant::now()) {
+                self.seal(&mut state);
+            }
+        }
+    }
+
+    /// Gives the window's batches their places in the partitions' queues, and starts its upload.
+    fn seal(self: &Arc<Self>, state: &mut State) {
+        state.window.close(Instant::now());
+        if state.admitted.is_empty() && !self.services.outcomes.any_urgent() {
+            return;
+        }
+        let (incarnation, epoch) = {
+            let cluster = self.services.controller.read();
+            (cluster.incarnation, cluster.epochs.current)
+        };
+        let id = L0Id {
+            incarnation,
+            epoch,
+            writer: self.services.writer_id,
+            sequence: state.next_sequence,
+        };
+        (state.next_sequence, state.newest_epoch) = (id.sequence + 1, epoch);
+        let (spans, batches, lanes) = Default::default();
+        let _memory = std::mem::take(&mut state.memory);
+        let mut sealed =
+            Sealed { upload: Arc::new(Upload::new(id)), spans, batches, lanes, _memory };
+        let mut position = 0;
+        for ((group, leader_epoch), (partition, admitted)) in std::mem::take(&mut state.admitted) {
+            let batches = admitted.iter().map(|admitted| admitted.batch.summary).collect();
+            sealed.spans.push(Span { partition: partition.id, leader_epoch, position, batches });
+            let waiters = admitted.into_iter().map(|Admitted { batch, lane, reply }| {
+                sealed.batches.push(batch.bytes);
+                sealed.lanes.push((lane.clone(), group));
+                position += batch.summary.size;
+                Waiter {
+                    position: position - batch.summary.size,
+                    summary: batch.summary,
+                    lane,
+                    reply,
+                }
+            });
+            let waiters = waiters.collect();
+            partition.enqueue(Slot { upload: sealed.upload.clone(), leader_epoch, waiters });
+        }
+        state.sealed_bytes += u64::from(position);
+        self.services.runtime.spawn(self.clone().upload(sealed));
+    }
+
+    async fn upload(self: Arc<Self>, Sealed { upload, spans, batches, lanes, _memory }: Sealed) {
+        let (services, id) = (&self.services, upload.id);
+        let _turn = self.uploads.acquire().await;
+        // Behind a slow store, every sender may have given up by now.
+        if !lanes.is_empty() && lanes.iter().all(|(lane, group)| lane.has_failed(*group)) {
+            return upload.finish(None, services);
+        }
+        let (topics, collected) = {
+            let cluster = services.controller.read();
+            let topics = spans.iter().filter_map(|span| cluster.topics.get(&span.partition.topic));
+            let topics: BTreeMap<_, _> =
+                topics.map(|topic| (topic.descriptor.id, &*topic.descriptor)).collect();
+            (topics.into_values().cloned().collect(), cluster.epochs.collected)
+        };
+        let (epochs, outcomes): (Vec<_>, _) = services.outcomes.take(collected).into_iter().unzip();
+        let sections =
+            Sections { id, written_at_ms: services.runtime.now_ms(), spans, topics, outcomes };
+        let bytes = sections.build(batches.iter().map(|batch| &batch[..]));
+        drop(batches);
+        services.runtime.step("write-sealed");
+        match services.bucket.put_hedged(&id.to_string(), bytes.clone()).await {
+            Ok(()) => {
+                services.runtime.step("write-uploaded");
+                counter!("alluvion_l0_objects_total").increment(1);
+                let object = L0Object { id, size: bytes.len() as u32 };
+                services.reader.remember(id, bytes);
+                upload.finish(Some(object), services);
+            }
+            Err(error) => {
+                tracing::warn!(%error, "an L0 upload failed");
+                upload.finish(None, services);
+                let lost = epochs.into_iter().zip(sections.outcomes);
+                lost.for_each(|(epoch, outcome)| services.outcomes.record(epoch, outcome));
+                if !lanes.is_empty() {
+                    services
+                        .outcomes
+                        .record(id.epoch, Outcome::Abandoned { sequence: id.sequence });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Alluvion's own request, for what the CLI needs and Kafka's protocol cannot say.
+//!
+//! It travels on the Kafka port behind a version 1 request header. The body is a JSON [`Request`],
+//! and the reply's is a JSON `Result` whose error is a message.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterEpoch, NodeId, Offset};
+
+/// Far above Kafka's keys, and left out of ApiVersions.
+pub const API_KEY: i16 = 20_000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered with a [`PartitionStatus`] for each partition that the broker leads.
+    StorageStatus,
+    /// This and the rest are answered with the [`ClusterStatus`] afterwards.
+    ClusterStatus,
+    Rebalance,
+    Decommission(NodeId),
+    /// Raises the cluster version to the newest that the answering broker supports.
+    Upgrade,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub cluster_id: String,
+    pub version: u16,
+    pub controller: Option<NodeId>,
+    pub brokers: Vec<BrokerStatus>,
+    /// These count the metastore's partitions too.
+    pub partitions: usize,
+    pub leaderless: usize,
+    pub under_replicated: usize,
+    pub moving: usize,
+    /// Whether moves are being planned or made.
+    pub rebalancing: bool,
+    /// Partitions that are not led by their preferred broker.
+    pub unpreferred: usize,
+    /// Why no broker should be taken down now. Empty if one may.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BrokerStatus {
+    pub node_id: NodeId,
+    pub address: String,
+    pub rack: Option<String>,
+    pub live: bool,
+    pub leaving: bool,
+    /// The newest cluster version that its release supports.
+    pub max_version: u16,
+    pub replicas: usize,
+    pub leaders: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PartitionStatus {
+    pub topic: String,
+    pub partition: i32,
+    pub leader: NodeId,
+    pub start_offset: Offset,
+    pub reconciled_offset: Offset,
+    pub end_offset: Offset,
+    pub l0_bytes: u64,
+    pub l1_bytes: u64,
+    /// The oldest epoch of L0 that the partition keeps from being collected.
+    pub holds_epoch: Option<ClusterEpoch>,
+    /// Whether that epoch is older than a healthy partition's would be.
+    pub holds_collection_back: bool,
+    /// The latest damaged or missing object that was met in this partition.
+    pub error: Option<String>,
+}

@@ -1,0 +1,85 @@
+//! Writes record batches, as a producer does.
+
+use bytes::{BufMut, Bytes};
+
+use crate::{
+    LeaderEpoch, Offset,
+    batch::{self, HEADER_BYTES, NO_TIMESTAMP, PREFIX_BYTES, Producer},
+    compression::Codec,
+    records::Record,
+};
+
+#[derive(Default)]
+pub struct BatchBuilder {
+    plain: Vec<u8>,
+    count: i32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl BatchBuilder {
+    /// Adds a record at the next offset, whatever offset it names.
+    pub fn push(&mut self, record: &Record) {
+        if self.count == 0 {
+            (self.base_timestamp, self.max_timestamp) = (record.timestamp, NO_TIMESTAMP);
+        }
+        self.max_timestamp = self.max_timestamp.max(record.timestamp);
+        let mut body = vec![0];
+        put_varint(&mut body, record.timestamp.wrapping_sub(self.base_timestamp));
+        put_varint(&mut body, self.count.into());
+        put_field(&mut body, record.key.as_deref());
+        put_field(&mut body, record.value.as_deref());
+        put_varint(&mut body, record.headers.len() as i64);
+        for (name, value) in &record.headers {
+            put_field(&mut body, Some(name));
+            put_field(&mut body, value.as_deref());
+        }
+        put_field(&mut self.plain, Some(&body));
+        self.count += 1;
+    }
+
+    pub fn count(&self) -> i32 {
+        self.count
+    }
+
+    /// The batch's size if it were finished now, uncompressed.
+    pub fn size(&self) -> usize {
+        HEADER_BYTES + self.plain.len()
+    }
+
+    pub fn finish(self, codec: Codec, producer: Option<Producer>) -> Bytes {
+        let mut out = vec![0; PREFIX_BYTES];
+        out.put_i8(2);
+        out.put_u32(0);
+        out.put_i16(codec as i16);
+        out.put_i32(self.count - 1);
+        out.put_i64(self.base_timestamp);
+        out.put_i64(self.max_timestamp);
+        out.put_i64(producer.map_or(-1, |producer| producer.id.0));
+        out.put_i16(producer.map_or(-1, |producer| producer.epoch));
+        out.put_i32(producer.map_or(-1, |producer| producer.base_sequence));
+        out.put_i32(self.count);
+        codec.compress(&self.plain, &mut out).expect("compressing into memory cannot fail");
+        let prefix = batch::prefix(Offset(0), out.len() as u32, LeaderEpoch(-1));
+        out[..PREFIX_BYTES].copy_from_slice(&prefix);
+        batch::write_crc(&mut out);
+        out.into()
+    }
+}
+
+fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+    put_varint(out, field.map_or(-1, |field| field.len() as i64));
+    out.extend_from_slice(field.unwrap_or_default());
+}
+
+fn put_varint(out: &mut Vec<u8>, value: i64) {
+    put_unsigned_varint(out, ((value << 1) ^ (value >> 63)) as u64);
+}
+
+pub(crate) fn put_unsigned_varint(out: &mut impl BufMut, mut value: u64) {
+    while value >= 0x80 {
+        out.put_u8(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.put_u8(value as u8);
+}

@@ -1,0 +1,101 @@
+//! The wrapping of every stored value: a magic, a version, a postcard body and a checksum.
+//!
+//! Postcard writes fields by position and variants by index. So a stored type may gain variants at
+//! its end, and any other change needs a new version.
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum FormatError {
+    #[error("it is cut short")]
+    Truncated,
+    #[error("its magic number is wrong")]
+    Magic,
+    #[error("its checksum does not match")]
+    Checksum,
+    #[error("it has format version {0}, which only a newer release reads")]
+    Version(u16),
+    #[error("its contents are malformed")]
+    Malformed,
+}
+
+impl From<FormatError> for std::io::Error {
+    fn from(error: FormatError) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, format!("a stored value is damaged: {error}"))
+    }
+}
+
+/// CRC-32C, the checksum of Kafka's batches and of all our formats.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}
+
+/// Bare postcard, for values inside something that already has an envelope.
+pub fn encode(value: &impl Serialize) -> Bytes {
+    postcard::to_stdvec(value).expect("our types always serialise").into()
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        _ => Err(FormatError::Malformed),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub magic: [u8; 4],
+    pub version: u16,
+}
+
+impl Format {
+    pub fn seal(self, value: &impl Serialize) -> Bytes {
+        let head = [&self.magic[..], &self.version.to_be_bytes()].concat();
+        let mut sealed = postcard::to_extend(value, head).expect("our types always serialise");
+        sealed.extend(checksum(&sealed).to_be_bytes());
+        sealed.into()
+    }
+
+    pub fn open<T: DeserializeOwned>(self, sealed: &[u8]) -> Result<T, FormatError> {
+        let (covered, stored) = sealed.split_last_chunk().ok_or(FormatError::Truncated)?;
+        let (magic, rest) = covered.split_first_chunk().ok_or(FormatError::Truncated)?;
+        let (version, body) = rest.split_first_chunk().ok_or(FormatError::Truncated)?;
+        if *magic != self.magic {
+            return Err(FormatError::Magic);
+        }
+        if checksum(covered) != u32::from_be_bytes(*stored) {
+            return Err(FormatError::Checksum);
+        }
+        match u16::from_be_bytes(*version) {
+            version if version == self.version => decode(body),
+            version => Err(FormatError::Version(version)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT: Format = Format { magic: *b"TEST", version: 1 };
+
+    #[test]
+    fn any_flipped_bit_or_lost_tail_is_an_error() {
+        let value = (7u64, "seven".to_owned());
+        let sealed = FORMAT.seal(&value);
+        assert_eq!(FORMAT.open(&sealed), Ok(value));
+        for bit in 0..sealed.len() * 8 {
+            let mut damaged = sealed.to_vec();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(FORMAT.open::<(u64, String)>(&damaged).is_err());
+            assert!(FORMAT.open::<(u64, String)>(&sealed[..bit / 8]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_named() {
+        let sealed = Format { version: 2, ..FORMAT }.seal(&1u8);
+        assert_eq!(FORMAT.open::<u8>(&sealed), Err(FormatError::Version(2)));
+    }
+}

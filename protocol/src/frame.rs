@@ -1,0 +1,112 @@
+//! Kafka frames: decoding within a bound, and encoding without copying records.
+
+use std::ops::Range;
+
+use bytes::{Buf, Bytes, BytesMut};
+use kafka_protocol::protocol::{
+    Decodable, Encodable,
+    buf::{ByteBuf, NotEnoughBytesError},
+};
+
+use crate::{builder::put_unsigned_varint, chunks::Chunks};
+
+/// The most fields in one request. A fetch of 100,000 partitions has 700,000.
+pub const MAX_FIELDS: usize = 1_000_000;
+
+/// Decodes a message that a client sent. A one-byte field can decode to a hundred bytes, so the
+/// number of fields is bounded as well as the frame.
+pub fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> anyhow::Result<T> {
+    T::decode(&mut Metered { bytes, fields_left: MAX_FIELDS }, version)
+}
+
+/// Understates what remains, which is how the decoder bounds an array before it allocates one.
+struct Metered<'a> {
+    bytes: &'a mut Bytes,
+    fields_left: usize,
+}
+
+impl Buf for Metered<'_> {
+    fn remaining(&self) -> usize {
+        self.bytes.len().min(self.fields_left)
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes[..self.remaining()]
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.fields_left = self.fields_left.saturating_sub(1);
+        self.bytes.advance(count);
+    }
+}
+
+impl ByteBuf for Metered<'_> {
+    fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
+        self.bytes.slice(range)
+    }
+
+    fn get_bytes(&mut self, size: usize) -> Bytes {
+        self.bytes.split_to(size)
+    }
+
+    fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
+        ByteBuf::try_get_bytes(self.bytes, size)
+    }
+}
+
+/// Encodes a header and a body, behind their size.
+pub fn encode(
+    header: (&impl Encodable, i16),
+    body: (&impl Encodable, i16),
+) -> anyhow::Result<BytesMut> {
+    let mut frame = BytesMut::zeroed(4);
+    header.0.encode(&mut frame, header.1)?;
+    body.0.encode(&mut frame, body.1)?;
+    let size = u32::try_from(frame.len() - 4)?;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    Ok(frame)
+}
+
+/// Puts records into a frame without copying them, which the encoder would do.
+///
+/// `empty` and `null` are one frame encoded twice, with each field that gets records empty and
+/// then null. They differ exactly in the lengths of those fields.
+pub fn splice(empty: &[u8], null: &[u8], compact: bool, records: Vec<Chunks>) -> Chunks {
+    let mut body = Chunks::default();
+    let mut at = 4;
+    for records in records {
+        let same = empty[at..].iter().zip(&null[at..]).take_while(|(a, b)| a == b).count();
+        body.copy(&empty[at..at + same]);
+        let mut length = Vec::new();
+        if compact {
+            put_unsigned_varint(&mut length, records.len() as u64 + 1);
+        } else {
+            length.extend((records.len() as u32).to_be_bytes());
+        }
+        body.copy(&length);
+        body.append(records);
+        at += same + if compact { 1 } else { 4 };
+    }
+    body.copy(&empty[at..]);
+    let mut frame = Chunks::default();
+    frame.copy(&(body.len() as u32).to_be_bytes());
+    frame.append(body);
+    frame
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::MetadataRequest;
+
+    use super::*;
+
+    #[test]
+    fn an_array_of_too_many_elements_is_refused() {
+        let topics = |count: usize| {
+            let body = [&(count as u32).to_be_bytes()[..], &vec![0; 2 * count]].concat();
+            decode::<MetadataRequest>(&mut body.into(), 1)
+        };
+        assert_eq!(topics(10_000).unwrap().topics.unwrap().len(), 10_000);
+        assert!(topics(MAX_FIELDS + 1).is_err());
+    }
+}

@@ -1,0 +1,14 @@
+//! Ids, record batches, Kafka frames and the envelope of stored formats. Nothing here does I/O.
+
+pub mod admin;
+pub mod batch;
+pub mod builder;
+pub mod chunks;
+pub mod compression;
+pub mod envelope;
+pub mod frame;
+mod ids;
+pub mod records;
+pub mod validate;
+
+pub use ids::*;

@@ -1,0 +1,234 @@
+//! Checks a produced batch as Kafka's log validator does, before anything is stored.
+
+use bytes::Bytes;
+
+use crate::{
+    batch::{self, Batch, MAGIC_AT, NO_TIMESTAMP, Summary},
+    compression::Codec,
+    records::RecordError,
+};
+
+/// What a topic and a request's version allow.
+#[derive(Debug, Clone, Copy)]
+pub struct Rules {
+    pub max_batch_bytes: usize,
+    pub max_plain_bytes: u64,
+    pub allow_zstd: bool,
+    pub append_time: bool,
+    pub now_ms: i64,
+    pub max_before_ms: i64,
+    pub max_after_ms: i64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BatchError {
+    #[error("{0}")]
+    Corrupt(&'static str),
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    #[error("the batch has {size} bytes, and max.message.bytes is {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error("zstd needs version 7 of Produce or a later one")]
+    Zstd,
+    #[error("the timestamp {timestamp} of record {index} is outside what the topic allows")]
+    Timestamp { index: i32, timestamp: i64 },
+    #[error("the batch is transactional, and no transaction is open")]
+    Transactional,
+}
+
+/// A batch that may be stored.
+#[derive(Debug, Clone)]
+pub struct ValidBatch {
+    pub bytes: Bytes,
+    pub summary: Summary,
+}
+
+/// Checks the records of one partition in a Produce request. The bytes are copied only if the
+/// timestamp type or the max timestamp must change.
+pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<ValidBatch, BatchError> {
+    let batch = check_header(bytes, rules)?;
+    let max_timestamp = check_records(&batch, rules)?;
+    let wanted = if rules.append_time { rules.now_ms } else { max_timestamp };
+    let mut summary = batch.summary;
+    if (summary.has_append_time(), summary.max_timestamp) == (rules.append_time, wanted) {
+        return Ok(ValidBatch { bytes: bytes.slice_ref(batch.bytes), summary });
+    }
+    let mut copy = batch.bytes.to_vec();
+    batch::restamp(&mut copy, &mut summary, rules.append_time, wanted);
+    Ok(ValidBatch { bytes: copy.into(), summary })
+}
+
+fn check_header<'a>(bytes: &'a [u8], rules: &Rules) -> Result<Batch<'a>, BatchError> {
+    let invalid = |reason| Err(BatchError::Invalid(reason));
+    match bytes.get(MAGIC_AT) {
+        None | Some(2) => {}
+        Some(0 | 1) => return invalid("only record batches of magic 2 can be produced"),
+        Some(_) => return Err(BatchError::Corrupt("the batch's magic is unknown")),
+    }
+    let Some(batch) = Batch::first(bytes) else {
+        return invalid("the records do not hold one whole batch");
+    };
+    let summary = batch.summary;
+    if summary.codec() == Some(Codec::Zstd) && !rules.allow_zstd {
+        Err(BatchError::Zstd)
+    } else if batch.bytes.len() != bytes.len() {
+        invalid("the records hold more than one batch")
+    } else if batch.base_offset.0 != 0 {
+        invalid("the batch's base offset is not 0")
+    } else if bytes.len() > rules.max_batch_bytes {
+        Err(BatchError::TooLarge { size: bytes.len(), limit: rules.max_batch_bytes })
+    } else if !batch.crc_matches() {
+        Err(BatchError::Corrupt("the batch's CRC does not match"))
+    } else if batch.record_count <= 0 || summary.offsets != batch.record_count as u32 {
+        invalid("the batch's record count does not fit its last offset delta")
+    } else if summary.producer.is_some_and(|producer| producer.base_sequence < 0) {
+        invalid("the batch has a producer id and a negative sequence")
+    } else if summary.is_control() {
+        invalid("clients may not write control batches")
+    } else if summary.is_transactional() {
+        Err(BatchError::Transactional)
+    } else {
+        Ok(batch)
+    }
+}
+
+/// Returns the greatest timestamp.
+fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
+    let earliest = rules.now_ms.saturating_sub(rules.max_before_ms);
+    let allowed = earliest..=rules.now_ms.saturating_add(rules.max_after_ms);
+    let (mut index, mut max_timestamp, mut fault) = (0, NO_TIMESTAMP, None);
+    batch.scan::<()>(rules.max_plain_bytes, |record| {
+        let timestamp = record.timestamp;
+        let bad_time = if rules.append_time || timestamp == NO_TIMESTAMP {
+            batch.summary.has_append_time()
+        } else {
+            !allowed.contains(&timestamp)
+        };
+        if record.offset.0 != i64::from(index) {
+            fault.get_or_insert(BatchError::Invalid("the offset deltas are not consecutive"));
+        } else if bad_time {
+            fault.get_or_insert(BatchError::Timestamp { index, timestamp });
+        }
+        max_timestamp = max_timestamp.max(timestamp);
+        index += 1;
+    })?;
+    fault.map_or(Ok(max_timestamp), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+    use crate::{
+        LeaderEpoch, Offset,
+        batch::HEADER_BYTES,
+        builder::BatchBuilder,
+        records::{MAX_PLAIN_BYTES, Record},
+    };
+
+    const RULES: Rules = Rules {
+        max_batch_bytes: 1 << 20,
+        max_plain_bytes: MAX_PLAIN_BYTES,
+        allow_zstd: true,
+        append_time: false,
+        now_ms: 5000,
+        max_before_ms: i64::MAX,
+        max_after_ms: 1000,
+    };
+
+    fn random_records(random: &mut StdRng) -> Vec<Record> {
+        let field = |random: &mut StdRng| {
+            let bytes = vec![random.random(); random.random_range(0..300)];
+            random.random_bool(0.8).then_some(bytes)
+        };
+        let record = |offset| Record {
+            offset: Offset(offset),
+            timestamp: random.random_range(0..6000),
+            key: field(random),
+            value: field(random),
+            headers: (0..offset % 3).map(|_| (b"same".to_vec(), field(random))).collect(),
+        };
+        (0..12).map(record).collect()
+    }
+
+    fn build(records: &[Record], codec: Codec) -> Bytes {
+        let mut builder = BatchBuilder::default();
+        records.iter().for_each(|record| builder.push(record));
+        builder.finish(codec, None)
+    }
+
+    /// `batch` with another payload, and a length and CRC to match.
+    fn with_payload(batch: &[u8], payload: &[u8]) -> Bytes {
+        let mut bytes = [&batch[..HEADER_BYTES], payload].concat();
+        let prefix = batch::prefix(Offset(0), bytes.len() as u32, LeaderEpoch(0));
+        bytes[..prefix.len()].copy_from_slice(&prefix);
+        batch::write_crc(&mut bytes);
+        bytes.into()
+    }
+
+    #[test]
+    fn records_survive_every_codec_without_a_copy() {
+        for seed in 0..100 {
+            let records = random_records(&mut StdRng::seed_from_u64(seed));
+            let bytes = build(&records, Codec::ALL[seed as usize % 5]);
+            assert_eq!(validate(&bytes, &RULES).unwrap().bytes.as_ptr(), bytes.as_ptr());
+            let mut read = Vec::new();
+            Batch::first(&bytes).unwrap().scan(MAX_PLAIN_BYTES, |one| read.push(one)).unwrap();
+            assert_eq!(read, records);
+        }
+    }
+
+    #[test]
+    fn a_mutated_batch_is_refused_or_stays_readable() {
+        let mut refused = 0;
+        for seed in 0..3000 {
+            let mut random = StdRng::seed_from_u64(seed);
+            let codec = Codec::ALL[seed as usize % 5];
+            let mut bytes = build(&random_records(&mut random), codec).to_vec();
+            let at = random.random_range(0..bytes.len().min(200));
+            bytes[at] = random.random();
+            batch::write_crc(&mut bytes);
+            let Ok(valid) = validate(&bytes.into(), &RULES) else {
+                refused += 1;
+                continue;
+            };
+            let batch = Batch::first(&valid.bytes).unwrap();
+            assert!(batch.crc_matches());
+            assert_eq!(batch.summary, valid.summary);
+            let latest = batch.summary.max_timestamp;
+            assert!(batch.find_time(latest).unwrap().is_some() || latest == NO_TIMESTAMP);
+        }
+        assert!(refused > 1000);
+    }
+
+    #[test]
+    fn append_time_replaces_every_timestamp() {
+        let bytes = build(&[Record { timestamp: i64::MAX, ..Default::default() }], Codec::Gzip);
+        assert!(matches!(validate(&bytes, &RULES), Err(BatchError::Timestamp { index: 0, .. })));
+        let valid = validate(&bytes, &Rules { append_time: true, ..RULES }).unwrap();
+        let batch = Batch::first(&valid.bytes).unwrap();
+        assert!(batch.crc_matches());
+        assert_eq!(batch.find_time(0).unwrap(), Some((Offset(0), 5000)));
+    }
+
+    #[test]
+    fn raw_snappy_is_accepted_and_its_claimed_size_is_checked() {
+        let records = random_records(&mut StdRng::seed_from_u64(1));
+        let (plain, framed) = (build(&records, Codec::None), build(&records, Codec::Snappy));
+        let raw = snap::raw::Encoder::new().compress_vec(&plain[HEADER_BYTES..]).unwrap();
+        assert!(validate(&with_payload(&framed, &raw), &RULES).is_ok());
+        let liar = with_payload(&framed, b"\xff\xff\xff\xff\x0f\0");
+        let error = validate(&liar, &RULES).unwrap_err();
+        assert!(error.to_string().contains("impossible size"), "{error}");
+    }
+
+    #[test]
+    fn decompression_stops_at_its_limit() {
+        let bomb = [Record { value: Some(vec![0; 1 << 20]), ..Default::default() }];
+        let result = validate(&build(&bomb, Codec::Zstd), &Rules { max_plain_bytes: 999, ..RULES });
+        assert!(matches!(result, Err(BatchError::Record(RecordError::TooLarge(999)))));
+    }
+}

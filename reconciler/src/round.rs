@@ -1,0 +1,244 @@
+//! A round of the reconciler: register L1 files, upload them, commit their extents, and advance the
+//! partitions. A crash between any two steps is harmless.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
+
+use alluvion_metadata::{
+    controller,
+    metastore::{Carried, Command, Query, Tip},
+};
+use alluvion_partition::{Partition, Replicas, Services, Writer};
+use alluvion_protocol::{ClusterEpoch, GroupId, PartitionId};
+use alluvion_storage::l1::{Extent, L1Id};
+use futures::{StreamExt, stream};
+use metrics::{counter, histogram};
+use tokio::time::Instant;
+
+use crate::{
+    Error, Task, build, floors,
+    plan::{self, File, Stretch},
+    staging::Staging,
+};
+
+const FILES_AT_ONCE: usize = 8;
+
+pub(crate) type Tips = BTreeMap<PartitionId, Tip>;
+
+pub(crate) struct Reconciler {
+    replicas: Arc<Replicas>,
+    services: Arc<Services>,
+    writer: Arc<Writer>,
+    scratch: PathBuf,
+    /// Whether the metastore knows that this broker's earlier registrations are dead.
+    restart_announced: bool,
+    /// As of the last round's start: the time, the writer's bytes, and the cluster epoch.
+    last: (Instant, u64, ClusterEpoch),
+    /// The last round left some of the backlog.
+    behind: bool,
+}
+
+impl Task for Reconciler {
+    const NAME: &'static str = "reconcile";
+
+    async fn step(&mut self) -> Result<(), Error> {
+        let (settings, (began, bytes, _)) = (&self.services.settings, self.last);
+        let due = std::mem::take(&mut self.behind)
+            || began.elapsed() >= settings.reconciler_interval
+            || self.writer.sealed_bytes() - bytes >= settings.reconciler_round_bytes
+            || self.services.backlog_bytes.load(Ordering::Relaxed)
+                > self.services.budget.backlog_bytes / 2;
+        if due { self.round().await } else { Ok(()) }
+    }
+}
+
+impl Reconciler {
+    pub fn new(replicas: Arc<Replicas>, writer: Arc<Writer>, scratch: PathBuf) -> Self {
+        let (services, last) =
+            (replicas.services.clone(), (Instant::now(), 0, writer.safe_floor()));
+        Self { replicas, services, writer, scratch, restart_announced: false, last, behind: false }
+    }
+
+    async fn round(&mut self) -> Result<(), Error> {
+        (self.last.0, self.last.1) = (Instant::now(), self.writer.sealed_bytes());
+        // None of these steps is a reason to skip the next.
+        let announced = self.announce_restart().await;
+        let raised = self.raise_epoch().await;
+        let partitions = self.replicas.led_partitions();
+        let mut tips = Tips::new();
+        let reconciled = self.reconcile(&partitions, &mut tips).await;
+        let advanced = floors::advance(&self.services, &self.writer, &partitions, &tips).await;
+        announced.and(raised).and(reconciled).and(advanced)
+    }
+
+    async fn announce_restart(&mut self) -> Result<(), Error> {
+        let (services, shards) = (&self.services, self.services.controller.read().shards.clone());
+        for shard in shards.into_iter().filter(|_| !self.restart_announced) {
+            let command = Command::Restarted {
+                writer: services.writer_id,
+                now_ms: services.runtime.now_ms(),
+            };
+            services.change_metastore::<()>(shard, &command).await?;
+        }
+        self.restart_announced = true;
+        Ok(())
+    }
+
+    /// Ends an epoch that this broker has written in, unless another has ended one since the last
+    /// round. So the epoch moves at the pace of one reconciler, and not at all while nobody writes.
+    async fn raise_epoch(&mut self) -> Result<(), Error> {
+        let from = self.writer.safe_floor();
+        if from == self.last.2 && self.writer.newest_epoch() >= from {
+            self.services.control(&controller::Command::RaiseEpoch { from }).await?;
+            self.services.runtime.step("collect-epoch-raised");
+        }
+        self.last.2 = self.writer.safe_floor();
+        Ok(())
+    }
+
+    /// Leaves in `tips` how far each partition's L1 reaches, even if it fails part of the way.
+    async fn reconcile(
+        &mut self,
+        partitions: &[Arc<Partition>],
+        tips: &mut Tips,
+    ) -> Result<(), Error> {
+        let services = self.services.clone();
+        let waiting = partitions.iter().filter(|partition| !partition.log().runs.is_empty());
+        let waiting: BTreeMap<_, _> = waiting.map(|partition| (partition.id, partition)).collect();
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        // A commit may have gone through whose partition was never advanced.
+        let mut result = self.read_tips(waiting.keys().copied().collect(), tips).await;
+        let backlog = tips.iter().map(|(partition, tip)| {
+            let runs = &waiting[partition].log().runs;
+            let runs =
+                runs.iter().filter(|run| run.base_offset() >= tip.next_offset).cloned().collect();
+            Stretch { partition: *partition, runs }
+        });
+        let mut backlog: Vec<_> = backlog.collect();
+        let count =
+            |backlog: &[Stretch]| backlog.iter().map(|stretch| stretch.runs.len()).sum::<usize>();
+        let all_runs = count(&backlog);
+        let objects = plan::take_objects(&mut backlog, services.settings.reconciler_round_bytes);
+        let cut_short = count(&backlog) < all_runs;
+
+        let staging = Arc::new(Staging::load(&services, objects, &self.scratch).await?);
+        for Stretch { partition, runs } in &mut backlog {
+            if let Some(at) = runs.iter().position(|run| staging.lost.contains_key(&run.object.id))
+            {
+                waiting[partition].report_loss(&staging.lost[&runs[at].object.id]);
+                runs.truncate(at);
+            }
+        }
+        let shards = services.controller.read().shards.clone();
+        let files = plan::files(backlog, shards.len() as u32, services.settings.l1_file_min_bytes);
+        let progresses = !files.is_empty();
+        let upload = |(file, id): (File, L1Id)| {
+            let (services, staging) = (services.clone(), staging.clone());
+            self.services.runtime.start(async move {
+                (build::upload(&services, staging, &file, id).await, file, id)
+            })
+        };
+        let mut uploads =
+            stream::iter(self.register(files, &shards).await?).map(upload).buffered(FILES_AT_ONCE);
+        while let Some((extents, file, id)) = uploads.next().await {
+            let shard = shards[id.shard.0 as usize];
+            let committed =
+                async { self.commit((shard, id), &file, extents?, &waiting, tips).await }.await;
+            if committed.is_err() {
+                // If this fails too, the registration expires.
+                let command =
+                    Command::Abandon { files: vec![id], now_ms: services.runtime.now_ms() };
+                let _ = services.change_metastore::<()>(shard, &command).await;
+            }
+            result = result.and(committed);
+        }
+        drop(uploads);
+        histogram!("alluvion_reconciler_round_seconds").record(self.last.0.elapsed());
+        self.behind = cut_short && progresses;
+        result
+    }
+
+    async fn read_tips(&self, partitions: Vec<PartitionId>, tips: &mut Tips) -> Result<(), Error> {
+        let mut by_shard = BTreeMap::<GroupId, Vec<PartitionId>>::new();
+        for partition in partitions {
+            by_shard
+                .entry(self.services.controller.read().shard_group(partition))
+                .or_default()
+                .push(partition);
+        }
+        let mut result = Ok(());
+        for (shard, partitions) in by_shard {
+            let answer = self
+                .services
+                .ask_metastore::<Vec<Tip>>(shard, &Query::Tips(partitions.clone()))
+                .await;
+            result =
+                result.and(answer.map(|answer| tips.extend(partitions.into_iter().zip(answer))));
+        }
+        Ok(result?)
+    }
+
+    async fn register(
+        &self,
+        files: Vec<File>,
+        shards: &[GroupId],
+    ) -> Result<Vec<(File, L1Id)>, Error> {
+        let services = &self.services;
+        let mut counts = BTreeMap::new();
+        files.iter().for_each(|file| *counts.entry(file.shard).or_default() += 1);
+        let mut ids = BTreeMap::new();
+        for (shard, count) in counts {
+            let (incarnation, now_ms) =
+                (services.controller.read().incarnation, services.runtime.now_ms());
+            let command =
+                Command::Register { incarnation, writer: services.writer_id, count, now_ms };
+            let registered: Vec<L1Id> =
+                services.change_metastore(shards[shard.0 as usize], &command).await?;
+            ids.insert(shard, registered.into_iter());
+            services.runtime.step("reconcile-registered");
+        }
+        let named = files
+            .into_iter()
+            .filter_map(|file| ids.get_mut(&file.shard)?.next().map(|id| (file, id)));
+        Ok(named.collect())
+    }
+
+    async fn commit(
+        &self,
+        (shard, id): (GroupId, L1Id),
+        file: &File,
+        extents: Vec<Extent>,
+        partitions: &BTreeMap<PartitionId, &Arc<Partition>>,
+        tips: &mut Tips,
+    ) -> Result<(), Error> {
+        let services = &self.services;
+        services.runtime.step("reconcile-uploaded");
+        let carried = file.stretches.iter().zip(&extents).map(|(stretch, extent)| {
+            let mut carried = Carried {
+                epochs: partitions[&stretch.partition].log().epochs.clone(),
+                ..Default::default()
+            };
+            carried.epochs.retain(|(_, start)| *start < extent.end_offset);
+            for run in &stretch.runs {
+                run.batches
+                    .iter()
+                    .for_each(|batch| carried.producers.record(batch, run.appended_at_ms));
+                carried.add_source(run.object.id);
+            }
+            (*extent, carried)
+        });
+        let (now_ms, forget_before_ms) = (services.runtime.now_ms(), services.forget_before_ms());
+        let command =
+            Command::Commit { file: id, extents: carried.collect(), now_ms, forget_before_ms };
+        let answer: Vec<Tip> = services.change_metastore(shard, &command).await?;
+        services.runtime.step("reconcile-committed");
+        counter!("alluvion_reconciled_bytes_total").increment(file.size());
+        tips.extend(extents.iter().map(|extent| extent.partition).zip(answer));
+        Ok(())
+    }
+}

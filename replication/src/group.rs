@@ -1,0 +1,191 @@
+//! A local replica of one Raft group.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use alluvion_protocol::{GroupId, NodeId};
+use bytes::Bytes;
+use openraft::{
+    LinearizerOption, ServerState,
+    async_runtime::WatchReceiver,
+    errors::{ClientWriteError, ForwardReason, RaftError},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+
+use crate::{
+    Node, Seat, StateMachine,
+    codec::Position,
+    supervisor::Watch,
+    types::{Command, Raft},
+};
+
+/// How long a follower refuses votes after hearing its leader, and so how long the leader may
+/// answer reads on one acknowledgement.
+pub(crate) const LEASE: Duration = Duration::from_millis(1500);
+/// The part of the lease that is used, which allows for clocks that run at different speeds.
+const TRUSTED_LEASE: Duration = Duration::from_millis(1000);
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const COMMIT_TIMEOUT: Duration = Duration::from_secs(8);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum CallError {
+    /// Nothing was done.
+    #[error("no leader with a quorum could be reached")]
+    NoLeader,
+    #[error("the leader did not answer, so the change may or may not have been made")]
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    /// A replica that has applied this entry knows all that the answer reflects.
+    pub index: u64,
+    pub body: Bytes,
+}
+
+/// How far a member has come, as its leader sees it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub seat: Seat,
+    pub voter: bool,
+    pub matched: Option<u64>,
+    pub since_reply: Option<Duration>,
+}
+
+pub struct Group {
+    pub id: GroupId,
+    pub seat: Seat,
+    pub(crate) raft: Raft,
+    pub(crate) machine: Arc<dyn StateMachine>,
+    pub(crate) applied: watch::Receiver<Option<Position>>,
+    pub(crate) node: Weak<Node>,
+    pub(crate) watch: Mutex<Watch>,
+}
+
+impl Group {
+    /// The term in which this replica leads: elected, caught up with its log, and in touch with a
+    /// quorum. Anything that must not be stale also needs [`Self::confirm`].
+    pub fn leading(&self) -> Option<u64> {
+        let term = self.elected()?;
+        let leaders = &self.node.upgrade()?.leaders;
+        leaders
+            .claimed_by(self.seat.node, self.id, |claim| claim.term)
+            .filter(|claimed| *claimed == term)
+    }
+
+    pub(crate) fn elected(&self) -> Option<u64> {
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        (metrics.state == ServerState::Leader).then_some(metrics.vote.leader_id.term)
+    }
+
+    /// Sets the order in which replicas stand for election.
+    pub fn prefer(&self, order: Vec<NodeId>) {
+        self.watch.lock().order = order;
+    }
+
+    /// Checks that no other leader can exist, by the lease or else by asking a quorum, and waits
+    /// until all that is committed has been applied. Returns the index of that.
+    pub async fn confirm(&self) -> Result<u64, CallError> {
+        let option =
+            LinearizerOption::new(Some(TRUSTED_LEASE), true).with_wait_timeout(CONFIRM_TIMEOUT);
+        match timeout(COMMIT_TIMEOUT, self.raft.ensure_linearizable(option)).await {
+            Ok(Ok(read)) => Ok(read.index()),
+            _ => Err(CallError::NoLeader),
+        }
+    }
+
+    pub async fn propose(&self, command: Bytes) -> Result<Answer, CallError> {
+        for _ in 0..3 {
+            let written = timeout(COMMIT_TIMEOUT, self.raft.client_write(Command(command.clone())));
+            match written.await {
+                Ok(Ok(reply)) => return Ok(Answer { index: reply.log_id.index, body: reply.data }),
+                Ok(Err(RaftError::APIError(ClientWriteError::ForwardToLeader(refusal)))) => {
+                    // A sleeping leader's lease has run out, and one round trip renews it.
+                    if refusal.reason != ForwardReason::LeaseExpired
+                        || self.confirm().await.is_err()
+                    {
+                        break;
+                    }
+                }
+                _ => return Err(CallError::Unknown),
+            }
+        }
+        Err(CallError::NoLeader)
+    }
+
+    pub async fn query(&self, query: &[u8]) -> Result<Answer, CallError> {
+        let index = self.confirm().await?;
+        let body = self.machine.query(query).map_err(|error| {
+            self.node.upgrade().inspect(|node| node.agenda.fail(self.id, &error));
+            CallError::NoLeader
+        })?;
+        Ok(Answer { index, body })
+    }
+
+    /// Returns false if the replica stops first.
+    pub async fn await_applied(&self, index: u64) -> bool {
+        let mut applied = self.applied.clone();
+        applied.wait_for(|applied| applied.is_some_and(|at| at.index >= index)).await.is_ok()
+    }
+
+    /// Empty unless this replica leads.
+    pub fn progress(&self) -> Vec<Progress> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let voters: Vec<_> = metrics.membership_config.voter_ids().collect();
+        let members = metrics.replication.iter().flatten().map(|(seat, matched)| {
+            let replied = metrics.heartbeat.as_ref().and_then(|replies| *replies.get(seat)?);
+            Progress {
+                seat: *seat,
+                voter: voters.contains(seat),
+                matched: matched.map(|id| id.index),
+                since_reply: replied.map(|at| openraft::Instant::elapsed(&*at)),
+            }
+        });
+        members.collect()
+    }
+
+    /// Starts handing the lead to `node`, if that is a voter and in sync.
+    pub async fn transfer(&self, node: NodeId) -> bool {
+        let mut members = self.progress().into_iter().filter(|member| member.voter);
+        let target = members.find(|member| {
+            member.seat.node == node && member.seat != self.seat && self.is_in_sync(member.seat)
+        });
+        let Some(target) = target else { return false };
+        // Only openraft's election timer ends a transfer that its target never takes up.
+        self.raft.runtime_config().elect(true);
+        self.watch.lock().transfer_began = Some(Instant::now());
+        self.node.upgrade().inspect(|node| node.agenda.soon(self.id));
+        self.raft.trigger().transfer_leader(target.seat).await.is_ok()
+    }
+
+    /// Passes the lead to the most preferred replica that can take it. Returns whether a handover
+    /// is under way.
+    pub(crate) async fn hand_over(&self) -> bool {
+        let (order, in_sync, began) = {
+            let watch = self.watch.lock();
+            (watch.order.clone(), watch.in_sync.clone(), watch.transfer_began)
+        };
+        if began.is_some() {
+            return true;
+        }
+        for node in order.into_iter().chain(in_sync.iter().map(|seat| seat.node)) {
+            if self.transfer(node).await {
+                return true;
+            }
+        }
+        false
+    }
+
+    pub(crate) fn is_in_sync(&self, seat: Seat) -> bool {
+        self.watch.lock().in_sync.contains(&seat)
+    }
+}

@@ -1,0 +1,29 @@
+//! Many openraft groups over one write-ahead log and one connection per peer. Commands, replies and
+//! snapshots are opaque bytes here.
+//!
+//! No group runs a timer. Peers ping each other, leaders announce what they lead, and one
+//! supervisor starts an election where a live leader is lacking.
+
+mod codec;
+mod group;
+mod leaders;
+mod log_store;
+mod machine;
+mod network;
+mod node;
+mod peers;
+mod raft_runtime;
+mod steer;
+mod supervisor;
+mod types;
+mod wal;
+
+pub use group::{Answer, CallError, Group, Progress};
+pub use leaders::Leader;
+pub use machine::{Applied, StateMachine};
+pub use network::Call;
+pub use node::{GroupSpec, Node};
+pub use peers::{Greeting, PeerConfig, PeerError, Peers};
+pub use steer::Target;
+pub use types::Seat;
+pub use wal::{Disk, EngineDisk, MemoryDisk, Op, Wal};

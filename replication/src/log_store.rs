@@ -1,0 +1,270 @@
+//! One group's Raft log, as a part of the shared write-ahead log.
+
+use std::{
+    collections::VecDeque,
+    fmt::Debug,
+    io,
+    ops::{Bound, Range, RangeBounds},
+    sync::Arc,
+};
+
+use alluvion_protocol::{GroupId, envelope::Format};
+use openraft::{
+    LogState, RaftLogReader,
+    storage::{IOFlushed, RaftLogStorage},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Op, Seat, Wal,
+    codec::{self, Position},
+    supervisor::Agenda,
+    types::{Entry, LogId, Types, Vote},
+};
+
+const HEAD: Format = Format { magic: *b"ALVH", version: 1 };
+const ENTRY: Format = Format { magic: *b"ALVE", version: 1 };
+/// Roughly the most that one replication request carries.
+const MAX_SEND_BYTES: usize = 1 << 20;
+/// Flushed entries that stay in memory for the apply that follows, if they are small.
+const RECENT_ENTRIES: usize = 2;
+const RECENT_ENTRY_BYTES: usize = 1024;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Head {
+    seat: Seat,
+    vote: Option<codec::Vote>,
+    purged: Option<Position>,
+    /// The disk cannot drop a suffix until the next append overwrites it. Until then, entries from
+    /// this index on do not count.
+    truncated_at: Option<u64>,
+    committed: Option<Position>,
+}
+
+struct State {
+    head: Head,
+    last: Option<Position>,
+    /// The log's newest entries, including all that the disk does not have yet.
+    recent: VecDeque<codec::Entry>,
+    flushing: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct LogStore {
+    group: GroupId,
+    wal: Arc<Wal>,
+    agenda: Arc<Agenda>,
+    keep_commit: bool,
+    state: Arc<Mutex<State>>,
+}
+
+fn next_index(position: Option<Position>) -> u64 {
+    position.map_or(0, |position| position.index + 1)
+}
+
+impl LogStore {
+    /// Opens the log of `seat`. A new log of one of the `founders` starts with the entry that
+    /// makes them the voters; they all write the same one, so any majority can go ahead.
+    pub async fn open(
+        (wal, agenda): (Arc<Wal>, Arc<Agenda>),
+        (group, seat): (GroupId, Seat),
+        founders: &[Seat],
+        keep_commit: bool,
+    ) -> io::Result<Self> {
+        let stored: Option<Head> = wal.disk.head(group).map(|head| HEAD.open(&head)).transpose()?;
+        let head = match stored {
+            Some(head) if head.seat == seat => head,
+            stored => {
+                if stored.is_some() {
+                    wal.write(group, vec![Op::Remove]).await;
+                }
+                let head =
+                    Head { seat, vote: None, purged: None, truncated_at: None, committed: None };
+                let mut ops = vec![Op::Head(HEAD.seal(&head))];
+                if founders.contains(&seat) {
+                    let voters = vec![founders.iter().copied().collect()];
+                    let payload = codec::Payload::Membership(codec::Membership {
+                        voters,
+                        learners: Vec::new(),
+                    });
+                    let entry = codec::Entry { position: Position { term: 0, index: 0 }, payload };
+                    ops.push(Op::Append(0, vec![ENTRY.seal(&entry)]));
+                }
+                wal.write(group, ops).await;
+                head
+            }
+        };
+        let stored_end = wal.disk.last_index(group).map_or(0, |last| last + 1);
+        let end = stored_end.min(head.truncated_at.unwrap_or(u64::MAX));
+        let mut last = head.purged;
+        if end > next_index(head.purged) {
+            let entries = wal.disk.entries(group, end - 1..end, usize::MAX)?;
+            let entry = entries.first().ok_or(io::ErrorKind::UnexpectedEof)?;
+            last = Some(ENTRY.open::<codec::Entry>(entry)?.position);
+        }
+        let state = State { head, last, recent: VecDeque::new(), flushing: 0 };
+        Ok(Self { group, wal, agenda, keep_commit, state: Arc::new(Mutex::new(state)) })
+    }
+
+    fn read(&self, range: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
+        // Held while the disk is read, so that a truncation cannot come between the two halves.
+        let state = self.state.lock();
+        let start = range.start.max(next_index(state.head.purged));
+        let end = range.end.min(next_index(state.last));
+        let disk_end = state.recent.front().map_or(end, |entry| entry.position.index.min(end));
+        let mut entries = Vec::new();
+        if start < disk_end {
+            let stored = self.wal.disk.entries(self.group, start..disk_end, max_bytes);
+            let stored = stored.and_then(|stored| {
+                stored.iter().map(|entry| Ok(ENTRY.open::<codec::Entry>(entry)?)).collect()
+            });
+            entries = stored.inspect_err(|error| self.agenda.fail(self.group, error))?;
+        }
+        let mut bytes = 0;
+        if entries.last().is_none_or(|last: &codec::Entry| last.position.index + 1 == disk_end) {
+            let recent =
+                state.recent.iter().filter(|entry| (start..end).contains(&entry.position.index));
+            entries.extend(recent.cloned().take_while(|entry| {
+                let fits = bytes < max_bytes;
+                bytes += entry.command_bytes();
+                fits
+            }));
+        }
+        Ok(entries.into_iter().map(Into::into).collect())
+    }
+
+    /// Changes the head, and queues it behind every earlier write of this group.
+    fn update(
+        &self,
+        extra: Option<Op>,
+        change: impl FnOnce(&mut State),
+    ) -> impl Future<Output = ()> {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let ops = [Op::Head(HEAD.seal(&state.head))].into_iter().chain(extra);
+        self.wal.write(self.group, ops.collect())
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + openraft::OptionalSend,
+    {
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.read(start..end, usize::MAX)
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start..end, MAX_SEND_BYTES)
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.state.lock().head.vote.map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let state = self.state.lock();
+        let last_purged_log_id = state.head.purged.map(Into::into);
+        Ok(LogState { last_purged_log_id, last_log_id: state.last.map(Into::into) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.update(None, |state| state.head.vote = Some((*vote).into())).await;
+        self.agenda.now(self.group);
+        Ok(())
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        if self.keep_commit {
+            drop(self.update(None, |state| state.head.committed = committed.map(Into::into)));
+        }
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.state.lock().head.committed.map(Into::into))
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + openraft::OptionalSend,
+    {
+        let entries: Vec<codec::Entry> = entries.into_iter().map(Into::into).collect();
+        let mut state = self.state.lock();
+        let mut ops = Vec::new();
+        if let (Some(first), Some(last)) = (entries.first(), entries.last()) {
+            if state.head.truncated_at.take().is_some() {
+                ops.push(Op::Head(HEAD.seal(&state.head)));
+            }
+            let sealed = entries.iter().map(|entry| ENTRY.seal(entry));
+            ops.push(Op::Append(first.position.index, sealed.collect()));
+            state.last = Some(last.position);
+        }
+        let count = entries.len();
+        state.flushing += count;
+        state.recent.extend(entries);
+        let shared = self.state.clone();
+        self.wal.submit(self.group, ops, move || {
+            let mut state = shared.lock();
+            state.flushing -= count;
+            // Truncations only shorten `recent`, so its last `flushing` entries cover the unflushed.
+            while let Some(flushed) = state.recent.len().checked_sub(state.flushing + 1)
+                && (flushed >= RECENT_ENTRIES
+                    || state.recent.iter().any(|entry| entry.command_bytes() > RECENT_ENTRY_BYTES))
+            {
+                state.recent.pop_front();
+            }
+            drop(state);
+            callback.io_completed(Ok(()));
+        });
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let last = last.map(Position::from);
+        let written = self.update(None, |state| {
+            if next_index(last) < next_index(state.last) {
+                state.recent.retain(|entry| entry.position.index < next_index(last));
+                state.head.truncated_at = Some(next_index(last));
+                state.last = last.or(state.head.purged);
+            }
+        });
+        written.await;
+        Ok(())
+    }
+
+    async fn purge(&mut self, upto: LogId) -> io::Result<()> {
+        let written = self.update(Some(Op::Trim(upto.index + 1)), |state| {
+            state.recent.retain(|entry| entry.position.index > upto.index);
+            state.head.purged = Some(upto.into());
+            if next_index(state.last) <= upto.index + 1 {
+                state.last = Some(upto.into());
+            }
+        });
+        // Later writes queue behind this one, so nothing needs to wait for it.
+        drop(written);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

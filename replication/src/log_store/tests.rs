@@ -1,0 +1,109 @@
+use alluvion_protocol::NodeId;
+use alluvion_runtime::Runtime;
+use bytes::Bytes;
+use openraft::{
+    StorageError,
+    storage::RaftLogStorageExt,
+    testing::log::{StoreBuilder, Suite},
+};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use tempfile::TempDir;
+
+use super::*;
+use crate::{Applied, Disk, EngineDisk, StateMachine, machine::Adapter};
+
+const GROUP: GroupId = GroupId(7);
+
+impl From<u64> for Seat {
+    fn from(node: u64) -> Self {
+        Self { node: NodeId(node as i32), number: 0 }
+    }
+}
+
+struct Stateless;
+
+impl StateMachine for Stateless {
+    fn apply(&self, _: u64, _: &[u8]) -> io::Result<Applied> {
+        Ok(Bytes::new().into())
+    }
+
+    fn snapshot(&self) -> io::Result<Bytes> {
+        Ok(Bytes::new())
+    }
+
+    fn restore(&self, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+async fn open(disk: Arc<dyn Disk>) -> (LogStore, Adapter) {
+    let runtime = Runtime::system();
+    let (wal, agenda) = (Wal::start(disk, &runtime), Agenda::new(runtime));
+    let log = LogStore::open((wal.clone(), agenda.clone()), (GROUP, 0.into()), &[], true).await;
+    (log.unwrap(), Adapter::open(GROUP, Arc::new(Stateless), wal, agenda).await.unwrap())
+}
+
+struct OnEngine;
+
+impl StoreBuilder<Types, LogStore, Adapter, TempDir> for OnEngine {
+    async fn build(&self) -> Result<(TempDir, LogStore, Adapter), StorageError<Types>> {
+        let folder = TempDir::new().unwrap();
+        let (log, machine) = open(Arc::new(EngineDisk::open(folder.path()).unwrap())).await;
+        Ok((folder, log, machine))
+    }
+}
+
+#[tokio::test]
+async fn passes_openrafts_storage_suite() {
+    Runtime::system().enter(Suite::test_all(OnEngine)).await.unwrap();
+}
+
+#[test]
+fn appends_truncations_and_purges_survive_reopening() {
+    let folder = TempDir::new().unwrap();
+    let mut random = StdRng::seed_from_u64(1);
+    let (mut model, mut purged, mut term) = (VecDeque::<Position>::new(), None, 1);
+    for _reopening in 0..25 {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let (mut log, _) = open(Arc::new(EngineDisk::open(folder.path()).unwrap())).await;
+            for _ in 0..6 {
+                let entries = log.try_get_log_entries(..).await.unwrap();
+                assert!(
+                    entries
+                        .iter()
+                        .map(|entry| Position::from(entry.log_id))
+                        .eq(model.iter().copied())
+                );
+                let last = model.back().copied().or(purged);
+                assert_eq!(log.get_log_state().await.unwrap().last_log_id, last.map(Into::into));
+                let at = random.random_range(0..=model.len());
+                match random.random_range(0..5) {
+                    0 => {
+                        model.truncate(at);
+                        term += 1;
+                        log.truncate_after(model.back().copied().or(purged).map(Into::into))
+                            .await
+                            .unwrap();
+                    }
+                    1 => {
+                        let beyond = Position { term, index: next_index(last) + 2 };
+                        let upto = model.get(at).copied().unwrap_or(beyond);
+                        model.retain(|entry| entry.index > upto.index);
+                        purged = Some(upto);
+                        log.purge(upto.into()).await.unwrap();
+                    }
+                    _ => {
+                        let new =
+                            (next_index(last)..).take(3).map(|index| Position { term, index });
+                        model.extend(new.clone());
+                        let entry = |position| {
+                            codec::Entry { position, payload: codec::Payload::Blank }.into()
+                        };
+                        log.blocking_append(new.map(entry)).await.unwrap();
+                    }
+                }
+            }
+            log.wal.write(GROUP, Vec::new()).await;
+        });
+    }
+}

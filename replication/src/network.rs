@@ -1,0 +1,238 @@
+//! The requests that brokers send each other, and openraft's use of them.
+
+use std::{sync::Arc, time::Duration};
+
+use alluvion_protocol::{GroupId, NodeId, envelope};
+use bytes::Bytes;
+use openraft::{
+    AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2,
+    errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
+    network::{Backoff, RPCOption},
+    raft::{
+        AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
+        TransferLeaderResponse, VoteRequest, VoteResponse,
+    },
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    Group, Node, Peers, Seat,
+    codec::{self, Position},
+    types::{Snapshot, Types, Vote},
+};
+
+/// A dead peer is noticed by its link, so these only bound the wait for a live but stuck one.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// What any broker may ask of a group's leader.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Call {
+    Propose(Bytes),
+    Query(Bytes),
+    /// Answered with an encoded `Vec<Progress>`.
+    Progress,
+    /// Answered with an encoded `bool`: whether the handover has begun.
+    Transfer(NodeId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered with `None` unless the broker holds that seat.
+    Raft(GroupId, Seat, Rpc),
+    Call(GroupId, Call),
+    AwaitApplied(GroupId, u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Rpc {
+    Append {
+        vote: codec::Vote,
+        previous: Option<Position>,
+        entries: Vec<codec::Entry>,
+        commit: Option<Position>,
+    },
+    Vote {
+        vote: codec::Vote,
+        last: Option<Position>,
+        handed_over_by: Option<codec::Vote>,
+    },
+    PreVote {
+        vote: codec::Vote,
+        last: Option<Position>,
+    },
+    Snapshot {
+        vote: codec::Vote,
+        snapshot: codec::Snapshot,
+    },
+    Transfer {
+        vote: codec::Vote,
+        last: Option<Position>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+enum Appended {
+    Matched(Option<Position>),
+    Conflict(Position),
+    HigherVote(codec::Vote),
+}
+
+type Voted = (codec::Vote, Option<Position>, bool);
+
+/// Answers a peer's Raft request. `None` means that the group has stopped.
+pub(crate) async fn serve(node: &Node, group: &Group, from: NodeId, rpc: Rpc) -> Option<Bytes> {
+    let voted = |reply: VoteResponse<Types>| -> Option<Voted> {
+        Some((reply.vote.into(), reply.last_log_id.map(Into::into), reply.vote_granted))
+    };
+    Some(match rpc {
+        Rpc::Append { vote, previous, entries, commit } => {
+            let request = AppendEntriesRequest {
+                vote: vote.into(),
+                prev_log_id: previous.map(Into::into),
+                entries: entries.into_iter().map(Into::into).collect(),
+                leader_commit: commit.map(Into::into),
+            };
+            envelope::encode(&Some(match group.raft.append_entries(request).await.ok()? {
+                Ok(matched) => Appended::Matched(matched.map(Into::into)),
+                Err(AppendError::Conflict { log_id, .. }) => Appended::Conflict(log_id.into()),
+                Err(AppendError::HigherVote(vote)) => Appended::HigherVote(vote.into()),
+            }))
+        }
+        Rpc::Vote { vote, last, handed_over_by } => {
+            let mut request = VoteRequest::new(vote.into(), last.map(Into::into));
+            request.leadership_transfer_from = handed_over_by.map(Into::into);
+            envelope::encode(&voted(group.raft.vote(request).await.ok()?))
+        }
+        Rpc::PreVote { vote, last } => {
+            // A sleeping leader holds no lease, so its claim protects it instead.
+            if node.leaders.get(group.id).is_some_and(|leader| leader.node != from) {
+                group.watch.lock().doubted = group.elected().is_some();
+                node.agenda.now(group.id);
+                return None;
+            }
+            let request = VoteRequest::new(vote.into(), last.map(Into::into));
+            envelope::encode(&voted(group.raft.pre_vote(request).await.ok()?))
+        }
+        Rpc::Snapshot { vote, snapshot } => {
+            let reply =
+                group.raft.install_full_snapshot(vote.into(), snapshot.into()).await.ok()?;
+            envelope::encode(&Some(codec::Vote::from(reply.vote)))
+        }
+        Rpc::Transfer { vote, last } => {
+            let request = TransferLeaderRequest::new(vote.into(), group.seat, last.map(Into::into));
+            envelope::encode(&group.raft.handle_transfer_leader(request).await.ok()?.ok())
+        }
+    })
+}
+
+/// A group's way to one of its members, or before `new_client` to none in particular.
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub group: GroupId,
+    pub peers: Arc<Peers>,
+    pub target: Seat,
+}
+
+impl Client {
+    async fn send<T: DeserializeOwned>(
+        &self,
+        rpc: Rpc,
+        limit: Duration,
+    ) -> Result<T, Unreachable<Types>> {
+        let request = envelope::encode(&Request::Raft(self.group, self.target, rpc));
+        let reply = self.peers.call(self.target.node, request, limit).await.ok();
+        let reply = reply.and_then(|reply| envelope::decode::<Option<T>>(&reply).ok()?);
+        reply.ok_or_else(|| Unreachable::new(&AnyError::error("no answer")))
+    }
+
+    async fn ask_for_vote(&self, rpc: Rpc) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let (vote, last, granted): Voted = self.send(rpc, TIMEOUT).await?;
+        Ok(VoteResponse::new(Vote::from(vote), last.map(Into::into), granted))
+    }
+}
+
+impl RaftNetworkFactory<Types> for Client {
+    type Network = Self;
+
+    async fn new_client(&mut self, target: Seat, _: &EmptyNode) -> Self {
+        Self { target, ..self.clone() }
+    }
+}
+
+/// Appends are sent one at a time, as the trait's default does. Each carries all that gathered
+/// during the last, and a partition proposes its next entry only when the last is decided.
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Bytes;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let rpc = Rpc::Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            commit: request.leader_commit.map(Into::into),
+        };
+        Ok(match self.send(rpc, TIMEOUT).await? {
+            Appended::Matched(matched) => Ok(matched.map(Into::into)),
+            Appended::Conflict(at) => Err(AppendError::Conflict { log_id: at.into(), hint: None }),
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote.into())),
+        })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
+        let handed_over_by = request.leadership_transfer_from.map(Into::into);
+        self.ask_for_vote(Rpc::Vote { vote, last, handed_over_by }).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
+        self.ask_for_vote(Rpc::PreVote { vote, last }).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + openraft::OptionalSend + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let rpc = Rpc::Snapshot { vote: vote.into(), snapshot: snapshot.into() };
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            vote = self.send::<codec::Vote>(rpc, SNAPSHOT_TIMEOUT) => Ok(SnapshotResponse::new(vote?.into())),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        // The others learn of the handover from the heir's request for their votes.
+        if *request.to_node_id() == self.target {
+            let (vote, last) = ((*request.from_leader()).into(), request.last_log_id().copied());
+            self.send::<()>(Rpc::Transfer { vote, last: last.map(Into::into) }, TIMEOUT).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// Soon very patient, since the supervisor ends the wait when the peer is back.
+    fn backoff(&self) -> Option<Backoff> {
+        let delays = [50, 500].into_iter().chain(std::iter::repeat(30_000));
+        Some(Backoff::new(delays.map(Duration::from_millis)))
+    }
+}

@@ -1,0 +1,242 @@
+//! One link to each other broker. Either side dials, and a link's life is the peer's liveness.
+
+mod handshake;
+mod link;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use alluvion_protocol::{Address, ClusterId, DiskId, NodeId};
+use alluvion_runtime::{Listener, Network, Runtime, Stream};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::{Instant, sleep, timeout};
+
+pub use handshake::{Greeting, PeerError};
+use link::Link;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
+const MIN_REDIAL: Duration = Duration::from_millis(100);
+const MAX_REDIAL: Duration = Duration::from_secs(1);
+
+pub struct PeerConfig {
+    pub node: NodeId,
+    pub disk: DiskId,
+    /// Where others reach this broker.
+    pub address: Address,
+    pub secret: Option<String>,
+}
+
+/// Hears what happens on links. For one peer, calls never overlap or come out of order.
+pub(crate) trait Handler: Send + Sync {
+    fn linked(&self, peer: NodeId);
+    fn unlinked(&self, peer: NodeId);
+    fn notice(&self, peer: NodeId, notice: &[u8]);
+    fn request(&self, peer: NodeId, request: Bytes) -> BoxFuture<'static, Bytes>;
+}
+
+pub(crate) enum SendError {
+    NotSent,
+    NoReply,
+}
+
+pub struct Peers {
+    config: PeerConfig,
+    network: Arc<dyn Network>,
+    runtime: Runtime,
+    cluster: OnceLock<ClusterId>,
+    handler: OnceLock<Arc<dyn Handler>>,
+    addresses: Mutex<BTreeMap<NodeId, Address>>,
+    links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
+    /// Held while the handler hears of a link, and while one is replaced.
+    events: Mutex<()>,
+    refusals: Mutex<BTreeMap<NodeId, PeerError>>,
+}
+
+impl Peers {
+    /// Until [`Self::enter`], it greets others but links with none.
+    pub fn start(
+        config: PeerConfig,
+        network: Arc<dyn Network>,
+        mut listener: Box<dyn Listener>,
+        runtime: &Runtime,
+    ) -> Arc<Self> {
+        let (cluster, handler, addresses, links, events, refusals) = Default::default();
+        let runtime = runtime.clone();
+        let peers = Arc::new(Self {
+            config,
+            network,
+            runtime,
+            cluster,
+            handler,
+            addresses,
+            links,
+            events,
+            refusals,
+        });
+        let this = peers.clone();
+        peers.runtime.spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => this.runtime.spawn(this.clone().accept(stream)),
+                    Err(_) => sleep(MIN_REDIAL).await,
+                }
+            }
+        });
+        peers
+    }
+
+    pub(crate) fn node(&self) -> NodeId {
+        self.config.node
+    }
+
+    pub(crate) fn set_handler(&self, handler: Arc<dyn Handler>) {
+        let _ = self.handler.set(handler);
+    }
+
+    /// From now on, links with the brokers of `cluster`.
+    pub fn enter(&self, cluster: ClusterId) {
+        let _ = self.cluster.set(cluster);
+    }
+
+    /// Keeps a link to `node`, dialling `address` whenever there is none.
+    pub fn set_address(self: &Arc<Self>, node: NodeId, address: Address) {
+        if node != self.config.node && self.addresses.lock().insert(node, address).is_none() {
+            self.runtime.spawn(self.clone().keep_linked(node));
+        }
+    }
+
+    pub fn linked_since(&self, node: NodeId) -> Option<Instant> {
+        self.links.read().get(&node).map(|link| link.since)
+    }
+
+    /// Why peers that answered are not linked.
+    pub fn refusals(&self) -> Vec<PeerError> {
+        self.refusals.lock().values().cloned().collect()
+    }
+
+    /// Asks who is at `address`. For use before [`Self::enter`].
+    pub async fn probe(&self, address: &Address) -> Result<Greeting, PeerError> {
+        self.dial(address).await.map(|(_, greeting)| greeting)
+    }
+
+    pub(crate) async fn call(
+        &self,
+        node: NodeId,
+        request: Bytes,
+        limit: Duration,
+    ) -> Result<Bytes, SendError> {
+        let link = self.links.read().get(&node).cloned().ok_or(SendError::NotSent)?;
+        timeout(limit, link.call(request)).await.ok().flatten().ok_or(SendError::NoReply)
+    }
+
+    pub(crate) fn notify(&self, node: NodeId, notice: Bytes) {
+        self.links.read().get(&node).inspect(|link| link.notify(notice));
+    }
+
+    pub(crate) fn notify_all(&self, notice: Bytes) {
+        self.links.read().values().for_each(|link| link.notify(notice.clone()));
+    }
+
+    async fn dial(&self, address: &Address) -> Result<(Box<dyn Stream>, Greeting), PeerError> {
+        let attempt = async {
+            let mut stream = self.network.connect(&address.to_string()).await?;
+            let greeting = self.shake_hands(&mut stream, true).await?;
+            Ok((stream, greeting))
+        };
+        timeout(HANDSHAKE_TIMEOUT, attempt)
+            .await
+            .unwrap_or(Err(PeerError::Unreachable("no answer".into())))
+    }
+
+    async fn keep_linked(self: Arc<Self>, node: NodeId) {
+        let mut delay = MIN_REDIAL;
+        loop {
+            let link = self.links.read().get(&node).cloned();
+            if let Some(link) = link {
+                self.refusals.lock().remove(&node);
+                link.closed().await;
+                delay = MIN_REDIAL;
+            } else {
+                let address = self.addresses.lock()[&node].clone();
+                match self.dial(&address).await {
+                    Ok((stream, greeting)) => self.link(stream, greeting, self.config.node),
+                    Err(PeerError::Unreachable(_)) => drop(self.refusals.lock().remove(&node)),
+                    Err(error) => {
+                        if self.refusals.lock().insert(node, error.clone()).is_none() {
+                            tracing::warn!(peer = %node, %address, %error, "cannot link");
+                        }
+                    }
+                }
+            }
+            sleep(self.runtime.jitter(delay)).await;
+            delay = MAX_REDIAL.min(delay * 2);
+        }
+    }
+
+    async fn accept(self: Arc<Self>, mut stream: Box<dyn Stream>) {
+        match timeout(HANDSHAKE_TIMEOUT, self.shake_hands(&mut stream, false)).await {
+            Ok(Ok(greeting)) => {
+                let dialer = greeting.node;
+                self.link(stream, greeting, dialer);
+            }
+            Ok(Err(error)) => tracing::debug!(%error, "refused a peer"),
+            Err(_) => {}
+        }
+    }
+
+    fn link(self: &Arc<Self>, stream: Box<dyn Stream>, greeting: Greeting, dialer: NodeId) {
+        let (Some(handler), Some(_), Some(_)) =
+            (self.handler.get(), self.cluster.get(), greeting.cluster)
+        else {
+            return;
+        };
+        let peer = greeting.node;
+        let _events = self.events.lock();
+        let old = self.links.read().get(&peer).cloned();
+        if let Some(old) = old {
+            // When both dial at once, both keep the link that the lower id dialled.
+            if old.disk != greeting.disk
+                || (old.dialer < dialer && old.since.elapsed() < HANDSHAKE_TIMEOUT)
+            {
+                return;
+            }
+            old.close();
+            self.links.write().remove(&peer);
+            handler.unlinked(peer);
+        }
+        let link = Link::start(self.clone(), stream, &greeting, dialer);
+        self.links.write().insert(peer, link);
+        handler.linked(peer);
+        tracing::info!(%peer, "linked");
+        self.set_address(peer, greeting.address);
+        for (node, address) in greeting.others {
+            if !self.addresses.lock().contains_key(&node) {
+                self.set_address(node, address);
+            }
+        }
+    }
+
+    /// Tells the handler of something on `link`, unless that has been replaced.
+    fn deliver(&self, link: &Arc<Link>, event: impl FnOnce(&dyn Handler)) {
+        let _events = self.events.lock();
+        let current =
+            self.links.read().get(&link.peer).is_some_and(|current| Arc::ptr_eq(current, link));
+        if let Some(handler) = self.handler.get().filter(|_| current) {
+            event(&**handler);
+        }
+    }
+
+    fn unlink(&self, link: &Arc<Link>, reason: &str) {
+        self.deliver(link, |handler| {
+            self.links.write().remove(&link.peer);
+            handler.unlinked(link.peer);
+            tracing::warn!(peer = %link.peer, reason, "lost a link");
+        });
+        link.close();
+    }
+}

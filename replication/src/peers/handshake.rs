@@ -1,0 +1,142 @@
+//! The first words on a peer connection: versions, proof of the secret, and who is there.
+//!
+//! Each side sends a nonce, then its greeting with an HMAC over both nonces, its role and that
+//! greeting, then its verdict on the other. The dialer proves itself first.
+
+use std::{io, ops::RangeInclusive};
+
+use alluvion_protocol::{
+    Address, ClusterId, DiskId, NodeId,
+    envelope::{self, Format},
+};
+use alluvion_runtime::Stream;
+use bytes::Bytes;
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::Sha256;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::Peers;
+
+const FORMAT: Format = Format { magic: *b"ALVP", version: 1 };
+/// The versions of the peer protocol that this release speaks.
+const VERSIONS: RangeInclusive<u16> = 1..=1;
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
+
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
+pub enum PeerError {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("a peer has another cluster.secret than this broker")]
+    Secret,
+    #[error("a peer speaks no version of the peer protocol that this broker does")]
+    Version,
+    #[error("the brokers belong to different clusters, {0} and {1}; check their store and seeds")]
+    ForeignCluster(ClusterId, ClusterId),
+    #[error("node id {0} is already in use by a running broker")]
+    DuplicateNode(NodeId),
+}
+
+impl From<io::Error> for PeerError {
+    fn from(error: io::Error) -> Self {
+        Self::Unreachable(error.to_string())
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Greeting {
+    pub node: NodeId,
+    pub(super) disk: DiskId,
+    /// `None` while the broker is still looking for one.
+    pub cluster: Option<ClusterId>,
+    pub(super) address: Address,
+    /// The other brokers that it knows of.
+    pub(super) others: Vec<(NodeId, Address)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Opening {
+    versions: RangeInclusive<u16>,
+    nonce: u128,
+}
+
+/// An encoded greeting and its HMAC; or nothing, from an acceptor that was not convinced.
+type Proof = Option<(Bytes, Vec<u8>)>;
+
+async fn send(stream: &mut Box<dyn Stream>, message: &impl Serialize) -> io::Result<()> {
+    let sealed = FORMAT.seal(message);
+    stream.write_all(&[&(sealed.len() as u32).to_be_bytes(), &sealed[..]].concat()).await
+}
+
+async fn receive<T: DeserializeOwned>(stream: &mut Box<dyn Stream>) -> io::Result<T> {
+    let stranger = || io::Error::other("that is not the peer port of an Alluvion broker");
+    let size = Some(stream.read_u32().await? as usize).filter(|size| *size <= MAX_MESSAGE_BYTES);
+    let mut sealed = vec![0; size.ok_or_else(stranger)?];
+    stream.read_exact(&mut sealed).await?;
+    FORMAT.open(&sealed).map_err(|_| stranger())
+}
+
+impl Peers {
+    pub(super) async fn shake_hands(
+        &self,
+        stream: &mut Box<dyn Stream>,
+        dialer: bool,
+    ) -> Result<Greeting, PeerError> {
+        let nonce = self.runtime.random_u128();
+        send(stream, &Opening { versions: VERSIONS, nonce }).await?;
+        let opening: Opening = receive(stream).await?;
+        if !VERSIONS.into_iter().any(|version| opening.versions.contains(&version)) {
+            return Err(PeerError::Version);
+        }
+        let nonces = if dialer { (nonce, opening.nonce) } else { (opening.nonce, nonce) };
+        let mac = |by_dialer: bool, greeting: &[u8]| {
+            let secret = self.config.secret.as_deref().unwrap_or_default();
+            let mac =
+                Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("any key length will do");
+            mac.chain_update(envelope::encode(&(nonces, by_dialer))).chain_update(greeting)
+        };
+        let ours = self.greeting();
+        let encoded = envelope::encode(&ours);
+        let proof: Proof =
+            Some((encoded.clone(), mac(dialer, &encoded).finalize().into_bytes().to_vec()));
+        if dialer {
+            send(stream, &proof).await?;
+        }
+        let theirs = receive::<Proof>(stream).await?;
+        let theirs =
+            theirs.filter(|(greeting, tag)| mac(!dialer, greeting).verify_slice(tag).is_ok());
+        if !dialer {
+            send(stream, &proof.filter(|_| theirs.is_some())).await?;
+        }
+        let theirs = envelope::decode(&theirs.ok_or(PeerError::Secret)?.0)
+            .map_err(|_| PeerError::Version)?;
+        let verdict = self.judge(&ours, &theirs);
+        send(stream, &verdict).await?;
+        let their_verdict = receive::<Result<(), PeerError>>(stream).await;
+        verdict?;
+        their_verdict?.map(|()| theirs)
+    }
+
+    fn greeting(&self) -> Greeting {
+        Greeting {
+            node: self.config.node,
+            disk: self.config.disk,
+            cluster: self.cluster.get().copied(),
+            address: self.config.address.clone(),
+            others: self.addresses.lock().clone().into_iter().collect(),
+        }
+    }
+
+    fn judge(&self, ours: &Greeting, theirs: &Greeting) -> Result<(), PeerError> {
+        let linked_disk = self.links.read().get(&theirs.node).map(|link| link.disk);
+        match (ours.cluster, theirs.cluster) {
+            (Some(a), Some(b)) if a != b => Err(PeerError::ForeignCluster(a, b)),
+            _ if theirs.node == ours.node
+                || linked_disk.is_some_and(|disk| disk != theirs.disk) =>
+            {
+                Err(PeerError::DuplicateNode(theirs.node))
+            }
+            _ => Ok(()),
+        }
+    }
+}

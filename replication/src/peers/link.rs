@@ -1,0 +1,178 @@
+//! An established link: requests, replies and notices in both directions, batched, with pings.
+//!
+//! A frame is a 4-byte size, a CRC-32C of its body, a kind, an 8-byte request number, and the body.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use alluvion_protocol::{DiskId, NodeId, envelope::checksum};
+use alluvion_runtime::Stream;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use metrics::counter;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf},
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, timeout},
+};
+
+use super::{Greeting, Peers};
+
+const PING_INTERVAL: Duration = Duration::from_millis(400);
+/// A peer that has sent nothing for this long is taken for dead.
+const SILENCE: Duration = Duration::from_millis(2500);
+const HEADER_BYTES: usize = 17;
+const BATCH_BYTES: usize = 64 << 10;
+
+const PING: u8 = 0;
+const NOTICE: u8 = 1;
+const REQUEST: u8 = 2;
+const REPLY: u8 = 3;
+
+type Frame = (u8, u64, Bytes);
+
+pub(super) struct Link {
+    pub peer: NodeId,
+    pub disk: DiskId,
+    pub dialer: NodeId,
+    pub since: Instant,
+    outgoing: mpsc::UnboundedSender<Frame>,
+    /// `None` once the link has closed.
+    waiting: Mutex<Option<BTreeMap<u64, oneshot::Sender<Bytes>>>>,
+    next_number: AtomicU64,
+    closed: watch::Sender<bool>,
+}
+
+/// Forgets a request whose caller has given up.
+struct Waiting<'a>(&'a Link, u64);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.take_waiter(self.1);
+    }
+}
+
+impl Link {
+    pub fn start(
+        peers: Arc<Peers>,
+        stream: Box<dyn Stream>,
+        greeting: &Greeting,
+        dialer: NodeId,
+    ) -> Arc<Self> {
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let link = Arc::new(Self {
+            peer: greeting.node,
+            disk: greeting.disk,
+            dialer,
+            since: Instant::now(),
+            outgoing,
+            waiting: Mutex::new(Some(BTreeMap::new())),
+            next_number: AtomicU64::new(0),
+            closed: watch::Sender::new(false),
+        });
+        let this = link.clone();
+        peers.runtime.clone().spawn(async move {
+            let (reader, writer) = tokio::io::split(stream);
+            let result = tokio::select! {
+                biased;
+                () = this.closed() => Ok(()),
+                result = write_loop(writer, queue) => result,
+                result = this.read_loop(&peers, reader) => result,
+            };
+            peers.unlink(&this, &result.err().map(|error| error.to_string()).unwrap_or_default());
+        });
+        link
+    }
+
+    pub async fn call(&self, request: Bytes) -> Option<Bytes> {
+        let (sender, reply) = oneshot::channel();
+        let waiting = Waiting(self, self.next_number.fetch_add(1, Ordering::Relaxed));
+        self.waiting.lock().as_mut()?.insert(waiting.1, sender);
+        self.outgoing.send((REQUEST, waiting.1, request)).ok()?;
+        reply.await.ok()
+    }
+
+    pub fn notify(&self, notice: Bytes) {
+        let _ = self.outgoing.send((NOTICE, 0, notice));
+    }
+
+    pub fn close(&self) {
+        self.waiting.lock().take();
+        self.closed.send_replace(true);
+    }
+
+    pub async fn closed(&self) {
+        let _ = self.closed.subscribe().wait_for(|closed| *closed).await;
+    }
+
+    fn take_waiter(&self, number: u64) -> Option<oneshot::Sender<Bytes>> {
+        self.waiting.lock().as_mut()?.remove(&number)
+    }
+
+    async fn read_loop(
+        self: &Arc<Self>,
+        peers: &Peers,
+        mut reader: ReadHalf<Box<dyn Stream>>,
+    ) -> io::Result<()> {
+        let mut buffer = BytesMut::new();
+        loop {
+            buffer.reserve(BATCH_BYTES);
+            if timeout(SILENCE, reader.read_buf(&mut buffer)).await?? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            while let Some(mut header) = buffer.get(..HEADER_BYTES) {
+                let (size, crc) = (header.get_u32() as usize, header.get_u32());
+                let (kind, number) = (header.get_u8(), header.get_u64());
+                let Some(body) = buffer.get(HEADER_BYTES..HEADER_BYTES + size) else { break };
+                if checksum(body) != crc {
+                    return Err(io::Error::other("a frame's checksum does not match"));
+                }
+                let body = buffer.split_to(HEADER_BYTES + size).freeze().split_off(HEADER_BYTES);
+                self.receive(peers, (kind, number, body));
+            }
+        }
+    }
+
+    fn receive(self: &Arc<Self>, peers: &Peers, (kind, number, body): Frame) {
+        match (kind, peers.handler.get()) {
+            (NOTICE, _) => peers.deliver(self, |handler| handler.notice(self.peer, &body)),
+            (REQUEST, Some(handler)) => {
+                let (reply, outgoing) = (handler.request(self.peer, body), self.outgoing.clone());
+                peers
+                    .runtime
+                    .spawn(async move { drop(outgoing.send((REPLY, number, reply.await))) });
+            }
+            (REPLY, _) => drop(self.take_waiter(number).map(|waiter| waiter.send(body))),
+            _ => {}
+        }
+    }
+}
+
+async fn write_loop(
+    mut writer: WriteHalf<Box<dyn Stream>>,
+    mut queue: mpsc::UnboundedReceiver<Frame>,
+) -> io::Result<()> {
+    let sent = counter!("alluvion_peer_sent_bytes_total");
+    loop {
+        let mut next =
+            timeout(PING_INTERVAL, queue.recv()).await.unwrap_or(Some((PING, 0, Bytes::new())));
+        let mut batch = Vec::new();
+        while let Some((kind, number, body)) = next {
+            batch.put_u32(u32::try_from(body.len()).map_err(io::Error::other)?);
+            batch.put_u32(checksum(&body));
+            batch.put_u8(kind);
+            batch.put_u64(number);
+            batch.extend_from_slice(&body);
+            next = if batch.len() < BATCH_BYTES { queue.try_recv().ok() } else { None };
+        }
+        writer.write_all(&batch).await?;
+        sent.increment(batch.len() as u64);
+    }
+}

@@ -1,0 +1,308 @@
+//! Does for all groups what their timers would: starts elections, chases followers, and announces
+//! leaders. It looks only at groups on its agenda, so a group at rest costs nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+    time::Duration,
+};
+
+use alluvion_protocol::{GroupId, NodeId};
+use alluvion_runtime::Runtime;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use crate::{Group, Leader, Node, Seat, group::LEASE, leaders::Claims};
+
+const GROUPS_PER_TURN: usize = 128;
+/// How often a group that is being written to is looked at.
+const BUSY_INTERVAL: Duration = Duration::from_secs(1);
+/// A follower leaves the in-sync set when it lacks what was committed this long ago.
+const MAX_LAG: Duration = Duration::from_secs(3);
+/// Each candidate lets those before it try for this long.
+const TURN: Duration = Duration::from_millis(500);
+/// A new group has no writes waiting on a failover, so its preferred leader gets longer.
+const FIRST_TURN: Duration = Duration::from_secs(4);
+const MAX_BACKOFF: Duration = Duration::from_secs(4);
+
+#[derive(Default)]
+struct Due {
+    by_time: BTreeSet<(Instant, GroupId)>,
+    by_group: BTreeMap<GroupId, Instant>,
+    snapshots: BTreeSet<GroupId>,
+}
+
+/// The groups that need a look, and when.
+pub(crate) struct Agenda {
+    pub runtime: Runtime,
+    due: Mutex<Due>,
+    wake: Notify,
+}
+
+impl Agenda {
+    pub fn new(runtime: Runtime) -> Arc<Self> {
+        Arc::new(Self { runtime, due: Default::default(), wake: Notify::new() })
+    }
+
+    pub fn now(&self, group: GroupId) {
+        self.at(group, Instant::now());
+    }
+
+    pub fn soon(&self, group: GroupId) {
+        self.at(group, Instant::now() + BUSY_INTERVAL);
+    }
+
+    pub fn snapshot(&self, group: GroupId) {
+        self.due.lock().snapshots.insert(group);
+        self.now(group);
+    }
+
+    fn at(&self, group: GroupId, when: Instant) {
+        let mut due = self.due.lock();
+        if due.by_group.get(&group).is_some_and(|earlier| *earlier <= when) {
+            return;
+        }
+        if let Some(later) = due.by_group.insert(group, when) {
+            due.by_time.remove(&(later, group));
+        }
+        due.by_time.insert((when, group));
+        if due.by_time.first() == Some(&(when, group)) {
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn fail(&self, group: GroupId, error: &io::Error) {
+        self.runtime.fail(format!("the local state of Raft group {group} is unusable: {error}"));
+    }
+
+    /// Waits for groups that are due, and says of each whether it wants a snapshot.
+    async fn next(&self) -> Vec<(GroupId, bool)> {
+        loop {
+            let first = {
+                let (mut due, now) = (self.due.lock(), Instant::now());
+                let mut groups = Vec::new();
+                while groups.len() < GROUPS_PER_TURN
+                    && let Some(&(_, group)) = due.by_time.first().filter(|(when, _)| *when <= now)
+                {
+                    due.by_time.pop_first();
+                    due.by_group.remove(&group);
+                    groups.push((group, due.snapshots.remove(&group)));
+                }
+                if !groups.is_empty() {
+                    return groups;
+                }
+                due.by_time.first().copied()
+            };
+            match first {
+                Some((when, _)) => drop(timeout_at(when, self.wake.notified()).await),
+                None => self.wake.notified().await,
+            }
+        }
+    }
+}
+
+/// What the supervisor remembers of a group.
+#[derive(Default)]
+pub(crate) struct Watch {
+    pub order: Vec<NodeId>,
+    /// Voters and learners, while this replica leads.
+    pub in_sync: Vec<Seat>,
+    pub transfer_began: Option<Instant>,
+    /// Whether a member has asked for a pre-vote, and so does not know its leader.
+    pub doubted: bool,
+    /// When to next stand for election, or to chase a follower; and how often that has been done.
+    next_try: Option<(Instant, u32)>,
+    /// The term and role that `next_try` was set in.
+    seen: (u64, bool),
+    /// The commit index that followers must have reached, the next such, and when that was noted.
+    marks: Option<(u64, u64, Instant)>,
+}
+
+enum Action {
+    Campaign { pre_vote: bool },
+    Chase(Vec<Seat>),
+}
+
+#[derive(Default)]
+struct Verdict {
+    claim: Option<Leader>,
+    action: Option<Action>,
+    again: Option<Instant>,
+}
+
+pub(crate) async fn run(node: Arc<Node>) {
+    loop {
+        let mut claims = Claims::new();
+        for (id, wants_snapshot) in node.agenda.next().await {
+            let group = node.group(id);
+            let verdict = group.as_ref().map(|group| judge(&node, group)).unwrap_or_default();
+            let unchanged = |claim: &Leader| Some(claim) == verdict.claim.as_ref();
+            if !node.leaders.claimed_by(node.id, id, unchanged).unwrap_or(verdict.claim.is_none()) {
+                claims.push((id, verdict.claim));
+            }
+            if let Some(again) = verdict.again {
+                node.agenda.at(id, again);
+            }
+            if let Some(group) = group.filter(|_| wants_snapshot || verdict.action.is_some()) {
+                node.agenda.runtime.spawn(act(group, verdict.action, wants_snapshot));
+            }
+        }
+        if !claims.is_empty() {
+            node.announce(claims);
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+/// An error from a trigger only means that the group has stopped.
+async fn act(group: Arc<Group>, action: Option<Action>, snapshot: bool) {
+    let trigger = group.raft.trigger();
+    if snapshot {
+        let _ = trigger.snapshot().await;
+    }
+    match action {
+        Some(Action::Campaign { pre_vote }) => drop(trigger.elect(pre_vote).await),
+        Some(Action::Chase(seats)) => {
+            let _ = trigger.reset_backoff(seats).await;
+            let _ = trigger.heartbeat().await;
+        }
+        None => {}
+    }
+}
+
+fn judge(node: &Node, group: &Group) -> Verdict {
+    let mut watch = group.watch.lock();
+    let vote = group.raft.server_metrics().borrow_watched().vote;
+    let elected = group.elected();
+    let role = (vote.leader_id.term, elected.is_some());
+    if std::mem::replace(&mut watch.seen, role) != role {
+        (watch.next_try, watch.marks) = (None, None);
+        watch.in_sync.clear();
+        if watch.transfer_began.take().is_some() {
+            group.raft.runtime_config().elect(false);
+        }
+    }
+    let mut verdict = match elected {
+        Some(term) => judge_leader(node, group, &mut watch, term),
+        None => judge_follower(node, group, &mut watch),
+    };
+    if watch.transfer_began.is_some() {
+        verdict.again = verdict.again.or(Some(Instant::now() + BUSY_INTERVAL));
+    }
+    verdict
+}
+
+/// Whether each set of voters has a majority that this broker can reach.
+fn reaches_quorum(node: &Node, voters: &[BTreeSet<Seat>]) -> bool {
+    voters
+        .iter()
+        .all(|set| 2 * set.iter().filter(|seat| node.is_live(seat.node)).count() > set.len())
+}
+
+/// Returns whether the try that `watch` has planned is due, and plans the next if so.
+fn try_is_due(node: &Node, watch: &mut Watch, first: impl FnOnce() -> Instant) -> bool {
+    let (when, tries) = *watch.next_try.get_or_insert_with(|| (first(), 0));
+    let due = when <= Instant::now();
+    if due {
+        let backoff = MAX_BACKOFF.min(TURN * 2u32.pow(tries.min(8) / 2));
+        watch.next_try =
+            Some((Instant::now() + node.agenda.runtime.jitter(2 * backoff), tries + 1));
+    }
+    due
+}
+
+fn judge_leader(node: &Node, group: &Group, watch: &mut Watch, term: u64) -> Verdict {
+    let (now, progress) = (Instant::now(), group.progress());
+    let applied = *group.applied.borrow();
+    let committed = applied.map_or(0, |applied| applied.index);
+    let (mark, ..) = *watch.marks.insert(match watch.marks {
+        Some((_, next, noted)) if now >= noted + MAX_LAG => (next, committed, now),
+        marks => marks.unwrap_or((0, committed, now)),
+    });
+    let (mut in_sync, mut behind, mut catching_up) = (vec![group.seat], Vec::new(), false);
+    for member in progress.iter().filter(|member| member.seat != group.seat) {
+        let linked = node.peers.linked_since(member.seat.node);
+        let Some(linked) = linked.filter(|_| !node.leaders.is_draining(member.seat.node)) else {
+            continue;
+        };
+        // What it had before it reconnected proves nothing: it may have restarted empty.
+        let answers = member.since_reply.is_some_and(|since| since <= linked.elapsed());
+        let needed = if watch.in_sync.contains(&member.seat) { mark } else { committed };
+        if answers && member.matched >= Some(needed) {
+            in_sync.push(member.seat);
+            catching_up |= member.matched < Some(committed);
+        } else {
+            behind.push(member.seat);
+        }
+    }
+    let voters = progress.iter().filter(|member| member.voter && in_sync.contains(&member.seat));
+    let claim =
+        Leader { node: node.id, term, in_sync: voters.map(|member| member.seat.node).collect() };
+    watch.in_sync = in_sync;
+
+    let membership = group.raft.server_metrics().borrow_watched().membership_config.clone();
+    let superseded = node.leaders.get(group.id).is_some_and(|other| other.term > term);
+    let has_quorum = reaches_quorum(node, membership.membership().get_joint_config());
+    let caught_up = applied.is_some_and(|applied| applied.term == term);
+    let mut verdict = Verdict {
+        claim: (caught_up && has_quorum && !superseded && !claim.in_sync.is_empty())
+            .then_some(claim),
+        ..Default::default()
+    };
+    if std::mem::take(&mut watch.doubted) {
+        verdict.action = Some(Action::Chase(behind));
+        verdict.again = Some(now + TURN);
+    } else if superseded || !behind.is_empty() || (has_quorum && verdict.claim.is_none()) {
+        // A heartbeat brings back a follower's position, or the news of a newer leader.
+        let settling = watch.next_try.is_none_or(|(_, tries)| tries < 2);
+        verdict.again = Some(now + if settling { TURN / 5 } else { BUSY_INTERVAL });
+        verdict.action =
+            try_is_due(node, watch, || now + TURN / 5).then_some(Action::Chase(behind));
+    } else {
+        watch.next_try = None;
+        verdict.again = catching_up.then_some(now + BUSY_INTERVAL);
+    }
+    verdict
+}
+
+fn judge_follower(node: &Node, group: &Group, watch: &mut Watch) -> Verdict {
+    let metrics = group.raft.server_metrics().borrow_watched().clone();
+    let term = metrics.vote.leader_id.term;
+    let led = node
+        .leaders
+        .get(group.id)
+        .is_some_and(|leader| leader.node != node.id && leader.term >= term);
+    // A voter that a pending change removes may still be the only one who can finish that change.
+    let memberships = [&metrics.membership_config, &metrics.committed_membership_config];
+    let votes = memberships.iter().any(|stored| stored.voter_ids().any(|seat| seat == group.seat));
+    let voters = metrics.membership_config.membership().get_joint_config();
+    if led || !votes || node.is_draining() || !reaches_quorum(node, voters) {
+        watch.next_try = None;
+        return Verdict::default();
+    }
+    let alone = voters.iter().flatten().all(|seat| *seat == group.seat);
+    let ahead = watch.order.iter().take_while(|other| **other != node.id);
+    let rank = ahead.filter(|other| node.is_live(**other)).count() as u32;
+    let first = || {
+        let heard = metrics.last_leader_contact.map(|at| openraft::Instant::elapsed(&*at));
+        // With no contact on record but a vote, an election is under way, or we have restarted.
+        let idle = heard.or((term > 0).then_some(Duration::ZERO)).unwrap_or(LEASE);
+        let turn = if term == 0 { FIRST_TURN } else { TURN };
+        let wait = LEASE.saturating_sub(idle) + turn * rank + node.agenda.runtime.jitter(TURN / 10);
+        let unopposed =
+            (alone && (term == 0 || metrics.vote.committed)) || (term == 0 && rank == 0);
+        Instant::now() + if unopposed { Duration::ZERO } else { wait }
+    };
+    let due = try_is_due(node, watch, first);
+    Verdict {
+        claim: None,
+        // Nobody can be disturbed in a group that has never had a leader, or has no one else.
+        action: due.then_some(Action::Campaign { pre_vote: term > 0 && !alone }),
+        again: watch.next_try.map(|(when, _)| when),
+    }
+}

@@ -1,0 +1,180 @@
+//! The write-ahead log that all groups share: whatever is waiting goes to disk under one fsync.
+
+mod engine;
+mod memory;
+
+use std::{io, ops::Range, sync::Arc, time::Duration};
+
+use alluvion_protocol::GroupId;
+use alluvion_runtime::Runtime;
+use bytes::Bytes;
+use metrics::{counter, histogram};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, oneshot},
+    time::{Instant, timeout_at},
+};
+
+pub use engine::EngineDisk;
+pub use memory::MemoryDisk;
+
+/// A change to one group's part of the log.
+pub enum Op {
+    /// Replaces the small record that holds the group's vote and bounds.
+    Head(Bytes),
+    /// Writes entries from this index on, and drops any that were after them.
+    Append(u64, Vec<Bytes>),
+    /// Drops the entries before this index.
+    Trim(u64),
+    Snapshot(Bytes),
+    Remove,
+}
+
+/// Log storage. Calls may block.
+pub trait Disk: Send + Sync + 'static {
+    /// Applies all of `ops` or none, and returns once they are durable.
+    fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()>;
+    fn head(&self, group: GroupId) -> Option<Bytes>;
+    fn last_index(&self, group: GroupId) -> Option<u64>;
+    /// Those of `range` that exist. May stop early once it has `max_bytes`.
+    fn entries(
+        &self,
+        group: GroupId,
+        range: Range<u64>,
+        max_bytes: usize,
+    ) -> io::Result<Vec<Bytes>>;
+    fn snapshot(&self, group: GroupId) -> io::Result<Option<Bytes>>;
+    fn groups(&self) -> Vec<GroupId>;
+    /// Frees the space of what has been trimmed.
+    fn reclaim(&self) -> io::Result<()>;
+}
+
+/// Holds the broker's identity as its head, so that losing the log means losing the identity.
+const IDENTITY: GroupId = GroupId(0);
+const RECLAIM_EVERY: Duration = Duration::from_secs(10);
+/// The longest that a flush waits for the appends it was told to expect.
+const MAX_GATHER: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+struct Queue {
+    ops: Vec<(GroupId, Op)>,
+    done: Vec<Box<dyn FnOnce() + Send>>,
+    expected_appends: usize,
+    gather_until: Option<Instant>,
+}
+
+pub struct Wal {
+    pub(crate) disk: Arc<dyn Disk>,
+    queue: Mutex<Queue>,
+    wake: Notify,
+    flushed: Notify,
+}
+
+impl Wal {
+    pub fn start(disk: Arc<dyn Disk>, runtime: &Runtime) -> Arc<Self> {
+        let (queue, wake, flushed) = Default::default();
+        let wal = Arc::new(Self { disk, queue, wake, flushed });
+        runtime.spawn(wal.clone().flush_loop(runtime.clone()));
+        runtime.spawn(wal.clone().reclaim_loop(runtime.clone()));
+        wal
+    }
+
+    pub fn identity(&self) -> Option<Bytes> {
+        self.disk.head(IDENTITY)
+    }
+
+    pub async fn set_identity(&self, identity: Bytes) {
+        self.write(IDENTITY, vec![Op::Head(identity)]).await;
+    }
+
+    pub fn groups(&self) -> Vec<GroupId> {
+        self.disk.groups().into_iter().filter(|group| *group != IDENTITY).collect()
+    }
+
+    /// Holds the next flush until `groups` more groups have appended, so that all the partitions
+    /// of a window share one fsync.
+    pub fn expect_appends(&self, groups: usize) {
+        let mut queue = self.queue.lock();
+        if queue.gather_until.is_none_or(|until| until < Instant::now()) {
+            queue.gather_until = Some(Instant::now() + MAX_GATHER);
+            queue.expected_appends = 0;
+        }
+        queue.expected_appends += groups;
+    }
+
+    /// Queues `ops` behind all earlier ones. `done` runs once they are durable; if they cannot be
+    /// made so, the broker stops.
+    pub(crate) fn submit(
+        &self,
+        group: GroupId,
+        ops: Vec<Op>,
+        done: impl FnOnce() + Send + 'static,
+    ) {
+        let mut queue = self.queue.lock();
+        let was_empty = queue.done.is_empty();
+        if ops.iter().any(|op| matches!(op, Op::Append(..))) {
+            queue.expected_appends = queue.expected_appends.saturating_sub(1);
+        }
+        queue.ops.extend(ops.into_iter().map(|op| (group, op)));
+        queue.done.push(Box::new(done));
+        if was_empty || queue.expected_appends == 0 {
+            self.wake.notify_one();
+        }
+    }
+
+    /// Queues `ops` at once; the future ends when they are durable.
+    pub(crate) fn write(&self, group: GroupId, ops: Vec<Op>) -> impl Future<Output = ()> + use<> {
+        let (sender, receiver) = oneshot::channel();
+        self.submit(group, ops, move || _ = sender.send(()));
+        async {
+            if receiver.await.is_err() {
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Takes the queue if it is due; otherwise says until when to wait.
+    fn take(&self) -> Result<Queue, Option<Instant>> {
+        let mut queue = self.queue.lock();
+        match queue.gather_until {
+            _ if queue.done.is_empty() => Err(None),
+            Some(until) if queue.expected_appends > 0 && Instant::now() < until => Err(Some(until)),
+            _ => Ok(std::mem::take(&mut queue)),
+        }
+    }
+
+    async fn flush_loop(self: Arc<Self>, runtime: Runtime) {
+        loop {
+            let Queue { ops, done, .. } = match self.take() {
+                Ok(queue) => queue,
+                Err(None) => {
+                    self.wake.notified().await;
+                    continue;
+                }
+                Err(Some(until)) => {
+                    let _ = timeout_at(until, self.wake.notified()).await;
+                    continue;
+                }
+            };
+            let (disk, started) = (self.disk.clone(), Instant::now());
+            if let Err(error) = runtime.blocking(move || disk.write(ops)).await {
+                return runtime.fail(format!("cannot write the Raft log: {error}"));
+            }
+            counter!("alluvion_wal_syncs_total").increment(1);
+            histogram!("alluvion_wal_sync_seconds").record(started.elapsed());
+            done.into_iter().for_each(|done| done());
+            self.flushed.notify_one();
+        }
+    }
+
+    async fn reclaim_loop(self: Arc<Self>, runtime: Runtime) {
+        loop {
+            self.flushed.notified().await;
+            tokio::time::sleep(RECLAIM_EVERY).await;
+            let disk = self.disk.clone();
+            if let Err(error) = runtime.blocking(move || disk.reclaim()).await {
+                return runtime.fail(format!("cannot trim the Raft log: {error}"));
+            }
+        }
+    }
+}

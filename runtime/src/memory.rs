@@ -1,0 +1,103 @@
+//! The memory budget. Each stage has a share of its own, so that none can starve another.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// `memory.limit.bytes`, divided. The shares add up to 70%; the rest is left to the allocator,
+/// Raft, the HTTP client and the binary itself.
+#[derive(Clone)]
+pub struct Budget {
+    /// Requests, from their first byte until their reply.
+    pub requests: Pool,
+    /// Fetch replies, until the socket has taken them.
+    pub replies: Pool,
+    /// L1 files being built and uploaded.
+    pub uploads: Pool,
+    /// L0 objects that a round of the reconciler holds before it spills to disk.
+    pub staging_bytes: usize,
+    /// L0 objects that this broker has just written.
+    pub tail_cache_bytes: usize,
+    /// Whatever was read from the bucket.
+    pub replay_cache_bytes: usize,
+    /// Placeholders that wait for the reconciler.
+    pub backlog_bytes: usize,
+    pub view_cache_bytes: usize,
+}
+
+impl Budget {
+    pub fn new(limit_bytes: u64) -> Self {
+        let percent = |share: u64| (limit_bytes / 100 * share) as usize;
+        Self {
+            requests: Pool::new(percent(13)),
+            replies: Pool::new(percent(5)),
+            uploads: Pool::new(percent(13)),
+            staging_bytes: percent(2),
+            tail_cache_bytes: percent(12),
+            replay_cache_bytes: percent(20),
+            backlog_bytes: percent(4),
+            view_cache_bytes: percent(1),
+        }
+    }
+}
+
+const UNIT_BYTES: usize = 256;
+
+/// A share that callers wait for, first come first served.
+#[derive(Clone)]
+pub struct Pool {
+    free: Arc<Semaphore>,
+    units: u32,
+}
+
+/// Bytes taken from a [`Pool`] until this is dropped.
+pub struct Reservation(OwnedSemaphorePermit);
+
+impl Pool {
+    pub fn new(bytes: usize) -> Self {
+        let units = u32::try_from(bytes / UNIT_BYTES).unwrap_or(u32::MAX).max(1);
+        Self { free: Arc::new(Semaphore::new(units as usize)), units }
+    }
+
+    pub fn capacity_bytes(&self) -> usize {
+        self.units as usize * UNIT_BYTES
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.capacity_bytes() - self.free.available_permits() * UNIT_BYTES
+    }
+
+    /// Waits for room. More than the whole pool gets the whole pool, so that it can still proceed.
+    pub async fn reserve(&self, bytes: usize) -> Reservation {
+        let units = bytes.div_ceil(UNIT_BYTES).min(self.units as usize) as u32;
+        let permit = self.free.clone().acquire_many_owned(units).await;
+        Reservation(permit.expect("a pool is never closed"))
+    }
+}
+
+impl Reservation {
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let excess = self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES));
+        drop(self.0.split(excess));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_pool_makes_callers_wait_until_bytes_come_back() {
+        let pool = Pool::new(4096);
+        let mut all = pool.reserve(1 << 30).await;
+        assert_eq!(pool.used_bytes(), 4096);
+        assert!(pool.reserve(1).now_or_never().is_none());
+        all.shrink_to(1024);
+        assert!(pool.reserve(3073).now_or_never().is_none());
+        assert!(pool.reserve(3072).now_or_never().is_some());
+        drop(all);
+        assert_eq!(pool.used_bytes(), 0);
+    }
+}

@@ -1,0 +1,67 @@
+//! Store errors, classed by what the caller should do.
+
+use std::error::Error;
+
+use alluvion_protocol::envelope::FormatError;
+use object_store::RetryError;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum StoreError {
+    /// Try again later.
+    #[error("the store did not serve {key}: {reason}")]
+    Unavailable { key: String, reason: String },
+    /// The bucket's name, the credentials or their rights are wrong.
+    #[error("the store refused {key}: {reason}")]
+    Refused { key: String, reason: String },
+    #[error("object {key} is missing")]
+    Missing { key: String },
+    #[error("object {key} is damaged: {reason}")]
+    Damaged { key: String, reason: FormatError },
+}
+
+impl StoreError {
+    pub fn damaged(key: impl ToString, reason: FormatError) -> Self {
+        Self::Damaged { key: key.to_string(), reason }
+    }
+
+    pub(crate) fn timed_out(key: &str) -> Self {
+        Self::Unavailable { key: key.to_owned(), reason: "it timed out".to_owned() }
+    }
+
+    /// Whether stored data is gone, rather than out of reach.
+    pub fn is_loss(&self) -> bool {
+        matches!(self, Self::Missing { .. } | Self::Damaged { .. })
+    }
+
+    pub(crate) fn classify(key: &str, error: &object_store::Error) -> Self {
+        let chain = || std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
+        let reply = chain().find_map(|error| error.downcast_ref::<RetryError>());
+        let status = reply.and_then(RetryError::status);
+        let body = reply.and_then(RetryError::body).unwrap_or_default();
+        let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
+        let code = code.map(|(code, _)| code);
+        let reason = match (status, code) {
+            (Some(status), Some(code)) => format!("{status} ({code})"),
+            (Some(status), None) => status.to_string(),
+            (None, _) => chain().last().map(ToString::to_string).unwrap_or_default(),
+        };
+        let key = key.to_owned();
+        let denied =
+            chain().filter_map(|error| error.downcast_ref::<std::io::Error>()).any(|error| {
+                use std::io::ErrorKind::{NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+                matches!(error.kind(), NotADirectory | PermissionDenied | ReadOnlyFilesystem)
+            });
+        match (error, status.map(|status| status.as_u16()), code) {
+            (_, _, Some("NoSuchBucket" | "ContainerNotFound")) => Self::Refused { key, reason },
+            (object_store::Error::NotFound { .. }, _, _) => Self::Missing { key },
+            (_, Some(416), _) => Self::Damaged { key, reason: FormatError::Truncated },
+            (_, Some(408 | 409 | 429), _) | (_, _, Some("RequestTimeout")) => {
+                Self::Unavailable { key, reason }
+            }
+            (_, Some(300..=499 | 501), _) => Self::Refused { key, reason },
+            // S3 redirects, with no target, a request for a bucket in another region.
+            _ if denied || reason.contains("without LOCATION") => Self::Refused { key, reason },
+            _ => Self::Unavailable { key, reason },
+        }
+    }
+}

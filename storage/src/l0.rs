@@ -1,0 +1,207 @@
+//! L0 objects: one window's batches, grouped by partition, then sections that describe them
+//! without Raft, then a trailer.
+
+use std::{collections::BTreeMap, fmt};
+
+use alluvion_protocol::{
+    BootId, ClusterEpoch, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, TopicId,
+    batch::Summary,
+    envelope::{self, Format, FormatError, checksum},
+};
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: Format = Format { magic: *b"ALV0", version: 1 };
+
+/// One run of one broker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WriterId {
+    pub node: NodeId,
+    pub boot: BootId,
+}
+
+/// Displays as the object's key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct L0Id {
+    pub incarnation: Incarnation,
+    pub epoch: ClusterEpoch,
+    pub writer: WriterId,
+    /// Counts the writer's objects.
+    pub sequence: u64,
+}
+
+impl fmt::Display for L0Id {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { incarnation, epoch, writer: WriterId { node, boot }, sequence } = self;
+        write!(formatter, "{}/{node}-{:016x}-{sequence:012}", folder(*incarnation, *epoch), boot.0)
+    }
+}
+
+/// The folder of an epoch's objects.
+pub fn folder(incarnation: Incarnation, epoch: ClusterEpoch) -> String {
+    format!("l0/{incarnation}/{epoch:012}")
+}
+
+/// The incarnation and epoch in an L0 key.
+pub fn parse_key(key: &str) -> Option<(Incarnation, ClusterEpoch)> {
+    let mut parts = key.strip_prefix("l0/")?.split('/');
+    Some((Incarnation(parts.next()?.parse().ok()?), ClusterEpoch(parts.next()?.parse().ok()?)))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct L0Object {
+    pub id: L0Id,
+    pub size: u32,
+}
+
+/// One partition's batches, back to back from `position`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub position: u32,
+    pub batches: Vec<Summary>,
+}
+
+/// Enough to create a topic again if no checkpoint has it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicDescriptor {
+    pub id: TopicId,
+    pub name: String,
+    pub partitions: i32,
+    /// `None` follows the cluster's default.
+    pub replication_factor: Option<i16>,
+    pub configs: BTreeMap<String, String>,
+}
+
+/// What became of an earlier object of the same writer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// For each batch of the span at `position`: its offset, or `None` if it was not appended.
+    Decided { sequence: u64, position: u32, offsets: Vec<Option<Offset>> },
+    /// The span was proposed and no answer came.
+    Unknown { sequence: u64, position: u32 },
+    /// The upload failed, so nothing in it was appended, even if it has landed since.
+    Abandoned { sequence: u64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sections {
+    pub id: L0Id,
+    pub written_at_ms: i64,
+    pub spans: Vec<Span>,
+    pub topics: Vec<TopicDescriptor>,
+    pub outcomes: Vec<Outcome>,
+}
+
+mod tag {
+    pub const WRITER: u16 = 1;
+    pub const SPANS: u16 = 2;
+    pub const TOPICS: u16 = 3;
+    pub const OUTCOMES: u16 = 4;
+}
+
+/// The envelope's body. A reader skips tags that it does not know.
+#[derive(Serialize, Deserialize)]
+struct Footer {
+    batches_checksum: u32,
+    sections: BTreeMap<u16, Bytes>,
+}
+
+impl Sections {
+    /// Lays out an object from its batches, which must be in the order of `self.spans`.
+    pub fn build<'a>(&self, batches: impl Iterator<Item = &'a [u8]>) -> Bytes {
+        let sections = BTreeMap::from([
+            (tag::WRITER, envelope::encode(&(self.id, self.written_at_ms))),
+            (tag::SPANS, envelope::encode(&self.spans)),
+            (tag::TOPICS, envelope::encode(&self.topics)),
+            (tag::OUTCOMES, envelope::encode(&self.outcomes)),
+        ]);
+        let sizes =
+            self.spans.iter().flat_map(|span| &span.batches).map(|batch| batch.size as usize);
+        let size: usize = sizes.chain(sections.values().map(Bytes::len)).sum();
+        let mut object = Vec::with_capacity(size + 64);
+        batches.for_each(|batch| object.extend_from_slice(batch));
+        let footer = FORMAT.seal(&Footer { batches_checksum: checksum(&object), sections });
+        object.extend_from_slice(&footer);
+        object.put_u32(footer.len() as u32);
+        object.into()
+    }
+
+    /// Checks every byte of an object, and reads its sections.
+    pub fn open(object: &[u8]) -> Result<Self, FormatError> {
+        let footer = Footer::open(object)?;
+        let (id, written_at_ms) = envelope::decode(footer.section(tag::WRITER)?)?;
+        Ok(Self {
+            id,
+            written_at_ms,
+            spans: envelope::decode(footer.section(tag::SPANS)?)?,
+            topics: envelope::decode(footer.section(tag::TOPICS)?)?,
+            outcomes: envelope::decode(footer.section(tag::OUTCOMES)?)?,
+        })
+    }
+}
+
+impl Footer {
+    fn open(object: &[u8]) -> Result<Self, FormatError> {
+        let (rest, size) = object.split_last_chunk::<4>().ok_or(FormatError::Truncated)?;
+        let start = rest.len().checked_sub((&size[..]).get_u32() as usize);
+        let (batches, footer) = rest.split_at(start.ok_or(FormatError::Malformed)?);
+        let footer: Self = FORMAT.open(footer)?;
+        (footer.batches_checksum == checksum(batches))
+            .then_some(footer)
+            .ok_or(FormatError::Checksum)
+    }
+
+    fn section(&self, tag: u16) -> Result<&Bytes, FormatError> {
+        self.sections.get(&tag).ok_or(FormatError::Malformed)
+    }
+}
+
+impl L0Object {
+    /// Checks that `bytes` are this object, whole.
+    pub(crate) fn verify(&self, bytes: &[u8]) -> Result<(), FormatError> {
+        let (id, _): (L0Id, i64) = envelope::decode(Footer::open(bytes)?.section(tag::WRITER)?)?;
+        let same = id == self.id && bytes.len() == self.size as usize;
+        same.then_some(()).ok_or(FormatError::Malformed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_describes_itself_and_no_flipped_byte_passes() {
+        let writer = WriterId { node: NodeId(3), boot: BootId(0xab) };
+        let id = L0Id { incarnation: Incarnation(1), epoch: ClusterEpoch(7), writer, sequence: 2 };
+        let summary =
+            Summary { size: 70, attributes: 0, offsets: 1, max_timestamp: 5, producer: None };
+        let partition = PartitionId { topic: TopicId::default(), index: 4 };
+        let sections = Sections {
+            id,
+            written_at_ms: 99,
+            spans: vec![Span {
+                partition,
+                leader_epoch: LeaderEpoch(0),
+                position: 0,
+                batches: vec![summary],
+            }],
+            topics: Vec::new(),
+            outcomes: vec![Outcome::Abandoned { sequence: 1 }],
+        };
+        let bytes = sections.build([&[9; 70][..]].into_iter());
+        assert_eq!(Sections::open(&bytes), Ok(sections));
+        assert_eq!(id.to_string(), "l0/1/000000000007/3-00000000000000ab-000000000002");
+        assert_eq!(parse_key(&id.to_string()), Some((id.incarnation, id.epoch)));
+
+        let object = L0Object { id, size: bytes.len() as u32 };
+        assert_eq!(object.verify(&bytes), Ok(()));
+        assert!(L0Object { id: L0Id { sequence: 3, ..id }, ..object }.verify(&bytes).is_err());
+        for at in 0..bytes.len() {
+            let mut damaged = bytes.to_vec();
+            damaged[at] ^= 0x10;
+            assert!(object.verify(&damaged).is_err(), "byte {at}");
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The bucket: the names and formats of its objects, retries and hedging, and the caches.
+
+mod bucket;
+pub mod checkpoint;
+mod error;
+mod hedge;
+pub mod l0;
+pub mod l1;
+mod location;
+pub mod marker;
+mod reader;
+mod replay_cache;
+mod tail_cache;
+
+pub use bucket::{Bucket, Created, Multipart};
+pub use error::StoreError;
+pub use location::{Location, remove_partial_files};
+pub use reader::{Gather, ObjectReader, Urgency};

@@ -1,0 +1,108 @@
+//! Turns `--store` into a client.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use object_store::{
+    BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    azure::{AzureConfigKey, MicrosoftAzureBuilder},
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
+    local::LocalFileSystem,
+    prefix::PrefixStore,
+};
+use url::Url;
+
+pub struct Location {
+    pub store: Arc<dyn ObjectStore>,
+    /// Set for a local store.
+    pub folder: Option<PathBuf>,
+}
+
+/// `Bucket` times each request by its size, so the client's own limit is only a backstop.
+const CLIENT_TIMEOUT: &str = "15min";
+
+impl Location {
+    /// Makes no request. Credentials come from each cloud's usual environment variables.
+    pub fn open(location: &str) -> io::Result<Self> {
+        if !location.contains("://") {
+            return Self::local(location.into());
+        }
+        let url = Url::parse(location).map_err(io::Error::other)?;
+        if let ("file", Ok(folder)) = (url.scheme(), url.to_file_path()) {
+            return Self::local(folder);
+        }
+        let bucket = url.host_str().ok_or_else(|| io::Error::other("it names no bucket"))?;
+        // An error only says that a provider is installed already. Ring is deprecated for lacking
+        // post-quantum key exchange; its successor would double the time of a cold build.
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // The defaults would outlast a producer's patience.
+        let backoff =
+            BackoffConfig { init_backoff: Duration::from_millis(50), ..Default::default() };
+        let retry = RetryConfig { backoff, max_retries: 2, retry_timeout: Duration::from_secs(30) };
+        let timeout = ClientConfigKey::Timeout;
+        let store: Arc<dyn ObjectStore> = match url.scheme() {
+            "s3" => Arc::new(
+                s3().with_bucket_name(bucket)
+                    .with_retry(retry)
+                    .with_config(AmazonS3ConfigKey::Client(timeout), CLIENT_TIMEOUT)
+                    .build()?,
+            ),
+            "gs" => Arc::new(
+                GoogleCloudStorageBuilder::from_env()
+                    .with_bucket_name(bucket)
+                    .with_retry(retry)
+                    .with_config(GoogleConfigKey::Client(timeout), CLIENT_TIMEOUT)
+                    .build()?,
+            ),
+            "az" => Arc::new(
+                MicrosoftAzureBuilder::from_env()
+                    .with_container_name(bucket)
+                    .with_retry(retry)
+                    .with_config(AzureConfigKey::Client(timeout), CLIENT_TIMEOUT)
+                    .build()?,
+            ),
+            _ => return Err(io::Error::other("expected s3://, gs://, az:// or a local path")),
+        };
+        let prefix =
+            object_store::path::Path::from_url_path(url.path()).map_err(io::Error::other)?;
+        Ok(Self { store: Arc::new(PrefixStore::new(store, prefix)), folder: None })
+    }
+
+    fn local(folder: PathBuf) -> io::Result<Self> {
+        std::fs::create_dir_all(&folder)?;
+        let store = LocalFileSystem::new_with_prefix(&folder)?;
+        let store = store.with_fsync(true).with_automatic_cleanup(true);
+        Ok(Self { store: Arc::new(store), folder: Some(folder) })
+    }
+}
+
+/// TLS already protects a body in transit, so only over plain HTTP is it also hashed.
+fn s3() -> AmazonS3Builder {
+    let builder = AmazonS3Builder::from_env();
+    let allow_http = AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp);
+    match builder.get_config_value(&allow_http).as_deref() {
+        None | Some("false") => builder.with_unsigned_payload(true),
+        Some(_) => builder,
+    }
+}
+
+/// Removes the `name#N` files that a crash leaves in a local store, which no listing shows. If
+/// another broker is still writing one, its upload fails and is tried again.
+pub fn remove_partial_files(folder: &Path) {
+    fn visit(folder: &Path) {
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().contains(&b'#') {
+                let _ = std::fs::remove_file(entry.path());
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                visit(&entry.path());
+            }
+        }
+    }
+    ["l0", "l1", "meta"].iter().for_each(|tier| visit(&folder.join(tier)));
+}

@@ -1,0 +1,175 @@
+//! Reads objects through the caches. Whatever it returns has passed its checksum.
+
+mod extents;
+
+use std::sync::Arc;
+
+use alluvion_protocol::{Offset, chunks::Chunks};
+use alluvion_runtime::{Budget, Runtime};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::{
+    Bucket, StoreError,
+    l0::{L0Id, L0Object},
+    replay_cache::{Claim, Key, Loaded, Pending, ReplayCache, Value},
+    tail_cache::TailCache,
+};
+
+/// What a read does when the cache is full of what other readers are about to use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// Makes room.
+    Needed,
+    /// Returns nothing; the reader has other partitions to get on with.
+    Optional,
+}
+
+/// Collects consecutive batches up to a size.
+pub struct Gather {
+    pub records: Chunks,
+    /// The offset after the last batch taken.
+    pub next: Offset,
+    max_bytes: usize,
+    /// The first batch is taken whatever its size, so that a consumer always advances.
+    at_least_one: bool,
+}
+
+impl Gather {
+    pub fn new(from: Offset, max_bytes: usize, at_least_one: bool) -> Self {
+        Self { records: Chunks::default(), next: from, max_bytes, at_least_one }
+    }
+
+    /// Whether a batch may follow `pending` bytes that are not in `records` yet.
+    pub fn fits(&self, pending: usize, size: usize) -> bool {
+        let taken = self.records.len() + pending;
+        taken + size <= self.max_bytes || (taken == 0 && self.at_least_one)
+    }
+}
+
+pub struct ObjectReader {
+    bucket: Arc<Bucket>,
+    runtime: Runtime,
+    tail: Mutex<TailCache>,
+    replay: Mutex<ReplayCache>,
+    filled: Notify,
+}
+
+impl ObjectReader {
+    pub fn new(bucket: Arc<Bucket>, runtime: Runtime, budget: &Budget) -> Arc<Self> {
+        Arc::new(Self {
+            bucket,
+            runtime,
+            tail: Mutex::new(TailCache::new(budget.tail_cache_bytes)),
+            replay: Mutex::new(ReplayCache::new(budget.replay_cache_bytes)),
+            filled: Notify::new(),
+        })
+    }
+
+    /// The bytes in the tail cache and in the replay cache.
+    pub fn cached_bytes(&self) -> (usize, usize) {
+        (self.tail.lock().used_bytes, self.replay.lock().used_bytes())
+    }
+
+    /// Keeps an object that this broker has just uploaded.
+    pub fn remember(&self, id: L0Id, bytes: Bytes) {
+        self.tail.lock().insert(id, bytes);
+    }
+
+    pub fn cached_l0(&self, id: L0Id) -> Option<Bytes> {
+        let written = self.tail.lock().get(&id);
+        written.or_else(|| {
+            let pending = self.replay.lock().get(&Key::L0(id))?;
+            match futures::FutureExt::now_or_never(pending) {
+                Some(Ok(Ok(Value::Bytes(bytes)))) => Some(bytes),
+                _ => None,
+            }
+        })
+    }
+
+    /// Fetches an object for one use, and leaves the caches alone.
+    pub async fn fetch_l0(&self, object: L0Object) -> Result<Bytes, StoreError> {
+        let key = object.id.to_string();
+        let bytes = self.bucket.get(&key).await?;
+        object.verify(&bytes).map_err(|reason| StoreError::damaged(&key, reason))?;
+        Ok(bytes)
+    }
+
+    pub fn read_l0_ahead(self: &Arc<Self>, object: L0Object) {
+        if self.tail.lock().get(&object.id).is_none() {
+            self.load_l0(object, Claim::Ahead);
+        }
+    }
+
+    /// The whole object, so that one GET serves all of its partitions.
+    pub async fn l0(
+        self: &Arc<Self>,
+        object: L0Object,
+        urgency: Urgency,
+    ) -> Result<Option<Bytes>, StoreError> {
+        if let Some(bytes) = self.tail.lock().get(&object.id) {
+            return Ok(Some(bytes));
+        }
+        let Some(pending) = self.demand(urgency, |claim| self.load_l0(object, claim)).await else {
+            return Ok(None);
+        };
+        let bytes = bytes_of(pending).await?;
+        self.replay.lock().spend(&Key::L0(object.id));
+        Ok(Some(bytes))
+    }
+
+    fn load_l0(self: &Arc<Self>, object: L0Object, claim: Claim) -> Option<Pending> {
+        self.load(Key::L0(object.id), object.size as usize, claim, |this| async move {
+            this.fetch_l0(object).await.map(Value::Bytes)
+        })
+    }
+
+    /// Joins the load of an entry, or starts it if there is room. A load outlives its readers.
+    fn load<F: Future<Output = Loaded> + Send + 'static>(
+        self: &Arc<Self>,
+        key: Key,
+        size: usize,
+        claim: Claim,
+        fetch: impl FnOnce(Arc<Self>) -> F,
+    ) -> Option<Pending> {
+        let mut cache = self.replay.lock();
+        if !cache.contains(&key) && cache.claim(&[(key, size)], claim) {
+            let (this, fetch) = (self.clone(), fetch(self.clone()));
+            self.runtime.spawn(async move { this.fill(key, fetch.await) });
+        }
+        cache.get(&key)
+    }
+
+    fn fill(&self, key: Key, loaded: Loaded) {
+        self.replay.lock().fill(key, loaded);
+        self.filled.notify_waiters();
+    }
+
+    async fn demand(
+        &self,
+        urgency: Urgency,
+        load: impl Fn(Claim) -> Option<Pending>,
+    ) -> Option<Pending> {
+        let mut pending = load(Claim::Spare);
+        while pending.is_none() && urgency == Urgency::Needed {
+            let filled = self.filled.notified();
+            pending = load(Claim::Forced);
+            if pending.is_none() {
+                filled.await;
+            }
+        }
+        pending
+    }
+}
+
+async fn value_of(pending: Pending) -> Loaded {
+    pending.await.expect("the cache outlives its readers, and ends every load")
+}
+
+async fn bytes_of(pending: Pending) -> Result<Bytes, StoreError> {
+    match value_of(pending).await? {
+        Value::Bytes(bytes) => Ok(bytes),
+        Value::Index(_) => unreachable!("an index never lies where a block does"),
+    }
+}

@@ -1,0 +1,248 @@
+//! A broker process.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Output, Stdio},
+};
+
+use alluvion::Connection;
+use alluvion_runtime::Tcp;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{Port, eventually};
+
+/// Settings that take a record to L1, and its L0 object away, within a few seconds.
+pub const FAST: &[&str] =
+    &["reconciler.interval.ms=200", "metastore.checkpoint.interval.ms=200", "gc.grace.ms=0"];
+
+pub struct Broker {
+    /// Holds `data`, `log` and, with the default store, `data/bucket`.
+    pub folder: TempDir,
+    pub port: Port,
+    pub admin_port: Port,
+    pub peer_port: Port,
+    /// These three are read at each start.
+    pub settings: Vec<String>,
+    pub arguments: Vec<String>,
+    pub environment: Vec<(String, String)>,
+    child: Option<Child>,
+}
+
+/// The `alluvion` beside this benchmark, or a level above this test.
+fn binary() -> PathBuf {
+    let this = std::env::current_exe().unwrap();
+    let found = this
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|folder| folder.join("alluvion"))
+        .find(|path| path.is_file());
+    found.expect("the alluvion binary has been built")
+}
+
+impl Broker {
+    /// Not started yet. Each setting is `KEY=VALUE`.
+    pub fn new(settings: &[&str]) -> Self {
+        Self {
+            folder: TempDir::new().unwrap(),
+            port: Port::reserve(),
+            admin_port: Port::reserve(),
+            peer_port: Port::reserve(),
+            settings: settings.iter().map(ToString::to_string).collect(),
+            arguments: Vec::new(),
+            environment: Vec::new(),
+            child: None,
+        }
+    }
+
+    pub async fn started(settings: &[&str]) -> Self {
+        let mut broker = Self::new(settings);
+        broker.start().await;
+        broker
+    }
+
+    pub fn address(&self) -> String {
+        self.port.to_string()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    /// The files under `tier` in the default store.
+    pub fn objects(&self, tier: &str) -> Vec<PathBuf> {
+        fn walk(path: &Path) -> Vec<PathBuf> {
+            match fs::read_dir(path) {
+                Ok(entries) => entries.flatten().flat_map(|entry| walk(&entry.path())).collect(),
+                Err(_) => path.is_file().then(|| path.to_owned()).into_iter().collect(),
+            }
+        }
+        let mut objects = walk(&self.data_dir().join("bucket").join(tier));
+        objects.sort();
+        objects
+    }
+
+    pub fn spawn(&mut self) {
+        assert!(self.child.is_none(), "the broker is running already");
+        let log =
+            File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
+        let mut command = Command::new(binary());
+        command.env_clear().envs(self.environment.clone()).current_dir(self.folder.path());
+        command.args(["serve", "--data-dir", "data", "--listen", &self.address()]);
+        command.args([
+            "--admin-listen",
+            &self.admin_port.to_string(),
+            "--peer-listen",
+            &self.peer_port.to_string(),
+        ]);
+        command
+            .args(&self.arguments)
+            .args(self.settings.iter().flat_map(|setting| ["--set", setting]));
+        self.child = Some(command.stdin(Stdio::null()).stderr(log).spawn().unwrap());
+    }
+
+    pub async fn ready(&mut self) {
+        eventually("the broker is ready", async || {
+            assert_eq!(self.exit_status(), None, "the broker has stopped");
+            self.http("/readyz").await.0 == 200
+        })
+        .await;
+    }
+
+    pub async fn start(&mut self) {
+        self.spawn();
+        self.ready().await;
+    }
+
+    /// Starts a broker that is expected to give up, and returns all that it said.
+    pub async fn refusal(&mut self) -> String {
+        let before = self.log().len();
+        self.spawn();
+        assert_eq!(self.exited().await.code(), Some(1));
+        self.log().split_off(before)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().expect("the broker is running").id()
+    }
+
+    /// `None` while it runs.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.as_mut().expect("the broker was started").try_wait().unwrap()
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        eventually("the broker has exited", async || self.exit_status().is_some()).await;
+        self.child.take().unwrap().wait().unwrap()
+    }
+
+    /// Sends `TERM`, `STOP`, `CONT` or the like.
+    pub fn signal(&self, name: &str) {
+        let script = format!("kill -s {name} {}", self.pid());
+        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+    }
+
+    /// SIGTERM, which must end in a clean exit.
+    pub async fn stop(&mut self) {
+        self.signal("TERM");
+        assert!(self.exited().await.success());
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    pub async fn connect(&self) -> Connection {
+        Connection::open(&Tcp, &self.address().parse().unwrap()).await.unwrap()
+    }
+
+    /// The status and body from the admin port, or 0 if it does not answer.
+    pub async fn http(&self, path: &str) -> (u16, String) {
+        let get = async {
+            let mut stream = TcpStream::connect(self.admin_port.to_string()).await.ok()?;
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+            let mut reply = String::new();
+            stream.read_to_string(&mut reply).await.ok()?;
+            Some((reply.get(9..12)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
+        };
+        get.await.unwrap_or_default()
+    }
+
+    /// The sum of a metric's series that have all of `labels`, each written as `name="value"`.
+    pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let page = self.http("/metrics").await.1;
+        let series = page.lines().filter_map(|line| line.rsplit_once(' '));
+        let series = series.filter(|(series, _)| {
+            series.split('{').next() == Some(name)
+                && labels.iter().all(|label| series.contains(label))
+        });
+        series.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
+    }
+
+    /// Runs a command against this broker, with `input` on its standard input.
+    pub async fn try_cli(&self, arguments: &[&str], input: &[u8]) -> Output {
+        let mut command = tokio::process::Command::new(binary());
+        command.args(arguments).args(["--bootstrap-server", &self.address()]).kill_on_drop(true);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        let feed = async move { drop(stdin.write_all(input).await) };
+        tokio::join!(feed, child.wait_with_output()).1.unwrap()
+    }
+
+    /// The output of a command that must succeed. Its arguments are split at spaces.
+    pub async fn cli(&self, command: &str) -> String {
+        let output = self.try_cli(&command.split(' ').collect::<Vec<_>>(), b"").await;
+        assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub async fn cli_json(&self, command: &str) -> Value {
+        serde_json::from_str(&self.cli(&format!("{command} --output json")).await).unwrap()
+    }
+
+    /// Waits until every record in the cluster is in L1.
+    pub async fn reconciled(&self) {
+        eventually("all is reconciled", async || {
+            let output = self.try_cli(&["storage", "status", "--output", "json"], b"").await;
+            let partitions =
+                serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap_or_default();
+            output.status.success()
+                && partitions.iter().all(|one| one["reconciled_offset"] == one["end_offset"])
+        })
+        .await;
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- the log of {}:\n{}",
+                self.port,
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
+        }
+    }
+}

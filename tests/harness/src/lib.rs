@@ -1,0 +1,46 @@
+//! Real processes, clients and proxies for the tests and the benchmarks. All of it stays on
+//! loopback, and a process ends when its handle is dropped.
+
+#![allow(clippy::disallowed_methods)]
+
+mod broker;
+mod cluster;
+pub mod kafka;
+pub mod load;
+mod minio;
+mod port;
+pub mod proxy;
+mod relay;
+
+use std::{path::PathBuf, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+pub use broker::{Broker, FAST};
+pub use cluster::Cluster;
+pub use minio::Minio;
+pub use port::Port;
+
+/// Only ends a test that would hang. Nothing is asserted about speed.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `condition` holds.
+pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition().await {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(25)).await;
+    }
+}
+
+/// A path in the repository.
+pub fn repository(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// Something that `tests/compat/install` has put in place.
+pub fn tool(path: &str) -> PathBuf {
+    let tool = repository("target/tools").join(path);
+    assert!(tool.exists(), "{} is missing; run tests/compat/install", tool.display());
+    tool
+}

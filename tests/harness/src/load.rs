@@ -1,0 +1,204 @@
+//! A steady load from librdkafka's idempotent producer, and the check that all of it is there.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use rdkafka::{
+    ClientConfig, ClientContext, Message, Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    message::OwnedMessage,
+    producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
+};
+
+use crate::{PATIENCE, eventually};
+
+pub fn client_config(bootstrap: &str, settings: &[(&str, &str)]) -> ClientConfig {
+    let pairs = [("bootstrap.servers", bootstrap)].into_iter().chain(settings.iter().copied());
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// A consumer of these partitions from their start, outside any group.
+pub fn assigned_consumer<C: ConsumerContext>(
+    bootstrap: &str,
+    topic: &str,
+    partitions: i32,
+    context: C,
+) -> BaseConsumer<C> {
+    // librdkafka wants a group's name even for that.
+    let settings =
+        [("group.id", "unused"), ("enable.auto.commit", "false"), ("check.crcs", "true")];
+    let consumer: BaseConsumer<C> =
+        client_config(bootstrap, &settings).create_with_context(context).unwrap();
+    let mut assignment = TopicPartitionList::new();
+    (0..partitions).for_each(|index| {
+        assignment.add_partition_offset(topic, index, Offset::Beginning).unwrap()
+    });
+    consumer.assign(&assignment).unwrap();
+    consumer
+}
+
+/// Every record of a topic, by partition. It blocks.
+pub fn read_topic(bootstrap: &str, topic: &str, partitions: i32) -> Vec<Vec<OwnedMessage>> {
+    let consumer =
+        assigned_consumer(bootstrap, topic, partitions, rdkafka::consumer::DefaultConsumerContext);
+    let deadline = Instant::now() + PATIENCE;
+    let end = |index| loop {
+        match consumer.fetch_watermarks(topic, index, Duration::from_secs(5)) {
+            Ok((_, end)) => return end as usize,
+            Err(error) => assert!(Instant::now() < deadline, "{error}"),
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    };
+    let (ends, mut read): (Vec<_>, Vec<Vec<_>>) =
+        (0..partitions).map(|index| (end(index), Vec::new())).unzip();
+    while read.iter().zip(&ends).any(|(read, end)| read.len() < *end) {
+        assert!(Instant::now() < deadline, "the consumer is stuck");
+        if let Some(Ok(message)) = consumer.poll(Duration::from_millis(100)) {
+            let read = &mut read[message.partition() as usize];
+            assert_eq!(message.offset(), read.len() as i64, "offsets must be consecutive");
+            read.push(message.detach());
+        }
+    }
+    read
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Ack {
+    pub number: usize,
+    pub partition: i32,
+    pub offset: i64,
+    pub at: Instant,
+}
+
+#[derive(Clone, Default)]
+struct Deliveries(Arc<Mutex<(Vec<Ack>, Vec<String>)>>);
+
+impl ClientContext for Deliveries {}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+        let (acks, errors) = &mut *self.0.lock();
+        match result {
+            Ok(message) => acks.push(Ack {
+                number,
+                partition: message.partition(),
+                offset: message.offset(),
+                at: Instant::now(),
+            }),
+            Err((error, _)) => errors.push(format!("record {number}: {error}")),
+        }
+    }
+}
+
+/// Sends the numbers from 0 up, to each partition in turn, until it is finished.
+pub struct Load {
+    bootstrap: String,
+    topic: String,
+    partitions: i32,
+    deliveries: Deliveries,
+    stop: Arc<AtomicBool>,
+    sender: Option<JoinHandle<usize>>,
+}
+
+impl Load {
+    pub fn start(bootstrap: &str, topic: &str, partitions: i32, per_second: u32) -> Self {
+        let (deliveries, stop) = (Deliveries::default(), Arc::new(AtomicBool::new(false)));
+        let settings = [("enable.idempotence", "true"), ("reconnect.backoff.max.ms", "500")];
+        let producer: ThreadedProducer<_> =
+            client_config(bootstrap, &settings).create_with_context(deliveries.clone()).unwrap();
+        let (name, stopped) = (topic.to_owned(), stop.clone());
+        let sender = std::thread::spawn(move || {
+            let (began, mut number) = (Instant::now(), 0);
+            while !stopped.load(Ordering::Relaxed) {
+                let value = number.to_string();
+                let record = BaseRecord::<(), _, _>::with_opaque_to(&name, number)
+                    .partition(number as i32 % partitions)
+                    .payload(&value);
+                if number as f64 <= began.elapsed().as_secs_f64() * f64::from(per_second)
+                    && producer.send(record).is_ok()
+                {
+                    number += 1;
+                } else {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+            }
+            let _ = producer.flush(PATIENCE);
+            number
+        });
+        Self {
+            bootstrap: bootstrap.to_owned(),
+            topic: topic.to_owned(),
+            partitions,
+            deliveries,
+            stop,
+            sender: Some(sender),
+        }
+    }
+
+    pub fn acks(&self) -> Vec<Ack> {
+        self.deliveries.0.lock().0.clone()
+    }
+
+    /// Waits until every partition has acknowledged another record.
+    pub async fn progresses(&self) {
+        let from = self.deliveries.0.lock().0.len();
+        eventually("every partition takes records", async || {
+            let acks = &self.deliveries.0.lock().0[from..];
+            acks.iter().map(|ack| ack.partition).collect::<std::collections::BTreeSet<_>>().len()
+                == self.partitions as usize
+        })
+        .await;
+    }
+
+    /// Stops sending. Every record must be acknowledged without the application seeing an error.
+    pub async fn finish(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        let Some(sender) = self.sender.take() else { return };
+        let sent = tokio::task::spawn_blocking(|| sender.join().unwrap()).await.unwrap();
+        let (acks, errors) = &*self.deliveries.0.lock();
+        assert_eq!((acks.len(), errors.first()), (sent, None));
+    }
+
+    /// Finishes, and checks that each record is there once, in order, at the offset it was given.
+    pub async fn verify(&mut self) {
+        self.finish().await;
+        let (bootstrap, topic, partitions) =
+            (self.bootstrap.clone(), self.topic.clone(), self.partitions);
+        let read = tokio::task::spawn_blocking(move || read_topic(&bootstrap, &topic, partitions))
+            .await
+            .unwrap();
+        let acks = self.acks();
+        assert_eq!(
+            read.iter().map(Vec::len).sum::<usize>(),
+            acks.len(),
+            "records were lost or doubled"
+        );
+        for Ack { number, partition, offset, .. } in acks {
+            let expected = number / partitions as usize;
+            // librdkafka has no offset for a record whose batch it settled by a later one's answer.
+            assert!(
+                offset < 0 || offset == expected as i64,
+                "record {number} was given offset {offset}"
+            );
+            assert_eq!(
+                read[partition as usize][expected].payload(),
+                Some(number.to_string().as_bytes())
+            );
+        }
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+}
