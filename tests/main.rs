@@ -3,4 +3,6 @@
 
 #![allow(clippy::disallowed_methods)]
 
+mod compat;
+mod differential;
 mod librdkafka;
