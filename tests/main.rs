@@ -3,6 +3,14 @@
 
 #![allow(clippy::disallowed_methods)]
 
+mod bad_input;
+mod cluster;
+mod commands;
 mod compat;
+mod crashes;
 mod differential;
 mod librdkafka;
+mod requests;
+mod s3_faults;
+mod simulation;
+mod startup;

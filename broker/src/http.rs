@@ -14,13 +14,14 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
 use tokio::net::TcpListener;
 
 use crate::{Broker, status};
 
 const BUCKETS_SECONDS: [f64; 14] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.5, 1.0, 2.5, 10.0, 60.0];
+const BUCKETS_BYTES: [f64; 4] = [4096.0, 65_536.0, 1_048_576.0, 16_777_216.0];
 /// Histograms keep their samples until this has run.
 const UPKEEP_EVERY: Duration = Duration::from_secs(2);
 
@@ -33,7 +34,10 @@ pub(crate) async fn start(
     let listener = TcpListener::bind(address.to_string())
         .await
         .with_context(|| format!("cannot listen on {address}"))?;
-    let recorder = PrometheusBuilder::new().set_buckets(&BUCKETS_SECONDS)?.install_recorder()?;
+    let recorder = PrometheusBuilder::new().set_buckets(&BUCKETS_SECONDS)?;
+    let recorder = recorder
+        .set_buckets_for_metric(Matcher::Suffix("_bytes".into()), &BUCKETS_BYTES)?
+        .install_recorder()?;
     let (upkeep, probed) = (recorder.clone(), broker.clone());
     runtime.spawn(async move {
         loop {

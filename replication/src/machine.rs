@@ -65,6 +65,7 @@ impl Snapshots {
     async fn save(&self, snapshot: Snapshot) {
         let last = snapshot.meta.last_log_id;
         let sealed = SNAPSHOT.seal(&codec::Snapshot::from(snapshot));
+        metrics::histogram!("alluvion_raft_snapshot_bytes").record(sealed.len() as f64);
         let written = {
             let mut newest = self.newest.lock();
             // One that was being built must not replace a later one from the leader.

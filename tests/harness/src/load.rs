@@ -32,8 +32,13 @@ pub fn assigned_consumer<C: ConsumerContext>(
     context: C,
 ) -> BaseConsumer<C> {
     // librdkafka wants a group's name even for that.
-    let settings =
-        [("group.id", "unused"), ("enable.auto.commit", "false"), ("check.crcs", "true")];
+    // By default it also rests for a second whenever its queue fills.
+    let settings = [
+        ("group.id", "unused"),
+        ("enable.auto.commit", "false"),
+        ("check.crcs", "true"),
+        ("fetch.queue.backoff.ms", "10"),
+    ];
     let consumer: BaseConsumer<C> =
         client_config(bootstrap, &settings).create_with_context(context).unwrap();
     let mut assignment = TopicPartitionList::new();
@@ -75,6 +80,7 @@ pub struct Ack {
     pub partition: i32,
     pub offset: i64,
     pub at: Instant,
+    pub waited: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -83,9 +89,10 @@ struct Deliveries(Arc<Mutex<(Vec<Ack>, Vec<String>)>>);
 impl ClientContext for Deliveries {}
 
 impl ProducerContext for Deliveries {
-    type DeliveryOpaque = usize;
+    type DeliveryOpaque = Box<(usize, Instant)>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+    fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<(usize, Instant)>) {
+        let (number, waited) = (sent.0, sent.1.elapsed());
         let (acks, errors) = &mut *self.0.lock();
         match result {
             Ok(message) => acks.push(Ack {
@@ -93,6 +100,7 @@ impl ProducerContext for Deliveries {
                 partition: message.partition(),
                 offset: message.offset(),
                 at: Instant::now(),
+                waited,
             }),
             Err((error, _)) => errors.push(format!("record {number}: {error}")),
         }
@@ -120,9 +128,12 @@ impl Load {
             let (began, mut number) = (Instant::now(), 0);
             while !stopped.load(Ordering::Relaxed) {
                 let value = number.to_string();
-                let record = BaseRecord::<(), _, _>::with_opaque_to(&name, number)
-                    .partition(number as i32 % partitions)
-                    .payload(&value);
+                let record = BaseRecord::<(), _, _>::with_opaque_to(
+                    &name,
+                    Box::new((number, Instant::now())),
+                )
+                .partition(number as i32 % partitions)
+                .payload(&value);
                 if number as f64 <= began.elapsed().as_secs_f64() * f64::from(per_second)
                     && producer.send(record).is_ok()
                 {

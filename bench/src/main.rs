@@ -1,0 +1,35 @@
+//! Runs the release build on MinIO, and prints figures beside their targets. Names on the command
+//! line choose among the benchmarks. It reads `/proc`, so it needs Linux.
+
+#![allow(clippy::disallowed_methods)]
+
+mod cluster;
+mod latency;
+mod measure;
+mod model;
+mod throughput;
+
+const BENCHMARKS: [&str; 5] = ["latency", "throughput", "failover", "partitions", "growth"];
+
+#[tokio::main]
+async fn main() {
+    let asked: Vec<_> = std::env::args().skip(1).collect();
+    if let Some(unknown) = asked.iter().find(|name| !BENCHMARKS.contains(&name.as_str())) {
+        eprintln!("there is no benchmark {unknown:?}; choose from {}", BENCHMARKS.join(", "));
+        std::process::exit(2);
+    }
+    println!("Store latencies come from a model of S3 in front of MinIO, not from S3 itself.");
+    for name in BENCHMARKS
+        .into_iter()
+        .filter(|name| asked.is_empty() || asked.iter().any(|asked| asked == name))
+    {
+        println!("\n{name}");
+        match name {
+            "latency" => latency::run().await,
+            "throughput" => throughput::run().await,
+            "failover" => cluster::failover().await,
+            "partitions" => cluster::partitions().await,
+            _ => cluster::growth().await,
+        }
+    }
+}

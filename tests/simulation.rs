@@ -1,0 +1,12 @@
+//! Whole brokers in one thread, on virtual time: the real state machines and openraft, over a
+//! simulated machine, network and store. A seed decides everything that happens.
+
+mod cluster;
+mod host;
+mod network;
+mod promises;
+mod store;
+mod store_faults;
+mod windows;
+mod workload;
+mod world;

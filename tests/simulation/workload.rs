@@ -1,0 +1,174 @@
+//! Clients that keep working through faults, and write down all that they are told.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use alluvion::{Connection, check};
+use alluvion_harness::kafka::{self, PRODUCE, Requests};
+use anyhow::bail;
+use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use super::world::{World, pass};
+
+pub const TOPIC: &str = "events";
+/// A client gives up on a paused broker after this.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// A record's value is `PRODUCER:NUMBER`.
+#[derive(Default)]
+pub struct Ledger {
+    /// By partition and offset, all that was acknowledged or read.
+    pub records: BTreeMap<(i32, i64), String>,
+    /// The greatest end offset that each partition has shown.
+    ends: BTreeMap<i32, i64>,
+}
+
+#[derive(Clone)]
+pub struct Workload {
+    pub world: Arc<World>,
+    pub ledger: Arc<Mutex<Ledger>>,
+}
+
+impl Workload {
+    pub fn witness(&self, partition: i32, offset: i64, value: &str) {
+        let mut ledger = self.ledger.lock();
+        let end = ledger.ends.entry(partition).or_default();
+        *end = (offset + 1).max(*end);
+        if let Some(other) = ledger
+            .records
+            .insert((partition, offset), value.to_owned())
+            .filter(|other| other != value)
+        {
+            self.world
+                .violate(format!("one history: {partition}@{offset} was both {other} and {value}"));
+        }
+    }
+
+    pub async fn leader(&self, partition: i32) -> anyhow::Result<Connection> {
+        let connect = async {
+            let mut client = self.world.client();
+            let leader = client.topic(TOPIC, false).await?.partitions[partition as usize].leader_id;
+            client.to(leader.0).await
+        };
+        timeout(Duration::from_secs(1), connect).await?
+    }
+
+    /// Any error that a client would not retry is a violation.
+    fn check(&self, who: &str, code: i16) -> anyhow::Result<()> {
+        if let Some(error) = ResponseError::try_from_code(code)
+            .filter(|error| !error.is_retriable() || *error == ResponseError::CorruptMessage)
+        {
+            self.world.violate(format!("{who} got {error}"));
+        }
+        check(code, None)
+    }
+
+    /// Sends bursts, pipelined, while the world is faulty. It rests for long enough between some
+    /// that the partition closes. An even `producer` is idempotent and retries; an odd one never
+    /// sends a record twice.
+    pub async fn produce(self, producer: i64, partition: i32) {
+        let (mut next, mut unacknowledged, mut connection) = (0, VecDeque::new(), None);
+        while self.world.is_faulty() || !unacknowledged.is_empty() {
+            if unacknowledged.is_empty() {
+                let burst = self.world.between(1..6) as i32;
+                unacknowledged.extend(next..next + burst);
+                next += burst;
+            }
+            let burst =
+                self.send_burst((producer, partition), &mut unacknowledged, &mut connection);
+            if let Err(error) = timeout(REQUEST_TIMEOUT, burst).await.map_err(Into::into).flatten()
+            {
+                self.world.note(format!("producer {producer}: {error}"));
+                unacknowledged.retain(|_| producer % 2 == 0);
+                connection = None;
+            }
+            let rests = unacknowledged.is_empty() && self.world.chance(0.5);
+            pass(self.world.between(50..if rests { 5000 } else { 300 })).await;
+        }
+    }
+
+    async fn send_burst(
+        &self,
+        (producer, partition): (i64, i32),
+        numbers: &mut VecDeque<i32>,
+        connection: &mut Option<Connection>,
+    ) -> anyhow::Result<()> {
+        let connection = match connection {
+            Some(connection) => connection,
+            None => connection.insert(self.leader(partition).await?),
+        };
+        for number in numbers.iter() {
+            let value = format!("{producer}:{number}");
+            let batch = if producer % 2 == 0 {
+                kafka::sequenced(producer, *number, &value)
+            } else {
+                kafka::batch(&value)
+            };
+            connection
+                .send(
+                    PRODUCE,
+                    &kafka::produce_request(TOPIC, [(partition, batch)]).with_timeout_ms(5000),
+                )
+                .await?;
+            pass(self.world.between(0..60)).await;
+        }
+        while let Some(number) = numbers.front() {
+            let answer = connection.produced().await?;
+            self.check(&format!("producer {producer}"), answer.error_code)?;
+            self.world
+                .note(format!("{producer}:{number} is at {partition}@{}", answer.base_offset));
+            self.witness(partition, answer.base_offset, &format!("{producer}:{number}"));
+            numbers.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Reads from the tail or from anywhere before it, and asks for the end, while the world is faulty.
+    pub async fn consume(self, partition: i32) {
+        while self.world.is_faulty() {
+            let read = async {
+                let mut connection = self.leader(partition).await?;
+                while self.world.is_faulty() {
+                    timeout(REQUEST_TIMEOUT, self.read_once(&mut connection, partition)).await??;
+                    pass(self.world.between(100..1500)).await;
+                }
+                anyhow::Ok(())
+            };
+            let _ = read.await;
+            pass(300).await;
+        }
+    }
+
+    async fn read_once(&self, connection: &mut Connection, partition: i32) -> anyhow::Result<()> {
+        let known_end = self.ledger.lock().ends.get(&partition).copied().unwrap_or(0);
+        let from = if self.world.chance(0.5) {
+            known_end
+        } else {
+            self.world.between(0..known_end as u64 + 1) as i64
+        };
+        let data = connection.fetch(TOPIC, partition, from).await?;
+        self.check("a consumer", data.error_code)?;
+        let records = kafka::records(&data);
+        for ((record, value), expected) in records.iter().zip(kafka::values(&records)).zip(from..) {
+            if record.offset.0 != expected {
+                self.world.violate(format!("one history: a fetch skipped {partition}@{expected}"));
+                bail!("skipped");
+            }
+            self.witness(partition, expected, &value);
+        }
+        let end = connection.offset_at(TOPIC, partition, -1).await?;
+        self.check("a consumer", end.error_code)?;
+        if end.offset < known_end {
+            self.world.violate(format!(
+                "the end of {partition} went back from {known_end} to {}",
+                end.offset
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,259 @@
+//! One simulation: its seed, its brokers, and the history of what happened.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use alluvion::{Client, Connection};
+use alluvion_broker::{Broker, Platform};
+use alluvion_config::Settings;
+use alluvion_metadata::view::{MemoryView, View};
+use alluvion_protocol::admin::{ClusterStatus, Request};
+use alluvion_replication::MemoryDisk;
+use alluvion_runtime::Runtime;
+use parking_lot::Mutex;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use tokio::{
+    runtime::{Builder, RngSeed},
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    host::Machine,
+    network::{Socket, Wires},
+    store::Store,
+};
+
+/// Virtual time that a wait may take before the cluster counts as stuck.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+struct Slot {
+    disk: Arc<MemoryDisk>,
+    view: Arc<MemoryView>,
+    machine: Option<Arc<Machine>>,
+    broker: Option<Arc<Broker>>,
+}
+
+pub struct World {
+    pub wires: Wires,
+    pub store: Store,
+    random: Mutex<StdRng>,
+    began: Instant,
+    /// While set, disks and wires stall now and then.
+    faulty: AtomicBool,
+    settings: Mutex<Vec<String>>,
+    slots: Mutex<BTreeMap<usize, Slot>>,
+    history: Mutex<Vec<String>>,
+    violations: Mutex<Vec<String>>,
+}
+
+pub struct Report {
+    pub history: Vec<String>,
+    pub violations: Vec<String>,
+}
+
+pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
+    let mut threads = Builder::new_current_thread();
+    threads.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_be_bytes()));
+    let threads =
+        threads.unhandled_panic(tokio::runtime::UnhandledPanic::ShutdownRuntime).build().unwrap();
+    let world = threads.block_on(async {
+        let (wires, faulty, settings, slots, history, violations) = Default::default();
+        let (random, began) = (Mutex::new(StdRng::seed_from_u64(seed)), Instant::now());
+        let world = Arc::new(World {
+            wires,
+            store: Store::new(),
+            random,
+            began,
+            faulty,
+            settings,
+            slots,
+            history,
+            violations,
+        });
+        scenario(world.clone()).await;
+        world
+    });
+    drop(threads);
+    world.slots.lock().clear();
+    Report { history: world.history.lock().clone(), violations: world.violations.lock().clone() }
+}
+
+/// Runs a scripted test on one broker.
+pub fn with_broker(settings: &[&str], script: impl AsyncFnOnce(&Arc<World>, Connection)) {
+    let report = run(1, async |world| {
+        world.start_cluster(1, settings).await;
+        script(&world, world.connect(0).await).await;
+    });
+    assert_eq!(report.violations, [""; 0]);
+}
+
+pub async fn pass(ms: u64) {
+    sleep(Duration::from_millis(ms)).await;
+}
+
+impl World {
+    pub fn between(&self, range: Range<u64>) -> u64 {
+        self.random.lock().random_range(range)
+    }
+
+    pub fn chance(&self, probability: f64) -> bool {
+        self.random.lock().random_bool(probability)
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub fn is_faulty(&self) -> bool {
+        self.faulty.load(Ordering::Relaxed)
+    }
+
+    pub fn set_faulty(&self, faulty: bool) {
+        self.faulty.store(faulty, Ordering::Relaxed);
+    }
+
+    pub fn note(&self, event: String) {
+        self.history.lock().push(format!("{:9.3} {event}", self.elapsed().as_secs_f64()));
+    }
+
+    pub fn violate(&self, what: String) {
+        self.note(format!("VIOLATION: {what}"));
+        self.violations.lock().push(what);
+    }
+
+    /// Returns false, and records a violation, if `condition` does not come to hold.
+    pub async fn until(&self, what: &str, mut condition: impl AsyncFnMut() -> bool) -> bool {
+        let polled = async {
+            while !condition().await {
+                pass(200).await;
+            }
+        };
+        let held = timeout(PATIENCE, polled).await.is_ok();
+        if !held {
+            self.violate(format!("stuck: waited in vain until {what}"));
+        }
+        held
+    }
+
+    pub async fn start_cluster(self: &Arc<Self>, size: usize, settings: &[&str]) {
+        let seeds: Vec<_> = (0..size).map(|node| format!("{node}@broker-{node}:9093")).collect();
+        let own = [format!("seeds={}", seeds.join(",")), "cluster.secret=simulated".to_owned()];
+        *self.settings.lock() = settings.iter().map(ToString::to_string).chain(own).collect();
+        (0..size).for_each(|node| self.start(node));
+        self.until("the cluster has formed", async || {
+            (0..size).all(|node| self.broker(node).is_some()) && self.is_healthy().await
+        })
+        .await;
+    }
+
+    /// Starts a broker on the disk that it last had, unless it is running.
+    pub fn start(self: &Arc<Self>, node: usize) {
+        if self.machine(node).is_some() {
+            return;
+        }
+        let (host, mut settings) = (format!("broker-{node}"), Settings::default());
+        let own = [
+            ("node.id", node.to_string()),
+            ("listen", format!("{host}:9092")),
+            ("advertise", format!("{host}:9092")),
+        ];
+        let peer =
+            [("peer.listen", format!("{host}:9093")), ("peer.advertise", format!("{host}:9093"))];
+        own.iter().chain(&peer).for_each(|(key, value)| settings.set(key, value).unwrap());
+        let shared = self.settings.lock().clone();
+        shared
+            .iter()
+            .filter_map(|pair| pair.split_once('='))
+            .for_each(|(key, value)| settings.set(key, value).unwrap());
+
+        let machine = Machine::new(self, host.clone());
+        let (runtime, mut slots) = (Runtime::new(machine.clone()), self.slots.lock());
+        let slot = slots.entry(node).or_default();
+        (slot.machine, slot.broker) = (Some(machine), None);
+        let view: Arc<dyn View> = slot.view.clone();
+        let platform = Platform {
+            runtime: runtime.clone(),
+            network: Arc::new(Socket { world: self.clone(), host }),
+            disk: slot.disk.clone(),
+            open_view: Box::new(|_, _| Ok(view)),
+            store: Arc::new(self.store.clone()),
+        };
+        let (world, host) = (self.clone(), runtime.clone());
+        runtime.spawn(async move {
+            match alluvion_broker::start(settings, platform).await {
+                Ok(broker) => world.slots.lock().get_mut(&node).unwrap().broker = Some(broker),
+                Err(error) => host.fail(format!("{error:#}")),
+            }
+        });
+    }
+
+    /// `None` unless the broker is running.
+    pub fn machine(&self, node: usize) -> Option<Arc<Machine>> {
+        self.slots.lock().get(&node)?.machine.clone().filter(|machine| !machine.has_crashed())
+    }
+
+    /// `None` unless the broker is running and has become ready.
+    pub fn broker(&self, node: usize) -> Option<Arc<Broker>> {
+        self.machine(node).and(self.slots.lock().get(&node)?.broker.clone())
+    }
+
+    /// As on a real machine, the view does not outlive a crash.
+    pub fn crash(&self, node: usize) {
+        self.machine(node).inspect(|machine| machine.crash());
+        self.slots.lock().get_mut(&node).unwrap().view = Default::default();
+    }
+
+    pub fn wipe(&self, node: usize) {
+        self.crash(node);
+        self.slots.lock().insert(node, Slot::default());
+    }
+
+    /// As SIGTERM does.
+    pub async fn stop(&self, node: usize) {
+        if let Some((machine, broker)) = self.machine(node).zip(self.broker(node)) {
+            let stopped = Runtime::new(machine.clone()).start(async move { broker.stop().await });
+            let _ = timeout(Duration::from_secs(30), stopped).await;
+            machine.crash();
+        }
+    }
+
+    fn socket(self: &Arc<Self>) -> Socket {
+        Socket { world: self.clone(), host: "client".to_owned() }
+    }
+
+    /// A client that begins with a random one of the running brokers.
+    pub fn client(self: &Arc<Self>) -> Client {
+        let nodes: Vec<_> = self.slots.lock().keys().copied().collect();
+        let mut nodes: Vec<_> =
+            nodes.into_iter().filter(|node| self.broker(*node).is_some()).collect();
+        let first = self.between(0..nodes.len().max(1) as u64) as usize;
+        nodes.rotate_left(first);
+        Client::new(
+            Arc::new(self.socket()),
+            nodes.iter().map(|node| format!("broker-{node}:9092").parse().unwrap()).collect(),
+        )
+    }
+
+    pub async fn connect(self: &Arc<Self>, node: usize) -> Connection {
+        Connection::open(&self.socket(), &format!("broker-{node}:9092").parse().unwrap())
+            .await
+            .unwrap()
+    }
+
+    pub async fn admin(self: &Arc<Self>, request: Request) -> Option<ClusterStatus> {
+        let ask = async { self.client().any().await.ok()?.admin(&request).await.ok() };
+        timeout(Duration::from_secs(10), ask).await.ok()?
+    }
+
+    pub async fn is_healthy(self: &Arc<Self>) -> bool {
+        self.admin(Request::ClusterStatus).await.is_some_and(|status| status.problems.is_empty())
+    }
+}
