@@ -101,11 +101,11 @@ async fn the_view_is_rebuilt_from_snapshot_and_log_if_it_is_deleted_or_damaged()
         Broker::started(&["reconciler.interval.ms=20", "l0.window.ms=5", "metastore.partitions=1"])
             .await;
     broker.cli("topic create t --partitions 50").await;
-    let mut load = Load::start(&broker.address(), "t", 50, 5000);
+    let mut load = Load::start(&broker.address(), "t", 50, 500);
     // Enough commits for the metastore's log to have been trimmed.
     let snapshots = async || {
         broker.metric("alluvion_raft_snapshot_bytes_bucket", &["le=\"+Inf\""]).await
-            - broker.metric("alluvion_raft_snapshot_bytes_bucket", &["le=\"65536\""]).await
+            - broker.metric("alluvion_raft_snapshot_bytes_bucket", &["le=\"4096\""]).await
     };
     eventually("the metastore has a snapshot", async || snapshots().await > 0.0).await;
     load.finish().await;

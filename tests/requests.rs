@@ -150,8 +150,9 @@ async fn one_history_of_records_times_and_epochs_on_every_tier() {
     let mut broker = Broker::started(NEVER_RECONCILE).await;
     let mut connection = broker.connect().await;
     connection.create("t", 1).await.unwrap();
-    let mut written = Vec::<Record>::new();
+    let (mut written, mut epochs) = (Vec::<Record>::new(), Vec::new());
     for half in 0..2 {
+        epochs.push(connection.offset_at("t", 0, -1).await.unwrap().leader_epoch);
         for (number, codec) in (0..).zip(Codec::ALL) {
             // Timestamps wander, and a batch's latest is not its last.
             let record = |delta: i64| Record {
@@ -190,10 +191,19 @@ async fn one_history_of_records_times_and_epochs_on_every_tier() {
             }
         }
     }
-    // Each start is a new epoch; the odd ones wrote nothing.
-    for (epoch, end) in
-        [(0, (0, 15)), (1, (0, 15)), (2, (2, 30)), (3, (2, 30)), (4, (4, 30)), (5, (-1, -1))]
-    {
+    // Each start is a new epoch, and those in between wrote nothing.
+    let (&[first, second], last) =
+        (&epochs[..], connection.offset_at("t", 0, -1).await.unwrap().leader_epoch)
+    else {
+        unreachable!()
+    };
+    let ends = [
+        (first, (first, 15)),
+        (first + 1, (first, 15)),
+        (second, (second, 30)),
+        (second + 1, (second, 30)),
+    ];
+    for (epoch, end) in ends.into_iter().chain([(last, (last, 30)), (last + 1, (-1, -1))]) {
         assert_eq!(epoch_end(&mut connection, 4, "t", epoch).await, end);
     }
     assert_eq!(connection.offset_at("t", 0, -2).await.unwrap().offset, 0);

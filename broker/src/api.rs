@@ -91,6 +91,9 @@ struct Context {
 trait Handle: Request + Send + 'static {
     /// Whether it changes something that the connection's next request may count on.
     const BLOCKS: bool = false;
+    /// Whether clients find their way by it. A broker that is cut off from the others answers as
+    /// best it can and then closes the connection, so that the client asks another next time.
+    const GUIDES: bool = false;
 
     fn handle(
         self,
@@ -109,6 +112,9 @@ impl Api {
             Box::pin(async move {
                 let request: R = context.decode(body)?;
                 let reply = async move {
+                    if R::GUIDES && context.broker.is_cut_off() {
+                        context.session.lane.close();
+                    }
                     context.frame(&request.handle(&context.broker, context.version).await)
                 };
                 Ok(if R::BLOCKS { ready(reply.await) } else { reply.boxed() })

@@ -34,6 +34,14 @@ impl Broker {
         !node.is_draining() && node.leader(alluvion_metadata::controller::GROUP).is_some()
     }
 
+    /// Whether this broker sees no controller, and no majority of the members.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        let (node, cluster) = (&self.services.node, self.services.controller.read());
+        let live = cluster.members.keys().filter(|member| node.is_live(**member)).count();
+        2 * live <= cluster.members.len()
+            && node.leader(alluvion_metadata::controller::GROUP).is_none()
+    }
+
     /// Ends once this broker has been decommissioned, or replaced by another with its id.
     pub async fn retired(&self) {
         let (controller, node) = (&self.services.controller, self.services.node.id);

@@ -103,7 +103,9 @@ fn start_logging(settings: &Settings) {
     let targets = Targets::new()
         .with_default(level.min(LevelFilter::WARN))
         .with_target("alluvion", level)
-        .with_target("openraft", raft);
+        .with_target("openraft", raft)
+        // It warns of a broken batch wherever a preallocated file ends.
+        .with_target("raft_engine", LevelFilter::ERROR);
     let (registry, lines) =
         (tracing_subscriber::registry().with(targets), fmt::layer().with_writer(io::stderr));
     match settings.log_format {

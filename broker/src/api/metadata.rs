@@ -30,6 +30,7 @@ pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(2);
 
 impl Handle for MetadataRequest {
+    const GUIDES: bool = true;
     async fn handle(self, broker: &Arc<Broker>, version: i16) -> MetadataResponse {
         let asked = self.topics.filter(|topics| version > 0 || !topics.is_empty());
         // As in Kafka, one id makes the whole request a lookup by id.
@@ -38,7 +39,9 @@ impl Handle for MetadataRequest {
         let names = asked.iter().flatten().filter_map(|topic| topic.name.clone());
         let names: BTreeSet<_> = names.filter(|_| ids.is_empty()).collect();
         let creates = self.allow_auto_topic_creation && broker.services.settings.auto_create_topics;
-        let errors = create_missing(broker, &names, creates).await;
+        // Then the others are more likely to be up than down, and clients must not forget them.
+        let is_cut_off = broker.is_cut_off();
+        let errors = create_missing(broker, &names, creates && !is_cut_off).await;
 
         let (node, cluster) = (&broker.services.node, broker.services.controller.read());
         let describe = |topic: &Topic| {
@@ -68,7 +71,7 @@ impl Handle for MetadataRequest {
             .members
             .values()
             .map(|member| &member.broker)
-            .filter(|member| node.is_live(member.node));
+            .filter(|member| is_cut_off || node.is_live(member.node));
         let brokers = live.map(|member| {
             with_address!(
                 MetadataResponseBroker::default().with_node_id(BrokerId(member.node.0)),
