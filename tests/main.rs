@@ -3,6 +3,7 @@
 
 #![allow(clippy::disallowed_methods)]
 
+mod admin;
 mod bad_input;
 mod cluster;
 mod commands;

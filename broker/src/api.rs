@@ -1,16 +1,25 @@
 //! Kafka's requests, a file each. One registry drives both dispatch and ApiVersions.
 
 mod alluvion;
+mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
+mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_producers;
 mod describe_quorum;
+mod describe_topic_partitions;
 mod elect_leaders;
 mod errors;
 mod fetch;
+mod incremental_alter_configs;
 mod init_producer_id;
+mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
 mod locate;
@@ -35,6 +44,7 @@ use parking_lot::Mutex;
 
 use crate::Broker;
 pub(crate) use errors::Failure;
+pub(crate) use fetch::sessions::Sessions as FetchSessions;
 
 const APIS: &[Api] = &[
     Api::of::<ProduceRequest>("Produce", |context, body| produce::admit(context, body).boxed()),
@@ -44,6 +54,15 @@ const APIS: &[Api] = &[
     Api::plain::<ApiVersionsRequest>("ApiVersions"),
     Api::plain::<CreateTopicsRequest>("CreateTopics"),
     Api::plain::<DeleteTopicsRequest>("DeleteTopics"),
+    Api::plain::<CreatePartitionsRequest>("CreatePartitions"),
+    Api::plain::<DeleteRecordsRequest>("DeleteRecords"),
+    Api::plain::<DescribeConfigsRequest>("DescribeConfigs"),
+    Api::plain::<AlterConfigsRequest>("AlterConfigs"),
+    Api::plain::<IncrementalAlterConfigsRequest>("IncrementalAlterConfigs"),
+    Api::plain::<ListConfigResourcesRequest>("ListConfigResources"),
+    Api::plain::<DescribeTopicPartitionsRequest>("DescribeTopicPartitions"),
+    Api::plain::<DescribeLogDirsRequest>("DescribeLogDirs"),
+    Api::plain::<DescribeProducersRequest>("DescribeProducers"),
     Api::plain::<InitProducerIdRequest>("InitProducerId"),
     Api::plain::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
     Api::plain::<ElectLeadersRequest>("ElectLeaders"),

@@ -21,6 +21,7 @@ pub struct Broker {
     pub(crate) disk: DiskId,
     /// Ids that the controller has given this broker to hand out.
     pub(crate) producer_ids: Mutex<Range<ProducerId>>,
+    pub(crate) fetch_sessions: parking_lot::Mutex<crate::api::FetchSessions>,
     /// Turns at validating a batch that decompresses to a great deal.
     pub(crate) large_batches: Semaphore,
     /// Each connection holds a receiver, and stops admitting once this is true.

@@ -3,6 +3,7 @@
 mod api;
 mod balancer;
 mod broker;
+mod configs;
 mod connection;
 mod formation;
 mod http;

@@ -118,7 +118,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let (replicas, writer) =
         (Replicas::start(services.clone(), view.clone()), Writer::start(services.clone()));
     alluvion_reconciler::start(&replicas, writer.clone(), settings.data_dir.clone());
-    let (producer_ids, stopping) = Default::default();
+    let (producer_ids, fetch_sessions, stopping) = Default::default();
     let large_batches = Semaphore::new(1);
     let running = Arc::new(Broker {
         services,
@@ -127,6 +127,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         view,
         disk,
         producer_ids,
+        fetch_sessions,
         large_batches,
         stopping,
     });

@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use alluvion_config::TopicConfig;
-use alluvion_metadata::controller::{self, Command, planner::Planner};
+use alluvion_metadata::controller::{self, Command, Configured, planner::Planner};
 use alluvion_protocol::{NodeId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::ResponseError;
 use tokio::time::timeout;
 
-use crate::{Broker, api::Failure};
+use crate::{Broker, api::Failure, configs};
 
 const MAX_NAME_BYTES: usize = 249;
 /// A broker that takes longer to hear of a change is about to lose its link.
@@ -46,8 +45,7 @@ impl Broker {
         check_name(&name)?;
         let partitions = topic.partitions.unwrap_or(settings.num_partitions);
         cluster.check_new_topic(&name, partitions.max(0) as usize)?;
-        TopicConfig::resolve(settings, &configs)
-            .map_err(|error| Failure::new(ResponseError::InvalidConfig, error))?;
+        let configs = configs::check(Configured::Topic(TopicId::default()), configs)?;
         let (replication_factor, brokers) =
             (topic.replication_factor.or(settings.replication_factor), cluster.staying().count());
         let count =

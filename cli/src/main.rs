@@ -35,7 +35,7 @@ struct Cli {
 enum Command {
     /// Run a broker.
     Serve(Box<serve::Serve>),
-    /// Create, list, describe and delete topics.
+    /// Create, see, change and delete topics.
     #[command(subcommand)]
     Topic(topic::Command),
     /// Write each line of a file, or of standard input, as a record.

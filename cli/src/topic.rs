@@ -1,5 +1,7 @@
 //! `alluvion topic`.
 
+mod change;
+
 use alluvion::{Client, check};
 use anyhow::Context;
 use clap::Subcommand;
@@ -28,12 +30,18 @@ pub enum Command {
         #[arg(long, short, value_parser = clap::value_parser!(i16).range(1..))]
         replication_factor: Option<i16>,
         /// A topic setting, such as message.timestamp.type=LogAppendTime. May be repeated.
-        #[arg(long, short, value_name = "KEY=VALUE")]
-        config: Vec<String>,
+        #[arg(long, short, value_name = "KEY=VALUE", value_parser = setting)]
+        config: Vec<(String, String)>,
     },
     /// List the topics.
     List,
-    /// Show a topic's partitions, with their leaders and replicas.
+    /// Change a topic's settings.
+    Alter(change::Alter),
+    /// Add partitions to a topic. Keys may then hash to other partitions than before.
+    AddPartitions(change::AddPartitions),
+    /// Delete the records before an offset.
+    Trim(change::Trim),
+    /// Show a topic's own settings, and its partitions with their leaders and replicas.
     Describe { topic: String },
     /// Delete a topic and all its records.
     Delete { topic: String },
@@ -43,23 +51,25 @@ fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
+fn setting(pair: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = pair.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
 impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Create { topic, partitions, replication_factor, config } => {
-                let configs = config.iter().map(|pair| {
-                    let (key, value) = pair
-                        .split_once('=')
-                        .with_context(|| format!("--config takes KEY=VALUE, not {pair:?}"))?;
-                    Ok(CreatableTopicConfig::default()
+                let configs = config.iter().map(|(key, value)| {
+                    CreatableTopicConfig::default()
                         .with_name(text(key))
-                        .with_value(Some(text(value))))
+                        .with_value(Some(text(value)))
                 });
                 let new = CreatableTopic::default()
                     .with_name(text(&topic).into())
                     .with_num_partitions(partitions.unwrap_or(-1))
                     .with_replication_factor(replication_factor.unwrap_or(-1))
-                    .with_configs(configs.collect::<anyhow::Result<_>>()?);
+                    .with_configs(configs.collect());
                 let request = CreateTopicsRequest::default()
                     .with_topics(vec![new])
                     .with_timeout_ms(TIMEOUT_MS);
@@ -77,6 +87,9 @@ impl Command {
                     format!("created {topic} (partitions: {partitions}, replicas: {replicas})\n")
                 })
             }
+            Self::Alter(alter) => alter.run(client, output).await,
+            Self::AddPartitions(add) => add.run(client, output).await,
+            Self::Trim(trim) => trim.run(client, output).await,
             Self::List => {
                 let topics = client.metadata(None, false).await?.topics.into_iter().map(|topic| {
                     let replicas = topic.partitions.first().map(|partition| partition.replica_nodes.len());
@@ -99,13 +112,20 @@ impl Command {
                         "in_sync": ids(&partition.isr_nodes),
                     })
                 });
-                let value = json!({ "name": topic, "id": described.topic_id, "partitions": partitions.collect::<Value>() });
-                let columns = ["partition", "leader", "leader_epoch", "replicas", "in_sync"];
+                let (partitions, settings) =
+                    (partitions.collect::<Value>(), change::own_settings(&client, &topic).await?);
+                let value = json!({ "name": topic, "id": described.topic_id, "settings": settings, "partitions": partitions });
                 output.show(&value, || {
+                    let settings =
+                        settings.get(0).map(|_| table(&settings, &["setting", "value"]) + "\n");
+                    let partitions = table(
+                        &partitions,
+                        &["partition", "leader", "leader_epoch", "replicas", "in_sync"],
+                    );
                     format!(
-                        "{topic} ({})\n\n{}",
+                        "{topic} ({})\n\n{}{partitions}",
                         described.topic_id,
-                        table(&value["partitions"], &columns)
+                        settings.unwrap_or_default()
                     )
                 })
             }

@@ -79,11 +79,13 @@ registry! {
         /// The default for a topic's `max.message.bytes`.
         message_max_bytes: usize = "message.max.bytes", "1048588", size(0..=MAX_INT);
         /// The default for a topic's `message.timestamp.type`.
-        timestamp_type: TimestampType = "log.message.timestamp.type", "CreateTime", parsed;
+        timestamp_type: String = "log.message.timestamp.type", "CreateTime", parsed;
         /// The default for a topic's `message.timestamp.before.max.ms`.
         timestamp_before_max_ms: i64 = "log.message.timestamp.before.max.ms", "9223372036854775807", number(0..=MAX);
         /// The default for a topic's `message.timestamp.after.max.ms`.
         timestamp_after_max_ms: i64 = "log.message.timestamp.after.max.ms", "3600000", number(0..=MAX);
+        /// The default for a topic's `compression.type`.
+        compression_type: String = "compression.type", "producer", parsed;
         /// How long a partition remembers the sequences of an idle producer.
         producer_expiration: Duration = "producer.id.expiration.ms", "1d", duration(1);
         /// The largest request. A larger one closes its connection.

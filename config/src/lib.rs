@@ -9,5 +9,5 @@ mod value;
 pub use broker::Settings;
 pub use registry::{ConfigError, Setting};
 pub use sources::Sources;
-pub use topic::TopicConfig;
-pub use value::{LogFormat, LogLevel, Secret, Seed, TimestampType};
+pub use topic::{Kind, Layers, Overrides, Source, TOPIC_KEYS, TopicConfig, TopicKey, items};
+pub use value::{LogFormat, LogLevel, Secret, Seed};

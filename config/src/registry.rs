@@ -1,11 +1,27 @@
 //! The macro that declares a group of settings, and its errors.
 
+use crate::value;
+
 /// What the docs and DescribeConfigs say of a setting.
 #[derive(Debug, Clone, Copy)]
 pub struct Setting {
     pub name: &'static str,
     pub default: &'static str,
     pub doc: &'static str,
+}
+
+impl Setting {
+    /// A valid value as Kafka would report it: a duration or a size as a bare number.
+    pub fn plain(&self, value: &str) -> String {
+        let number = match self.name.rsplit('.').next() {
+            Some("ms") => {
+                value::duration(0)(value).map(|duration| duration.as_millis() as i64).ok()
+            }
+            Some("bytes") => value::size(0..=i64::MAX)(value).ok(),
+            _ => None,
+        };
+        number.map_or_else(|| value.to_owned(), |number| number.to_string())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -21,10 +37,10 @@ pub enum ConfigError {
 }
 
 impl ConfigError {
-    pub(crate) fn unknown(key: &str, known: &[Setting]) -> Self {
+    pub(crate) fn unknown<'a>(key: &str, known: impl IntoIterator<Item = &'a Setting>) -> Self {
         // Only the start is compared, which bounds the work that a client can ask for.
         let typed = key.chars().take(100).collect::<String>().to_lowercase();
-        let names = known.iter().map(|setting| setting.name);
+        let names = known.into_iter().map(|setting| setting.name);
         let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &typed));
         Self::Unknown { key: key.to_owned(), nearest: nearest.unwrap_or_default() }
     }
@@ -41,15 +57,16 @@ macro_rules! registry {
         $field:ident: $type:ty = $name:literal, $default:literal, $parse:expr;
     )*}) => {
         $(#[$meta])*
-        #[derive(Debug, Clone)]
-        pub struct $group {$(
-            $(#[doc = $doc])+
-            pub $field: $type,
-        )*}
+        #[derive(Clone)]
+        pub struct $group {
+            $($(#[doc = $doc])+ pub $field: $type,)*
+            /// The settings that were given a value, secrets too, with that value in plain form.
+            pub given: $crate::Overrides,
+        }
 
         impl Default for $group {
             fn default() -> Self {
-                Self { $($field: $parse($default).expect("defaults parse"),)* }
+                Self { $($field: $parse($default).expect("defaults parse"),)* given: Default::default() }
             }
         }
 
@@ -61,11 +78,18 @@ macro_rules! registry {
             pub fn set(&mut self, key: &str, value: &str) -> Result<(), $crate::ConfigError> {
                 match key {
                     $($name => {
-                        self.$field = $parse(value.trim()).map_err(|reason| {
+                        let value = value.trim();
+                        self.$field = $parse(value).map_err(|reason| {
                             $crate::ConfigError::Value { key: $name, value: value.into(), reason }
                         })?;
+                        let setting = $crate::Setting { name: $name, default: $default, doc: "" };
+                        self.given.insert($name.to_owned(), setting.plain(value));
                     })*
                     _ => return Err($crate::ConfigError::unknown(key, Self::ALL)),
+                }
+                if let Some(default_of) = $crate::TopicKey::of_broker_setting(key) {
+                    let value = default_of.check(&self.given[key])?;
+                    self.given.insert(key.to_owned(), value);
                 }
                 Ok(())
             }

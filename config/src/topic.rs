@@ -1,45 +1,136 @@
-//! The settings that a topic may override.
+//! A topic's settings: its own, over the defaults that were altered while the cluster ran, over
+//! the broker's.
+
+mod keys;
 
 use std::collections::BTreeMap;
 
-use crate::{ConfigError, Settings, registry::registry, value::*};
+use alluvion_protocol::compression::Codec;
 
-registry! {
-    TopicConfig {
-        /// The largest batch, as sent.
-        max_message_bytes: usize = "max.message.bytes", "1048588", number(0..=i32::MAX.into());
-        /// How far ahead of the broker's clock a record's timestamp may be.
-        timestamp_after_max_ms: i64 = "message.timestamp.after.max.ms", "3600000", number(0..=i64::MAX);
-        /// How far behind the broker's clock a record's timestamp may be.
-        timestamp_before_max_ms: i64 = "message.timestamp.before.max.ms", "9223372036854775807", number(0..=i64::MAX);
-        /// `CreateTime` keeps the producer's timestamps; `LogAppendTime` sets the broker's.
-        timestamp_type: TimestampType = "message.timestamp.type", "CreateTime", parsed;
+use crate::Settings;
+pub use keys::{Kind, TOPIC_KEYS, TopicKey, items};
+
+pub type Overrides = BTreeMap<String, String>;
+
+/// Where a value comes from, with Kafka's number for that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    Broker = 2,
+    Cluster = 3,
+    Static = 4,
+    Default = 5,
+}
+
+/// The layers hold only values that [`TopicKey::check`] has returned.
+#[derive(Clone, Copy)]
+pub struct Layers<'a> {
+    pub topic: Option<&'a Overrides>,
+    /// These two go by the broker's names for the settings.
+    pub broker: Option<&'a Overrides>,
+    pub cluster: Option<&'a Overrides>,
+    pub settings: &'a Settings,
+}
+
+/// The settings that bear on a produced batch.
+#[derive(Debug, Clone, Copy)]
+pub struct TopicConfig {
+    pub max_message_bytes: usize,
+    pub timestamp_after_max_ms: i64,
+    pub timestamp_before_max_ms: i64,
+    pub append_time: bool,
+    /// The codec and its level, unless the producer's is kept.
+    pub compression: Option<(Codec, i32)>,
+    pub compacts: bool,
+    pub deletes: bool,
+}
+
+impl<'a> Layers<'a> {
+    /// Every value that `key` has been given, the one in force first and the default last.
+    pub fn chain(
+        self,
+        key: &'static TopicKey,
+    ) -> impl Iterator<Item = (&'static str, &'a str, Source)> {
+        let layers = [
+            (self.topic, Some(key.setting.name), Source::Topic),
+            (self.broker, key.broker_name, Source::Broker),
+            (self.cluster, key.broker_name, Source::Cluster),
+            (Some(&self.settings.given), key.broker_name, Source::Static),
+        ];
+        let given = layers
+            .into_iter()
+            .filter_map(|(layer, name, source)| Some((name?, layer?.get(name?)?.as_str(), source)));
+        given.chain([(
+            key.broker_name.unwrap_or(key.setting.name),
+            key.setting.default,
+            Source::Default,
+        )])
+    }
+
+    pub fn value(self, key: &'static TopicKey) -> (&'a str, Source) {
+        self.chain(key)
+            .next()
+            .map_or((key.setting.default, Source::Default), |(_, value, source)| (value, source))
+    }
+
+    pub fn resolve(self) -> TopicConfig {
+        let text = |name| TopicKey::named(name).map_or("", |key| self.value(key).0);
+        let number = |name| text(name).parse::<i64>().unwrap_or_default();
+        let codec = keys::CODECS
+            .iter()
+            .zip(Codec::ALL)
+            .find(|(name, _)| **name == text("compression.type"));
+        let level = |codec| {
+            number(if codec == Codec::Gzip {
+                "compression.gzip.level"
+            } else {
+                "compression.zstd.level"
+            })
+        };
+        TopicConfig {
+            max_message_bytes: number("max.message.bytes") as usize,
+            timestamp_after_max_ms: number("message.timestamp.after.max.ms"),
+            timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
+            append_time: text("message.timestamp.type") == "LogAppendTime",
+            compression: codec.map(|(_, codec)| (codec, level(codec) as i32)),
+            compacts: items(text("cleanup.policy")).any(|policy| policy == "compact"),
+            deletes: items(text("cleanup.policy")).any(|policy| policy == "delete"),
+        }
     }
 }
 
-impl TopicConfig {
-    /// The broker's defaults under a topic's overrides.
-    pub fn resolve(
-        settings: &Settings,
-        overrides: &BTreeMap<String, String>,
-    ) -> Result<Self, ConfigError> {
-        let mut config = Self {
-            max_message_bytes: settings.message_max_bytes,
-            timestamp_after_max_ms: settings.timestamp_after_max_ms,
-            timestamp_before_max_ms: settings.timestamp_before_max_ms,
-            timestamp_type: settings.timestamp_type,
-        };
-        overrides.iter().try_for_each(|(key, value)| config.set(key, value))?;
-        Ok(config)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_keys_are_sorted_and_their_defaults_pass_their_own_checks() {
+        assert!(TOPIC_KEYS.is_sorted_by_key(|key| key.setting.name));
+        for key in TOPIC_KEYS {
+            assert_eq!(key.check(key.setting.default).unwrap(), key.setting.default);
+            let broker = Settings::ALL.iter().find(|setting| Some(setting.name) == key.broker_name);
+            assert!(broker.is_none_or(|setting| setting.default == key.setting.default));
+        }
     }
 
-    /// The values, in the order of [`Self::ALL`].
-    pub fn values(&self) -> [String; Self::ALL.len()] {
-        [
-            self.max_message_bytes.to_string(),
-            self.timestamp_after_max_ms.to_string(),
-            self.timestamp_before_max_ms.to_string(),
-            self.timestamp_type.to_string(),
-        ]
+    #[test]
+    fn a_topic_beats_the_cluster_which_beats_the_brokers_own_settings() {
+        let mut settings = Settings::default();
+        settings.set("message.max.bytes", "2 KiB").unwrap();
+        settings.set("log.message.timestamp.type", "LogAppendTime").unwrap();
+        let cluster = Overrides::from([("message.max.bytes".into(), "5".into())]);
+        let topic = Overrides::from([("max.message.bytes".into(), "7".into())]);
+        let layers = Layers {
+            topic: Some(&topic),
+            broker: None,
+            cluster: Some(&cluster),
+            settings: &settings,
+        };
+        let chain: Vec<_> = layers
+            .chain(TopicKey::named("max.message.bytes").unwrap())
+            .map(|(_, value, _)| value)
+            .collect();
+        assert_eq!(chain, ["7", "5", "2048", "1048588"]);
+        assert!(layers.resolve().append_time && layers.resolve().max_message_bytes == 7);
     }
 }

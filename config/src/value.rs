@@ -91,7 +91,6 @@ macro_rules! choices {
     };
 }
 
-choices!(TimestampType { CreateTime = "CreateTime", LogAppendTime = "LogAppendTime" });
 choices!(LogFormat { Text = "text", Json = "json" });
 choices!(LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" });
 

@@ -2,6 +2,7 @@
 //! has a replica, as a voter or as a learner.
 
 mod brokers;
+mod configs;
 mod epochs;
 mod placement;
 pub mod planner;
@@ -29,6 +30,7 @@ use crate::{
     partition::{Grant, Ticket},
 };
 pub use brokers::{Broker, Member};
+pub use configs::Configured;
 pub use epochs::Epochs;
 pub use placement::{Owner, Placement};
 pub use topics::Topic;
@@ -84,6 +86,17 @@ pub enum Command {
     Fence(ClusterEpoch),
     Collected(ClusterEpoch),
     Checkpointed(Written),
+    /// Takes effect only if the topic `has` that many partitions.
+    AddPartitions {
+        topic: TopicId,
+        has: i32,
+        replicas: Vec<Vec<NodeId>>,
+    },
+    Configure {
+        of: Configured,
+        before: BTreeMap<String, String>,
+        after: BTreeMap<String, String>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +130,8 @@ pub enum Refusal {
     Version(NodeId, u16),
     #[error("the cluster is still being founded")]
     NotFounded,
+    #[error("another change came first")]
+    Outdated,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +146,8 @@ pub struct Cluster {
     pub shards: Vec<GroupId>,
     pub topics: BTreeMap<TopicId, Topic>,
     pub names: BTreeMap<String, TopicId>,
+    /// Altered defaults for topics, on one broker or with `None` on all.
+    pub defaults: BTreeMap<Option<NodeId>, BTreeMap<String, String>>,
     /// Topics that the metastore has yet to drop, each with the entry that deleted it.
     pub deleted: BTreeMap<TopicId, u64>,
     pub placements: BTreeMap<GroupId, Placement>,
@@ -152,6 +169,8 @@ impl Cluster {
         use Command::*;
         self.applied = index;
         let (reshapes, changes) = match command {
+            AddPartitions { .. } => (true, true),
+            Configure { .. } => (false, true),
             Found { .. } | CreateTopic { .. } | DeleteTopic(_) | Reassign(..) => (true, true),
             Register(_)
             | Decommission(_)
@@ -184,6 +203,10 @@ impl Cluster {
             Command::CreateTopic { descriptor, replicas } => {
                 self.create_topic(descriptor, replicas)?
             }
+            Command::AddPartitions { topic, has, replicas } => {
+                self.add_partitions(topic, has, replicas)?
+            }
+            Command::Configure { of, before, after } => self.configure(of, before, after)?,
             Command::DeleteTopic(topic) => self.delete_topic(topic)?,
             Command::ForgetTopic(topic) => drop(self.deleted.remove(&topic)),
             Command::Reassign(group, replicas) => self.reassign(group, replicas)?,

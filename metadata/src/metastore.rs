@@ -62,14 +62,21 @@ pub enum Command {
         now_ms: i64,
     },
     Checkpointed(Written),
+    /// Removes some of the extents that end at or before `start`. Answered with the [`Tip`] if that
+    /// was all of them.
+    Start {
+        partition: PartitionId,
+        start: Offset,
+        now_ms: i64,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {
     /// Consecutive extents, from the one that holds an offset: a `Vec<Extent>`.
     Extents(PartitionId, Offset),
-    /// The first extent with a record at or after a time: an `Option<Extent>`.
-    Time(PartitionId, i64),
+    /// From an offset on, the first extent with a record at or after a time: an `Option<Extent>`.
+    Time(PartitionId, i64, Offset),
     /// A `Vec<Tip>`.
     Tips(Vec<PartitionId>),
     /// The [`Head`].
@@ -99,6 +106,7 @@ impl Carried {
 /// Where a partition's L1 ends.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tip {
+    start_offset: Offset,
     pub next_offset: Offset,
     pub bytes: u64,
     max_timestamp: Option<i64>,
@@ -203,13 +211,8 @@ impl StateMachine for Metastore {
             Query::Extents(partition, offset) => {
                 envelope::encode(&transaction.extents(partition, offset, EXTENTS_PER_LOOKUP)?)
             }
-            Query::Time(partition, timestamp) => {
-                let (from, to) = (Key::Time(partition, timestamp), Key::Time(partition, i64::MAX));
-                let extent = match transaction.scan(from, to, 1)?.pop() {
-                    Some(offset) => transaction.extents(partition, offset, 1)?.pop(),
-                    None => None,
-                };
-                envelope::encode(&extent)
+            Query::Time(partition, timestamp, from) => {
+                envelope::encode(&transaction.extent_at_time(partition, timestamp, from)?)
             }
             Query::Tips(partitions) => envelope::encode(&transaction.tips(&partitions)?),
             Query::Head => envelope::encode(&*head),

@@ -52,6 +52,8 @@ pub enum Command {
     },
     /// Takes effect only if nothing is left in L0.
     Close,
+    /// Deletes the records before this offset.
+    Start(Offset),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,7 +126,7 @@ pub struct Log {
     pub max_timestamp: i64,
     /// Each leader epoch and its first offset. Only the last may have no records.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
-    producers: Producers,
+    pub producers: Producers,
     /// Of the last grant taken up.
     pub ticket: Ticket,
     /// `None` while closed, as every partition begins.
@@ -198,6 +200,15 @@ impl Log {
                 self.trim(offset, l1_bytes);
             }
             Command::Close if self.runs.is_empty() => self.floor = None,
+            Command::Start(offset) => {
+                self.start_offset = offset.clamp(self.start_offset, self.end_offset);
+                let begun = self.epochs.partition_point(|(_, start)| *start <= self.start_offset);
+                self.epochs.drain(..begun.saturating_sub(1));
+                self.epochs
+                    .iter_mut()
+                    .take(1)
+                    .for_each(|(_, start)| *start = self.start_offset.max(*start));
+            }
             Command::Open(_) | Command::Close => {}
         }
         Vec::new()
@@ -259,8 +270,11 @@ impl Log {
     }
 
     fn trim(&mut self, offset: Offset, l1_bytes: u64) {
+        if offset >= self.reconciled_offset {
+            self.l1_bytes = l1_bytes;
+        }
         while let Some(run) = self.runs.pop_front_if(|run| run.end_offset() <= offset) {
-            (self.reconciled_offset, self.l1_bytes) = (run.end_offset(), l1_bytes);
+            self.reconciled_offset = run.end_offset();
             self.l0_bytes -= run.size();
             self.backlog_bytes -= run.memory_bytes();
         }

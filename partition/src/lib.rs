@@ -1,6 +1,7 @@
 //! Live partitions: the write path through L0 and Raft, the read path, and the replicas that a
 //! broker runs.
 
+mod deletion;
 mod grants;
 mod lane;
 mod outcomes;

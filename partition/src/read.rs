@@ -194,30 +194,59 @@ impl Partition {
     ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
         let reader = &self.services.reader;
         // L0 is looked at first: whatever leaves it from now on is in the metastore by then.
-        let (has_l1, in_l0) = {
+        let (start, reconciled, in_l0) = {
             let log = self.log();
             if timestamp > log.max_timestamp {
                 return Ok(None);
             }
-            let in_l0 = log.runs.iter().find_map(|run| {
-                let batch =
-                    run.batches.iter().find(|batch| batch.summary.max_timestamp >= timestamp)?;
-                Some((run.object, run.leader_epoch, *batch))
+            let batches = log.runs.iter().flat_map(|run| {
+                run.batches.iter().map(|batch| (run.object, run.leader_epoch, *batch))
             });
-            (log.reconciled_offset > log.start_offset, in_l0)
+            let late_enough = batches.filter(|(.., batch)| {
+                batch.summary.max_timestamp >= timestamp && batch.end_offset() > log.start_offset
+            });
+            // The first may owe its timestamp to a record that has been deleted.
+            (log.start_offset, log.reconciled_offset, late_enough.take(2).collect::<Vec<_>>())
         };
-        if has_l1
+        let mut from = start;
+        while from < reconciled
             && let Some(extent) =
-                self.ask_metastore::<Option<Extent>>(Query::Time(self.id, timestamp)).await?
+                self.ask_metastore::<Option<Extent>>(Query::Time(self.id, timestamp, from)).await?
         {
-            return Ok(Some(reader.find_time(&extent, timestamp).await?));
+            if let Some(found) = reader.find_time(&extent, timestamp, from).await? {
+                return Ok(Some(found));
+            }
+            from = extent.end_offset;
         }
-        let Some((object, leader_epoch, placed)) = in_l0 else { return Ok(None) };
-        let bytes = reader.l0(object, Urgency::Needed).await?;
-        let search = move || Batch::first(&bytes?[placed.range()])?.find_time(timestamp).ok()?;
-        let found = self.services.runtime.blocking(search).await;
-        let (delta, timestamp) =
-            found.ok_or_else(|| StoreError::damaged(object.id, FormatError::Malformed))?;
-        Ok(Some((placed.base_offset + delta.0 as u32, timestamp, leader_epoch)))
+        for (object, leader_epoch, placed) in in_l0 {
+            let bytes = reader.l0(object, Urgency::Needed).await?;
+            // In L0, every batch's offsets count from 0.
+            let from = Offset(start.0 - placed.base_offset.0);
+            let search =
+                move || Batch::first(&bytes?[placed.range()])?.find_time(timestamp, from).ok();
+            let found = self.services.runtime.blocking(search).await;
+            if let Some((delta, timestamp)) =
+                found.ok_or_else(|| StoreError::damaged(object.id, FormatError::Malformed))?
+            {
+                return Ok(Some((placed.base_offset + delta.0 as u32, timestamp, leader_epoch)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first record with the greatest timestamp.
+    pub async fn find_latest(&self) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
+        let (mut low, mut high, mut best) = (0, self.log().max_timestamp, None);
+        // The first guess is right unless that record has been deleted.
+        let mut guess = high;
+        while low <= high {
+            match self.find_time(guess).await? {
+                found @ Some((_, timestamp, _)) if timestamp >= high => return Ok(found),
+                found @ Some((_, timestamp, _)) => (low, best) = (timestamp + 1, found),
+                None => high = guess - 1,
+            }
+            guess = low.midpoint(high).max(low);
+        }
+        Ok(best)
     }
 }

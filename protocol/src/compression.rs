@@ -38,10 +38,20 @@ impl Codec {
     }
 
     pub fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        self.compress_at(0, plain, out)
+    }
+
+    /// Only gzip and zstd have levels. At 0, or for gzip below it, each takes its default.
+    pub fn compress_at(self, level: i32, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::None => out.extend_from_slice(plain),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, Default::default());
+                let level = if level > 0 {
+                    flate2::Compression::new(level as u32)
+                } else {
+                    Default::default()
+                };
+                let mut encoder = flate2::write::GzEncoder::new(out, level);
                 encoder.write_all(plain)?;
                 encoder.finish()?;
             }
@@ -61,7 +71,7 @@ impl Codec {
                 encoder.write_all(plain)?;
                 encoder.finish()?;
             }
-            Self::Zstd => zstd::stream::copy_encode(plain, out, 0)?,
+            Self::Zstd => zstd::stream::copy_encode(plain, out, level)?,
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ pub mod compression;
 pub mod envelope;
 pub mod frame;
 mod ids;
+pub mod recompress;
 pub mod records;
 pub mod validate;
 

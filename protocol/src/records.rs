@@ -66,11 +66,15 @@ impl Batch<'_> {
         if self.summary.has_append_time() { self.summary.max_timestamp } else { record.timestamp }
     }
 
-    /// The offset and timestamp of the first record at or after `timestamp`.
-    pub fn find_time(&self, timestamp: i64) -> Result<Option<(Offset, i64)>, RecordError> {
+    /// The offset and timestamp of the first record at or after both `timestamp` and `from`.
+    pub fn find_time(
+        &self,
+        timestamp: i64,
+        from: Offset,
+    ) -> Result<Option<(Offset, i64)>, RecordError> {
         let mut found = None;
         self.scan::<()>(MAX_PLAIN_BYTES, |record| {
-            if found.is_none() && self.timestamp_of(&record) >= timestamp {
+            if found.is_none() && record.offset >= from && self.timestamp_of(&record) >= timestamp {
                 found = Some((record.offset, self.timestamp_of(&record)));
             }
         })?;

@@ -15,6 +15,7 @@ pub struct Rules {
     pub max_plain_bytes: u64,
     pub allow_zstd: bool,
     pub append_time: bool,
+    pub needs_keys: bool,
     pub now_ms: i64,
     pub max_before_ms: i64,
     pub max_after_ms: i64,
@@ -108,6 +109,10 @@ fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
         };
         if record.offset.0 != i64::from(index) {
             fault.get_or_insert(BatchError::Invalid("the offset deltas are not consecutive"));
+        } else if rules.needs_keys && record.key.is_none() {
+            fault.get_or_insert(BatchError::Invalid(
+                "a compacted topic takes only records with keys",
+            ));
         } else if bad_time {
             fault.get_or_insert(BatchError::Timestamp { index, timestamp });
         }
@@ -134,6 +139,7 @@ mod tests {
         max_plain_bytes: MAX_PLAIN_BYTES,
         allow_zstd: true,
         append_time: false,
+        needs_keys: false,
         now_ms: 5000,
         max_before_ms: i64::MAX,
         max_after_ms: 1000,
@@ -199,7 +205,9 @@ mod tests {
             assert!(batch.crc_matches());
             assert_eq!(batch.summary, valid.summary);
             let latest = batch.summary.max_timestamp;
-            assert!(batch.find_time(latest).unwrap().is_some() || latest == NO_TIMESTAMP);
+            assert!(
+                batch.find_time(latest, Offset(0)).unwrap().is_some() || latest == NO_TIMESTAMP
+            );
         }
         assert!(refused > 1000);
     }
@@ -211,7 +219,7 @@ mod tests {
         let valid = validate(&bytes, &Rules { append_time: true, ..RULES }).unwrap();
         let batch = Batch::first(&valid.bytes).unwrap();
         assert!(batch.crc_matches());
-        assert_eq!(batch.find_time(0).unwrap(), Some((Offset(0), 5000)));
+        assert_eq!(batch.find_time(0, Offset(0)).unwrap(), Some((Offset(0), 5000)));
     }
 
     #[test]

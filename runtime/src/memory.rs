@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// `memory.limit.bytes`, divided. The shares add up to 70%; the rest is left to the allocator,
@@ -75,7 +76,22 @@ impl Pool {
     }
 }
 
+struct Attached {
+    bytes: Bytes,
+    _memory: Reservation,
+}
+
+impl AsRef<[u8]> for Attached {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Reservation {
+    /// Holds this for as long as `bytes` live.
+    pub fn attach(self, bytes: Bytes) -> Bytes {
+        Bytes::from_owner(Attached { bytes, _memory: self })
+    }
     pub fn shrink_to(&mut self, bytes: usize) {
         let excess = self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES));
         drop(self.0.split(excess));

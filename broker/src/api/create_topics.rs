@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use alluvion_config::TopicConfig;
+use alluvion_config::TOPIC_KEYS;
 use alluvion_protocol::NodeId;
 use kafka_protocol::{
     ResponseError,
@@ -17,10 +17,6 @@ use tokio::time::Instant;
 
 use super::{Failure, Handle, patience, repeated, text};
 use crate::{Broker, topics::NewTopic};
-
-const TOPIC_SOURCE: i8 = 1;
-const BROKER_SOURCE: i8 = 4;
-const DEFAULT_SOURCE: i8 = 5;
 
 impl Handle for CreateTopicsRequest {
     const BLOCKS: bool = true;
@@ -100,19 +96,13 @@ async fn create(
     deadline: Instant,
 ) -> Result<CreatableTopicResult, Failure> {
     let (descriptor, replicas) = broker.plan_topic(parse(topic)?)?;
-    let values = TopicConfig::resolve(&broker.services.settings, &descriptor.configs)
-        .unwrap_or_default()
-        .values();
-    let configs = TopicConfig::ALL.iter().zip(values).map(|(setting, value)| {
-        let inherited = if value == setting.default { DEFAULT_SOURCE } else { BROKER_SOURCE };
+    let configs = TOPIC_KEYS.iter().map(|key| {
+        let cluster = broker.services.controller.read();
+        let (value, source) = broker.layers(&cluster, Some(&descriptor.configs)).value(key);
         CreatableTopicConfigs::default()
-            .with_name(text(setting.name))
+            .with_name(text(key.setting.name))
             .with_value(Some(text(value)))
-            .with_config_source(if descriptor.configs.contains_key(setting.name) {
-                TOPIC_SOURCE
-            } else {
-                inherited
-            })
+            .with_config_source(source as i8)
     });
     let result = CreatableTopicResult::default()
         .with_error_message(None)

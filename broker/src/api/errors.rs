@@ -91,6 +91,7 @@ impl From<Refusal> for Failure {
             UnknownTopic => UnknownTopicOrPartition,
             TooManyPartitions => PolicyViolation,
             UnknownBroker(_) | BadReplicas => InvalidReplicaAssignment,
+            Outdated => InvalidPartitions,
             NotReassigning => NoReassignmentInProgress,
             TooFewBrokers(_) | Retired | Version(..) | NotFounded => InvalidRequest,
         };

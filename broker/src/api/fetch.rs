@@ -1,4 +1,6 @@
-//! Fetch 4–18. No fetch session is ever opened, so every request is a full one.
+//! Fetch 4–18.
+
+pub(super) mod sessions;
 
 use std::{sync::Arc, time::Duration};
 
@@ -57,11 +59,12 @@ impl Target {
 }
 
 pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
-    let request: FetchRequest = context.decode(body)?;
-    if !matches!(request.session_epoch, -1 | 0) {
-        let response =
-            FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
-        return Ok(ready(context.frame(&response)));
+    let (mut request, random): (FetchRequest, _) =
+        (context.decode(body)?, context.broker.services.runtime.random());
+    if let Err(error) =
+        context.broker.fetch_sessions.lock().begin(&mut request, context.version >= 13, random)
+    {
+        return Ok(ready(context.frame(&FetchResponse::default().with_error_code(error.code()))));
     }
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     Ok(async move { poll(&context, &request, deadline).await.map(Some) }.boxed())
@@ -220,6 +223,7 @@ fn respond(
         });
         response.node_endpoints = endpoints.collect();
     }
+    context.broker.fetch_sessions.lock().end(request, &mut response);
     let null = context.encode(&response)?;
     let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
     partitions.for_each(|partition| partition.records = Some(Bytes::new()));

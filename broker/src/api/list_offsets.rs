@@ -82,17 +82,14 @@ async fn look_up(
     }
     let partition =
         broker.confirmed(topic, asked.partition_index, asked.current_leader_epoch).await?;
-    let timestamp = {
-        let log = partition.log();
-        match asked.timestamp {
-            LATEST => return Ok(Some((log.end_offset, NO_TIMESTAMP, log.leader_epoch()))),
-            EARLIEST | EARLIEST_LOCAL => {
-                return Ok(Some((log.start_offset, NO_TIMESTAMP, log.epoch_at(log.start_offset))));
-            }
-            MAX_TIMESTAMP if log.max_timestamp != NO_TIMESTAMP => log.max_timestamp,
-            ..0 => return Ok(None),
-            timestamp => timestamp,
+    Ok(match asked.timestamp {
+        LATEST => {
+            Some(partition.log()).map(|log| (log.end_offset, NO_TIMESTAMP, log.leader_epoch()))
         }
-    };
-    Ok(partition.find_time(timestamp).await?)
+        EARLIEST | EARLIEST_LOCAL => Some(partition.log())
+            .map(|log| (log.start_offset, NO_TIMESTAMP, log.epoch_at(log.start_offset))),
+        MAX_TIMESTAMP => partition.find_latest().await?,
+        ..0 => None,
+        timestamp => partition.find_time(timestamp).await?,
+    })
 }

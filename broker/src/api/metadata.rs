@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Bit sets of Kafka's ACL operations: all that apply, since nothing is denied.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(2);
 
@@ -131,7 +131,7 @@ async fn create_missing(
     errors
 }
 
-fn describe(broker: &Broker, cluster: &Cluster, topic: &Topic) -> MetadataResponseTopic {
+pub(super) fn describe(broker: &Broker, cluster: &Cluster, topic: &Topic) -> MetadataResponseTopic {
     let node = &broker.services.node;
     let partitions = (0..).zip(&topic.groups).map(|(index, group)| {
         let replicas = || cluster.placements[group].seats().map(|seat| seat.node);

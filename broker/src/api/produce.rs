@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use alluvion_config::{TimestampType, TopicConfig};
 use alluvion_partition::{AppendError, Partition};
 use alluvion_protocol::{
     GroupId, LeaderEpoch,
+    recompress::recompress,
     records::{MAX_PLAIN_BYTES, RecordError},
     validate::{BatchError, Rules, ValidBatch, validate},
 };
@@ -24,7 +24,7 @@ use kafka_protocol::{
     },
 };
 use metrics::histogram;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Duration, Instant, timeout, timeout_at};
 
 use super::{
     Context, Failure, Reply,
@@ -34,6 +34,7 @@ use super::{
 
 /// A batch that decompresses to more is validated off the request threads, one such at a time.
 const INLINE_PLAIN_BYTES: u64 = 4 << 20;
+const AWAIT_MEMORY_FOR: Duration = Duration::from_secs(2);
 const MAX_TURNED_AWAY: usize = 10_000;
 
 type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch);
@@ -165,26 +166,57 @@ async fn check(
         (led, topic)
     };
     let services = &broker.services;
-    let config = TopicConfig::resolve(&services.settings, &topic.configs);
-    let config = config.map_err(|error| Failure::new(ResponseError::InvalidConfig, error))?;
+    let config = broker.topic_config(&topic);
     let rules = Rules {
+        needs_keys: config.compacts,
         max_batch_bytes: config.max_message_bytes,
         max_plain_bytes: INLINE_PLAIN_BYTES,
         allow_zstd: context.version >= 7,
-        append_time: config.timestamp_type == TimestampType::LogAppendTime,
+        append_time: config.append_time,
         now_ms: services.runtime.now_ms(),
         max_before_ms: config.timestamp_before_max_ms,
         max_after_ms: config.timestamp_after_max_ms,
     };
-    let batch = match validate(&records, &rules) {
+    let sent_bytes = records.len();
+    let prepare = move |rules: Rules| {
+        let batch = validate(&records, &rules)?;
+        config
+            .compression
+            .into_iter()
+            .try_fold(batch, |batch, compression| recompress(batch, compression, &rules))
+    };
+    // Compressing can be slow at any size.
+    let first_try = if config.compression.is_some() {
+        services
+            .runtime
+            .blocking({
+                let prepare = prepare.clone();
+                move || prepare(rules)
+            })
+            .await
+    } else {
+        prepare(rules)
+    };
+    let mut batch = match first_try {
         Err(BatchError::Record(RecordError::TooLarge(_))) => {
             let _turn = broker.large_batches.acquire().await;
-            let rules = Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules };
-            services.runtime.blocking(move || validate(&records, &rules)).await
+            services
+                .runtime
+                .blocking(move || prepare(Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules }))
+                .await
         }
         result => result,
-    };
+    }?;
     // One request can hold a great deal of decompression.
     tokio::task::coop::consume_budget().await;
-    Ok((led, batch?))
+    if let Some(growth @ 1..) = batch.bytes.len().checked_sub(sent_bytes) {
+        // Not for ever, since this very request may be what fills the pool.
+        let Ok(memory) = timeout(AWAIT_MEMORY_FOR, services.budget.requests.reserve(growth)).await
+        else {
+            session.lane.fail(led.0.group.id);
+            return Err(AppendError::Backlog.into());
+        };
+        batch.bytes = memory.attach(batch.bytes);
+    }
+    Ok((led, batch))
 }

@@ -12,6 +12,7 @@ impl Cluster {
         let mut records = BTreeMap::from([
             ("cluster".into(), encode(&(self.version, self.shards.len() as u32))),
             ("epochs".into(), encode(&(self.epochs.current, self.epochs.fenced))),
+            ("defaults".into(), encode(&self.defaults.get(&None))),
             ("producer-ids".into(), encode(&self.next_producer_id)),
         ]);
         let topics = self.topics.iter();

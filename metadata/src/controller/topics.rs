@@ -39,11 +39,44 @@ impl Cluster {
         match self.names.keys().find(collides) {
             Some(other) if other == name => Err(Refusal::TopicExists),
             Some(other) => Err(Refusal::NameCollides(other.clone())),
-            None if self.placements.len() + partitions > MAX_PARTITIONS => {
-                Err(Refusal::TooManyPartitions)
-            }
-            None => Ok(()),
+            None => self.check_room(partitions),
         }
+    }
+
+    pub fn check_room(&self, partitions: usize) -> Result<(), Refusal> {
+        (self.placements.len() + partitions <= MAX_PARTITIONS)
+            .then_some(())
+            .ok_or(Refusal::TooManyPartitions)
+    }
+
+    fn place_partitions(
+        &mut self,
+        topic: TopicId,
+        first: i32,
+        replicas: Vec<Vec<NodeId>>,
+    ) -> Result<Vec<GroupId>, Refusal> {
+        self.check_room(replicas.len())?;
+        replicas.iter().try_for_each(|nodes| self.check_replicas(nodes))?;
+        Ok((first..)
+            .zip(replicas)
+            .map(|(index, nodes)| self.place(Owner::Partition(PartitionId { topic, index }), nodes))
+            .collect())
+    }
+
+    pub(super) fn add_partitions(
+        &mut self,
+        id: TopicId,
+        has: i32,
+        replicas: Vec<Vec<NodeId>>,
+    ) -> Result<(), Refusal> {
+        let mut topic = self.topics.get(&id).ok_or(Refusal::UnknownTopic)?.clone();
+        if topic.descriptor.partitions != has {
+            return Err(Refusal::Outdated);
+        }
+        topic.groups.extend(self.place_partitions(id, has, replicas)?);
+        Arc::make_mut(&mut topic.descriptor).partitions = topic.groups.len() as i32;
+        self.topics.insert(id, topic);
+        Ok(())
     }
 
     pub(super) fn create_topic(
@@ -56,11 +89,7 @@ impl Cluster {
             return Ok(());
         }
         self.check_new_topic(&descriptor.name, replicas.len())?;
-        replicas.iter().try_for_each(|nodes| self.check_replicas(nodes))?;
-        let groups = (0..).zip(replicas).map(|(index, nodes)| {
-            self.place(Owner::Partition(PartitionId { topic, index }), nodes)
-        });
-        let groups = groups.collect();
+        let groups = self.place_partitions(topic, 0, replicas)?;
         self.names.insert(descriptor.name.clone(), topic);
         self.topics.insert(topic, Topic { descriptor: Arc::new(descriptor), groups });
         Ok(())

@@ -62,6 +62,9 @@ impl Transaction<'_> {
             Command::DropTopic { topic, now_ms } => {
                 return Ok(envelope::encode(&self.drop_topic(topic, dead(now_ms))?));
             }
+            Command::Start { partition, start, now_ms } => {
+                return Ok(envelope::encode(&self.start_at(partition, start, dead(now_ms))?));
+            }
             Command::Checkpointed(written) => {
                 if head.checkpoints.extend(written) {
                     self.mark_checkpointed(head.checkpoints.index)?;
@@ -101,6 +104,30 @@ impl Transaction<'_> {
         self.scan(Key::Extent(partition, from), Key::Extent(partition, Offset(i64::MAX)), limit)
     }
 
+    pub fn extent_at_time(
+        &self,
+        partition: PartitionId,
+        timestamp: i64,
+        from: Offset,
+    ) -> io::Result<Option<Extent>> {
+        let indexed = self.scan::<Offset>(
+            Key::Time(partition, timestamp),
+            Key::Time(partition, i64::MAX),
+            1,
+        )?;
+        let Some(mut from) = indexed.first().map(|indexed| from.max(*indexed)) else {
+            return Ok(None);
+        };
+        // It is the first of these, unless the index points at records that have been deleted.
+        while let Some(extent) = self.extents(partition, from, 1)?.pop() {
+            if extent.max_timestamp >= timestamp {
+                return Ok(Some(extent));
+            }
+            from = extent.end_offset;
+        }
+        Ok(None)
+    }
+
     /// Takes each extent that continues its partition, in a topic that still exists. Returns the
     /// file's state if there was one.
     fn take_extents(
@@ -117,16 +144,16 @@ impl Transaction<'_> {
             {
                 continue;
             }
-            self.put(Key::Extent(partition, Offset(extent.end_offset.0 - 1)), &extent);
-            if Some(extent.max_timestamp) > tip.max_timestamp {
-                self.put(Key::Time(partition, extent.max_timestamp), &extent.base_offset);
+            let mut tip = Tip { next_offset: extent.end_offset, ..tip };
+            if extent.end_offset > tip.start_offset {
+                self.put(Key::Extent(partition, Offset(extent.end_offset.0 - 1)), &extent);
+                if Some(extent.max_timestamp) > tip.max_timestamp {
+                    self.put(Key::Time(partition, extent.max_timestamp), &extent.base_offset);
+                    tip.max_timestamp = Some(extent.max_timestamp);
+                }
+                tip.bytes += extent.size;
+                (taken, bytes) = (taken + 1, bytes + extent.size);
             }
-            let max_timestamp = tip.max_timestamp.max(Some(extent.max_timestamp));
-            let tip = Tip {
-                next_offset: extent.end_offset,
-                bytes: tip.bytes + extent.size,
-                max_timestamp,
-            };
             self.put(Key::Tip(partition), &tip);
 
             let mut carried: Carried = self.get(Key::Carried(partition))?.unwrap_or_default();
@@ -135,9 +162,61 @@ impl Transaction<'_> {
             carried.producers.forget(forget_before_ms);
             new.sources.into_iter().for_each(|source| carried.add_source(source));
             self.put(Key::Carried(partition), &carried);
-            (taken, bytes) = (taken + 1, bytes + extent.size);
         }
         Ok((taken > 0).then_some(FileState::Live { extents: taken, bytes }))
+    }
+
+    /// Removes up to [`KEYS_PER_DROP`] extents, and returns them. A file dies with its last.
+    fn remove_extents(
+        &mut self,
+        first: Key,
+        last: Key,
+        dead: FileState,
+    ) -> io::Result<Vec<Extent>> {
+        let remove = |stored: Bytes, this: &mut Self| {
+            let extent: Extent = envelope::decode(&stored)?;
+            let state = match this.file(extent.file)? {
+                Some(FileState::Live { extents: extents @ 2.., bytes }) => {
+                    FileState::Live { extents: extents - 1, bytes: bytes - extent.size }
+                }
+                _ => dead,
+            };
+            this.set_file(extent.file, state);
+            Ok(extent)
+        };
+        self.drain(first, last, KEYS_PER_DROP)?
+            .into_iter()
+            .map(|stored| remove(stored, self))
+            .collect()
+    }
+
+    fn start_at(
+        &mut self,
+        partition: PartitionId,
+        start: Offset,
+        dead: FileState,
+    ) -> io::Result<Option<Tip>> {
+        let mut tip: Tip = self.get(Key::Tip(partition))?.unwrap_or_default();
+        if start.0 == 0 || self.get::<()>(Key::Dropped(partition.topic))?.is_some() {
+            return Ok(Some(tip));
+        }
+        let removed = self.remove_extents(
+            Key::Extent(partition, Offset(0)),
+            Key::Extent(partition, Offset(start.0 - 1)),
+            dead,
+        )?;
+        tip.start_offset = tip.start_offset.max(start);
+        tip.bytes -= removed.iter().map(|extent| extent.size).sum::<u64>();
+        self.put(Key::Tip(partition), &tip);
+        // The latest time of those removed stays in the index: it may hide later extents from it.
+        if let Some(latest) = removed.iter().map(|extent| extent.max_timestamp).max() {
+            self.drain(
+                Key::Time(partition, i64::MIN),
+                Key::Time(partition, latest - 1),
+                KEYS_PER_DROP,
+            )?;
+        }
+        Ok((removed.len() < KEYS_PER_DROP).then_some(tip))
     }
 
     fn drop_topic(&mut self, topic: TopicId, dead: FileState) -> io::Result<bool> {
@@ -145,18 +224,7 @@ impl Transaction<'_> {
         let (first, last) =
             (PartitionId { topic, index: 0 }, PartitionId { topic, index: i32::MAX });
         let (from, to) = (Key::Extent(first, Offset(0)), Key::Extent(last, Offset(i64::MAX)));
-        let extents = self.drain(from, to, KEYS_PER_DROP)?;
-        for extent in &extents {
-            let extent: Extent = envelope::decode(extent)?;
-            let state = match self.file(extent.file)? {
-                Some(FileState::Live { extents: extents @ 2.., bytes }) => {
-                    FileState::Live { extents: extents - 1, bytes: bytes - extent.size }
-                }
-                _ => dead,
-            };
-            self.set_file(extent.file, state);
-        }
-        let mut most = extents.len();
+        let mut most = self.remove_extents(from, to, dead)?.len();
         for (from, to) in [
             (Key::Time(first, i64::MIN), Key::Time(last, i64::MAX)),
             (Key::Tip(first), Key::Tip(last)),

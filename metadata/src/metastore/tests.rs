@@ -107,6 +107,32 @@ fn a_shared_file_dies_with_its_last_topic() {
 }
 
 #[test]
+fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
+    let store = empty();
+    let extents = [(0, 90), (10, 20), (20, 50)]
+        .map(|(base, time)| extent(register(&store), partition(1), base, time));
+    extents.iter().for_each(|extent| drop(commit(&store, extent.file, &[*extent])));
+    let tip: Option<Tip> =
+        run(&store, Command::Start { partition: partition(1), start: Offset(15), now_ms: 0 });
+    assert_eq!(
+        (tip.unwrap().bytes, extents.map(|extent| is_dead(&store, extent.file))),
+        (10, [true, false, false])
+    );
+    assert_eq!(
+        ask::<Option<Extent>>(&store, Query::Time(partition(1), 30, Offset(15))),
+        Some(extents[2])
+    );
+
+    run::<Option<Tip>>(
+        &store,
+        Command::Start { partition: partition(1), start: Offset(40), now_ms: 0 },
+    );
+    let late = register(&store);
+    assert_eq!(commit(&store, late, &[extent(late, partition(1), 30, 0)]), [40]);
+    assert!(is_dead(&store, late));
+}
+
+#[test]
 fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
     for seed in 0..30 {
         let (mut random, mut store) = (StdRng::seed_from_u64(seed), empty());
@@ -129,7 +155,10 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
                     .eq(expected)
             );
             let expected = model.iter().find(|extent| extent.max_timestamp >= time).copied();
-            assert_eq!(ask::<Option<Extent>>(&store, Query::Time(partition(1), time)), expected);
+            assert_eq!(
+                ask::<Option<Extent>>(&store, Query::Time(partition(1), time, Offset(0))),
+                expected
+            );
 
             if random.random_bool(0.5) {
                 let (head, records) = store.capture().unwrap();

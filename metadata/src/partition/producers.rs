@@ -81,6 +81,17 @@ impl Producers {
         (state.epoch, state.last_seen_ms) = (epoch, now_ms);
     }
 
+    /// Each producer's id and epoch, and the last sequence and timestamp that it sent.
+    pub fn active(&self, since_ms: i64) -> impl Iterator<Item = (ProducerId, i16, i32, i64)> {
+        let active = self.0.iter().filter(move |(_, state)| state.last_seen_ms >= since_ms);
+        active.filter_map(|(id, state)| {
+            state
+                .batches
+                .back()
+                .map(|last| (*id, state.epoch, last.last_sequence, last.max_timestamp))
+        })
+    }
+
     /// Adds what was recorded of the batches that follow these.
     pub(crate) fn merge(&mut self, later: Self) {
         for (id, state) in later.0 {

@@ -79,27 +79,35 @@ impl ObjectReader {
         Ok(())
     }
 
-    /// The first record in `extent` at or after `timestamp`: its offset, timestamp and epoch.
+    /// The first record in `extent` at or after both `timestamp` and `from`: its offset, timestamp
+    /// and leader epoch.
     pub async fn find_time(
         self: &Arc<Self>,
         extent: &Extent,
         timestamp: i64,
-    ) -> Result<(Offset, i64, LeaderEpoch), StoreError> {
+        from: Offset,
+    ) -> Result<Option<(Offset, i64, LeaderEpoch)>, StoreError> {
         let malformed = || StoreError::damaged(extent.file, FormatError::Malformed);
         let index = self.index(extent, Urgency::Needed).await?.ok_or_else(malformed)?;
-        let at = index.blocks.iter().position(|block| block.max_timestamp >= timestamp);
-        let at = at.ok_or_else(malformed)?;
-        let load = |_| self.load_blocks(extent, &index, at, Claim::Forced);
-        let bytes =
-            bytes_of(self.demand(Urgency::Needed, load).await.ok_or_else(malformed)?).await?;
-        self.replay.lock().spend(&key_of(extent, &index.blocks[at]));
-        let search = move || {
-            let batch =
-                Batch::all(&bytes).find(|batch| batch.summary.max_timestamp >= timestamp)?;
-            let (offset, timestamp) = batch.find_time(timestamp).ok()??;
-            Some((offset, timestamp, batch.leader_epoch))
-        };
-        self.runtime.blocking(search).await.ok_or_else(malformed)
+        let blocks = first_block(&index, from)..index.blocks.len();
+        for at in blocks.filter(|at| index.blocks[*at].max_timestamp >= timestamp) {
+            let load = |_| self.load_blocks(extent, &index, at, Claim::Forced);
+            let bytes =
+                bytes_of(self.demand(Urgency::Needed, load).await.ok_or_else(malformed)?).await?;
+            self.replay.lock().spend(&key_of(extent, &index.blocks[at]));
+            let search = move || {
+                let mut batches =
+                    Batch::all(&bytes).filter(|batch| batch.summary.max_timestamp >= timestamp);
+                batches.find_map(|batch| {
+                    let found = batch.find_time(timestamp, from).transpose()?;
+                    Some(found.map(|(offset, timestamp)| (offset, timestamp, batch.leader_epoch)))
+                })
+            };
+            if let Some(found) = self.runtime.blocking(search).await {
+                return found.map(Some).map_err(|_| malformed());
+            }
+        }
+        Ok(None)
     }
 
     /// Returns whether the reader got to the block's end.

@@ -1,0 +1,75 @@
+//! DeleteRecords 0–2. An L1 file goes once all of its records have been deleted.
+
+use std::sync::Arc;
+
+use alluvion_protocol::Offset;
+use futures::{StreamExt, stream};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DeleteRecordsRequest, DeleteRecordsResponse,
+        delete_records_request::DeleteRecordsPartition,
+        delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult},
+    },
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Handle,
+    locate::{ANY_EPOCH, TopicRef},
+    patience,
+};
+use crate::Broker;
+
+const UP_TO_THE_END: i64 = -1;
+const PARTITIONS_AT_ONCE: usize = 64;
+
+impl Handle for DeleteRecordsRequest {
+    const BLOCKS: bool = true;
+
+    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DeleteRecordsResponse {
+        let (deadline, mut topics) = (Instant::now() + patience(self.timeout_ms), Vec::new());
+        for topic in self.topics {
+            let delete = async |asked: DeleteRecordsPartition| {
+                let result = DeleteRecordsPartitionResult::default()
+                    .with_partition_index(asked.partition_index);
+                match timeout_at(deadline, delete(broker, &topic.name, &asked))
+                    .await
+                    .unwrap_or(Err(ResponseError::RequestTimedOut))
+                {
+                    Ok(start) => result.with_low_watermark(start.0),
+                    Err(error) => result.with_low_watermark(-1).with_error_code(error.code()),
+                }
+            };
+            let partitions = stream::iter(topic.partitions)
+                .map(delete)
+                .buffered(PARTITIONS_AT_ONCE)
+                .collect()
+                .await;
+            topics.push(
+                DeleteRecordsTopicResult::default()
+                    .with_name(topic.name)
+                    .with_partitions(partitions),
+            );
+        }
+        DeleteRecordsResponse::default().with_topics(topics)
+    }
+}
+
+async fn delete(
+    broker: &Broker,
+    topic: &str,
+    asked: &DeleteRecordsPartition,
+) -> Result<Offset, ResponseError> {
+    let partition = broker.confirmed(topic, asked.partition_index, ANY_EPOCH).await?;
+    if !broker.topic_config(&broker.locate(TopicRef::Name(topic), asked.partition_index)?.1).deletes
+    {
+        return Err(ResponseError::PolicyViolation);
+    }
+    let end = partition.bounds().end;
+    let before = if asked.offset == UP_TO_THE_END { end } else { Offset(asked.offset) };
+    if !(Offset(0)..=end).contains(&before) {
+        return Err(ResponseError::OffsetOutOfRange);
+    }
+    partition.delete_before(before).await.map_err(|_| ResponseError::RequestTimedOut)
+}

@@ -1,0 +1,50 @@
+//! DescribeProducers 0. Any replica answers, as in Kafka.
+
+use std::sync::Arc;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DescribeProducersRequest, DescribeProducersResponse, ProducerId,
+        describe_producers_response::{PartitionResponse, ProducerState, TopicResponse},
+    },
+};
+
+use super::{Failure, Handle, locate::TopicRef};
+use crate::{Broker, topics::check_name};
+
+impl Handle for DescribeProducersRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeProducersResponse {
+        let topics = self.topics.into_iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().map(|index| {
+                let producers = describe(broker, &topic.name, *index);
+                let (code, message) = Failure::fields(&producers);
+                let response =
+                    PartitionResponse::default().with_partition_index(*index).with_error_code(code);
+                response
+                    .with_error_message(message)
+                    .with_active_producers(producers.unwrap_or_default())
+            });
+            TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        DescribeProducersResponse::default().with_topics(topics.collect())
+    }
+}
+
+fn describe(broker: &Broker, topic: &str, index: i32) -> Result<Vec<ProducerState>, Failure> {
+    check_name(topic)?;
+    let partition = broker.replicas.partition(broker.locate(TopicRef::Name(topic), index)?.0);
+    let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
+    let log = partition.log();
+    let producers = log.producers.active(broker.services.forget_before_ms()).map(
+        |(id, epoch, last_sequence, timestamp)| {
+            ProducerState::default()
+                .with_producer_id(ProducerId(id.0))
+                .with_producer_epoch(epoch.into())
+                .with_last_sequence(last_sequence)
+                .with_last_timestamp(timestamp)
+                .with_coordinator_epoch(-1)
+        },
+    );
+    Ok(producers.collect())
+}

@@ -1,0 +1,48 @@
+//! ListConfigResources 0–1. Only topics and brokers have settings, so other kinds list nothing.
+
+use std::sync::Arc;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ListConfigResourcesRequest, ListConfigResourcesResponse,
+        list_config_resources_response::ConfigResource,
+    },
+};
+
+use super::{Handle, text};
+use crate::{
+    Broker,
+    configs::{BROKER, TOPIC},
+};
+
+/// A broker's loggers, clients' metrics, and groups.
+const OTHER_KINDS: [i8; 3] = [8, 16, 32];
+
+impl Handle for ListConfigResourcesRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ListConfigResourcesResponse {
+        let response = ListConfigResourcesResponse::default();
+        if !self
+            .resource_types
+            .iter()
+            .all(|kind| [TOPIC, BROKER].contains(kind) || OTHER_KINDS.contains(kind))
+        {
+            return response.with_error_code(ResponseError::UnsupportedVersion.code());
+        }
+        let cluster = broker.services.controller.read();
+        let brokers = cluster
+            .members
+            .keys()
+            .filter(|node| broker.services.node.is_live(**node))
+            .map(|node| (BROKER, text(node)));
+        let all = brokers.chain(cluster.names.keys().map(|name| (TOPIC, text(name))));
+        // Version 0 asks only about clients' metrics.
+        let asked = all.filter(|(kind, _)| {
+            version > 0 && (self.resource_types.is_empty() || self.resource_types.contains(kind))
+        });
+        let resources = asked.map(|(kind, name)| {
+            ConfigResource::default().with_resource_type(kind).with_resource_name(name)
+        });
+        response.with_config_resources(resources.collect())
+    }
+}

@@ -1,0 +1,105 @@
+//! The settings of topics and brokers as Kafka's requests see them.
+
+use alluvion_config::{Layers, Overrides, Settings, TopicConfig, TopicKey};
+use alluvion_metadata::controller::{Cluster, Command, Configured, Refusal};
+use alluvion_partition::ControlError;
+use alluvion_protocol::NodeId;
+use alluvion_storage::l0::TopicDescriptor;
+use kafka_protocol::ResponseError;
+
+use crate::{Broker, api::Failure, topics::check_name};
+
+/// Kafka's numbers for the kinds of resource that have settings here.
+pub(crate) const TOPIC: i8 = 2;
+pub(crate) const BROKER: i8 = 4;
+/// A topic's settings travel in each of its L0 objects.
+const MAX_VALUE_BYTES: usize = 32_767;
+
+pub(crate) fn invalid_config(reason: impl ToString) -> Failure {
+    Failure::new(ResponseError::InvalidConfig, reason)
+}
+
+/// The setting that `name` stands for in a resource, if it can be altered.
+pub(crate) fn key_of(resource: Configured, name: &str) -> Result<&'static TopicKey, Failure> {
+    match resource {
+        Configured::Topic(_) => TopicKey::named(name).map_err(invalid_config),
+        Configured::Brokers(_) => TopicKey::of_broker_setting(name).ok_or_else(|| {
+            Failure::new(
+                ResponseError::InvalidRequest,
+                format!("{name} cannot be altered while a broker runs"),
+            )
+        }),
+    }
+}
+
+/// Returns the values in the form in which they are stored and reported.
+pub(crate) fn check(resource: Configured, configs: Overrides) -> Result<Overrides, Failure> {
+    let checked = configs.into_iter().map(|(name, value)| {
+        let value = key_of(resource, &name)?.check(&value).map_err(invalid_config)?;
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(invalid_config(format!(
+                "the value of {name} is longer than {MAX_VALUE_BYTES} bytes"
+            )));
+        }
+        Ok((name, value))
+    });
+    checked.collect()
+}
+
+impl Broker {
+    pub(crate) fn layers<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        topic: Option<&'a Overrides>,
+    ) -> Layers<'a> {
+        let settings: &Settings = &self.services.settings;
+        Layers {
+            topic,
+            broker: cluster.defaults.get(&Some(settings.node_id)),
+            cluster: cluster.defaults.get(&None),
+            settings,
+        }
+    }
+
+    pub(crate) fn topic_config(&self, topic: &TopicDescriptor) -> TopicConfig {
+        self.layers(&self.services.controller.read(), Some(&topic.configs)).resolve()
+    }
+
+    pub(crate) fn resource(&self, kind: i8, name: &str) -> Result<Configured, Failure> {
+        let (invalid, node) =
+            (|message| Failure::new(ResponseError::InvalidRequest, message), self.services.node.id);
+        match kind {
+            TOPIC => {
+                check_name(name)?;
+                let id = self.services.controller.read().names.get(name).copied();
+                Ok(Configured::Topic(id.ok_or(Refusal::UnknownTopic)?))
+            }
+            BROKER if name.is_empty() => Ok(Configured::Brokers(None)),
+            BROKER if name.parse().map(NodeId) == Ok(node) => Ok(Configured::Brokers(Some(node))),
+            BROKER => Err(invalid(format!(
+                "this is broker {node}; ask each broker about its own settings"
+            ))),
+            _ => Err(invalid("only topics and brokers have settings".to_owned())),
+        }
+    }
+
+    /// Replaces a resource's settings with what `change` makes of them.
+    pub(crate) async fn alter_configs(
+        &self,
+        of: Configured,
+        validate_only: bool,
+        change: impl Fn(Overrides) -> Result<Overrides, Failure>,
+    ) -> Result<(), Failure> {
+        loop {
+            let before = self.services.controller.read().configs(of).cloned().unwrap_or_default();
+            let after = check(of, change(before.clone())?)?;
+            if validate_only {
+                return Ok(());
+            }
+            match self.services.control(&Command::Configure { of, before, after }).await {
+                Err(ControlError::Refused(Refusal::Outdated)) => {}
+                result => return Ok(result.map(drop)?),
+            }
+        }
+    }
+}

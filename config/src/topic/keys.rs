@@ -1,0 +1,158 @@
+//! Kafka's topic settings: their names, types, defaults and ranges.
+
+use crate::{ConfigError, Setting, value::flag};
+
+const MAX_INT: i64 = i32::MAX as i64;
+const FOREVER: &str = "9223372036854775807";
+
+#[derive(Debug, Clone, Copy)]
+pub enum Kind {
+    Boolean,
+    /// Within these bounds.
+    Int(i64, i64),
+    /// At least this.
+    Long(i64),
+    Ratio,
+    OneOf(&'static [&'static str]),
+    SomeOf(&'static [&'static str]),
+    /// `*`, or `PARTITION:BROKER,...`.
+    Replicas,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct TopicKey {
+    /// Its `doc` is empty if the setting is only stored and reported.
+    pub setting: Setting,
+    pub kind: Kind,
+    /// The broker setting that gives its default.
+    pub broker_name: Option<&'static str>,
+}
+
+const fn key(
+    name: &'static str,
+    kind: Kind,
+    default: &'static str,
+    broker_name: &'static str,
+    doc: &'static str,
+) -> TopicKey {
+    let broker_name = if broker_name.is_empty() { None } else { Some(broker_name) };
+    TopicKey { setting: Setting { name, default, doc }, kind, broker_name }
+}
+
+use Kind::*;
+
+pub(crate) const CODECS: &[&str] = &["uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"];
+
+/// Sorted by name.
+#[rustfmt::skip]
+pub const TOPIC_KEYS: &[TopicKey] = &[
+    key("cleanup.policy", SomeOf(&["compact", "delete"]), "delete", "log.cleanup.policy",
+        " With `compact`, records must have keys. Without `delete`, DeleteRecords is refused. No compaction runs yet."),
+    key("compression.gzip.level", Int(-1, 9), "-1", "compression.gzip.level",
+        " The level at which the broker compresses with gzip."),
+    key("compression.lz4.level", Int(1, 17), "9", "compression.lz4.level", ""),
+    key("compression.type", OneOf(CODECS), "producer", "compression.type",
+        " The codec that batches are stored in. `producer` keeps each as it came, which costs the least CPU."),
+    key("compression.zstd.level", Int(-131_072, 22), "3", "compression.zstd.level",
+        " The level at which the broker compresses with zstd."),
+    key("delete.retention.ms", Long(0), "86400000", "log.cleaner.delete.retention.ms", ""),
+    key("file.delete.delay.ms", Long(0), "60000", "log.segment.delete.delay.ms", ""),
+    key("flush.messages", Long(1), FOREVER, "log.flush.interval.messages", ""),
+    key("flush.ms", Long(0), FOREVER, "log.flush.interval.ms", ""),
+    key("follower.replication.throttled.replicas", Replicas, "", "", ""),
+    key("index.interval.bytes", Int(0, MAX_INT), "4096", "log.index.interval.bytes", ""),
+    key("leader.replication.throttled.replicas", Replicas, "", "", ""),
+    key("local.retention.bytes", Long(-2), "-2", "log.local.retention.bytes", ""),
+    key("local.retention.ms", Long(-2), "-2", "log.local.retention.ms", ""),
+    key("max.compaction.lag.ms", Long(1), FOREVER, "log.cleaner.max.compaction.lag.ms", ""),
+    key("max.message.bytes", Int(0, MAX_INT), "1048588", "message.max.bytes",
+        " The largest batch, as sent and as stored."),
+    key("message.timestamp.after.max.ms", Long(0), "3600000", "log.message.timestamp.after.max.ms",
+        " How far ahead of the broker's clock a record's timestamp may be."),
+    key("message.timestamp.before.max.ms", Long(0), FOREVER, "log.message.timestamp.before.max.ms",
+        " How far behind the broker's clock a record's timestamp may be."),
+    key("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime", "log.message.timestamp.type",
+        " `CreateTime` keeps the producer's timestamps; `LogAppendTime` sets the broker's."),
+    key("min.cleanable.dirty.ratio", Ratio, "0.5", "log.cleaner.min.cleanable.ratio", ""),
+    key("min.compaction.lag.ms", Long(0), "0", "log.cleaner.min.compaction.lag.ms", ""),
+    key("min.insync.replicas", Int(1, MAX_INT), "1", "min.insync.replicas", ""),
+    key("preallocate", Boolean, "false", "log.preallocate", ""),
+    key("remote.log.copy.disable", Boolean, "false", "", ""),
+    key("remote.log.delete.on.disable", Boolean, "false", "", ""),
+    key("remote.storage.enable", Boolean, "false", "", ""),
+    key("retention.bytes", Long(i64::MIN), "-1", "log.retention.bytes", ""),
+    key("retention.ms", Long(-1), "604800000", "log.retention.ms", ""),
+    key("segment.bytes", Int(1 << 20, MAX_INT), "1073741824", "log.segment.bytes", ""),
+    key("segment.index.bytes", Int(4, MAX_INT), "10485760", "log.index.size.max.bytes", ""),
+    key("segment.jitter.ms", Long(0), "0", "log.roll.jitter.ms", ""),
+    key("segment.ms", Long(1), "604800000", "log.roll.ms", ""),
+    key("unclean.leader.election.enable", Boolean, "false", "unclean.leader.election.enable", ""),
+];
+
+/// The items of a list setting.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+impl TopicKey {
+    pub fn named(name: &str) -> Result<&'static Self, ConfigError> {
+        let found = TOPIC_KEYS
+            .binary_search_by_key(&name, |key| key.setting.name)
+            .map(|at| &TOPIC_KEYS[at]);
+        found.map_err(|_| ConfigError::unknown(name, TOPIC_KEYS.iter().map(|key| &key.setting)))
+    }
+
+    pub fn of_broker_setting(name: &str) -> Option<&'static Self> {
+        TOPIC_KEYS.iter().find(|key| key.broker_name == Some(name))
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.kind, SomeOf(_) | Replicas)
+    }
+
+    /// Returns the value as Kafka reports it.
+    pub fn check(&self, value: &str) -> Result<String, ConfigError> {
+        let text = value.trim();
+        let number = |min: i64, max: i64| {
+            let number = text.parse::<i64>().ok().filter(|number| (min..=max).contains(number));
+            number
+                .map(|number| number.to_string())
+                .ok_or_else(|| format!("expected a whole number from {min} to {max}"))
+        };
+        let list = |fits: &dyn Fn(&str) -> bool, expected: String| {
+            items(text).all(fits).then(|| items(text).collect::<Vec<_>>().join(",")).ok_or(expected)
+        };
+        let checked = match self.kind {
+            Boolean => flag(text).map(|flag| flag.to_string()),
+            Int(min, max) => number(min, max),
+            Long(min) => number(min, i64::MAX),
+            Ratio => {
+                let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+                ratio
+                    .map(|ratio| format!("{ratio:?}"))
+                    .ok_or_else(|| "expected a number from 0 to 1".to_owned())
+            }
+            OneOf(choices) if choices.contains(&text) => Ok(text.to_owned()),
+            OneOf(choices) => Err(format!("expected one of {}", choices.join(", "))),
+            SomeOf(choices) => list(
+                &|item| choices.contains(&item),
+                format!("expected some of {}", choices.join(", ")),
+            ),
+            Replicas => {
+                let is_pair = |item: &str| {
+                    item.split_once(':')
+                        .is_some_and(|(a, b)| a.parse::<u32>().and(b.parse::<u32>()).is_ok())
+                };
+                list(
+                    &|item| text == "*" || is_pair(item),
+                    "expected * or PARTITION:BROKER,...".to_owned(),
+                )
+            }
+        };
+        checked.map_err(|reason| ConfigError::Value {
+            key: self.setting.name,
+            value: value.to_owned(),
+            reason,
+        })
+    }
+}

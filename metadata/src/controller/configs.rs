@@ -1,0 +1,47 @@
+//! Settings that are altered while the cluster runs. The proposer has checked the values.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use alluvion_protocol::{NodeId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, Refusal};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Configured {
+    Topic(TopicId),
+    /// The defaults of one broker, or with `None` of all.
+    Brokers(Option<NodeId>),
+}
+
+impl Cluster {
+    pub fn configs(&self, of: Configured) -> Option<&BTreeMap<String, String>> {
+        match of {
+            Configured::Topic(id) => self.topics.get(&id).map(|topic| &topic.descriptor.configs),
+            Configured::Brokers(node) => self.defaults.get(&node),
+        }
+    }
+
+    /// Only if they are still `before`, so that two changes at once cannot undo each other.
+    pub(super) fn configure(
+        &mut self,
+        of: Configured,
+        before: BTreeMap<String, String>,
+        after: BTreeMap<String, String>,
+    ) -> Result<(), Refusal> {
+        let configs = match of {
+            Configured::Topic(id) => {
+                &mut Arc::make_mut(
+                    &mut self.topics.get_mut(&id).ok_or(Refusal::UnknownTopic)?.descriptor,
+                )
+                .configs
+            }
+            Configured::Brokers(node) => self.defaults.entry(node).or_default(),
+        };
+        if *configs != before {
+            return Err(Refusal::Outdated);
+        }
+        *configs = after;
+        Ok(())
+    }
+}
