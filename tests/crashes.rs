@@ -100,8 +100,8 @@ async fn the_view_is_rebuilt_from_snapshot_and_log_if_it_is_deleted_or_damaged()
     let mut broker =
         Broker::started(&["reconciler.interval.ms=20", "l0.window.ms=5", "metastore.partitions=1"])
             .await;
-    broker.cli("topic create t --partitions 50").await;
-    let mut load = Load::start(&broker.address(), "t", 50, 500);
+    broker.cli("topic create t --partitions 12").await;
+    let mut load = Load::start(&broker.address(), "t", 12, 500);
     // Enough commits for the metastore's log to have been trimmed.
     let snapshots = async || {
         broker.metric("alluvion_raft_snapshot_bytes_bucket", &["le=\"+Inf\""]).await

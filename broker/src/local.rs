@@ -13,6 +13,7 @@ use alluvion_replication::EngineDisk;
 use alluvion_runtime::{Runtime, Tcp};
 use alluvion_storage::{Location, remove_partial_files};
 use anyhow::{Context, bail};
+use futures::future::LocalBoxFuture;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Platform, http};
@@ -31,7 +32,12 @@ fn lock(folder: &Path) -> anyhow::Result<File> {
 }
 
 /// Runs a broker until SIGTERM or SIGINT, or until it is decommissioned.
-pub async fn serve(settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
+pub fn serve(settings: Settings, runtime: Runtime) -> LocalBoxFuture<'static, anyhow::Result<()>> {
+    // Boxed, so that the broker's code is compiled here and not again in the caller's crate.
+    Box::pin(run(settings, runtime))
+}
+
+async fn run(settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled = async || {

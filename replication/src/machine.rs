@@ -21,7 +21,7 @@ use crate::{
 
 const SNAPSHOT: Format = Format { magic: *b"ALVS", version: 1 };
 /// A snapshot is due once the log after the last one is larger than both it and this.
-const MIN_LOG_BYTES: usize = 256 << 10;
+const MIN_LOG_BYTES: usize = 32 << 10;
 const ENTRY_OVERHEAD_BYTES: usize = 64;
 
 /// Replicated state. An error from any method stops the broker.

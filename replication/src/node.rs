@@ -90,7 +90,12 @@ impl Node {
         node
     }
 
-    pub async fn start_group(self: &Arc<Self>, spec: GroupSpec) -> io::Result<Arc<Group>> {
+    /// Boxed, or every crate that awaits it would compile all of openraft again.
+    pub fn start_group(self: &Arc<Self>, spec: GroupSpec) -> BoxFuture<'_, io::Result<Arc<Group>>> {
+        Box::pin(self.open_group(spec))
+    }
+
+    async fn open_group(self: &Arc<Self>, spec: GroupSpec) -> io::Result<Arc<Group>> {
         let GroupSpec { id, seat, founders, order, machine, keep_commit } = spec;
         let shared = (self.wal.clone(), self.agenda.clone());
         let log = LogStore::open(shared.clone(), (id, seat), &founders, keep_commit).await?;
