@@ -1,1 +1,6 @@
-//! Real clients and real stores.
+//! Real clients and real stores, which `tests/compat/install` puts in place.
+
+mod program;
+mod stores;
+mod text;
+mod text_file;

@@ -44,3 +44,9 @@ pub fn tool(path: &str) -> PathBuf {
     assert!(tool.exists(), "{} is missing; run tests/compat/install", tool.display());
     tool
 }
+
+/// A store's client cannot be built without one, even for plain HTTP.
+pub fn install_tls_provider() {
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -9,7 +9,7 @@ use object_store::{
 };
 use tempfile::TempDir;
 
-use crate::{Broker, Port, eventually, tool};
+use crate::{Broker, Port, eventually, install_tls_provider, tool};
 
 const BUCKET: &str = "records";
 const USER: &str = "test-user";
@@ -68,8 +68,7 @@ impl Minio {
 
     /// A client of the bucket, set up as a broker's is.
     pub fn client(endpoint: &Port) -> AmazonS3 {
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        install_tls_provider();
         let builder = AmazonS3Builder::new()
             .with_bucket_name(BUCKET)
             .with_retry(RetryConfig { max_retries: 0, ..Default::default() });
