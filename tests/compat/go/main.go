@@ -1,0 +1,68 @@
+// The verbs of clients.rs, with the Go clients. The arguments are the bootstrap servers and one of
+// sarama, franz-go and franz-go-848.
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"strings"
+)
+
+const (
+	name      = "scenario"
+	retention = "retention.ms"
+)
+
+type client interface {
+	answer(verb string, number int) (words []any, err error)
+	// consume returns once the context has ended and the group has been left.
+	consume(context.Context) error
+}
+
+func main() {
+	seeds := strings.Split(os.Args[1], ",")
+	var chosen client
+	if os.Args[2] == "sarama" {
+		chosen = newSarama(seeds)
+	} else {
+		chosen = newFranz(seeds, os.Args[2] == "franz-go-848")
+	}
+	input := bufio.NewScanner(os.Stdin)
+	for input.Scan() {
+		var verb string
+		var number int
+		must(fmt.Sscan(input.Text(), &verb, &number))
+		if verb == "consume" {
+			ctx, stop := context.WithCancel(context.Background())
+			go func() {
+				input.Scan()
+				stop()
+			}()
+			must(0, chosen.consume(ctx))
+			return
+		}
+		words, err := chosen.answer(verb, number)
+		if err != nil {
+			words = []any{"error", err}
+		}
+		fmt.Println(words...)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func field(letter string, number int) []byte {
+	return fmt.Append(nil, letter, number)
+}
+
+func show(partition int32, offset int64, key, value, header []byte) {
+	fmt.Printf("%d %d %s %s %s\n", partition, offset, key, value, header)
+}
