@@ -79,6 +79,8 @@ async fn every_acks_and_codec_keeps_headers_and_nulls() {
         assert_eq!(headers, [("same", Some(&b"one"[..])), ("same", None)]);
         assert_eq!(read[0].timestamp().to_millis(), Some(77));
     }
-    let stored = broker.cli_json("storage status zstd").await[0]["l1_bytes"].as_u64().unwrap();
-    assert!(stored < value.len() as u64 / 2, "the batch is stored as it was compressed");
+    for codec in ["gzip", "snappy", "lz4", "zstd"] {
+        let stored = &broker.cli_json(&format!("storage status {codec}")).await[0]["l1_bytes"];
+        assert!(stored.as_u64().unwrap() < value.len() as u64 / 2, "{codec} is stored compressed");
+    }
 }

@@ -10,6 +10,7 @@ mod commands;
 mod compat;
 mod crashes;
 mod differential;
+mod groups;
 mod librdkafka;
 mod requests;
 mod s3_faults;

@@ -4,12 +4,17 @@ mod alluvion;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod coordinated;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
@@ -17,17 +22,26 @@ mod describe_topic_partitions;
 mod elect_leaders;
 mod errors;
 mod fetch;
+mod find_coordinator;
+mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
 mod list_config_resources;
+mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod locate;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod sync_group;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use alluvion_partition::Lane;
 use alluvion_protocol::{admin, chunks::Chunks, frame};
@@ -51,6 +65,17 @@ const APIS: &[Api] = &[
     Api::of::<FetchRequest>("Fetch", |context, body| fetch::admit(context, body).boxed()),
     Api::plain::<ListOffsetsRequest>("ListOffsets"),
     Api::plain::<MetadataRequest>("Metadata"),
+    Api::plain::<OffsetCommitRequest>("OffsetCommit"),
+    Api::plain::<OffsetFetchRequest>("OffsetFetch"),
+    Api::plain::<FindCoordinatorRequest>("FindCoordinator"),
+    Api::of::<JoinGroupRequest>("JoinGroup", |context, body| {
+        join_group::admit(context, body).boxed()
+    }),
+    Api::plain::<HeartbeatRequest>("Heartbeat"),
+    Api::plain::<LeaveGroupRequest>("LeaveGroup"),
+    Api::plain::<SyncGroupRequest>("SyncGroup"),
+    Api::plain::<DescribeGroupsRequest>("DescribeGroups"),
+    Api::plain::<ListGroupsRequest>("ListGroups"),
     Api::plain::<ApiVersionsRequest>("ApiVersions"),
     Api::plain::<CreateTopicsRequest>("CreateTopics"),
     Api::plain::<DeleteTopicsRequest>("DeleteTopics"),
@@ -65,19 +90,31 @@ const APIS: &[Api] = &[
     Api::plain::<DescribeProducersRequest>("DescribeProducers"),
     Api::plain::<InitProducerIdRequest>("InitProducerId"),
     Api::plain::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
+    Api::plain::<DeleteGroupsRequest>("DeleteGroups"),
     Api::plain::<ElectLeadersRequest>("ElectLeaders"),
     Api::plain::<AlterPartitionReassignmentsRequest>("AlterPartitionReassignments"),
     Api::plain::<ListPartitionReassignmentsRequest>("ListPartitionReassignments"),
+    Api::plain::<OffsetDeleteRequest>("OffsetDelete"),
     Api::plain::<DescribeQuorumRequest>("DescribeQuorum"),
     Api::plain::<DescribeClusterRequest>("DescribeCluster"),
+    Api::of::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat", |context, body| {
+        consumer_group_heartbeat::admit(context, body).boxed()
+    }),
+    Api::plain::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
 ];
 
 /// What a connection's requests share.
-#[derive(Default)]
 pub(crate) struct Session {
+    client: SocketAddr,
     pub lane: Arc<Lane>,
     /// Hashes of the partitions for which a batch was turned away with a retriable error.
     turned_away: Mutex<BTreeSet<u64>>,
+}
+
+impl Session {
+    pub fn new(client: SocketAddr) -> Self {
+        Self { client, lane: Default::default(), turned_away: Default::default() }
+    }
 }
 
 pub(crate) struct Frame {
@@ -103,6 +140,7 @@ struct Context {
     session: Arc<Session>,
     version: i16,
     correlation_id: i32,
+    client_id: Option<StrBytes>,
     memory: Arc<Reservation>,
 }
 
@@ -179,11 +217,19 @@ pub(crate) async fn admit(
     let mut start = &frame[..];
     let (key, version, correlation_id) =
         (start.try_get_i16()?, start.try_get_i16()?, start.try_get_i32()?);
-    let context = Context { broker, session, version, correlation_id, memory: Arc::new(memory) };
+    let mut context = Context {
+        broker,
+        session,
+        version,
+        correlation_id,
+        client_id: None,
+        memory: Arc::new(memory),
+    };
     match APIS.iter().find(|api| api.key == key) {
         Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
             counter!("alluvion_requests_total", "api" => api.name).increment(1);
-            frame::decode::<RequestHeader>(&mut frame, (api.header_version)(version))?;
+            let header: RequestHeader = frame::decode(&mut frame, (api.header_version)(version))?;
+            context.client_id = header.client_id;
             (api.admit)(context, frame)
                 .await
                 .with_context(|| format!("{} version {version}", api.name))

@@ -10,6 +10,8 @@ use tokio::{
     time::timeout,
 };
 
+use crate::groups::Groups;
+
 const HAND_OVER_FOR: Duration = Duration::from_secs(15);
 const FLUSH_FOR: Duration = Duration::from_secs(10);
 
@@ -17,6 +19,7 @@ pub struct Broker {
     pub services: Arc<Services>,
     pub replicas: Arc<Replicas>,
     pub(crate) writer: Arc<Writer>,
+    pub(crate) groups: Arc<Groups>,
     pub(crate) view: Arc<dyn View>,
     pub(crate) disk: DiskId,
     /// Ids that the controller has given this broker to hand out.

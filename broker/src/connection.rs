@@ -60,7 +60,7 @@ async fn serve(broker: Arc<Broker>, stream: Box<dyn Stream>, client: SocketAddr)
     connections.increment(1);
     let mut stopping = broker.stopping.subscribe();
     let (reader, writer) = tokio::io::split(stream);
-    let (mut reader, session) = (BufReader::new(reader), Arc::new(Session::default()));
+    let (mut reader, session) = (BufReader::new(reader), Arc::new(Session::new(client)));
     let (replies, queue) = mpsc::unbounded_channel();
     let written = broker.services.runtime.start(write_replies(writer, queue, session.clone()));
     tokio::select! {

@@ -6,6 +6,7 @@ mod broker;
 mod configs;
 mod connection;
 mod formation;
+mod groups;
 mod http;
 mod local;
 mod startup;

@@ -19,7 +19,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Broker, balancer, connection, formation::Formation};
+use crate::{Broker, balancer, connection, formation::Formation, groups::Groups};
 
 /// Clients are let in after this, even if some partitions still have no leader.
 const ADMIT_AFTER: Duration = Duration::from_secs(3);
@@ -121,6 +121,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let (producer_ids, fetch_sessions, stopping) = Default::default();
     let large_batches = Semaphore::new(1);
     let running = Arc::new(Broker {
+        groups: Groups::start(replicas.clone()),
         services,
         replicas,
         writer,

@@ -129,6 +129,7 @@ pub(crate) fn set_gauges(broker: &Broker) {
         ("requests", budget.requests.used_bytes()),
         ("replies", budget.replies.used_bytes()),
         ("uploads", budget.uploads.used_bytes()),
+        ("groups", broker.replicas.offsets_bytes()),
         ("tail_cache", tail),
         ("replay_cache", replay),
         ("backlog", services.backlog_bytes.load(std::sync::atomic::Ordering::Relaxed)),

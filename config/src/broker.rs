@@ -92,6 +92,37 @@ registry! {
         request_max_bytes: usize = "socket.request.max.bytes", "100MiB", size(1..=MAX_INT);
         /// The most that one fetch returns, unless its first batch is larger.
         fetch_max_bytes: usize = "fetch.max.bytes", "55MiB", size(1024..=1 << 30);
+
+        /// The partitions of the internal topic that holds groups and their offsets. Only read when
+        /// the first group is looked up.
+        offsets_partitions: usize = "offsets.topic.num.partitions", "50", number(1..=1000);
+        /// How long an offset is kept once no member of its group reads its topic.
+        offsets_retention_minutes: i64 = "offsets.retention.minutes", "10080", number(1..=MAX_INT);
+        /// How often expired offsets, and groups with neither members nor offsets, are removed.
+        offsets_retention_check_interval: Duration = "offsets.retention.check.interval.ms", "10m", duration(1);
+        /// The most metadata that may be committed with an offset.
+        offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", "4096", size(0..=32_767);
+        /// How long an empty classic group waits for more members before it assigns.
+        group_initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", "3s", duration(0);
+        /// The shortest session that a classic member may ask for.
+        group_min_session_timeout: Duration = "group.min.session.timeout.ms", "6s", duration(0);
+        /// The longest session that a classic member may ask for.
+        group_max_session_timeout: Duration = "group.max.session.timeout.ms", "30m", duration(1);
+        /// The most members in a classic group.
+        group_max_size: usize = "group.max.size", "2147483647", number(1..=MAX_INT);
+        /// How long a member that speaks the consumer protocol may be silent.
+        consumer_session_timeout: Duration = "group.consumer.session.timeout.ms", "45s", duration(1);
+        /// How often such a member is told to send a heartbeat.
+        consumer_heartbeat_interval: Duration = "group.consumer.heartbeat.interval.ms", "5s", duration(1);
+        /// The least time between two assignments of a group that runs the consumer protocol.
+        consumer_assignment_interval: Duration = "group.consumer.assignment.interval.ms", "1s", duration(0);
+        /// The most members in a group that runs the consumer protocol.
+        consumer_max_size: usize = "group.consumer.max.size", "2147483647", number(1..=MAX_INT);
+        /// The assignors that members may ask for. The first is the default.
+        consumer_assignors: Vec<Assignor> = "group.consumer.assignors", "uniform,range", list(parsed);
+        /// Which way a group with members may change protocol: `bidirectional`, `upgrade`,
+        /// `downgrade` or `disabled`.
+        consumer_migration_policy: MigrationPolicy = "group.consumer.migration.policy", "bidirectional", parsed;
     }
 }
 

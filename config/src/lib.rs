@@ -10,4 +10,4 @@ pub use broker::Settings;
 pub use registry::{ConfigError, Setting};
 pub use sources::Sources;
 pub use topic::{Kind, Layers, Overrides, Source, TOPIC_KEYS, TopicConfig, TopicKey, items};
-pub use value::{LogFormat, LogLevel, Secret, Seed};
+pub use value::{Assignor, LogFormat, LogLevel, MigrationPolicy, Secret, Seed};

@@ -18,6 +18,11 @@ pub(crate) fn optional<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) ->
     move |text| if text.is_empty() { Ok(None) } else { parse(text).map(Some) }
 }
 
+/// One or more, between commas.
+pub(crate) fn list<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Vec<T>> {
+    move |text| text.split(',').map(|item| parse(item.trim())).collect()
+}
+
 fn within<T: TryFrom<i64>>(
     value: Option<i64>,
     range: &RangeInclusive<i64>,
@@ -91,6 +96,8 @@ macro_rules! choices {
     };
 }
 
+choices!(Assignor { Uniform = "uniform", Range = "range" });
+choices!(MigrationPolicy { Bidirectional = "bidirectional", Upgrade = "upgrade", Downgrade = "downgrade", Disabled = "disabled" });
 choices!(LogFormat { Text = "text", Json = "json" });
 choices!(LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" });
 

@@ -42,7 +42,7 @@ impl Chain {
     }
 
     /// Ignores any but the next number, which is what a stale leader would bring.
-    pub(crate) fn extend(&mut self, written: Written) -> bool {
+    pub fn extend(&mut self, written: Written) -> bool {
         if written.number != self.number + 1 {
             return false;
         }

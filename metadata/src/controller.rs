@@ -97,6 +97,8 @@ pub enum Command {
         before: BTreeMap<String, String>,
         after: BTreeMap<String, String>,
     },
+    /// The replicas of each partition. Does nothing if the topic exists.
+    CreateOffsetsTopic(Vec<Vec<NodeId>>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,6 +146,8 @@ pub struct Cluster {
     retired: BTreeSet<(NodeId, DiskId)>,
     /// The groups of the metastore's partitions.
     pub shards: Vec<GroupId>,
+    /// The groups of the offsets topic's partitions. Empty until a client needs a coordinator.
+    pub offsets: Vec<GroupId>,
     pub topics: BTreeMap<TopicId, Topic>,
     pub names: BTreeMap<String, TopicId>,
     /// Altered defaults for topics, on one broker or with `None` on all.
@@ -172,6 +176,7 @@ impl Cluster {
             AddPartitions { .. } => (true, true),
             Configure { .. } => (false, true),
             Found { .. } | CreateTopic { .. } | DeleteTopic(_) | Reassign(..) => (true, true),
+            CreateOffsetsTopic(_) => (true, true),
             Register(_)
             | Decommission(_)
             | Remove(_)
@@ -207,6 +212,7 @@ impl Cluster {
                 self.add_partitions(topic, has, replicas)?
             }
             Command::Configure { of, before, after } => self.configure(of, before, after)?,
+            Command::CreateOffsetsTopic(replicas) => self.create_offsets_topic(replicas)?,
             Command::DeleteTopic(topic) => self.delete_topic(topic)?,
             Command::ForgetTopic(topic) => drop(self.deleted.remove(&topic)),
             Command::Reassign(group, replicas) => self.reassign(group, replicas)?,

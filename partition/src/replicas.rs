@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
+use alluvion_coordinator::Store;
 use alluvion_metadata::{
     controller::{self, Owner, Placement},
     metastore::Metastore,
@@ -23,6 +24,8 @@ pub struct Replicas {
     view: Arc<dyn View>,
     partitions: RwLock<BTreeMap<GroupId, Arc<Partition>>>,
     shards: RwLock<BTreeMap<GroupId, Arc<Metastore>>>,
+    /// The offsets topic's partitions, each with its number.
+    offsets: RwLock<BTreeMap<GroupId, (u32, Arc<Store>)>>,
     /// The last reshaping of the cluster that has been carried out here.
     followed: watch::Sender<u64>,
 }
@@ -30,8 +33,8 @@ pub struct Replicas {
 impl Replicas {
     /// The controller's replica must be up to date, since any log that it does not list is deleted.
     pub fn start(services: Arc<Services>, view: Arc<dyn View>) -> Arc<Self> {
-        let (partitions, shards, followed) = Default::default();
-        let replicas = Arc::new(Self { services, view, partitions, shards, followed });
+        let (partitions, shards, offsets, followed) = Default::default();
+        let replicas = Arc::new(Self { services, view, partitions, shards, offsets, followed });
         let (runtime, this) = (&replicas.services.runtime, replicas.clone());
         runtime.spawn(async move {
             if let Err(error) = this.follow().await {
@@ -60,6 +63,22 @@ impl Replicas {
             self.services.node.group(*id).is_some_and(|group| group.leading().is_some())
         };
         self.shards.read().clone().into_iter().filter(|(id, _)| led(id)).collect()
+    }
+
+    pub fn offsets_store(&self, group: GroupId) -> Option<Arc<Store>> {
+        self.offsets.read().get(&group).map(|(_, store)| store.clone())
+    }
+
+    pub fn led_offsets(&self) -> Vec<(GroupId, (u32, Arc<Store>))> {
+        let led = |id: &GroupId| {
+            self.services.node.group(*id).is_some_and(|group| group.leading().is_some())
+        };
+        self.offsets.read().clone().into_iter().filter(|(id, _)| led(id)).collect()
+    }
+
+    /// The memory that consumer groups and their offsets take, in all replicas here.
+    pub fn offsets_bytes(&self) -> usize {
+        self.offsets.read().values().map(|(_, store)| store.used_bytes()).sum()
     }
 
     /// Waits until the replicas are those that the controller's replica here calls for.
@@ -116,6 +135,7 @@ impl Replicas {
     async fn remove(self: Arc<Self>, group: GroupId) -> io::Result<()> {
         let (partition, shard) =
             (self.partitions.write().remove(&group), self.shards.write().remove(&group));
+        self.offsets.write().remove(&group);
         self.services.node.remove_group(group).await;
         partition.inspect(|partition| partition.machine.clear());
         match shard {
@@ -144,6 +164,12 @@ impl Replicas {
                 let metastore = Arc::new(Metastore::open(shard, self.view.clone())?);
                 start(metastore.clone()).await?;
                 self.shards.write().insert(id, metastore);
+            }
+            Owner::Offsets(index) => {
+                // Before it can lead, since that is when its coordinator looks for it.
+                let store = Arc::new(Store::default());
+                self.offsets.write().insert(id, (index, store.clone()));
+                start(store).await?;
             }
             Owner::Partition(partition) => {
                 let machine = Machine::new(&self.services);

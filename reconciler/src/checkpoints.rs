@@ -1,14 +1,17 @@
-//! Writes checkpoints of the controller and of the metastore's partitions, where this broker leads.
+//! Writes checkpoints of the controller, the metastore and the offsets topic, where this broker
+//! leads.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use alluvion_coordinator::Store;
 use alluvion_metadata::{
     checkpoints::{Chain, Written},
     controller,
     metastore::{self, Metastore},
 };
 use alluvion_partition::{Replicas, Services};
-use alluvion_protocol::GroupId;
+use alluvion_protocol::{GroupId, envelope};
+use alluvion_replication::Call;
 use alluvion_storage::checkpoint::{Checkpoint, Series};
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -35,6 +38,10 @@ impl Task for Checkpointer {
         }
         for (group, metastore) in self.replicas.led_shards() {
             result = result.and(self.checkpoint_shard(group, metastore).await);
+        }
+        for (group, (index, store)) in self.replicas.led_offsets() {
+            result =
+                result.and(self.checkpoint_offsets(group, Series::Offsets(index), store).await);
         }
         result
     }
@@ -97,6 +104,25 @@ impl Checkpointer {
             self.services
                 .change_metastore::<()>(group, &metastore::Command::Checkpointed(written))
                 .await?;
+        }
+        self.prune(group, series, head.checkpoints).await
+    }
+
+    async fn checkpoint_offsets(
+        &mut self,
+        group: GroupId,
+        series: Series,
+        store: Arc<Store>,
+    ) -> Result<(), Error> {
+        let head = store.head();
+        if self.is_due(group, head.version, head.checkpoints) {
+            let (head, records) = self.services.runtime.blocking(move || store.capture()).await;
+            let chain = head.checkpoints;
+            let written = self
+                .write(group, series, (chain, head.version, chain.wants_full()), records)
+                .await?;
+            let command = envelope::encode(&alluvion_coordinator::Command::Checkpointed(written));
+            self.services.node.call(group, Call::Propose(command)).await?;
         }
         self.prune(group, series, head.checkpoints).await
     }

@@ -15,6 +15,8 @@ const FORMAT: Format = Format { magic: *b"ALVC", version: 1 };
 pub enum Series {
     Controller,
     Metastore(Shard),
+    /// A partition of the offsets topic.
+    Offsets(u32),
 }
 
 impl fmt::Display for Series {
@@ -22,6 +24,7 @@ impl fmt::Display for Series {
         match self {
             Self::Controller => formatter.write_str("meta/controller"),
             Self::Metastore(shard) => write!(formatter, "meta/metastore-{shard}"),
+            Self::Offsets(index) => write!(formatter, "meta/offsets-{index}"),
         }
     }
 }

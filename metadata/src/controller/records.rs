@@ -13,6 +13,7 @@ impl Cluster {
             ("cluster".into(), encode(&(self.version, self.shards.len() as u32))),
             ("epochs".into(), encode(&(self.epochs.current, self.epochs.fenced))),
             ("defaults".into(), encode(&self.defaults.get(&None))),
+            ("offsets-partitions".into(), encode(&(self.offsets.len() as u32))),
             ("producer-ids".into(), encode(&self.next_producer_id)),
         ]);
         let topics = self.topics.iter();

@@ -1,0 +1,92 @@
+//! What the requests that go to a group's coordinator share.
+
+use alluvion_coordinator::{Caller, Coordinator, Refusal, Reply, World};
+use kafka_protocol::{
+    ResponseError::{self, *},
+    messages::GroupId,
+    protocol::Encodable,
+};
+
+use super::{Context, Failure};
+use crate::Broker;
+
+/// Newer versions can carry longer strings, which older ones could then not list or describe.
+pub(super) const MAX_STRING_BYTES: usize = i16::MAX as usize;
+/// Of a member's protocols or subscription.
+pub(super) const MAX_MEMBER_BYTES: usize = 1 << 20;
+/// A small request can name a large group many times.
+const MAX_REPLY_BYTES: usize = 256 << 20;
+/// The bit set of Kafka's ACL operations: all that apply to a group, since nothing is denied.
+pub(super) const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+
+pub(super) fn code<T>(result: &Result<T, ResponseError>) -> i16 {
+    result.as_ref().err().map_or(0, ResponseError::code)
+}
+
+/// Offsets may be kept under the empty id, but no member can join it.
+pub(super) fn check_named(group_id: &GroupId) -> Result<(), ResponseError> {
+    if group_id.is_empty() { Err(InvalidGroupId) } else { Ok(()) }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(refusal.error, refusal.message)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ReplySize(usize);
+
+impl ReplySize {
+    /// Refuses a part that would make the reply too large.
+    pub fn admit<T: Encodable>(&mut self, part: T, version: i16) -> Result<T, ResponseError> {
+        self.0 += part.compute_size(version).unwrap_or(0);
+        if self.0 <= MAX_REPLY_BYTES { Ok(part) } else { Err(PolicyViolation) }
+    }
+}
+
+impl Context {
+    pub(super) fn caller(&self) -> Caller {
+        let random = self.broker.services.runtime.random_u128();
+        Caller {
+            client_id: self.client_id.as_deref().unwrap_or_default().to_owned(),
+            // Tools expect it as Java prints an address.
+            host: format!("/{}", self.session.client.ip().to_canonical()),
+            version: self.version,
+            nonce: uuid::Builder::from_random_bytes(random.to_be_bytes()).into_uuid(),
+        }
+    }
+}
+
+impl Broker {
+    pub(super) async fn ask_coordinator<
+        T: Send + 'static,
+        E: From<ResponseError> + Send + 'static,
+    >(
+        &self,
+        group_id: &GroupId,
+        handler: impl FnOnce(&mut Coordinator, World<'_>, &str) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
+        if group_id.len() > MAX_STRING_BYTES {
+            return Err(InvalidGroupId.into());
+        }
+        let (partition, id) = (self.groups.partition_of(group_id), group_id.clone());
+        self.groups
+            .ask(partition, move |coordinator, world| handler(coordinator, world, &id))
+            .await?
+    }
+
+    /// For an answer that may wait on other members, which a broker that is stopping does not.
+    pub(super) async fn await_coordinator<T: Send + 'static>(
+        &self,
+        group_id: &GroupId,
+        handler: impl FnOnce(&mut Coordinator, World<'_>, Reply<T>) + Send + 'static,
+    ) -> Result<T, ResponseError> {
+        let mut stopping = self.stopping.subscribe();
+        tokio::select! {
+            biased;
+            answer = self.groups.wait(self.groups.partition_of(group_id), handler) => answer,
+            _ = stopping.wait_for(|stopping| *stopping) => Err(NotCoordinator),
+        }
+    }
+}

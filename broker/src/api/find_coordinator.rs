@@ -1,0 +1,82 @@
+//! FindCoordinator 0–6, for groups. The first one creates the offsets topic, and waits for it.
+
+use std::{sync::Arc, time::Duration};
+
+use alluvion_metadata::controller::{Command, planner::Planner};
+use kafka_protocol::{
+    ResponseError::{CoordinatorNotAvailable, InvalidRequest},
+    messages::{
+        BrokerId, FindCoordinatorRequest, FindCoordinatorResponse,
+        find_coordinator_response::Coordinator,
+    },
+    protocol::StrBytes,
+};
+use tokio::time::timeout;
+
+use super::{Failure, Handle, text};
+use crate::Broker;
+
+const GROUP: i8 = 0;
+const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(3);
+
+impl Handle for FindCoordinatorRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> FindCoordinatorResponse {
+        let keys = if version < 4 { vec![self.key] } else { self.coordinator_keys };
+        if self.key_type == GROUP && !keys.is_empty() && broker.groups.partitions().is_empty() {
+            create_offsets_topic(broker).await;
+        }
+        let found = keys.into_iter().map(|key| {
+            let coordinator = find(broker, self.key_type, &key).unwrap_or_else(|failure| {
+                let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
+                nobody.with_error_code(failure.code()).with_error_message(failure.message)
+            });
+            coordinator.with_key(key)
+        });
+        let mut found: Vec<_> = found.collect();
+        match found.pop_if(|_| version < 4) {
+            None => FindCoordinatorResponse::default().with_coordinators(found),
+            Some(one) => FindCoordinatorResponse::default()
+                .with_error_code(one.error_code)
+                .with_error_message(one.error_message)
+                .with_node_id(one.node_id)
+                .with_host(one.host)
+                .with_port(one.port),
+        }
+    }
+}
+
+fn find(broker: &Broker, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
+    if key_type != GROUP {
+        return Err(Failure::new(
+            InvalidRequest,
+            "transactions and share groups are not supported",
+        ));
+    }
+    let partition = broker.groups.partition_of(key).ok_or(CoordinatorNotAvailable)?;
+    let node = broker.services.node.leader(partition).ok_or(CoordinatorNotAvailable)?.node;
+    let cluster = broker.services.controller.read();
+    let address = &cluster.members.get(&node).ok_or(CoordinatorNotAvailable)?.broker.address;
+    Ok(Coordinator::default()
+        .with_node_id(BrokerId(node.0))
+        .with_host(text(&address.host))
+        .with_port(address.port.into()))
+}
+
+/// If this fails, the client is told to ask again.
+async fn create_offsets_topic(broker: &Broker) {
+    let (services, node) = (&broker.services, &broker.services.node);
+    let replicas = {
+        let cluster = services.controller.read();
+        let planner = Planner::new(&cluster, |other| node.is_live(other));
+        planner.place(services.settings.offsets_partitions, cluster.default_replicas())
+    };
+    if services.control(&Command::CreateOffsetsTopic(replicas)).await.is_ok() {
+        let mut changes = node.leader_changes();
+        let elected = async {
+            while broker.groups.partitions().iter().any(|group| node.leader(*group).is_none()) {
+                let _ = changes.changed().await;
+            }
+        };
+        let _ = timeout(AWAIT_LEADERS_FOR, elected).await;
+    }
+}

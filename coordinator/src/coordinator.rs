@@ -1,0 +1,194 @@
+//! The groups of one partition of the offsets topic: loading them, and their timers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alluvion_protocol::envelope::{self, FormatError};
+use bytes::Bytes;
+
+use crate::{
+    Output, World,
+    classic::Classic,
+    consumer::Consumer,
+    migration,
+    offsets::Offsets,
+    records::{Key, Value},
+    turn::{Turn, millis},
+};
+
+/// The partition that holds a group: the same as in Kafka, which hashes as Java does.
+pub fn partition_of(group_id: &str, partitions: usize) -> usize {
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    group_id.encode_utf16().fold(0, step).checked_abs().unwrap_or(0) as usize % partitions
+}
+
+pub(crate) enum Protocol {
+    Classic(Classic),
+    Consumer(Consumer),
+}
+
+pub(crate) struct Group {
+    pub protocol: Protocol,
+    pub offsets: Offsets,
+}
+
+impl Group {
+    /// A group begins as a classic one with no members, which is all that offsets need.
+    pub fn create(turn: &mut Turn<'_>) -> Self {
+        Self { protocol: Protocol::Classic(Classic::create(turn)), offsets: Offsets::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match &self.protocol {
+            Protocol::Classic(classic) => classic.is_empty(),
+            Protocol::Consumer(consumer) => consumer.members.is_empty(),
+        }
+    }
+
+    pub fn delete(mut self, turn: &mut Turn<'_>) {
+        self.offsets.delete_where(turn, |_, _| true);
+        turn.write(Key::Group, None);
+    }
+
+    fn deadline(&self) -> Option<i64> {
+        match &self.protocol {
+            Protocol::Classic(classic) => classic.deadline(),
+            Protocol::Consumer(consumer) => consumer.deadline(),
+        }
+    }
+
+    fn unstored_bytes(&self) -> usize {
+        match &self.protocol {
+            Protocol::Classic(classic) => classic.weight(),
+            Protocol::Consumer(_) => 0,
+        }
+    }
+
+    fn time_out(&mut self, turn: &mut Turn<'_>) {
+        match &mut self.protocol {
+            Protocol::Classic(classic) => classic.time_out(turn),
+            Protocol::Consumer(consumer) => {
+                consumer.time_out(turn);
+                migration::downgrade(&mut self.protocol, turn);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Coordinator {
+    pub(crate) groups: BTreeMap<String, Group>,
+    pub output: Output,
+    /// Each group's earliest deadline.
+    deadlines: BTreeSet<(i64, String)>,
+    next_expiry: i64,
+    /// The topics against which offsets were last checked.
+    topics_version: Option<u64>,
+    unstored_bytes: usize,
+}
+
+impl Coordinator {
+    /// Members get a whole session in which to find their new coordinator.
+    pub(crate) fn load(
+        values: &BTreeMap<Bytes, Bytes>,
+        world: World<'_>,
+    ) -> Result<Self, FormatError> {
+        let next_expiry = world.steady_ms + millis(world.settings.offsets_retention_check_interval);
+        let mut coordinator = Self { next_expiry, ..Self::default() };
+        for (key, value) in values {
+            let (group_id, key): (String, Key) = envelope::decode(key)?;
+            let turn = &mut Turn { world, group_id: &group_id, output: &mut coordinator.output };
+            let group = coordinator.groups.get_mut(&group_id);
+            let protocol = match (key, envelope::decode(value)?, group) {
+                (Key::Group, Value::Classic(stored), None) => {
+                    Protocol::Classic(Classic::replay(stored, turn))
+                }
+                (Key::Group, Value::Consumer(header), None) => {
+                    Protocol::Consumer(Consumer::replay(header))
+                }
+                (
+                    Key::Member(id),
+                    Value::Member(member),
+                    Some(Group { protocol: Protocol::Consumer(consumer), .. }),
+                ) => {
+                    consumer.replay_member(&id, Some(member), turn);
+                    continue;
+                }
+                (Key::Offset(topic, partition), Value::Offset(committed), Some(group)) => {
+                    group.offsets.replay(&topic, partition, Some(committed));
+                    continue;
+                }
+                _ => return Err(FormatError::Malformed),
+            };
+            coordinator.groups.insert(group_id, Group { protocol, offsets: Offsets::default() });
+        }
+        for (id, group) in &coordinator.groups {
+            coordinator.deadlines.extend(group.deadline().map(|at| (at, id.clone())));
+            coordinator.unstored_bytes += group.unstored_bytes();
+        }
+        Ok(coordinator)
+    }
+
+    /// Lets `change` make, change or delete a group.
+    pub(crate) fn visit<T>(
+        &mut self,
+        group_id: &str,
+        world: World<'_>,
+        change: impl FnOnce(&mut Option<Group>, &mut Turn<'_>) -> T,
+    ) -> T {
+        let mut group = self.groups.remove(group_id);
+        if let Some(group) = &group {
+            group.deadline().inspect(|at| _ = self.deadlines.remove(&(*at, group_id.to_owned())));
+            self.unstored_bytes -= group.unstored_bytes();
+        }
+        let result = change(&mut group, &mut Turn { world, group_id, output: &mut self.output });
+        if let Some(group) = group {
+            self.deadlines.extend(group.deadline().map(|at| (at, group_id.to_owned())));
+            self.unstored_bytes += group.unstored_bytes();
+            self.groups.insert(group_id.to_owned(), group);
+        }
+        result
+    }
+
+    fn visit_all(&mut self, world: World<'_>, change: fn(&mut Option<Group>, &mut Turn<'_>)) {
+        for group_id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.visit(&group_id, world, change);
+        }
+    }
+
+    /// When [`Self::advance`] next has work, on the steady clock.
+    pub fn deadline(&self) -> Option<i64> {
+        let expiry = (!self.groups.is_empty()).then_some(self.next_expiry);
+        self.deadlines.first().map(|(at, _)| *at).into_iter().chain(expiry).min()
+    }
+
+    /// Catches up with the clock and the topics. It must come before any request in a new `world`.
+    pub fn advance(&mut self, world: World<'_>) {
+        let version = Some(world.topics.version());
+        if std::mem::replace(&mut self.topics_version, version) != version {
+            self.visit_all(world, |group, turn| {
+                group.iter_mut().for_each(|group| group.offsets.drop_deleted_topics(turn));
+            });
+        }
+        let due = self.deadlines.iter().take_while(|(at, _)| *at <= world.steady_ms);
+        for group_id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.visit(&group_id, world, |group, turn| {
+                group.iter_mut().for_each(|group| group.time_out(turn));
+            });
+        }
+        if self.next_expiry <= world.steady_ms {
+            self.next_expiry =
+                world.steady_ms + millis(world.settings.offsets_retention_check_interval);
+            self.visit_all(world, |group, turn| {
+                group.iter_mut().for_each(|group| group.expire_offsets(turn));
+                if let Some(spent) = group.take_if(|it| it.is_empty() && it.offsets.is_empty()) {
+                    spent.delete(turn);
+                }
+            });
+        }
+    }
+
+    /// The memory that members take which may be in no record yet.
+    pub fn unstored_bytes(&self) -> usize {
+        self.unstored_bytes
+    }
+}

@@ -1,0 +1,135 @@
+//! A partition of the offsets topic: the newest value of each key, on every replica.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use alluvion_metadata::checkpoints::{Chain, Written};
+use alluvion_protocol::envelope;
+use alluvion_replication::{Applied, StateMachine};
+use bytes::Bytes;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use crate::{Coordinator, Records, World};
+
+/// What a record takes beyond its bytes, here and in the leader's coordinator.
+const RECORD_OVERHEAD_BYTES: usize = 256;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Applies only to the `version` that its coordinator has seen, which fences every other
+    /// coordinator, and any write whose outcome was given up on. The reply says whether it did.
+    Write {
+        version: u64,
+        topics_version: u64,
+        records: Records,
+    },
+    Checkpointed(Written),
+}
+
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+pub struct Head {
+    /// The entry of the last write.
+    pub version: u64,
+    /// The newest topics that a writer knew. A leader that knew fewer would take a new topic for a
+    /// deleted one, and drop its offsets.
+    pub topics_version: u64,
+    pub checkpoints: Chain,
+    bytes: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    head: Head,
+    values: BTreeMap<Bytes, Bytes>,
+    /// The keys that the last checkpoint lacks the value of, each with the entry that wrote it.
+    unsaved: BTreeMap<Bytes, u64>,
+}
+
+#[derive(Default)]
+pub struct Store {
+    state: RwLock<State>,
+    unstored_bytes: AtomicUsize,
+}
+
+impl Store {
+    pub fn head(&self) -> Head {
+        self.state.read().head
+    }
+
+    pub fn load(&self, world: World<'_>) -> io::Result<(Head, Coordinator)> {
+        let state = self.state.read();
+        Ok((state.head, Coordinator::load(&state.values, world)?))
+    }
+
+    /// The next checkpoint: all records or the changed ones, as the chain wants.
+    pub fn capture(&self) -> (Head, Vec<(Bytes, Option<Bytes>)>) {
+        let state = self.state.read();
+        let record = |key: &Bytes| (key.clone(), state.values.get(key).cloned());
+        let records = match state.head.checkpoints.wants_full() {
+            true => state.values.keys().map(record).collect(),
+            false => state.unsaved.keys().map(record).collect(),
+        };
+        (state.head, records)
+    }
+
+    /// The memory that this partition takes on this broker.
+    pub fn used_bytes(&self) -> usize {
+        let state = self.state.read();
+        let unsaved_bytes = state.unsaved.len() * RECORD_OVERHEAD_BYTES / 2;
+        state.head.bytes + unsaved_bytes + self.unstored_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Takes [`Coordinator::unstored_bytes`] into account.
+    pub fn set_unstored_bytes(&self, bytes: usize) {
+        self.unstored_bytes.store(bytes, Ordering::Relaxed);
+    }
+}
+
+impl State {
+    fn write(&mut self, index: u64, records: Records) {
+        for (key, value) in records {
+            let size = |value: &Bytes| 2 * (key.len() + value.len()) + RECORD_OVERHEAD_BYTES;
+            self.head.bytes += value.as_ref().map_or(0, size);
+            let old = match value {
+                Some(value) => self.values.insert(key.clone(), value),
+                None => self.values.remove(&key),
+            };
+            self.head.bytes -= old.as_ref().map_or(0, size);
+            self.unsaved.insert(key, index);
+        }
+        self.head.version = index;
+    }
+}
+
+impl StateMachine for Store {
+    fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied> {
+        let (command, state) = (envelope::decode(command)?, &mut *self.state.write());
+        let applies = match command {
+            Command::Write { version, .. } if version != state.head.version => false,
+            Command::Write { topics_version, records, .. } => {
+                state.head.topics_version = state.head.topics_version.max(topics_version);
+                state.write(index, records);
+                true
+            }
+            Command::Checkpointed(written) => {
+                let extends = state.head.checkpoints.extend(written);
+                state.unsaved.retain(|_, written| *written > state.head.checkpoints.index);
+                extends
+            }
+        };
+        Ok(envelope::encode(&applies).into())
+    }
+
+    fn snapshot(&self) -> io::Result<Bytes> {
+        Ok(envelope::encode(&*self.state.read()))
+    }
+
+    fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
+        *self.state.write() = envelope::decode(snapshot)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! What goes into a handler besides its request, and what comes out.
+
+use std::time::Duration;
+
+use alluvion_config::Settings;
+use alluvion_metadata::controller::Cluster;
+use alluvion_protocol::{TopicId, envelope};
+use kafka_protocol::{ResponseError, protocol::StrBytes};
+use uuid::Uuid;
+
+use crate::records::{Key, Records, Value};
+
+/// The cluster's topics.
+pub trait Topics {
+    /// Grows whenever a topic is created, deleted or given partitions.
+    fn version(&self) -> u64;
+    /// A topic's id and its number of partitions.
+    fn find(&self, name: &str) -> Option<(TopicId, i32)>;
+    fn name(&self, id: TopicId) -> Option<&str>;
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+}
+
+impl Topics for Cluster {
+    fn version(&self) -> u64 {
+        self.reshaped
+    }
+
+    fn find(&self, name: &str) -> Option<(TopicId, i32)> {
+        self.topic(name).map(|topic| (topic.descriptor.id, topic.groups.len() as i32))
+    }
+
+    fn name(&self, id: TopicId) -> Option<&str> {
+        self.topics.get(&id).map(|topic| topic.descriptor.name.as_str())
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        Box::new(self.names.keys().map(String::as_str))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    /// A clock that never jumps, for timeouts. It is not stored.
+    pub steady_ms: i64,
+    /// Since the Unix epoch, for times that outlive this leader.
+    pub wall_ms: i64,
+    pub topics: &'a dyn Topics,
+    pub settings: &'a Settings,
+    /// Whether the state may grow.
+    pub has_room: bool,
+}
+
+/// Who sent a request that may add a member.
+#[derive(Debug, Clone, Default)]
+pub struct Caller {
+    pub client_id: String,
+    pub host: String,
+    pub version: i16,
+    /// Random, for a new member's id.
+    pub nonce: Uuid,
+}
+
+/// Where an answer goes, now or once other members have had their say.
+pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
+
+/// An error for the responses that can explain one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub error: ResponseError,
+    pub message: &'static str,
+}
+
+pub(crate) fn refuse<T>(error: ResponseError, message: &'static str) -> Result<T, Refusal> {
+    Err(Refusal { error, message })
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub records: Records,
+    /// To be called once the records, and all before them, are committed.
+    pub replies: Vec<Box<dyn FnOnce() + Send>>,
+    /// Of all that was written, even if a later record has replaced it.
+    pub written_bytes: usize,
+}
+
+impl Output {
+    pub fn answer<T: Send + 'static>(&mut self, reply: Reply<T>, response: T) {
+        self.replies.push(Box::new(move || reply(response)));
+    }
+}
+
+/// One group's turn at the world and the output.
+pub(crate) struct Turn<'a> {
+    pub world: World<'a>,
+    pub group_id: &'a str,
+    pub output: &'a mut Output,
+}
+
+impl Turn<'_> {
+    pub fn write(&mut self, key: Key, value: Option<Value>) {
+        let key = envelope::encode(&(self.group_id, key));
+        let value = value.map(|value| envelope::encode(&value));
+        self.output.written_bytes += key.len() + value.as_ref().map_or(0, |value| value.len());
+        self.output.records.insert(key, value);
+    }
+
+    pub fn after(&self, timeout_ms: impl Into<i64>) -> i64 {
+        self.world.steady_ms + timeout_ms.into().max(0)
+    }
+
+    pub fn is_past(&self, deadline: i64) -> bool {
+        deadline <= self.world.steady_ms
+    }
+}
+
+pub(crate) fn millis(duration: Duration) -> i64 {
+    duration.as_millis() as i64
+}
+
+pub(crate) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub(crate) fn code<T>(result: &Result<T, ResponseError>) -> i16 {
+    result.as_ref().err().map_or(0, ResponseError::code)
+}
