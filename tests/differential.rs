@@ -1,1 +1,99 @@
-//! The same requests to Apache Kafka and to Alluvion.
+//! Sends the same requests to Apache Kafka and to Alluvion, in every version that Alluvion
+//! advertises, and compares the replies field by field.
+//!
+//! `SCENARIO=fetch,topics` runs the scenarios so named, and `SEED=7` or `SEED=0..500`
+//! chooses the random ones. `AGAINST=kafka` puts a second Kafka in Alluvion's place, which shows
+//! whether a scenario's outcome depends on timing or chance. `VERBOSE=1` prints every reply.
+
+#[macro_use]
+mod message;
+
+mod allowed;
+mod apache;
+mod compare;
+mod page;
+mod pair;
+mod report;
+mod scenarios;
+mod side;
+mod tree;
+
+use std::env;
+
+use alluvion_harness::Broker;
+use kafka_protocol::messages::{ApiKey, DescribeClusterRequest};
+use tokio::time::Instant;
+
+use self::{apache::Kafka, pair::Pair, scenarios::SCENARIOS, side::Side};
+
+/// Given to both brokers, if they know it.
+const SHARED_SETTINGS: &[&str] = &[
+    "group.initial.rebalance.delay.ms=0",
+    "group.consumer.assignment.interval.ms=0",
+    "group.consumer.assignor.offload.enable=false",
+];
+/// With all records in L0, no fetch stops short at the end of an object.
+const IN_L0: &str = "reconciler.interval.ms=1h";
+/// For the last scenario, whose records move to L1 as it runs.
+const INTO_L1: &str = "reconciler.interval.ms=100";
+
+async fn start(reconciler: &str) -> Broker {
+    let is_known = |setting: &&&str| page::is_setting(setting.split('=').next().unwrap());
+    let shared = SHARED_SETTINGS.iter().filter(is_known).copied();
+    Broker::started(&shared.chain(["l0.window.ms=1", reconciler]).collect::<Vec<_>>()).await
+}
+
+#[tokio::test]
+#[ignore = "needs Apache Kafka; make compat runs it"]
+async fn replies_match_apache_kafka() {
+    let mut broker = start(IN_L0).await;
+    let cluster = broker.connect().await.call(0, &DescribeClusterRequest::default()).await;
+    let cluster = cluster.unwrap().cluster_id;
+    let kafka = Kafka::started(&cluster, SHARED_SETTINGS).await;
+    let stand_in = match env::var("AGAINST").as_deref() {
+        Ok("kafka") => Some(Kafka::started(&cluster, SHARED_SETTINGS).await),
+        _ => None,
+    };
+    let ours = match &stand_in {
+        Some(kafka) => Side::new(kafka.port.number, true),
+        None => Side::new(broker.port.number, false),
+    };
+    let mut pair = Pair::new(Side::new(kafka.port.number, true), ours).await;
+
+    if pair.serves(ApiKey::FindCoordinator) {
+        scenarios::await_coordinator(&mut pair).await;
+    }
+
+    let filter = env::var("SCENARIO").unwrap_or_default();
+    for scenario in SCENARIOS
+        .iter()
+        .filter(|scenario| filter.split(',').any(|part| scenario.name.contains(part)))
+    {
+        if scenario.name.ends_with("reconciled") && stand_in.is_none() {
+            broker = start(INTO_L1).await;
+            pair.ours = Side::new(broker.port.number, false);
+        }
+        let (began, before) = (Instant::now(), pair.report.exchanges);
+        for round in scenario.rounds(&pair) {
+            pair.begin(scenario.name, round).await;
+            (scenario.run)(&mut pair).await;
+        }
+        let exchanges = pair.report.exchanges - before;
+        let waited = [&mut pair.kafka, &mut pair.ours].map(|side| std::mem::take(&mut side.waited));
+        println!(
+            "{}: {exchanges} exchanges in {:.1?} {waited:.1?}",
+            scenario.name,
+            began.elapsed()
+        );
+    }
+
+    println!("{}", pair.report.summary());
+    let mut faults = pair.report.unlisted();
+    if filter.is_empty() && stand_in.is_none() {
+        faults.extend(pair.report.gaps(&pair.served));
+        faults.extend(page::faults(&pair.served));
+    }
+    // A broker that is dropped in a panic prints its log, which would bury the faults.
+    drop((broker, kafka, stand_in));
+    assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
+}

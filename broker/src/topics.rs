@@ -34,6 +34,16 @@ pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
     Err(Failure::new(ResponseError::InvalidTopicException, rule))
 }
 
+/// The name of the controller's log in DescribeQuorum.
+pub(crate) const METADATA_TOPIC: &str = "__cluster_metadata";
+
+pub(crate) fn check_new_name(name: &str) -> Result<(), Failure> {
+    if name == METADATA_TOPIC {
+        return Err(Failure::new(ResponseError::InvalidRequest, "the name is reserved"));
+    }
+    check_name(name)
+}
+
 impl Broker {
     /// Checks a topic and places its replicas, without creating it.
     pub(crate) fn plan_topic(
@@ -42,7 +52,7 @@ impl Broker {
     ) -> Result<(TopicDescriptor, Vec<Vec<NodeId>>), Failure> {
         let (services, name, configs) = (&self.services, topic.name, topic.configs);
         let (settings, cluster) = (&services.settings, services.controller.read());
-        check_name(&name)?;
+        check_new_name(&name)?;
         let partitions = topic.partitions.unwrap_or(settings.num_partitions);
         cluster.check_new_topic(&name, partitions.max(0) as usize)?;
         let configs = configs::check(Configured::Topic(TopicId::default()), configs)?;
@@ -55,7 +65,7 @@ impl Broker {
                 .iter()
                 .try_for_each(|nodes| cluster.check_replicas(nodes))
                 .map(|()| replicas)?,
-            None if !(1..=brokers).contains(&count) => {
+            None if count == 0 || (count > brokers && partitions > 0) => {
                 let message = format!(
                     "the replication factor must be from 1 to the number of brokers, {brokers}"
                 );

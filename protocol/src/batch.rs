@@ -11,7 +11,7 @@ pub const HEADER_BYTES: usize = 61;
 /// The base offset, length and leader epoch, which lie outside the CRC.
 pub const PREFIX_BYTES: usize = 16;
 /// The base offset and length, which the length does not count.
-const FRAMING_BYTES: usize = 12;
+pub(crate) const FRAMING_BYTES: usize = 12;
 pub(crate) const MAGIC_AT: usize = 16;
 const CRC: Range<usize> = 17..21;
 const ATTRIBUTES: Range<usize> = 21..23;

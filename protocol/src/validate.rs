@@ -1,12 +1,17 @@
 //! Checks a produced batch as Kafka's log validator does, before anything is stored.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use crate::{
-    batch::{self, Batch, MAGIC_AT, NO_TIMESTAMP, Summary},
+    batch::{self, Batch, FRAMING_BYTES, MAGIC_AT, NO_TIMESTAMP, Summary},
     compression::Codec,
     records::RecordError,
 };
+
+/// A compressed batch can hold millions of records, and each that is named adds to the reply.
+const MAX_NAMED_RECORDS: usize = 1000;
+/// The shortest entry of any magic, after its offset and length.
+const MIN_ENTRY_BYTES: usize = 14;
 
 /// What a topic and a request's version allow.
 #[derive(Debug, Clone, Copy)]
@@ -25,6 +30,9 @@ pub struct Rules {
 pub enum BatchError {
     #[error("{0}")]
     Corrupt(&'static str),
+    /// The request does not hold what its version demands: one whole batch of magic 2.
+    #[error("{0}")]
+    Framing(&'static str),
     #[error("{0}")]
     Invalid(&'static str),
     #[error(transparent)]
@@ -33,8 +41,11 @@ pub enum BatchError {
     TooLarge { size: usize, limit: usize },
     #[error("zstd needs version 7 of Produce or a later one")]
     Zstd,
-    #[error("the timestamp {timestamp} of record {index} is outside what the topic allows")]
-    Timestamp { index: i32, timestamp: i64 },
+    /// This and the next hold the places of the records at fault.
+    #[error("a record's timestamp is outside what the topic allows")]
+    Timestamps(Vec<i32>),
+    #[error("a compacted topic takes only records with keys")]
+    Keys(Vec<i32>),
     #[error("the batch is transactional, and no transaction is open")]
     Transactional,
 }
@@ -61,21 +72,34 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<ValidBatch, BatchError> 
     Ok(ValidBatch { bytes: copy.into(), summary })
 }
 
-fn check_header<'a>(bytes: &'a [u8], rules: &Rules) -> Result<Batch<'a>, BatchError> {
-    let invalid = |reason| Err(BatchError::Invalid(reason));
-    match bytes.get(MAGIC_AT) {
-        None | Some(2) => {}
-        Some(0 | 1) => return invalid("only record batches of magic 2 can be produced"),
-        Some(_) => return Err(BatchError::Corrupt("the batch's magic is unknown")),
+/// Splits off the entry, of any magic, that `bytes` begins with, if all of it is there.
+fn next_entry<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, BatchError> {
+    let Some(mut length) = bytes.get(FRAMING_BYTES - 4..FRAMING_BYTES) else { return Ok(None) };
+    let length = usize::try_from(length.get_i32()).unwrap_or(0);
+    if length < MIN_ENTRY_BYTES {
+        Err(BatchError::Corrupt("the batch's length is impossible"))
+    } else if bytes.get(MAGIC_AT).is_some_and(|magic| *magic > 2) {
+        Err(BatchError::Corrupt("the batch's magic is unknown"))
+    } else {
+        Ok(bytes.split_off(..FRAMING_BYTES + length))
     }
-    let Some(batch) = Batch::first(bytes) else {
-        return invalid("the records do not hold one whole batch");
-    };
+}
+
+/// As in Kafka, what follows the batch is dropped if it is less than a whole one.
+fn check_header<'a>(mut rest: &'a [u8], rules: &Rules) -> Result<Batch<'a>, BatchError> {
+    let invalid = |reason| Err(BatchError::Invalid(reason));
+    let bytes = next_entry(&mut rest)?;
+    let bytes = bytes.ok_or(BatchError::Framing("the records do not hold one whole batch"))?;
+    if bytes[MAGIC_AT] != 2 {
+        return Err(BatchError::Framing("only record batches of magic 2 can be produced"));
+    }
+    let batch =
+        Batch::first(bytes).ok_or(BatchError::Corrupt("the batch's header is cut short"))?;
     let summary = batch.summary;
     if summary.codec() == Some(Codec::Zstd) && !rules.allow_zstd {
         Err(BatchError::Zstd)
-    } else if batch.bytes.len() != bytes.len() {
-        invalid("the records hold more than one batch")
+    } else if next_entry(&mut rest)?.is_some() {
+        Err(BatchError::Framing("the records hold more than one batch"))
     } else if batch.base_offset.0 != 0 {
         invalid("the batch's base offset is not 0")
     } else if bytes.len() > rules.max_batch_bytes {
@@ -99,7 +123,8 @@ fn check_header<'a>(bytes: &'a [u8], rules: &Rules) -> Result<Batch<'a>, BatchEr
 fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
     let earliest = rules.now_ms.saturating_sub(rules.max_before_ms);
     let allowed = earliest..=rules.now_ms.saturating_add(rules.max_after_ms);
-    let (mut index, mut max_timestamp, mut fault) = (0, NO_TIMESTAMP, None);
+    let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
+    let (mut consecutive, mut untimely, mut at_fault) = (true, false, Vec::new());
     batch.scan::<()>(rules.max_plain_bytes, |record| {
         let timestamp = record.timestamp;
         let bad_time = if rules.append_time || timestamp == NO_TIMESTAMP {
@@ -107,19 +132,24 @@ fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
         } else {
             !allowed.contains(&timestamp)
         };
-        if record.offset.0 != i64::from(index) {
-            fault.get_or_insert(BatchError::Invalid("the offset deltas are not consecutive"));
-        } else if rules.needs_keys && record.key.is_none() {
-            fault.get_or_insert(BatchError::Invalid(
-                "a compacted topic takes only records with keys",
-            ));
-        } else if bad_time {
-            fault.get_or_insert(BatchError::Timestamp { index, timestamp });
+        consecutive &= record.offset.0 == i64::from(index);
+        let lacks_key = rules.needs_keys && record.key.is_none();
+        untimely |= bad_time && !lacks_key;
+        if (bad_time || lacks_key) && at_fault.len() < MAX_NAMED_RECORDS {
+            at_fault.push(index);
         }
         max_timestamp = max_timestamp.max(timestamp);
         index += 1;
     })?;
-    fault.map_or(Ok(max_timestamp), Err)
+    if !consecutive {
+        Err(BatchError::Invalid("the offset deltas are not consecutive"))
+    } else if untimely {
+        Err(BatchError::Timestamps(at_fault))
+    } else if !at_fault.is_empty() {
+        Err(BatchError::Keys(at_fault))
+    } else {
+        Ok(max_timestamp)
+    }
 }
 
 #[cfg(test)]
@@ -215,7 +245,7 @@ mod tests {
     #[test]
     fn append_time_replaces_every_timestamp() {
         let bytes = build(&[Record { timestamp: i64::MAX, ..Default::default() }], Codec::Gzip);
-        assert!(matches!(validate(&bytes, &RULES), Err(BatchError::Timestamp { index: 0, .. })));
+        assert!(matches!(validate(&bytes, &RULES), Err(BatchError::Timestamps(at)) if at == [0]));
         let valid = validate(&bytes, &Rules { append_time: true, ..RULES }).unwrap();
         let batch = Batch::first(&valid.bytes).unwrap();
         assert!(batch.crc_matches());

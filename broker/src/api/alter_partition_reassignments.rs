@@ -51,7 +51,8 @@ impl Handle for AlterPartitionReassignmentsRequest {
             );
         }
         broker.spread().await;
-        let response = AlterPartitionReassignmentsResponse::default().with_error_message(None);
+        let response = AlterPartitionReassignmentsResponse::default()
+            .with_error_message(responses.is_empty().then(Default::default));
         response.with_allow_replication_factor_change(may_resize).with_responses(responses)
     }
 }
@@ -62,18 +63,19 @@ async fn reassign(
     asked: &ReassignablePartition,
     may_resize: bool,
 ) -> Result<(), Failure> {
-    let (group, _) = broker.locate(TopicRef::Name(topic), asked.partition_index)?;
+    let (group, _) = broker
+        .locate(TopicRef::Name(topic), asked.partition_index)
+        .map_err(|error| Failure::from(error).explained())?;
     let nodes: Option<Vec<_>> =
         asked.replicas.as_ref().map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
     if let Some(nodes) = &nodes {
         let cluster = broker.services.controller.read();
         cluster.check_replicas(nodes)?;
-        if !may_resize
-            && cluster
-                .placements
-                .get(&group)
-                .is_some_and(|placement| placement.replicas.len() != nodes.len())
-        {
+        let placement = cluster.placements.get(&group);
+        if placement.is_some_and(|now| now.moving_from.is_none() && now.nodes() == *nodes) {
+            return Ok(());
+        }
+        if !may_resize && placement.is_some_and(|now| now.replicas.len() != nodes.len()) {
             return Err(Failure::new(
                 ResponseError::InvalidReplicationFactor,
                 "the request forbids a change in the number of replicas",

@@ -16,7 +16,10 @@ use kafka_protocol::{
 use tokio::time::Instant;
 
 use super::{Failure, Handle, patience, repeated, text};
-use crate::{Broker, topics::NewTopic};
+use crate::{
+    Broker,
+    topics::{NewTopic, check_new_name},
+};
 
 impl Handle for CreateTopicsRequest {
     const BLOCKS: bool = true;
@@ -95,6 +98,9 @@ async fn create(
     validate_only: bool,
     deadline: Instant,
 ) -> Result<CreatableTopicResult, Failure> {
+    // A fault in the name is reported before any other.
+    check_new_name(&topic.name)?;
+    broker.services.controller.read().check_new_topic(&topic.name, 0)?;
     let (descriptor, replicas) = broker.plan_topic(parse(topic)?)?;
     let configs = TOPIC_KEYS.iter().map(|key| {
         let cluster = broker.services.controller.read();

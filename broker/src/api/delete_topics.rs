@@ -25,6 +25,15 @@ impl Handle for DeleteTopicsRequest {
             .collect();
         let (repeated, mut seen) = (repeated(asked.iter().cloned()), BTreeSet::new());
         asked.retain(|topic| seen.insert(topic.clone()));
+        // A topic that is given both by name and by id is answered once, and stays.
+        let mut doubled = BTreeSet::new();
+        for (name, _) in asked.iter().filter(|(_, id)| id.is_nil()) {
+            let found = name.as_ref().and_then(|name| broker.locate(TopicRef::Name(name), 0).ok());
+            doubled.extend(
+                found.map(|(_, topic)| topic.id.0).filter(|id| seen.contains(&(None, *id))),
+            );
+        }
+        asked.retain(|(name, id)| name.is_some() || !doubled.contains(id));
         let mut responses = Vec::new();
         for topic in asked {
             let mut result =
@@ -48,6 +57,10 @@ impl Handle for DeleteTopicsRequest {
                     _ => return Err(invalid("give either a topic's name or its id")),
                 };
                 let (_, descriptor) = broker.locate(target, 0)?;
+                if doubled.contains(&descriptor.id.0) {
+                    result.topic_id = descriptor.id.0;
+                    return Err(invalid("the request gives the topic by name and by id"));
+                }
                 broker.services.control(&Command::DeleteTopic(descriptor.id)).await?;
                 tracing::info!(topic = descriptor.name, "deleted a topic");
                 (result.name, result.topic_id) =
@@ -57,7 +70,8 @@ impl Handle for DeleteTopicsRequest {
             let deleted = timeout_at(deadline, deleted)
                 .await
                 .unwrap_or(Err(ResponseError::RequestTimedOut.into()));
-            (result.error_code, result.error_message) = Failure::fields(&deleted);
+            (result.error_code, result.error_message) =
+                Failure::fields(&deleted.map_err(Failure::explained));
             responses.push(result);
         }
         broker.spread().await;

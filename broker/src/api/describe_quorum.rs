@@ -1,6 +1,6 @@
 //! DescribeQuorum 0–2, of the controller's group, under the name of Kafka's metadata topic.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use alluvion_metadata::controller;
 use alluvion_protocol::{LeaderEpoch, envelope};
@@ -15,22 +15,23 @@ use kafka_protocol::{
 use uuid::Uuid;
 
 use super::{Handle, text};
-use crate::Broker;
-
-const METADATA_TOPIC: &str = "__cluster_metadata";
+use crate::{Broker, topics::METADATA_TOPIC};
 
 impl Handle for DescribeQuorumRequest {
     async fn handle(self, broker: &Arc<Broker>, version: i16) -> DescribeQuorumResponse {
         let (quorum, mut response) =
             (describe(broker, version).await, DescribeQuorumResponse::default());
         let failed = |error: ResponseError| PartitionData::default().with_error_code(error.code());
+        // As in Kafka, the request must name that one partition and nothing else.
+        let is_valid = matches!(&self.topics[..], [topic] if topic.topic_name.as_str() == METADATA_TOPIC
+            && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
         for topic in self.topics {
             let partitions = topic.partitions.iter().map(|asked| {
-                let data = match (topic.topic_name.as_str(), asked.partition_index) {
-                    (METADATA_TOPIC, 0) => {
+                let data = match is_valid {
+                    true => {
                         quorum.clone().unwrap_or_else(|| failed(ResponseError::NotLeaderOrFollower))
                     }
-                    _ => failed(ResponseError::UnknownTopicOrPartition),
+                    false => failed(ResponseError::UnknownTopicOrPartition),
                 };
                 data.with_partition_index(asked.partition_index)
             });
@@ -39,7 +40,7 @@ impl Handle for DescribeQuorumRequest {
                 TopicData::default().with_topic_name(topic.topic_name).with_partitions(partitions),
             );
         }
-        if version >= 2 {
+        if version >= 2 && is_valid {
             let cluster = broker.services.controller.read();
             let nodes = cluster.members.values().map(|member| {
                 let address = &member.broker.peer_address;
@@ -66,7 +67,9 @@ async fn describe(broker: &Broker, version: i16) -> Option<PartitionData> {
         .with_leader_epoch(LeaderEpoch::of_term(leader.term).0)
         .with_high_watermark(answer.index as i64 + 1);
     for member in envelope::decode::<Vec<Progress>>(&answer.body).ok()? {
-        let heard_ms = member.since_reply.map_or(-1, |since| now_ms - since.as_millis() as i64);
+        let since =
+            if member.seat.node == leader.node { Some(Duration::ZERO) } else { member.since_reply };
+        let heard_ms = since.map_or(-1, |since| now_ms - since.as_millis() as i64);
         let caught_up = member.matched >= Some(answer.index);
         let state = ReplicaState::default()
             .with_replica_id(BrokerId(member.seat.node.0))

@@ -14,7 +14,7 @@ use kafka_protocol::{
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Handle, locate::TopicRef, patience, text};
+use super::{Failure, Handle, locate::TopicRef, patience, text};
 use crate::Broker;
 
 const PREFERRED: i8 = 0;
@@ -28,10 +28,12 @@ impl Handle for ElectLeadersRequest {
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> ElectLeadersResponse {
         let (deadline, all) =
             (Instant::now() + patience(self.timeout_ms), self.topic_partitions.is_none());
+        let is_known = [PREFERRED, UNCLEAN].contains(&self.election_type);
         let asked: Vec<(TopicName, Vec<i32>)> = match self.topic_partitions {
             Some(topics) => {
                 topics.into_iter().map(|topic| (topic.topic, topic.partitions)).collect()
             }
+            None if !is_known => Vec::new(),
             None => {
                 let cluster = broker.services.controller.read();
                 let topics = cluster.topics.values().map(|topic| &topic.descriptor);
@@ -41,17 +43,20 @@ impl Handle for ElectLeadersRequest {
             }
         };
         let mut response = ElectLeadersResponse::default();
+        if !is_known {
+            response.error_code = ResponseError::InvalidRequest.code();
+        }
         for (topic, partitions) in asked {
             let elect = async |index| {
                 let result =
                     timeout_at(deadline, elect(broker, &topic, index, self.election_type)).await;
-                let code = result
-                    .unwrap_or(Err(ResponseError::RequestTimedOut))
-                    .map_or_else(|error| error.code(), |()| 0);
+                let result = result.unwrap_or(Err(ResponseError::RequestTimedOut));
+                let (code, message) =
+                    Failure::fields(&result.map_err(|error| Failure::from(error).explained()));
                 PartitionResult::default()
                     .with_partition_id(index)
                     .with_error_code(code)
-                    .with_error_message(None)
+                    .with_error_message(message)
             };
             let mut results: Vec<_> =
                 stream::iter(partitions).map(elect).buffered(PARTITIONS_AT_ONCE).collect().await;
@@ -67,6 +72,9 @@ impl Handle for ElectLeadersRequest {
 }
 
 async fn elect(broker: &Broker, topic: &str, index: i32, kind: i8) -> Result<(), ResponseError> {
+    if ![PREFERRED, UNCLEAN].contains(&kind) {
+        return Err(ResponseError::InvalidRequest);
+    }
     let (node, (group, _)) = (&broker.services.node, broker.locate(TopicRef::Name(topic), index)?);
     let preferred = broker
         .services
@@ -80,12 +88,11 @@ async fn elect(broker: &Broker, topic: &str, index: i32, kind: i8) -> Result<(),
     match (kind, leader()) {
         (UNCLEAN, Some(_)) => return Err(ResponseError::ElectionNotNeeded),
         (UNCLEAN, None) => return Err(ResponseError::EligibleLeadersNotAvailable),
-        (PREFERRED, Some(leader)) if leader == preferred => {
+        (_, Some(leader)) if leader == preferred => {
             return Err(ResponseError::ElectionNotNeeded);
         }
-        (PREFERRED, Some(_)) => {}
-        (PREFERRED, None) => return Err(ResponseError::PreferredLeaderNotAvailable),
-        _ => return Err(ResponseError::InvalidRequest),
+        (_, Some(_)) => {}
+        (_, None) => return Err(ResponseError::PreferredLeaderNotAvailable),
     }
     let mut changes = node.leader_changes();
     let answer = node.call(group, Call::Transfer(preferred)).await;

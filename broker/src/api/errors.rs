@@ -27,6 +27,11 @@ impl Failure {
         self.error.code()
     }
 
+    /// For the requests in which Kafka gives every error a message.
+    pub fn explained(self) -> Self {
+        Self { message: self.message.or_else(|| Some(self.error.to_string().into())), ..self }
+    }
+
     /// The error code and message fields of a response.
     pub fn fields<T>(result: &Result<T, Self>) -> (i16, Option<StrBytes>) {
         result.as_ref().err().map_or((0, None), |failure| (failure.code(), failure.message.clone()))
@@ -46,10 +51,13 @@ impl From<BatchError> for Failure {
             BatchError::TooLarge { .. } | BatchError::Record(RecordError::TooLarge(_)) => {
                 MessageTooLarge
             }
-            BatchError::Invalid(_) | BatchError::Record(_) => InvalidRecord,
+            BatchError::Framing(_)
+            | BatchError::Invalid(_)
+            | BatchError::Keys(_)
+            | BatchError::Record(_) => InvalidRecord,
             BatchError::Zstd => UnsupportedCompressionType,
-            BatchError::Timestamp { .. } => InvalidTimestamp,
-            BatchError::Transactional => InvalidTxnState,
+            BatchError::Timestamps(_) => InvalidTimestamp,
+            BatchError::Transactional => TransactionalIdAuthorizationFailed,
         };
         Self::new(code, error)
     }
@@ -92,7 +100,7 @@ impl From<Refusal> for Failure {
             TooManyPartitions => PolicyViolation,
             UnknownBroker(_) | BadReplicas => InvalidReplicaAssignment,
             Outdated => InvalidPartitions,
-            NotReassigning => NoReassignmentInProgress,
+            NotReassigning => return NoReassignmentInProgress.into(),
             TooFewBrokers(_) | Retired | Version(..) | NotFounded => InvalidRequest,
         };
         Self::new(code, refusal)

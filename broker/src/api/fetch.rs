@@ -28,7 +28,7 @@ use tokio::{
 
 use super::{
     Context, Failure, Frame, Reply,
-    locate::{Hints, TopicRef, with_address},
+    locate::{ANY_EPOCH, Hints, TopicRef, with_address},
     ready,
 };
 
@@ -115,7 +115,8 @@ async fn target(
     );
     let mut diverging = None;
     let partition = async {
-        let (partition, _) = context.broker.led(group?, asked.current_leader_epoch)?;
+        let (partition, _) =
+            context.broker.led(group?, asked.current_leader_epoch.max(ANY_EPOCH))?;
         partition.watch(changed);
         let mut check = || {
             let (log, last_epoch) = (partition.log(), LeaderEpoch(asked.last_fetched_epoch));
@@ -259,6 +260,8 @@ fn describe(
             data.error_code =
                 if too_old { ResponseError::NotLeaderOrFollower } else { error }.code();
             data.high_watermark = -1;
+            // Kafka leaves this empty if it knows no such partition, and null if it does.
+            data.aborted_transactions = target.group.is_none().then(Vec::new);
             let group = target.group.filter(|_| context.version >= 16);
             if let Some((leader, epoch)) = hints.hint(&context.broker, group, error) {
                 data.current_leader =

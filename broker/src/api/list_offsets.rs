@@ -1,6 +1,6 @@
 //! ListOffsets 1–11. To clients, no topic is tiered: the earliest local offset is the earliest.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use alluvion_protocol::{LeaderEpoch, Offset, batch::NO_TIMESTAMP};
 use futures::{StreamExt, stream};
@@ -53,8 +53,12 @@ impl Handle for ListOffsetsRequest {
         let answers: Vec<_> =
             stream::iter(lookups.collect::<Vec<_>>()).buffered(PARTITIONS_AT_ONCE).collect().await;
         let mut answers = answers.into_iter();
+        let mut answered = BTreeSet::new();
         let topics = self.topics.iter().map(|topic| {
-            let partitions = answers.by_ref().take(topic.partitions.len()).collect();
+            let partitions = answers.by_ref().take(topic.partitions.len());
+            let partitions = partitions
+                .filter(|answer| answered.insert((&topic.name, answer.partition_index)))
+                .collect();
             ListOffsetsTopicResponse::default()
                 .with_name(topic.name.clone())
                 .with_partitions(partitions)

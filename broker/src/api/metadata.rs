@@ -8,6 +8,7 @@ use kafka_protocol::{
     ResponseError,
     messages::{
         BrokerId, MetadataRequest, MetadataResponse, TopicName,
+        metadata_request::MetadataRequestTopic,
         metadata_response::{
             MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
         },
@@ -27,12 +28,25 @@ use crate::{
 /// Bit sets of Kafka's ACL operations: all that apply, since nothing is denied.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// The two versions before it have the field, but may not use it.
+const FIRST_VERSION_BY_ID: i16 = 12;
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(2);
 
 impl Handle for MetadataRequest {
     const GUIDES: bool = true;
     async fn handle(self, broker: &Arc<Broker>, version: i16) -> MetadataResponse {
         let asked = self.topics.filter(|topics| version > 0 || !topics.is_empty());
+        let is_named =
+            |topic: &MetadataRequestTopic| topic.name.is_some() && topic.topic_id.is_nil();
+        if version < FIRST_VERSION_BY_ID && !asked.iter().flatten().all(is_named) {
+            let refused = asked.into_iter().flatten().map(|topic| {
+                MetadataResponseTopic::default()
+                    .with_error_code(ResponseError::InvalidRequest.code())
+                    .with_name(Some(topic.name.unwrap_or_default()))
+                    .with_topic_id(topic.topic_id)
+            });
+            return MetadataResponse::default().with_topics(refused.collect());
+        }
         // As in Kafka, one id makes the whole request a lookup by id.
         let ids: BTreeSet<_> =
             asked.iter().flatten().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
@@ -44,22 +58,23 @@ impl Handle for MetadataRequest {
         let errors = create_missing(broker, &names, creates && !is_cut_off).await;
 
         let (node, cluster) = (&broker.services.node, broker.services.controller.read());
-        let describe = |topic: &Topic| {
-            let mut described = describe(broker, &cluster, topic);
+        let with_operations = |mut described: MetadataResponseTopic| {
             if self.include_topic_authorized_operations {
                 described.topic_authorized_operations = TOPIC_OPERATIONS;
             }
             described
         };
+        let describe = |topic: &Topic| with_operations(describe(broker, &cluster, topic));
         let unknown =
             |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
         let by_name = names.into_iter().zip(errors).map(|(name, error)| {
-            cluster.topic(&name).map_or_else(|| unknown(error).with_name(Some(name)), describe)
+            cluster
+                .topic(&name)
+                .map_or_else(|| with_operations(unknown(error).with_name(Some(name))), describe)
         });
         let by_id = ids.into_iter().map(|id| {
-            let name = (version < 12).then(TopicName::default);
             let unknown =
-                || unknown(ResponseError::UnknownTopicId).with_name(name).with_topic_id(id);
+                || unknown(ResponseError::UnknownTopicId).with_name(None).with_topic_id(id);
             cluster.topics.get(&TopicId(id)).map_or_else(unknown, describe)
         });
         let all = cluster

@@ -7,7 +7,7 @@ use std::{
 
 use alluvion_partition::{AppendError, Partition};
 use alluvion_protocol::{
-    GroupId, LeaderEpoch,
+    GroupId, LeaderEpoch, Offset,
     recompress::recompress,
     records::{MAX_PLAIN_BYTES, RecordError},
     validate::{BatchError, Rules, ValidBatch, validate},
@@ -19,7 +19,8 @@ use kafka_protocol::{
     messages::{
         BrokerId, ProduceRequest, ProduceResponse,
         produce_response::{
-            LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+            BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+            TopicProduceResponse,
         },
     },
 };
@@ -39,6 +40,44 @@ const MAX_TURNED_AWAY: usize = 10_000;
 
 type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch);
 
+/// Why a batch was not appended, with as much as Kafka tells of it.
+struct Refusal {
+    failure: Failure,
+    /// Given when the log has judged the batch's contents.
+    log_start: Option<Offset>,
+    /// The places of the records at fault.
+    records: Vec<i32>,
+}
+
+impl<T: Into<Failure>> From<T> for Refusal {
+    fn from(failure: T) -> Self {
+        Self { failure: failure.into(), log_start: None, records: Vec::new() }
+    }
+}
+
+impl Refusal {
+    fn of_batch(error: BatchError, partition: &Partition) -> Self {
+        tracing::debug!(partition = ?partition.id, %error, "refused a batch");
+        let (is_judged, records) = match &error {
+            BatchError::Timestamps(records) | BatchError::Keys(records) => (true, records.clone()),
+            error => (matches!(error, BatchError::Invalid(_) | BatchError::Record(_)), Vec::new()),
+        };
+        let mut failure = Failure::from(error);
+        failure.message.take_if(|_| records.is_empty());
+        Self { failure, log_start: is_judged.then(|| partition.bounds().start), records }
+    }
+
+    fn of_append(error: AppendError, partition: &Partition) -> Self {
+        match error {
+            AppendError::OutOfOrder | AppendError::StaleProducerEpoch => Self {
+                log_start: Some(partition.bounds().start),
+                ..Failure::from(error).error.into()
+            },
+            _ => error.into(),
+        }
+    }
+}
+
 pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let (began, request) = (Instant::now(), context.decode::<ProduceRequest>(body)?);
     let (acks, deadline) = (request.acks, began + patience(request.timeout_ms));
@@ -49,12 +88,12 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
         for partition in topic.partition_data {
             let target =
                 (TopicRef::of(context.version, &topic.name, topic.topic_id), partition.index);
-            let group = context.broker.locate(target.0, target.1).ok().map(|(group, _)| group);
+            let group = context.broker.locate(target.0, target.1).map(|(group, _)| group);
             checked.push((
-                group,
+                group.ok(),
                 match acks {
                     -1..=1 => check(&context, target, partition.records.unwrap_or_default()).await,
-                    _ => Err(ResponseError::InvalidRequiredAcks.into()),
+                    _ => Err(group.err().unwrap_or(ResponseError::InvalidRequiredAcks).into()),
                 },
             ));
             partitions.push(PartitionProduceResponse::default().with_index(partition.index));
@@ -89,15 +128,16 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
                 let appended = result.unwrap_or_else(|_| {
                     context.session.lane.fail(partition.group.id);
                     Err(AppendError::Unknown)
-                })?;
+                });
+                let appended = appended.map_err(|error| Refusal::of_append(error, &partition))?;
                 answer.base_offset = appended.base_offset.0;
                 answer.log_append_time_ms = if append_time { appended.max_timestamp } else { -1 };
                 answer.log_start_offset = partition.bounds().start.0;
                 Ok(())
             };
-            if let Err(failure) = appended.await {
+            if let Err(refusal) = appended.await {
                 failed = true;
-                refuse(&context, answer, (group, failure), &mut hints);
+                refuse(&context, answer, (group, refusal), &mut hints);
             }
         }
         histogram!("alluvion_produce_seconds").record(began.elapsed());
@@ -117,7 +157,7 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
 fn refuse(
     context: &Context,
     answer: &mut PartitionProduceResponse,
-    (group, failure): (Option<GroupId>, Failure),
+    (group, Refusal { failure, log_start, records }): (Option<GroupId>, Refusal),
     hints: &mut Hints,
 ) {
     let error = match failure.error {
@@ -127,6 +167,13 @@ fn refuse(
         }
         error => error,
     };
+    let at_fault = records.into_iter().map(|index| {
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(failure.message.clone())
+    });
+    answer.record_errors = at_fault.collect();
+    answer.log_start_offset = log_start.map_or(-1, |start| start.0);
     (answer.error_code, answer.error_message, answer.base_offset) =
         (error.code(), failure.message, -1);
     if let Some((leader, epoch)) =
@@ -141,7 +188,7 @@ async fn check(
     context: &Context,
     target: (TopicRef<'_>, i32),
     records: Bytes,
-) -> Result<Checked, Failure> {
+) -> Result<Checked, Refusal> {
     let (broker, session) = (&context.broker, &context.session);
     let located = broker
         .locate(target.0, target.1)
@@ -206,7 +253,8 @@ async fn check(
                 .await
         }
         result => result,
-    }?;
+    }
+    .map_err(|error| Refusal::of_batch(error, &led.0))?;
     // One request can hold a great deal of decompression.
     tokio::task::coop::consume_budget().await;
     if let Some(growth @ 1..) = batch.bytes.len().checked_sub(sent_bytes) {

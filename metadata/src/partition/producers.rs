@@ -9,6 +9,8 @@ use super::{Placed, Verdict};
 
 /// As many as a client may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
+/// After a batch with this epoch, any sequence may follow.
+const NO_EPOCH: i16 = -1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Sent {
@@ -47,8 +49,9 @@ impl Producers {
         if producer.epoch < state.epoch {
             return Some(Verdict::StaleProducerEpoch);
         }
+        let is_sequenced = state.epoch != NO_EPOCH;
         if producer.epoch > state.epoch {
-            return (first != 0).then_some(Verdict::OutOfOrder);
+            return (is_sequenced && first != 0).then_some(Verdict::OutOfOrder);
         }
         let mut sent = state.batches.iter();
         if let Some(sent) =
@@ -56,7 +59,8 @@ impl Producers {
         {
             return Some(Verdict::Duplicate(sent.base_offset, sent.max_timestamp));
         }
-        (first != advance(state.batches.back()?.last_sequence, 1)).then_some(Verdict::OutOfOrder)
+        let expected = advance(state.batches.back()?.last_sequence, 1);
+        (is_sequenced && first != expected).then_some(Verdict::OutOfOrder)
     }
 
     pub fn record(&mut self, &Placed { base_offset, summary, .. }: &Placed, now_ms: i64) {

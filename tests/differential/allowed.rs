@@ -1,0 +1,90 @@
+//! The intended differences. Each has a row of the same name in `docs/compatibility.md`.
+
+use super::compare::Mismatch;
+
+/// In each part, `*` stands for any text.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Allowance {
+    case: &'static str,
+    path: &'static str,
+    kafka: &'static str,
+    ours: &'static str,
+}
+
+macro_rules! differences {
+    ($($name:literal { $($case:literal, $path:literal: $kafka:literal => $ours:literal;)* })*) => {
+        pub const DIFFERENCES: &[(&str, &[Allowance])] = &[$(
+            ($name, &[$(Allowance { case: $case, path: $path, kafka: $kafka, ours: $ours }),*])
+        ),*];
+    };
+}
+
+differences! {
+    "Error messages" {
+        "*", "*error_message": "\"*\"" => "\"*\"";
+    }
+    "Requests and features" {
+        "*", "ApiVersions.api_keys[*]": "present" => "absent";
+        "*", "ApiVersions.*_features[*]": "present" => "absent";
+        "*", "ApiVersions.finalized_features_epoch": "*" => "-1";
+    }
+    "Transactions" {
+        "*: a transactional id", "InitProducerId.error_code": "16" => "42";
+    }
+    "Topics created by Metadata" {
+        "*: created on the way", "Metadata.topics[new].error_code": "3" => "0";
+        "*: created on the way", "Metadata.topics[new].topic_id": "00000000-*" => "*";
+        "*: created on the way", "Metadata.topics[new].partitions[0]": "absent" => "present";
+        "*: creating a colliding name", "Metadata.topics[a_b].error_code": "3" => "17";
+    }
+    "Produce after a refusal" {
+        "*: sent again on the same connection", "Produce.*[0].error_code": "0" => "6";
+        "*: sent again on the same connection", "Produce.*[0].error_message": "null" => "*";
+        "*: sent again on the same connection", "Produce.*[0].*_offset": "0" => "-1";
+        "*: sent again on the same connection", "Produce.*[0].current_leader.*": "-1" => "*";
+    }
+    "Time of a retried batch" {
+        "produce.sequences: *retry*", "Produce.responses[a].*.log_append_time_ms": "*" => "-1";
+        "random.*: produce", "Produce.*.log_append_time_ms": "*" => "-1";
+    }
+    "Where a fetch ends" {
+        "*", "Fetch.*.records.partial_batch": "true" => "false";
+        "random.reconciled: fetch", "Fetch.*.records.batches": "more" => "fewer";
+    }
+    "Nonsense in a request" {
+        "batches.malformed: *", "Produce.*.error_code": "-1" => "87";
+        "*: a wrong offset delta", "Produce.*.error_code": "0" => "87";
+        "*: a wrong offset delta", "Produce.*.base_offset": "0" => "-1";
+        "produce.routing: a partition twice", "Produce.*[0]": "absent" => "present";
+        "fetch.limits: -1 bytes *", "Fetch.responses[a].*": "*" => "*";
+        "*: an unknown isolation", "*[a].partitions[0].*": "*" => "*";
+        "topics.metadata: neither name nor id", "Metadata.*": "*" => "*";
+    }
+    "The controller's log" {
+        "*", "DescribeQuorum.*.leader_epoch": "1" => "0";
+        "*: the metadata log", "DescribeQuorum.*.high_watermark": "*" => "*";
+        "*: the metadata log", "DescribeQuorum.*.log_end_offset": "*" => "*";
+        "*", "DescribeQuorum.*.replica_directory_id": "00000000-0000-0000-0000-000000000000" => "*";
+        "*", "DescribeQuorum.nodes[#0].listeners[CONTROLLER]": "present" => "absent";
+        "*", "DescribeQuorum.nodes[#0].listeners[PEER]": "absent" => "present";
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Allowance> {
+    DIFFERENCES.iter().flat_map(|(_, allowances)| *allowances)
+}
+
+pub fn find(case: &str, found: &Mismatch) -> Option<&'static Allowance> {
+    all().find(|allowance| {
+        matches(allowance.path, &found.path)
+            && matches(allowance.case, case)
+            && matches(allowance.kafka, &found.kafka)
+            && matches(allowance.ours, &found.ours)
+    })
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
+    let Some(text) = text.strip_prefix(start) else { return false };
+    (0..=text.len()).any(|at| text.get(at..).is_some_and(|text| matches(rest, text)))
+}

@@ -1,0 +1,129 @@
+//! One of the two brokers, and the connections to it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use alluvion_harness::eventually;
+use alluvion_protocol::frame;
+use bytes::Bytes;
+use kafka_protocol::{
+    messages::ResponseHeader,
+    protocol::{Decodable, HeaderVersion, Request},
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
+
+use super::message::Null;
+
+/// Only ends a wait for a reply that will never come.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+const CORRELATION_ID: i32 = 0x0102_0304;
+/// The connection for requests that are not compared.
+const ASIDE: usize = usize::MAX;
+
+pub struct Side {
+    pub port: u16,
+    is_kafka: bool,
+    connections: BTreeMap<usize, TcpStream>,
+    marks: u32,
+    pub waited: Duration,
+}
+
+/// A request without its size, or `None` if it has a field that the version lacks.
+pub fn encode<R: Request>(version: i16, request: &R) -> Option<Bytes> {
+    let header = message!(RequestHeader {
+        request_api_key: R::KEY,
+        request_api_version: version,
+        correlation_id: CORRELATION_ID,
+        client_id: "differential",
+    });
+    let frame = frame::encode((&header, R::header_version(version)), (request, version));
+    Some(frame.ok()?.freeze().slice(4..))
+}
+
+impl Side {
+    pub fn new(port: u16, is_kafka: bool) -> Self {
+        Self { port, is_kafka, connections: BTreeMap::new(), marks: 0, waited: Duration::ZERO }
+    }
+
+    pub fn disconnect(&mut self, connection: usize) {
+        self.connections.remove(&connection);
+    }
+
+    pub async fn send(&mut self, connection: usize, request: &[u8]) {
+        if !self.connections.contains_key(&connection) {
+            let stream = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
+            stream.set_nodelay(true).unwrap();
+            self.connections.insert(connection, stream);
+        }
+        let frame = [&(request.len() as u32).to_be_bytes(), request].concat();
+        // If the connection has closed, the wait for the reply says so.
+        let _ = self.connections.get_mut(&connection).unwrap().write_all(&frame).await;
+    }
+
+    /// The reply, or what came instead.
+    pub async fn receive<R: Request>(
+        &mut self,
+        connection: usize,
+        version: i16,
+    ) -> Result<R::Response, &'static str> {
+        let stream = self.connections.get_mut(&connection).ok_or("closed")?;
+        let read = async {
+            let mut frame = vec![0; stream.read_u32().await? as usize];
+            stream.read_exact(&mut frame).await.map(|_| Bytes::from(frame))
+        };
+        let began = tokio::time::Instant::now();
+        let frame = timeout(REPLY_TIMEOUT, read).await.map_err(|_| "silence")?;
+        self.waited += began.elapsed();
+        let mut frame = frame.map_err(|_| "closed")?;
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
+        let is_ours = header.is_ok_and(|header| header.correlation_id == CORRELATION_ID);
+        let response = R::Response::decode(&mut frame, version).ok();
+        response.filter(|_| is_ours && frame.is_empty()).ok_or("malformed")
+    }
+
+    /// Asks this broker alone.
+    pub async fn ask<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
+        self.send(ASIDE, &encode(version, request).unwrap()).await;
+        self.receive::<R>(ASIDE, version).await.unwrap()
+    }
+
+    /// Waits until Kafka's broker has acted on all that its controller has committed. It shows a
+    /// change before it acts on it, but takes changes in order. So once a second mark shows, all
+    /// before the first is done. The marks are quotas, which no compared request reports.
+    pub async fn settle(&mut self) {
+        for _ in 0..if self.is_kafka { 2 } else { 0 } {
+            self.marks += 1;
+            let mark = f64::from(self.marks);
+            let alter = message!(AlterClientQuotasRequest { entries: [{
+                entity: [{ entity_type: "client-id", entity_name: "mark" }],
+                ops: [{ key: "producer_byte_rate", value: mark }],
+            }] });
+            assert_eq!(self.ask(1, &alter).await.entries[0].error_code, 0);
+            let describe = message!(DescribeClientQuotasRequest {});
+            let mut shows = async || {
+                let entries = self.ask(1, &describe).await.entries.unwrap_or_default();
+                entries.iter().any(|entry| entry.values[0].value == mark)
+            };
+            // It mostly takes less than one of `eventually`'s pauses.
+            if !(shows().await || shows().await || shows().await) {
+                eventually("Kafka has caught up with its controller", shows).await;
+            }
+        }
+    }
+
+    /// Closes the scenario's connections and deletes its topics.
+    pub async fn clear(&mut self) {
+        self.connections.retain(|connection, _| *connection == ASIDE);
+        let topics = self.ask(12, &message!(MetadataRequest { topics: Null })).await.topics;
+        let names = topics.into_iter().filter(|topic| !topic.is_internal);
+        let names: Vec<_> = names.filter_map(|topic| topic.name).collect();
+        if !names.is_empty() {
+            self.ask(5, &message!(DeleteTopicsRequest { topic_names: names, timeout_ms: 30_000 }))
+                .await;
+            self.settle().await;
+        }
+    }
+}
