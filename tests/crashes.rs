@@ -96,6 +96,15 @@ async fn a_crash_just_after_the_marker_is_written_still_founds_the_cluster() {
 }
 
 #[tokio::test]
+async fn nothing_dead_stays_of_a_file_that_a_crash_left_half_written() {
+    let mut broker = Broker::new(&[]);
+    let folder = broker.data_dir().join("bucket/l1/1/0");
+    fs::create_dir_all(&folder).and(fs::write(folder.join("000000000000#1"), "half")).unwrap();
+    broker.start().await;
+    eventually("it has been removed", async || broker.objects("l1").is_empty()).await;
+}
+
+#[tokio::test]
 async fn the_view_is_rebuilt_from_snapshot_and_log_if_it_is_deleted_or_damaged() {
     let mut broker =
         Broker::started(&["reconciler.interval.ms=20", "l0.window.ms=5", "metastore.partitions=1"])

@@ -2,17 +2,19 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use alluvion_metadata::view::View;
+use alluvion_metadata::{controller::GROUP, view::View};
 use alluvion_partition::{Replicas, Services, Writer};
-use alluvion_protocol::{DiskId, ProducerId};
+use alluvion_protocol::{DiskId, ProducerId, envelope};
+use alluvion_replication::Call;
 use tokio::{
     sync::{Mutex, Semaphore, watch},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::groups::Groups;
 
 const HAND_OVER_FOR: Duration = Duration::from_secs(15);
+const ASK_IF_RETIRED_EVERY: Duration = Duration::from_millis(250);
 const FLUSH_FOR: Duration = Duration::from_secs(10);
 
 pub struct Broker {
@@ -35,23 +37,32 @@ impl Broker {
     /// Whether Kafka requests can succeed, the store permitting.
     pub fn is_ready(&self) -> bool {
         let node = &self.services.node;
-        !node.is_draining() && node.leader(alluvion_metadata::controller::GROUP).is_some()
+        !node.is_draining() && node.leader(GROUP).is_some()
     }
 
     /// Whether this broker sees no controller, and no majority of the members.
     pub(crate) fn is_cut_off(&self) -> bool {
         let (node, cluster) = (&self.services.node, self.services.controller.read());
         let live = cluster.members.keys().filter(|member| node.is_live(**member)).count();
-        2 * live <= cluster.members.len()
-            && node.leader(alluvion_metadata::controller::GROUP).is_none()
+        2 * live <= cluster.members.len() && node.leader(GROUP).is_none()
     }
 
     /// Ends once this broker has been decommissioned, or replaced by another with its id.
     pub async fn retired(&self) {
-        let (controller, node) = (&self.services.controller, self.services.node.id);
+        let (controller, node) = (&self.services.controller, &self.services.node);
         let mut reshapings = controller.reshapings();
-        while !controller.read().is_retired(node, self.disk) {
+        let stays = || {
+            controller
+                .read()
+                .staying()
+                .any(|member| (member.broker.node, member.broker.disk) == (node.id, self.disk))
+        };
+        while stays() {
             let _ = reshapings.changed().await;
+        }
+        let ask = || node.call(GROUP, Call::Query(envelope::encode(&(node.id, self.disk))));
+        while !ask().await.is_ok_and(|answer| envelope::decode(&answer.body) == Ok(true)) {
+            sleep(ASK_IF_RETIRED_EVERY).await;
         }
     }
 

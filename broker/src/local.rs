@@ -3,20 +3,26 @@
 use std::{
     fs::{DirBuilder, File, TryLockError},
     os::unix::fs::DirBuilderExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use alluvion_config::Settings;
 use alluvion_metadata::view::{SledView, View};
 use alluvion_replication::EngineDisk;
 use alluvion_runtime::{Runtime, Tcp};
-use alluvion_storage::{Location, remove_partial_files};
+use alluvion_storage::{Location, partial_files};
 use anyhow::{Context, bail};
 use futures::future::LocalBoxFuture;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
 
 use crate::{Platform, http};
+
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 fn lock(folder: &Path) -> anyhow::Result<File> {
     let context = || format!("cannot use the data directory {}", folder.display());
@@ -28,6 +34,20 @@ fn lock(folder: &Path) -> anyhow::Result<File> {
             bail!("the data directory {} is locked by another broker", folder.display())
         }
         Err(TryLockError::Error(error)) => Err(error).with_context(context),
+    }
+}
+
+/// Removes the uploads that crashes have left in a local store. One that has merely stalled fails,
+/// and is made again.
+async fn sweep_partial_files(bucket: PathBuf, interval: Duration, runtime: Runtime) {
+    let find = |bucket: PathBuf| runtime.blocking(move || partial_files(&bucket));
+    loop {
+        let before = find(bucket.clone()).await;
+        sleep(STALLED_AFTER).await;
+        for (path, _) in find(bucket.clone()).await.intersection(&before) {
+            let _ = std::fs::remove_file(path);
+        }
+        sleep(interval).await;
     }
 }
 
@@ -69,7 +89,11 @@ async fn run(settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
         () = signalled() => return Ok(()),
     };
     if let Some(bucket) = location.folder {
-        runtime.blocking(move || remove_partial_files(&bucket)).await;
+        runtime.spawn(sweep_partial_files(
+            bucket,
+            broker.services.settings.gc_sweep_interval,
+            runtime.clone(),
+        ));
     }
     let _ = ready.set(broker.clone());
     tokio::select! {

@@ -268,6 +268,14 @@ impl StateMachine for Controller {
         Ok(envelope::encode(&reply).into())
     }
 
+    /// The one question is whether a broker's disk has been retired. A broker that is removed may
+    /// be dropped from the group before it hears so from the log.
+    fn query(&self, query: &[u8]) -> io::Result<Bytes> {
+        let retired =
+            envelope::decode(query).is_ok_and(|(node, disk)| self.read().is_retired(node, disk));
+        Ok(envelope::encode(&retired))
+    }
+
     fn snapshot(&self) -> io::Result<Bytes> {
         Ok(envelope::encode(&*self.read()))
     }

@@ -14,5 +14,5 @@ mod tail_cache;
 
 pub use bucket::{Bucket, Created, Multipart};
 pub use error::StoreError;
-pub use location::{Location, remove_partial_files};
+pub use location::{Location, partial_files};
 pub use reader::{Gather, ObjectReader, Urgency};

@@ -1,10 +1,11 @@
 //! Turns `--store` into a client.
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use object_store::{
@@ -92,17 +93,21 @@ fn s3() -> AmazonS3Builder {
     }
 }
 
-/// Removes the `name#N` files that a crash leaves in a local store, which no listing shows. If
-/// another broker is still writing one, its upload fails and is tried again.
-pub fn remove_partial_files(folder: &Path) {
-    fn visit(folder: &Path) {
+/// The `name#N` files in a local store, which no listing shows: uploads that are under way, or that
+/// a crash has left. Each comes with when it was last written.
+pub fn partial_files(folder: &Path) -> BTreeSet<(PathBuf, SystemTime)> {
+    let (mut found, mut folders) =
+        (BTreeSet::new(), ["l0", "l1", "meta"].map(|tier| folder.join(tier)).to_vec());
+    while let Some(folder) = folders.pop() {
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().contains(&b'#') {
-                let _ = std::fs::remove_file(entry.path());
+                found.extend(
+                    entry.metadata().and_then(|file| file.modified()).map(|at| (entry.path(), at)),
+                );
             } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                visit(&entry.path());
+                folders.push(entry.path());
             }
         }
     }
-    ["l0", "l1", "meta"].iter().for_each(|tier| visit(&folder.join(tier)));
+    found
 }

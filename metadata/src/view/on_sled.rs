@@ -90,7 +90,10 @@ impl View for SledView {
     }
 
     fn close(&self) -> io::Result<()> {
-        let Some(tree) = self.tree.write().take() else { return Ok(()) };
+        let mut open = self.tree.write();
+        let Some(tree) = open.take() else { return Ok(()) };
+        // Replicas run until the process ends. They are to wait for that, and not to fail.
+        std::mem::forget(open);
         tree.flush()?;
         drop(tree);
         fs::write(self.folder.join(SEAL), seal(&self.folder, self.disk)?)
