@@ -22,7 +22,9 @@ async fn start(model: &Model, prefix: &str) -> Cluster {
     cluster
 }
 
-/// The longest that any record waited for its ack, when the controller's leader is killed.
+/// The longest that any record waited for its ack, when the controller's leader is killed. The
+/// producer is stock librdkafka. An idempotent one sends five partitions' batches at a time, and
+/// would keep records of 1,000 partitions waiting far longer than any failover does.
 pub async fn failover() {
     let model = Model::start().await;
     for partitions in [30, 1000] {
@@ -30,12 +32,12 @@ pub async fn failover() {
         cluster.brokers[0].cli(&format!("topic create t --partitions {partitions}")).await;
         let victim =
             cluster.brokers[0].cli_json("cluster status").await["controller"].as_u64().unwrap();
-        let mut load = Load::start(&cluster.bootstrap(), "t", partitions, 1000);
+        let mut load = Load::with_settings(&cluster.bootstrap(), "t", partitions, 1000, &[]);
         sleep(Duration::from_secs(8)).await;
         let killed = Instant::now();
         cluster.brokers[victim as usize].kill();
         sleep(Duration::from_secs(12)).await;
-        load.verify().await;
+        load.finish().await;
         let stall =
             load.acks().iter().filter(|ack| ack.at > killed).map(|ack| ack.waited).max().unwrap();
         show_at_most(

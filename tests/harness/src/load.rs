@@ -119,10 +119,20 @@ pub struct Load {
 
 impl Load {
     pub fn start(bootstrap: &str, topic: &str, partitions: i32, per_second: u32) -> Self {
-        let (deliveries, stop) = (Deliveries::default(), Arc::new(AtomicBool::new(false)));
         let settings = [("enable.idempotence", "true"), ("reconnect.backoff.max.ms", "500")];
+        Self::with_settings(bootstrap, topic, partitions, per_second, &settings)
+    }
+
+    pub fn with_settings(
+        bootstrap: &str,
+        topic: &str,
+        partitions: i32,
+        per_second: u32,
+        settings: &[(&str, &str)],
+    ) -> Self {
+        let (deliveries, stop) = (Deliveries::default(), Arc::new(AtomicBool::new(false)));
         let producer: ThreadedProducer<_> =
-            client_config(bootstrap, &settings).create_with_context(deliveries.clone()).unwrap();
+            client_config(bootstrap, settings).create_with_context(deliveries.clone()).unwrap();
         let (name, stopped) = (topic.to_owned(), stop.clone());
         let sender = std::thread::spawn(move || {
             let (began, mut number) = (Instant::now(), 0);
