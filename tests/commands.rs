@@ -15,6 +15,8 @@ async fn a_topics_whole_life() {
     assert_eq!(broker.cli_json("topic create lines --partitions 3").await["partitions"], 3);
     assert!(failure(&broker, &["topic", "create", "lines"], b"").await.contains("exists already"));
     assert!(failure(&broker, &["topic", "create", "a/b"], b"").await.contains("ASCII letters"));
+    let typo = ["topic", "create", "typo", "--partitions", "100000"];
+    assert!(failure(&broker, &typo, b"").await.contains("memory.limit.bytes allows 13107"));
     assert_eq!(
         broker.cli("topic list").await,
         "NAME   PARTITIONS  REPLICATION-FACTOR\nlines  3           1\n"

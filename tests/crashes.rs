@@ -133,9 +133,44 @@ async fn the_view_is_rebuilt_from_snapshot_and_log_if_it_is_deleted_or_damaged()
 }
 
 #[tokio::test]
+async fn damage_is_an_error_also_in_the_raft_log() {
+    let mut broker = Broker::started(&[]).await;
+    broker.try_cli(&["produce", "t"], b"acknowledged\n").await;
+    broker.kill();
+    let files =
+        fs::read_dir(broker.data_dir().join("raft")).unwrap().map(|entry| entry.unwrap().path());
+    let path =
+        files.filter(|path| path.extension().is_some_and(|kind| kind == "raftlog")).max().unwrap();
+    let mut log = fs::read(&path).unwrap();
+    let end = log.iter().rposition(|byte| *byte != 0).unwrap();
+    log[end / 2..end].fill(0);
+    fs::write(path, log).unwrap();
+    assert!(broker.refusal().await.contains("cannot open the Raft log: it is damaged"));
+}
+
+#[tokio::test]
+async fn a_lost_object_holds_back_only_its_own_partition() {
+    let mut broker = Broker::started(&["reconciler.interval.ms=1h", "l0.window.ms=5"]).await;
+    let mut connection = broker.connect().await;
+    connection.create("t", 2).await.unwrap();
+    for partition in [0, 0, 0, 1] {
+        connection.produce("t", partition, kafka::batch(&"x".repeat(1000))).await.unwrap();
+    }
+    broker.stop().await;
+    fs::remove_file(&broker.objects("l0")[0]).unwrap();
+    broker.settings =
+        vec!["reconciler.interval.ms=50".into(), "reconciler.round.bytes=2000".into()];
+    broker.start().await;
+    eventually("the other is in L1", async || {
+        broker.cli_json("storage status").await[1]["reconciled_offset"] == 1
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn damage_is_an_error_that_names_the_object() {
     let damage = async |tier, size, harm: fn(&mut Vec<u8>)| {
-        let mut broker = Broker::started(if tier == "l0" { &[] } else { FAST }).await;
+        let mut broker = Broker::started(&["reconciler.interval.ms=1h"]).await;
         let mut connection = broker.connect().await;
         connection.create("t", 1).await.unwrap();
         for _ in 0..3 {
@@ -150,11 +185,13 @@ async fn damage_is_an_error_that_names_the_object() {
         for _ in 0..3 {
             connection.produced().await.unwrap();
         }
-        eventually("the records are in place", async || {
-            tier == "l0" || broker.objects("l0").is_empty()
-        })
-        .await;
         broker.stop().await;
+        broker.settings = FAST.iter().map(ToString::to_string).collect();
+        if tier == "l1" {
+            broker.start().await;
+            eventually("L0 is empty", async || broker.objects("l0").is_empty()).await;
+            broker.stop().await;
+        }
         let path = broker.objects(tier).remove(0);
         let (whole, key) = (
             fs::read(&path).unwrap(),
@@ -164,7 +201,6 @@ async fn damage_is_an_error_that_names_the_object() {
         harm(&mut damaged);
         if damaged.is_empty() { fs::remove_file(&path) } else { fs::write(&path, damaged) }
             .unwrap();
-        broker.settings = FAST.iter().map(ToString::to_string).collect();
         broker.start().await;
 
         let data = broker.connect().await.fetch("t", 0, 0).await.unwrap();

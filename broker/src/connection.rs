@@ -11,7 +11,7 @@ use metrics::gauge;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf},
     sync::mpsc,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use crate::{
@@ -26,8 +26,10 @@ const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
 /// Small requests other than Produce count against this, for each connection. They must not wait
 /// behind producers that a slow store has stalled.
 const OWN_POOL_BYTES: usize = 128 << 10;
-/// A client that sends nothing of a begun request, or takes nothing of a reply, for this long is cut off.
+/// A client is cut off if it takes nothing of a reply for this long, or if a request, which holds
+/// memory from its first byte, comes this much later than it would at the slowest pace.
 const STALL: Duration = Duration::from_secs(30);
+const MIN_BYTES_PER_SECOND: usize = 1 << 20;
 /// A reply that takes longer than this stops sharing the cache's memory.
 const UNSHARE_AFTER: Duration = Duration::from_secs(1);
 /// Closing a socket with unread input resets it, which can destroy replies on their way.
@@ -115,8 +117,10 @@ async fn read_frame(
     let memory = pool.reserve(size + REQUEST_OVERHEAD_BYTES).await;
     let mut frame = Vec::with_capacity(size);
     frame.put_i16(key);
+    let deadline =
+        Instant::now() + STALL + Duration::from_secs((size / MIN_BYTES_PER_SECOND) as u64);
     while let left @ 1.. = size - frame.len() {
-        if timeout(STALL, reader.read_buf(&mut (&mut frame).limit(left))).await?? == 0 {
+        if timeout_at(deadline, reader.read_buf(&mut (&mut frame).limit(left))).await?? == 0 {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use alluvion_metadata::controller::{self, Command, Configured, planner::Planner};
+use alluvion_metadata::controller::{self, Cluster, Command, Configured, planner::Planner};
 use alluvion_protocol::{NodeId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::ResponseError;
@@ -10,6 +10,8 @@ use tokio::time::timeout;
 
 use crate::{Broker, api::Failure, configs};
 
+/// What an idle replica takes of memory, rounded up.
+const REPLICA_BYTES: u64 = 80 << 10;
 const MAX_NAME_BYTES: usize = 249;
 /// A broker that takes longer to hear of a change is about to lose its link.
 const SPREAD_FOR: Duration = Duration::from_secs(5);
@@ -80,11 +82,34 @@ impl Broker {
             None => Planner::new(&cluster, |node| services.node.is_live(node))
                 .place(partitions as usize, count),
         };
+        self.check_memory(&cluster, &replicas)?;
         let id = TopicId(
             uuid::Builder::from_random_bytes(services.runtime.random_u128().to_be_bytes())
                 .into_uuid(),
         );
         Ok((TopicDescriptor { id, name, partitions, replication_factor, configs }, replicas))
+    }
+
+    /// A broker starts all its replicas at every start, so too many would keep it down for good.
+    /// The others are taken to have as much memory as this one.
+    pub(crate) fn check_memory(
+        &self,
+        cluster: &Cluster,
+        new: &[Vec<NodeId>],
+    ) -> Result<(), Failure> {
+        let mut replicas = BTreeMap::<NodeId, u64>::new();
+        new.iter().flatten().for_each(|node| *replicas.entry(*node).or_default() += 1);
+        for seat in cluster.placements.values().flat_map(|placement| &placement.replicas) {
+            replicas.entry(seat.node).and_modify(|count| *count += 1);
+        }
+        let limit = self.services.settings.memory_bytes() / REPLICA_BYTES;
+        let Some((node, count)) = replicas.into_iter().find(|(_, count)| *count > limit) else {
+            return Ok(());
+        };
+        let message = format!(
+            "broker {node} would have {count} replicas, and memory.limit.bytes allows {limit}"
+        );
+        Err(Failure::new(ResponseError::PolicyViolation, message))
     }
 
     pub(crate) async fn create_topic(

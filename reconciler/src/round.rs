@@ -2,7 +2,7 @@
 //! partitions. A crash between any two steps is harmless.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::{Arc, atomic::Ordering},
 };
@@ -13,7 +13,10 @@ use alluvion_metadata::{
 };
 use alluvion_partition::{Partition, Replicas, Services, Writer};
 use alluvion_protocol::{ClusterEpoch, GroupId, PartitionId};
-use alluvion_storage::l1::{Extent, L1Id};
+use alluvion_storage::{
+    l0::L0Id,
+    l1::{Extent, L1Id},
+};
 use futures::{StreamExt, stream};
 use metrics::{counter, histogram};
 use tokio::time::Instant;
@@ -37,6 +40,8 @@ pub(crate) struct Reconciler {
     restart_announced: bool,
     /// As of the last round's start: the time, the writer's bytes, and the cluster epoch.
     last: (Instant, u64, ClusterEpoch),
+    /// The objects that the last round found damaged or missing.
+    lost: BTreeSet<L0Id>,
     /// The last round left some of the backlog.
     behind: bool,
 }
@@ -59,7 +64,16 @@ impl Reconciler {
     pub fn new(replicas: Arc<Replicas>, writer: Arc<Writer>, scratch: PathBuf) -> Self {
         let (services, last) =
             (replicas.services.clone(), (Instant::now(), 0, writer.safe_floor()));
-        Self { replicas, services, writer, scratch, restart_announced: false, last, behind: false }
+        Self {
+            replicas,
+            services,
+            writer,
+            scratch,
+            restart_announced: false,
+            last,
+            lost: BTreeSet::new(),
+            behind: false,
+        }
     }
 
     async fn round(&mut self) -> Result<(), Error> {
@@ -114,19 +128,30 @@ impl Reconciler {
         // A commit may have gone through whose partition was never advanced.
         let mut result = self.read_tips(waiting.keys().copied().collect(), tips).await;
         let backlog = tips.iter().map(|(partition, tip)| {
-            let runs = &waiting[partition].log().runs;
-            let runs =
-                runs.iter().filter(|run| run.base_offset() >= tip.next_offset).cloned().collect();
+            let mut runs: Vec<_> = waiting[partition]
+                .log()
+                .runs
+                .iter()
+                .filter(|run| run.base_offset() >= tip.next_offset)
+                .cloned()
+                .collect();
+            // A lost object is tried again, but what is stuck behind it must not fill the round.
+            let lost_at = runs.iter().position(|run| self.lost.contains(&run.object.id));
+            runs.truncate(lost_at.map_or(usize::MAX, |at| at + 1));
             Stretch { partition: *partition, runs }
         });
         let mut backlog: Vec<_> = backlog.collect();
         let count =
             |backlog: &[Stretch]| backlog.iter().map(|stretch| stretch.runs.len()).sum::<usize>();
         let all_runs = count(&backlog);
-        let objects = plan::take_objects(&mut backlog, services.settings.reconciler_round_bytes);
+        // The Raft log shares the scratch file's disk, and the broker stops if it cannot write that.
+        let room = fs2::available_space(&self.scratch).map_or(u64::MAX, |free| (free / 2).max(1));
+        let objects =
+            plan::take_objects(&mut backlog, room.min(services.settings.reconciler_round_bytes));
         let cut_short = count(&backlog) < all_runs;
 
         let staging = Arc::new(Staging::load(&services, objects, &self.scratch).await?);
+        self.lost = staging.lost.keys().copied().collect();
         for Stretch { partition, runs } in &mut backlog {
             if let Some(at) = runs.iter().position(|run| staging.lost.contains_key(&run.object.id))
             {

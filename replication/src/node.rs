@@ -121,6 +121,8 @@ impl Node {
         self.agenda.now(id);
         if let Some(group) = group {
             let _ = group.raft.shutdown().await;
+            // That leaves the state machine's task running, and this ends only when it has gone.
+            let _ = timeout(COMMIT_TIMEOUT, group.await_applied(u64::MAX)).await;
         }
         self.wal.write(id, vec![Op::Remove]).await;
     }

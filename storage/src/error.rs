@@ -54,7 +54,12 @@ impl StoreError {
         match (error, status.map(|status| status.as_u16()), code) {
             (_, _, Some("NoSuchBucket" | "ContainerNotFound")) => Self::Refused { key, reason },
             (object_store::Error::NotFound { .. }, _, _) => Self::Missing { key },
-            (_, Some(416), _) => Self::Damaged { key, reason: FormatError::Truncated },
+            // A range that begins past the end. A local store says so only in words.
+            _ if status.is_some_and(|status| status == 416)
+                || reason.starts_with("Wanted range") =>
+            {
+                Self::Damaged { key, reason: FormatError::Truncated }
+            }
             (_, Some(408 | 409 | 429), _) | (_, _, Some("RequestTimeout")) => {
                 Self::Unavailable { key, reason }
             }

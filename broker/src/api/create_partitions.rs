@@ -94,5 +94,6 @@ fn plan(broker: &Broker, asked: &CreatePartitionsTopic) -> Result<Command, Failu
         return Err(Failure::new(ResponseError::InvalidReplicaAssignment, message));
     }
     replicas.iter().try_for_each(|nodes| cluster.check_replicas(nodes))?;
+    broker.check_memory(&cluster, &replicas)?;
     Ok(Command::AddPartitions { topic: topic.descriptor.id, has, replicas })
 }

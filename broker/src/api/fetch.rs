@@ -29,11 +29,11 @@ use tokio::{
 use super::{
     Context, Failure, Frame, Reply,
     locate::{ANY_EPOCH, Hints, TopicRef, with_address},
-    ready,
 };
 
 /// A read from the store may outlast `max_wait_ms`, but not the client's own timeout.
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
+const MIN_REPLY_BYTES: usize = 1 << 20;
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
 /// One partition of the request, as it stands at one try.
@@ -59,15 +59,22 @@ impl Target {
 }
 
 pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
-    let (mut request, random): (FetchRequest, _) =
-        (context.decode(body)?, context.broker.services.runtime.random());
-    if let Err(error) =
-        context.broker.fetch_sessions.lock().begin(&mut request, context.version >= 13, random)
-    {
-        return Ok(ready(context.frame(&FetchResponse::default().with_error_code(error.code()))));
-    }
+    let mut request: FetchRequest = context.decode(body)?;
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
-    Ok(async move { poll(&context, &request, deadline).await.map(Some) }.boxed())
+    // Only in its turn does a small request become as large as its session.
+    let reply = async move {
+        let (broker, by_id) = (&context.broker, context.version >= 13);
+        let begun = broker.fetch_sessions.lock().begin(
+            &mut request,
+            by_id,
+            broker.services.runtime.random(),
+        );
+        match begun {
+            Ok(()) => poll(&context, &request, deadline).await.map(Some),
+            Err(error) => context.frame(&FetchResponse::default().with_error_code(error.code())),
+        }
+    };
+    Ok(reply.boxed())
 }
 
 async fn poll(
@@ -164,7 +171,9 @@ async fn read(
     if wanted.is_empty() {
         return (None, false);
     }
-    let limit = services.settings.fetch_max_bytes.min(services.budget.replies.capacity_bytes() / 2);
+    // Half of what is free, so that slow consumers leave room for the others.
+    let free = services.budget.replies.capacity_bytes() - services.budget.replies.used_bytes();
+    let limit = services.settings.fetch_max_bytes.min((free / 2).max(MIN_REPLY_BYTES));
     let limit = limit
         .min(request.max_bytes.max(0) as usize)
         .min(wanted.iter().map(|(_, _, bytes, _)| bytes).sum());

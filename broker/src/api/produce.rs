@@ -12,6 +12,7 @@ use alluvion_protocol::{
     records::{MAX_PLAIN_BYTES, RecordError},
     validate::{BatchError, Rules, ValidBatch, validate},
 };
+use anyhow::ensure;
 use bytes::Bytes;
 use futures::FutureExt;
 use kafka_protocol::{
@@ -36,6 +37,11 @@ use super::{
 /// A batch that decompresses to more is validated off the request threads, one such at a time.
 const INLINE_PLAIN_BYTES: u64 = 4 << 20;
 const AWAIT_MEMORY_FOR: Duration = Duration::from_secs(2);
+const YIELD_AFTER: Duration = Duration::from_millis(2);
+/// Memory is counted by a request's size, and each entry takes some however small it is. So beyond
+/// the first few, they must be as large as ones with a batch are.
+const FREE_ENTRIES: usize = 64;
+const MIN_ENTRY_BYTES: usize = 32;
 const MAX_TURNED_AWAY: usize = 10_000;
 
 type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch);
@@ -79,8 +85,16 @@ impl Refusal {
 }
 
 pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
-    let (began, request) = (Instant::now(), context.decode::<ProduceRequest>(body)?);
+    let (began, size) = (Instant::now(), body.len());
+    let request: ProduceRequest = context.decode(body)?;
     let (acks, deadline) = (request.acks, began + patience(request.timeout_ms));
+    let entries: usize =
+        request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
+    ensure!(
+        entries <= FREE_ENTRIES + size / MIN_ENTRY_BYTES,
+        "{entries} topics and partitions without records"
+    );
+    let mut yielded = began;
     // Everything that waits comes first, so that all of the request is admitted or none of it.
     let (mut response, mut checked) = (ProduceResponse::default(), Vec::new());
     for topic in request.topic_data {
@@ -97,6 +111,11 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
                 },
             ));
             partitions.push(PartitionProduceResponse::default().with_index(partition.index));
+            // One request can hold a great deal of decompression.
+            if yielded.elapsed() > YIELD_AFTER {
+                tokio::task::yield_now().await;
+                yielded = Instant::now();
+            }
         }
         // The name is copied, since a slice of the frame would keep all of it in memory.
         let topic = TopicProduceResponse::default()
@@ -255,8 +274,7 @@ async fn check(
         result => result,
     }
     .map_err(|error| Refusal::of_batch(error, &led.0))?;
-    // One request can hold a great deal of decompression.
-    tokio::task::coop::consume_budget().await;
+
     if let Some(growth @ 1..) = batch.bytes.len().checked_sub(sent_bytes) {
         // Not for ever, since this very request may be what fills the pool.
         let Ok(memory) = timeout(AWAIT_MEMORY_FOR, services.budget.requests.reserve(growth)).await

@@ -3,9 +3,17 @@
 //! Group *g* is its region 2*g*. Its snapshot is the one entry of region 2*g* + 1, since the engine
 //! keeps keyed values in memory and entries on disk.
 
-use std::{collections::BTreeMap, io, ops::Range, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::{GroupId, envelope::Format};
 use bytes::Bytes;
 use protobuf::well_known_types::BytesValue;
 use raft_engine::{Command, Config, Engine, LogBatch, MessageExt, ReadableSize};
@@ -14,7 +22,26 @@ use super::{Disk, Op};
 
 const HEAD: &[u8] = b"head";
 
-pub struct EngineDisk(Engine);
+/// The key, in group 0, of the count of writes so far.
+const WRITES: &[u8] = b"writes";
+const WITNESS: Format = Format { magic: *b"ALVW", version: 1 };
+/// A read fails if the engine rewrites and drops the file between finding and reading it.
+const READ_ATTEMPTS: usize = 4;
+
+pub struct EngineDisk {
+    engine: Engine,
+    writes: AtomicU64,
+    /// Gets the count after each write. The engine takes any damage in its newest file for a torn
+    /// tail, and silently drops all that follows; this shows whether that had been acknowledged.
+    /// It needs no fsync, as a count that is too low only proves less.
+    witness: File,
+}
+
+fn read_again<T>(mut read: impl FnMut() -> raft_engine::Result<T>) -> io::Result<T> {
+    (1..READ_ATTEMPTS)
+        .fold(read(), |result, _| result.or_else(|_| read()))
+        .map_err(io::Error::other)
+}
 
 /// An entry is its position in the region, then our bytes. Positions start at 1.
 struct Numbered;
@@ -53,7 +80,18 @@ impl EngineDisk {
             recovery_threads: 2,
             ..Default::default()
         };
-        Engine::open(config).map(Self).map_err(io::Error::other)
+        let engine = Engine::open(config).map_err(io::Error::other)?;
+        let stored = engine.get(0, WRITES).and_then(|count| count.try_into().ok());
+        let (writes, path) = (stored.map_or(0, u64::from_be_bytes), folder.join("witness"));
+        let witness = File::options().create(true).truncate(false).write(true).open(&path)?;
+        let witnessed = WITNESS.open(&std::fs::read(path)?).map_or(0, u64::from_be_bytes);
+        if writes < witnessed {
+            return Err(io::Error::other(format!(
+                "it is damaged, and has lost its last {} writes; if other brokers have replicas, empty the data directory and this one will rejoin",
+                witnessed - writes
+            )));
+        }
+        Ok(Self { engine, writes: AtomicU64::new(writes), witness })
     }
 
     fn batch(&self, ops: Vec<(GroupId, Op)>) -> raft_engine::Result<LogBatch> {
@@ -70,7 +108,7 @@ impl EngineDisk {
                     batch.add_command(log(group), Command::Compact { index: index + 1 })
                 }
                 Op::Snapshot(snapshot) => {
-                    let stored = || self.0.last_index(snapshots(group)).unwrap_or(0);
+                    let stored = || self.engine.last_index(snapshots(group)).unwrap_or(0);
                     let index = last_snapshots.entry(group).or_insert_with(stored);
                     *index += 1;
                     batch.add_entries::<Numbered>(snapshots(group), &[wrap(*index, &snapshot)])?;
@@ -88,16 +126,21 @@ impl EngineDisk {
 
 impl Disk for EngineDisk {
     fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()> {
-        let written = self.batch(ops).and_then(|mut batch| self.0.write(&mut batch, true));
-        written.map(drop).map_err(io::Error::other)
+        let count = (self.writes.fetch_add(1, Ordering::Relaxed) + 1).to_be_bytes();
+        let written = self.batch(ops).and_then(|mut batch| {
+            batch.put(0, WRITES.to_vec(), count.to_vec())?;
+            self.engine.write(&mut batch, true)
+        });
+        written.map_err(io::Error::other)?;
+        self.witness.write_all_at(&WITNESS.seal(&count), 0)
     }
 
     fn head(&self, group: GroupId) -> Option<Bytes> {
-        self.0.get(log(group), HEAD).map(Into::into)
+        self.engine.get(log(group), HEAD).map(Into::into)
     }
 
     fn last_index(&self, group: GroupId) -> Option<u64> {
-        self.0.last_index(log(group)).map(|position| position - 1)
+        self.engine.last_index(log(group)).map(|position| position - 1)
     }
 
     fn entries(
@@ -106,30 +149,29 @@ impl Disk for EngineDisk {
         range: Range<u64>,
         max_bytes: usize,
     ) -> io::Result<Vec<Bytes>> {
-        let mut entries = Vec::new();
-        loop {
-            let bounds = self.0.first_index(log(group)).zip(self.0.last_index(log(group)));
-            let Some((first, last)) = bounds else { break };
-            let (start, end) = (first.max(range.start + 1), last.min(range.end) + 1);
-            if start >= end {
-                break;
+        read_again(|| {
+            let (region, mut entries) = (log(group), Vec::new());
+            let bounds = self.engine.first_index(region).zip(self.engine.last_index(region));
+            let bounds =
+                bounds.map(|(first, last)| (first.max(range.start + 1), last.min(range.end) + 1));
+            if let Some((start, end)) = bounds.filter(|(start, end)| start < end) {
+                self.engine.fetch_entries_to::<Numbered>(
+                    region,
+                    start,
+                    end,
+                    Some(max_bytes),
+                    &mut entries,
+                )?;
             }
-            let limit = Some(max_bytes);
-            match self.0.fetch_entries_to::<Numbered>(log(group), start, end, limit, &mut entries) {
-                Ok(_) => break,
-                // A write moved the bounds after we read them.
-                Err(raft_engine::Error::EntryCompacted | raft_engine::Error::EntryNotFound) => {}
-                Err(error) => return Err(io::Error::other(error)),
-            }
-        }
-        Ok(entries.into_iter().map(unwrap).collect())
+            Ok(entries.into_iter().map(unwrap).collect())
+        })
     }
 
     fn snapshot(&self, group: GroupId) -> io::Result<Option<Bytes>> {
-        while let Some(index) = self.0.last_index(snapshots(group)) {
-            let entry = self.0.get_entry::<Numbered>(snapshots(group), index);
+        while let Some(index) = self.engine.last_index(snapshots(group)) {
+            let entry = read_again(|| self.engine.get_entry::<Numbered>(snapshots(group), index));
             // If it is gone, a newer one has just replaced it.
-            if let Some(entry) = entry.map_err(io::Error::other)? {
+            if let Some(entry) = entry? {
                 return Ok(Some(unwrap(entry)));
             }
         }
@@ -138,13 +180,13 @@ impl Disk for EngineDisk {
 
     fn groups(&self) -> Vec<GroupId> {
         let mut groups: Vec<_> =
-            self.0.raft_groups().iter().map(|region| GroupId(region / 2)).collect();
+            self.engine.raft_groups().iter().map(|region| GroupId(region / 2)).collect();
         groups.sort();
         groups.dedup();
         groups
     }
 
     fn reclaim(&self) -> io::Result<()> {
-        self.0.purge_expired_files().map(drop).map_err(io::Error::other)
+        self.engine.purge_expired_files().map(drop).map_err(io::Error::other)
     }
 }
