@@ -21,26 +21,21 @@ mod tree;
 use std::env;
 
 use alluvion_harness::Broker;
-use kafka_protocol::messages::{ApiKey, DescribeClusterRequest};
+use kafka_protocol::messages::DescribeClusterRequest;
 use tokio::time::Instant;
 
 use self::{apache::Kafka, pair::Pair, scenarios::SCENARIOS, side::Side};
 
-/// Given to both brokers, if they know it.
-const SHARED_SETTINGS: &[&str] = &[
-    "group.initial.rebalance.delay.ms=0",
-    "group.consumer.assignment.interval.ms=0",
-    "group.consumer.assignor.offload.enable=false",
-];
+/// Without these, a reply would depend on how soon it is asked for.
+const SHARED_SETTINGS: &[&str] =
+    &["group.initial.rebalance.delay.ms=0", "group.consumer.assignment.interval.ms=0"];
 /// With all records in L0, no fetch stops short at the end of an object.
 const IN_L0: &str = "reconciler.interval.ms=1h";
 /// For the last scenario, whose records move to L1 as it runs.
 const INTO_L1: &str = "reconciler.interval.ms=100";
 
 async fn start(reconciler: &str) -> Broker {
-    let is_known = |setting: &&&str| page::is_setting(setting.split('=').next().unwrap());
-    let shared = SHARED_SETTINGS.iter().filter(is_known).copied();
-    Broker::started(&shared.chain(["l0.window.ms=1", reconciler]).collect::<Vec<_>>()).await
+    Broker::started(&[SHARED_SETTINGS, &["l0.window.ms=1", reconciler]].concat()).await
 }
 
 #[tokio::test]
@@ -55,14 +50,12 @@ async fn replies_match_apache_kafka() {
         _ => None,
     };
     let ours = match &stand_in {
-        Some(kafka) => Side::new(kafka.port.number, true),
-        None => Side::new(broker.port.number, false),
+        Some(kafka) => Side::new(kafka.port.number, true).await,
+        None => Side::new(broker.port.number, false).await,
     };
-    let mut pair = Pair::new(Side::new(kafka.port.number, true), ours).await;
+    let mut pair = Pair::new(Side::new(kafka.port.number, true).await, ours).await;
 
-    if pair.serves(ApiKey::FindCoordinator) {
-        scenarios::await_coordinator(&mut pair).await;
-    }
+    scenarios::await_coordinator(&mut pair).await;
 
     let filter = env::var("SCENARIO").unwrap_or_default();
     for scenario in SCENARIOS
@@ -71,7 +64,7 @@ async fn replies_match_apache_kafka() {
     {
         if scenario.name.ends_with("reconciled") && stand_in.is_none() {
             broker = start(INTO_L1).await;
-            pair.ours = Side::new(broker.port.number, false);
+            pair.ours = Side::new(broker.port.number, false).await;
         }
         let (began, before) = (Instant::now(), pair.report.exchanges);
         for round in scenario.rounds(&pair) {
@@ -79,12 +72,7 @@ async fn replies_match_apache_kafka() {
             (scenario.run)(&mut pair).await;
         }
         let exchanges = pair.report.exchanges - before;
-        let waited = [&mut pair.kafka, &mut pair.ours].map(|side| std::mem::take(&mut side.waited));
-        println!(
-            "{}: {exchanges} exchanges in {:.1?} {waited:.1?}",
-            scenario.name,
-            began.elapsed()
-        );
+        println!("{}: {exchanges} exchanges in {:.1?}", scenario.name, began.elapsed());
     }
 
     println!("{}", pair.report.summary());

@@ -43,7 +43,15 @@ pub(crate) fn check(resource: Configured, configs: Overrides) -> Result<Override
         }
         Ok((name, value))
     });
-    checked.collect()
+    let checked = checked.collect::<Result<Overrides, _>>()?;
+    let lag = |name| checked.get(name)?.parse::<i64>().ok();
+    if lag("min.compaction.lag.ms")
+        .zip(lag("max.compaction.lag.ms"))
+        .is_some_and(|(min, max)| min > max)
+    {
+        return Err(invalid_config("min.compaction.lag.ms is above max.compaction.lag.ms"));
+    }
+    Ok(checked)
 }
 
 impl Broker {
@@ -81,6 +89,15 @@ impl Broker {
             ))),
             _ => Err(invalid("only topics and brokers have settings".to_owned())),
         }
+    }
+
+    /// An empty name asks to alter the defaults, which only brokers have.
+    pub(crate) fn alterable(&self, kind: i8, name: &str) -> Result<Configured, Failure> {
+        if kind == TOPIC && name.is_empty() {
+            let message = "topics' defaults are altered as the settings of brokers";
+            return Err(Failure::new(ResponseError::InvalidRequest, message));
+        }
+        self.resource(kind, name)
     }
 
     /// Replaces a resource's settings with what `change` makes of them.

@@ -28,6 +28,9 @@ pub struct Rules {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BatchError {
+    /// The bytes cannot even be divided into batches.
+    #[error("{0}")]
+    Unreadable(&'static str),
     #[error("{0}")]
     Corrupt(&'static str),
     /// The request does not hold what its version demands: one whole batch of magic 2.
@@ -77,9 +80,9 @@ fn next_entry<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, BatchError> 
     let Some(mut length) = bytes.get(FRAMING_BYTES - 4..FRAMING_BYTES) else { return Ok(None) };
     let length = usize::try_from(length.get_i32()).unwrap_or(0);
     if length < MIN_ENTRY_BYTES {
-        Err(BatchError::Corrupt("the batch's length is impossible"))
+        Err(BatchError::Unreadable("the batch's length is impossible"))
     } else if bytes.get(MAGIC_AT).is_some_and(|magic| *magic > 2) {
-        Err(BatchError::Corrupt("the batch's magic is unknown"))
+        Err(BatchError::Unreadable("the batch's magic is unknown"))
     } else {
         Ok(bytes.split_off(..FRAMING_BYTES + length))
     }

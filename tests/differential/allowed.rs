@@ -20,8 +20,9 @@ macro_rules! differences {
 }
 
 differences! {
-    "Error messages" {
+    "Free text" {
         "*", "*error_message": "\"*\"" => "\"*\"";
+        "*", "DescribeConfigs.*.documentation": "\"*\"" => "\"*\"";
     }
     "Requests and features" {
         "*", "ApiVersions.api_keys[*]": "present" => "absent";
@@ -30,6 +31,21 @@ differences! {
     }
     "Transactions" {
         "*: a transactional id", "InitProducerId.error_code": "16" => "42";
+    }
+    "Internal topics" {
+        "*", "*.topics[__consumer_offsets]": "present" => "absent";
+        "*", "ElectLeaders.*[__consumer_offsets]": "present" => "absent";
+        "*", "ListConfigResources.*[2:__consumer_offsets]": "present" => "absent";
+    }
+    "Configs" {
+        "configs.*: a group*", "*Configs.*[32:g].error_code": "*0" => "42";
+        "configs.*: a group*", "*Configs.*[32:g].error_message": "null" => "*";
+        "configs.*: a group*", "DescribeConfigs.results[32:g].configs[*]": "present" => "absent";
+        "*: a logger", "DescribeConfigs.results[8:1].error_code": "0" => "42";
+        "*: client metrics", "DescribeConfigs.results[16:m].error_code": "0" => "42";
+        "*", "ListConfigResources.*[8:1]": "present" => "absent";
+        "*", "CreateTopics.topics[with-remote.storage.enable].error_code": "40" => "0";
+        "*", "CreateTopics.topics[with-remote.storage.enable].error_message": "*" => "null";
     }
     "Topics created by Metadata" {
         "*: created on the way", "Metadata.topics[new].error_code": "3" => "0";
@@ -42,12 +58,20 @@ differences! {
         "*: sent again on the same connection", "Produce.*[0].error_message": "null" => "*";
         "*: sent again on the same connection", "Produce.*[0].*_offset": "0" => "-1";
         "*: sent again on the same connection", "Produce.*[0].current_leader.*": "-1" => "*";
+        "*: sent again on the same connection", "Produce.node_endpoints[#0]": "absent" => "present";
     }
     "Time of a retried batch" {
         "produce.sequences: *retry*", "Produce.responses[a].*.log_append_time_ms": "*" => "-1";
         "random.*: produce", "Produce.*.log_append_time_ms": "*" => "-1";
     }
+    "Recompressed batches" {
+        "configs.compression: recompressed*", "Fetch.*.batches[*].payload": "*" => "*";
+    }
+    "Latest record" {
+        "admin.trim: the latest record after all", "ListOffsets.*": "*" => "-1";
+    }
     "Where a fetch ends" {
+        "random.*: fetch", "Fetch.*.aborted_transactions": "null" => "a list of 0";
         "*", "Fetch.*.records.partial_batch": "true" => "false";
         "random.reconciled: fetch", "Fetch.*.records.batches": "more" => "fewer";
     }
@@ -57,8 +81,17 @@ differences! {
         "*: a wrong offset delta", "Produce.*.base_offset": "0" => "-1";
         "produce.routing: a partition twice", "Produce.*[0]": "absent" => "present";
         "fetch.limits: -1 bytes *", "Fetch.responses[a].*": "*" => "*";
+        "*: an unknown codec", "Produce.*.log_start_offset": "-1" => "0";
         "*: an unknown isolation", "*[a].partitions[0].*": "*" => "*";
+        "*: an unknown isolation", "Fetch.error_code": "-1" => "0";
+        "*: an unknown isolation", "Fetch.responses[a]": "absent" => "present";
+        "*: an unknown operation", "IncrementalAlterConfigs.*.error_code": "-1" => "42";
+        "*: an unknown operation", "IncrementalAlterConfigs.*.error_message": "null" => "*";
         "topics.metadata: neither name nor id", "Metadata.*": "*" => "*";
+    }
+    "Log directories" {
+        "*", "DescribeLogDirs.results[#0].log_dir": "*" => "*";
+        "*", "DescribeLogDirs.results[#0].*_bytes": "*" => "-1";
     }
     "The controller's log" {
         "*", "DescribeQuorum.*.leader_epoch": "1" => "0";

@@ -8,7 +8,7 @@ use std::{
 use alluvion_harness::{Port, eventually, tool};
 use tempfile::TempDir;
 
-/// None of these is a default of a topic's or a group's config, so those are reported as shipped.
+/// None of these is the default of a topic's config, so those are reported as shipped.
 const SETTINGS: &str = "
 process.roles=broker,controller
 node.id=1
@@ -16,6 +16,7 @@ controller.listener.names=CONTROLLER
 log.dirs=data
 controller.quorum.append.linger.ms=0
 group.coordinator.append.linger.ms=0
+group.consumer.assignor.offload.enable=false
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1

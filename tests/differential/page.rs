@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, fs};
 
-use alluvion_config::Settings;
 use alluvion_harness::repository;
 
 use super::{
@@ -11,10 +10,6 @@ use super::{
 };
 
 const PAGE: &str = "docs/compatibility.md";
-
-pub fn is_setting(name: &str) -> bool {
-    Settings::ALL.iter().any(|setting| setting.name == name)
-}
 
 /// The cells of the table under a heading.
 fn table(heading: &str) -> Vec<Vec<String>> {

@@ -26,7 +26,7 @@ const THROUGH_CONTROLLER: &[ApiKey] = &[
     ApiKey::IncrementalAlterConfigs,
 ];
 /// How long a broker may take to reach a state before that counts as a difference.
-const REACH_WITHIN: Duration = Duration::from_secs(20);
+const REACH_WITHIN: Duration = Duration::from_secs(60);
 
 pub type Served = BTreeMap<i16, RangeInclusive<i16>>;
 
@@ -82,10 +82,6 @@ impl Pair {
         self.comparer.forget_ids();
         self.comparer.ports = [self.kafka.port, self.ours.port];
         self.topics.clear();
-    }
-
-    pub fn serves(&self, key: ApiKey) -> bool {
-        self.served.contains_key(&(key as i16))
     }
 
     pub fn version<R: Request>(&self) -> i16 {

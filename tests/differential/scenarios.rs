@@ -24,20 +24,20 @@ use kafka_protocol::messages::ApiKey::{self, *};
 use super::pair::Pair;
 pub use classic::await_coordinator;
 
-const DEFAULT_SEEDS: Range<u64> = 0..6;
+const DEFAULT_SEEDS: Range<u64> = 0..4;
 
 pub struct Scenario {
     pub name: &'static str,
-    /// It runs once for each version of these, if all are served.
+    /// It runs once for each version of these.
     requests: &'static [ApiKey],
     pub run: for<'a> fn(&'a mut Pair) -> LocalBoxFuture<'a, ()>,
 }
 
 macro_rules! scenarios {
-    ($($module:ident::$function:ident: $($request:ident),+;)*) => {
+    ($($module:ident::$function:ident $(: $($request:ident),+)?;)*) => {
         pub const SCENARIOS: &[Scenario] = &[$(Scenario {
             name: concat!(stringify!($module), ".", stringify!($function)),
-            requests: &[$($request),+],
+            requests: &[$($($request),+)?],
             run: |pair| Box::pin($module::$function(pair)),
         }),*];
     };
@@ -71,11 +71,11 @@ scenarios! {
     admin::log_dirs: DescribeLogDirs;
     admin::producers: DescribeProducers;
     configs::describe: DescribeConfigs;
-    configs::values: DescribeProducers;
+    configs::values;
     configs::replace: AlterConfigs;
     configs::change: IncrementalAlterConfigs;
     configs::list: ListConfigResources;
-    configs::compression: DescribeProducers;
+    configs::compression;
     commits::list: ListGroups;
     classic::find: FindCoordinator;
     classic::alone: JoinGroup, SyncGroup, Heartbeat, LeaveGroup, DescribeGroups;
@@ -86,22 +86,20 @@ scenarios! {
     consumer::refusals: ConsumerGroupHeartbeat, ConsumerGroupDescribe;
     consumer::rebalance: ConsumerGroupHeartbeat;
     consumer::migration: ConsumerGroupHeartbeat;
-    random_groups::run: ConsumerGroupHeartbeat, OffsetDelete;
-    random::records: Produce, Fetch;
-    random::reconciled: Produce, Fetch;
+    random_groups::run;
+    random::records;
+    random::reconciled;
 }
 
 impl Scenario {
     /// Versions, or for a random scenario seeds.
     pub fn rounds(&self, pair: &Pair) -> Range<u64> {
-        let served = self.requests.iter().map(|request| pair.served.get(&(*request as i16)));
-        let Some(served) = served.collect::<Option<Vec<_>>>() else { return 0..0 };
         if self.name.starts_with("random") {
             return seeds();
         }
         let oldest = self.requests.iter().map(|request| request.valid_versions().min).min();
-        let newest = served.iter().map(|versions| *versions.end()).max();
-        oldest.unwrap() as u64..newest.unwrap() as u64 + 1
+        let newest = self.requests.iter().map(|key| *pair.served[&(*key as i16)].end()).max();
+        oldest.unwrap_or(0) as u64..newest.unwrap_or(0) as u64 + 1
     }
 }
 

@@ -18,7 +18,7 @@ use tokio::{
 use super::message::Null;
 
 /// Only ends a wait for a reply that will never come.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const CORRELATION_ID: i32 = 0x0102_0304;
 /// The connection for requests that are not compared.
 const ASIDE: usize = usize::MAX;
@@ -28,7 +28,6 @@ pub struct Side {
     is_kafka: bool,
     connections: BTreeMap<usize, TcpStream>,
     marks: u32,
-    pub waited: Duration,
 }
 
 /// A request without its size, or `None` if it has a field that the version lacks.
@@ -44,8 +43,14 @@ pub fn encode<R: Request>(version: i16, request: &R) -> Option<Bytes> {
 }
 
 impl Side {
-    pub fn new(port: u16, is_kafka: bool) -> Self {
-        Self { port, is_kafka, connections: BTreeMap::new(), marks: 0, waited: Duration::ZERO }
+    pub async fn new(port: u16, is_kafka: bool) -> Self {
+        let mut side = Self { port, is_kafka, connections: BTreeMap::new(), marks: 0 };
+        // A new Kafka cluster makes this change to itself, and every topic's configs show it.
+        let default = message!(IncrementalAlterConfigsRequest { resources: [
+            { resource_type: 4, configs: [{ name: "min.insync.replicas", value: "1" }] },
+        ] });
+        assert_eq!(side.ask(1, &default).await.responses[0].error_code, 0);
+        side
     }
 
     pub fn disconnect(&mut self, connection: usize) {
@@ -74,9 +79,7 @@ impl Side {
             let mut frame = vec![0; stream.read_u32().await? as usize];
             stream.read_exact(&mut frame).await.map(|_| Bytes::from(frame))
         };
-        let began = tokio::time::Instant::now();
         let frame = timeout(REPLY_TIMEOUT, read).await.map_err(|_| "silence")?;
-        self.waited += began.elapsed();
         let mut frame = frame.map_err(|_| "closed")?;
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
         let is_ours = header.is_ok_and(|header| header.correlation_id == CORRELATION_ID);

@@ -38,7 +38,7 @@ impl Handle for AlterConfigsRequest {
                     "name each resource and each setting once, and give every setting a value";
                 let configs =
                     configs.ok_or_else(|| Failure::new(ResponseError::InvalidRequest, message))?;
-                let resource = broker.resource(asked.resource_type, &asked.resource_name)?;
+                let resource = broker.alterable(asked.resource_type, &asked.resource_name)?;
                 broker.alter_configs(resource, self.validate_only, |_| Ok(configs.clone())).await
             };
             let (code, message) = Failure::fields(&altered.await);

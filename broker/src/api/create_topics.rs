@@ -105,9 +105,11 @@ async fn create(
     let configs = TOPIC_KEYS.iter().map(|key| {
         let cluster = broker.services.controller.read();
         let (value, source) = broker.layers(&cluster, Some(&descriptor.configs)).value(key);
+        let as_given =
+            topic.configs.iter().rfind(|config| config.name.as_str() == key.setting.name);
         CreatableTopicConfigs::default()
             .with_name(text(key.setting.name))
-            .with_value(Some(text(value)))
+            .with_value(as_given.map_or_else(|| Some(text(value)), |config| config.value.clone()))
             .with_config_source(source as i8)
     });
     let result = CreatableTopicResult::default()

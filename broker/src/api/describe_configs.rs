@@ -100,8 +100,7 @@ fn alterable(layers: Layers<'_>, key: &'static TopicKey, name: &str) -> Entry {
         key.setting.doc,
         layers.chain(key).map(|(name, value, source)| (name, Some(value), source)),
     );
-    // A setting that brokers do not have is its own default, and no synonym.
-    entry.synonyms.pop_if(|_| key.broker_name.is_none());
+    entry.synonyms.pop_if(|_| !key.inherits_default());
     entry.with_config_type(match key.kind {
         Kind::Boolean => kind::BOOLEAN,
         Kind::Int(..) => kind::INT,
@@ -131,7 +130,10 @@ fn fixed(settings: &Settings) -> impl Iterator<Item = Entry> {
         let kind = match default.1 {
             _ if is_secret => kind::PASSWORD,
             Some("true" | "false") => kind::BOOLEAN,
-            Some(number) if number.parse::<i64>().is_ok() => kind::LONG,
+            Some(number) if number.parse::<i64>().is_ok() => {
+                let has_unit = setting.name.ends_with(".ms") || setting.name.ends_with(".bytes");
+                if has_unit { kind::LONG } else { kind::INT }
+            }
             _ => kind::STRING,
         };
         let entry = entry(setting.name, setting.doc, given.into_iter().chain([default]));

@@ -17,7 +17,7 @@ impl Handle for DescribeProducersRequest {
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeProducersResponse {
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|index| {
-                let producers = describe(broker, &topic.name, *index);
+                let producers = describe(broker, &topic.name, *index).map_err(Failure::explained);
                 let (code, message) = Failure::fields(&producers);
                 let response =
                     PartitionResponse::default().with_partition_index(*index).with_error_code(code);

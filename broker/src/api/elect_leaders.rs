@@ -43,7 +43,7 @@ impl Handle for ElectLeadersRequest {
             }
         };
         let mut response = ElectLeadersResponse::default();
-        if !is_known {
+        if !is_known && (all || !asked.is_empty()) {
             response.error_code = ResponseError::InvalidRequest.code();
         }
         for (topic, partitions) in asked {

@@ -47,7 +47,7 @@ impl From<ResponseError> for Failure {
 impl From<BatchError> for Failure {
     fn from(error: BatchError) -> Self {
         let code = match error {
-            BatchError::Corrupt(_) => CorruptMessage,
+            BatchError::Unreadable(_) | BatchError::Corrupt(_) => CorruptMessage,
             BatchError::TooLarge { .. } | BatchError::Record(RecordError::TooLarge(_)) => {
                 MessageTooLarge
             }

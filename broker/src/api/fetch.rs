@@ -63,6 +63,7 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     // Only in its turn does a small request become as large as its session.
     let reply = async move {
+        sessions::merge_repeats(&mut request);
         let (broker, by_id) = (&context.broker, context.version >= 13);
         let begun = broker.fetch_sessions.lock().begin(
             &mut request,

@@ -43,7 +43,7 @@ impl Handle for IncrementalAlterConfigsRequest {
                 {
                     return Err(invalid("name each resource and each setting once"));
                 }
-                let resource = broker.resource(asked.resource_type, &asked.resource_name)?;
+                let resource = broker.alterable(asked.resource_type, &asked.resource_name)?;
                 let change = |configs| {
                     asked
                         .configs

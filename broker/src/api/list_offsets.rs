@@ -92,6 +92,10 @@ async fn look_up(
         }
         EARLIEST | EARLIEST_LOCAL => Some(partition.log())
             .map(|log| (log.start_offset, NO_TIMESTAMP, log.epoch_at(log.start_offset))),
+        // If no record has a timestamp, the first is as late as any.
+        MAX_TIMESTAMP if partition.log().max_timestamp == NO_TIMESTAMP => {
+            partition.find_time(NO_TIMESTAMP).await?
+        }
         MAX_TIMESTAMP => partition.find_latest().await?,
         ..0 => None,
         timestamp => partition.find_time(timestamp).await?,

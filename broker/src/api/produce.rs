@@ -68,8 +68,9 @@ impl Refusal {
             BatchError::Timestamps(records) | BatchError::Keys(records) => (true, records.clone()),
             error => (matches!(error, BatchError::Invalid(_) | BatchError::Record(_)), Vec::new()),
         };
+        let is_explained = !records.is_empty() || matches!(error, BatchError::Unreadable(_));
         let mut failure = Failure::from(error);
-        failure.message.take_if(|_| records.is_empty());
+        failure.message.take_if(|_| !is_explained);
         Self { failure, log_start: is_judged.then(|| partition.bounds().start), records }
     }
 

@@ -3,6 +3,7 @@
 use crate::{ConfigError, Setting, value::flag};
 
 const MAX_INT: i64 = i32::MAX as i64;
+const GZIP_LEVEL: &str = "compression.gzip.level";
 const FOREVER: &str = "9223372036854775807";
 
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +49,7 @@ pub(crate) const CODECS: &[&str] = &["uncompressed", "gzip", "snappy", "lz4", "z
 pub const TOPIC_KEYS: &[TopicKey] = &[
     key("cleanup.policy", SomeOf(&["compact", "delete"]), "delete", "log.cleanup.policy",
         " With `compact`, records must have keys. Without `delete`, DeleteRecords is refused. No compaction runs yet."),
-    key("compression.gzip.level", Int(-1, 9), "-1", "compression.gzip.level",
+    key(GZIP_LEVEL, Int(-1, 9), "-1", "compression.gzip.level",
         " The level at which the broker compresses with gzip."),
     key("compression.lz4.level", Int(1, 17), "9", "compression.lz4.level", ""),
     key("compression.type", OneOf(CODECS), "producer", "compression.type",
@@ -56,6 +57,7 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
     key("compression.zstd.level", Int(-131_072, 22), "3", "compression.zstd.level",
         " The level at which the broker compresses with zstd."),
     key("delete.retention.ms", Long(0), "86400000", "log.cleaner.delete.retention.ms", ""),
+    key("errors.deadletterqueue.group.enable", Boolean, "false", "", ""),
     key("file.delete.delay.ms", Long(0), "60000", "log.segment.delete.delay.ms", ""),
     key("flush.messages", Long(1), FOREVER, "log.flush.interval.messages", ""),
     key("flush.ms", Long(0), FOREVER, "log.flush.interval.ms", ""),
@@ -65,6 +67,7 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
     key("local.retention.bytes", Long(-2), "-2", "log.local.retention.bytes", ""),
     key("local.retention.ms", Long(-2), "-2", "log.local.retention.ms", ""),
     key("max.compaction.lag.ms", Long(1), FOREVER, "log.cleaner.max.compaction.lag.ms", ""),
+    key("max.decompressed.message.bytes", Int(1, MAX_INT - 8), "2147483639", "max.decompressed.message.bytes", ""),
     key("max.message.bytes", Int(0, MAX_INT), "1048588", "message.max.bytes",
         " The largest batch, as sent and as stored."),
     key("message.timestamp.after.max.ms", Long(0), "3600000", "log.message.timestamp.after.max.ms",
@@ -77,6 +80,8 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
     key("min.compaction.lag.ms", Long(0), "0", "log.cleaner.min.compaction.lag.ms", ""),
     key("min.insync.replicas", Int(1, MAX_INT), "1", "min.insync.replicas", ""),
     key("preallocate", Boolean, "false", "log.preallocate", ""),
+    key("remote.copy.lag.bytes", Long(-1), "-1", "log.remote.copy.lag.bytes", ""),
+    key("remote.copy.lag.ms", Long(-1), "0", "log.remote.copy.lag.ms", ""),
     key("remote.log.copy.disable", Boolean, "false", "", ""),
     key("remote.log.delete.on.disable", Boolean, "false", "", ""),
     key("remote.storage.enable", Boolean, "false", "", ""),
@@ -106,6 +111,13 @@ impl TopicKey {
         TOPIC_KEYS.iter().find(|key| key.broker_name == Some(name))
     }
 
+    /// Whether Kafka reports the default as that of a broker's setting. These four have none there,
+    /// since it falls back on other settings for them.
+    pub fn inherits_default(&self) -> bool {
+        let unset = ["flush.ms", "retention.ms", "segment.jitter.ms", "segment.ms"];
+        self.broker_name.is_some() && !unset.contains(&self.setting.name)
+    }
+
     pub fn is_list(&self) -> bool {
         matches!(self.kind, SomeOf(_) | Replicas)
     }
@@ -124,6 +136,9 @@ impl TopicKey {
         };
         let checked = match self.kind {
             Boolean => flag(text).map(|flag| flag.to_string()),
+            Int(..) if self.setting.name == GZIP_LEVEL && text.parse() == Ok(0) => {
+                Err("expected 1 to 9, or -1 for gzip's default".to_owned())
+            }
             Int(min, max) => number(min, max),
             Long(min) => number(min, i64::MAX),
             Ratio => {

@@ -74,10 +74,12 @@ pub async fn trim(pair: &mut Pair) {
             let fetch = pair.fetch(&[("a", 0, offset)]);
             pair.call_in(12, &format!("offset {offset} after {case}"), &fetch).await;
         }
-        for time in [EARLIEST, LATEST, 0, pair.earlier_ms() + 35, -3] {
+        for time in [EARLIEST, LATEST, 0, pair.earlier_ms() + 35] {
             pair.call_in(11, &format!("a lookup after {case}"), &list_offsets(&[("a", 0, time)]))
                 .await;
         }
+        let latest = list_offsets(&[("a", 0, -3)]);
+        pair.call_in(11, &format!("the latest record after {case}"), &latest).await;
     }
     let epoch = message!(OffsetForLeaderEpochRequest { replica_id: -1, topics: [
         { topic: "a", partitions: [{ partition: 0, leader_epoch: 0 }] },

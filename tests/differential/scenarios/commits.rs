@@ -1,6 +1,6 @@
 //! Committed offsets, and listing and deleting groups.
 
-use kafka_protocol::messages::{ApiKey, OffsetDeleteRequest, OffsetFetchRequest};
+use kafka_protocol::messages::{OffsetDeleteRequest, OffsetFetchRequest};
 
 use super::{
     classic::{Member, description},
@@ -148,9 +148,7 @@ pub async fn list(pair: &mut Pair) {
     let (first, mut second) = (Member::settled(pair, &stable).await, Member::new(&joining));
     second.join_alone(pair, "set-up").await;
     let mut consumer = Consumer::new(&modern, "one");
-    if pair.serves(ApiKey::ConsumerGroupHeartbeat) {
-        consumer.beat(pair, "set-up", consumer.join(&["a"])).await;
-    }
+    consumer.beat(pair, "set-up", consumer.join(&["a"])).await;
     for (states, types) in [
         (&[][..], &[][..]),
         (&["Stable"], &[]),
@@ -165,9 +163,7 @@ pub async fn list(pair: &mut Pair) {
     }
     pair.check("set-up", &first.leave(pair)).await;
     pair.check("set-up", &second.leave(pair)).await;
-    if pair.serves(ApiKey::ConsumerGroupHeartbeat) {
-        pair.check("set-up", &amend!(consumer.heartbeat(), { member_epoch: -1 })).await;
-    }
+    pair.check("set-up", &amend!(consumer.heartbeat(), { member_epoch: -1 })).await;
     pair.check("all empty", &message!(ListGroupsRequest {})).await;
     let all = [&*idle, &*stable, &*joining, &*modern];
     pair.check("set-up", &message!(DeleteGroupsRequest { groups_names: all })).await;

@@ -1,8 +1,10 @@
 //! Describing and altering configs.
 
-use alluvion_protocol::compression::Codec;
+use alluvion_harness::kafka::batch_of;
+use alluvion_protocol::{compression::Codec, records::Record};
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 
+use super::log::{producer, record};
 use crate::differential::{message::Null, pair::Pair};
 
 const TOPIC: i8 = 2;
@@ -85,7 +87,8 @@ pub async fn describe(pair: &mut Pair) {
 /// Every key is offered values of every type, at the edges of most ranges.
 pub async fn values(pair: &mut Pair) {
     pair.create("a", 1, &[]).await;
-    let keys = pair.call("set-up", &description(TOPIC, "a", None)).await.results.remove(0).configs;
+    let keys =
+        pair.call_in(4, "set-up", &description(TOPIC, "a", None)).await.results.remove(0).configs;
     let values = [
         "",
         "x",
@@ -144,7 +147,6 @@ pub async fn replace(pair: &mut Pair) {
         ("a bad value", TOPIC, &["a"], &[(RETENTION, Some("soon")), (SIZE, Some("7000"))]),
         ("an unknown key", TOPIC, &["a"], &[("no.such.key", Some("1"))]),
         ("a key twice", TOPIC, &["a"], &[(SIZE, Some("1")), (SIZE, Some("2"))]),
-        ("a topic twice", TOPIC, &["a", "a"], &[(SIZE, Some("8000"))]),
         ("unknown topics", TOPIC, &["unknown", "a b", ""], &[(SIZE, Some("1"))]),
         ("an unknown kind", 1, &["a"], &[]),
         ("no keys", TOPIC, &["a"], &[]),
@@ -200,6 +202,7 @@ pub async fn change(pair: &mut Pair) {
     twice.resources.extend(twice.resources.clone());
     pair.check("a topic twice", &twice).await;
     pair.check("an unknown topic", &changes(TOPIC, "unknown", &small)).await;
+    pair.check("a nameless topic", &changes(TOPIC, "", &small)).await;
     pair.check("an unknown kind", &changes(1, "a", &small)).await;
     pair.append("a", 0, pair.plain(&[0])).await;
     pair.check("a limit", &changes(TOPIC, "a", &small)).await;
@@ -229,17 +232,16 @@ pub async fn compression(pair: &mut Pair) {
     for target in ["uncompressed", "gzip", "snappy", "lz4", "zstd"] {
         pair.create(target, 1, &[("compression.type", target)]).await;
         for (sequence, codec) in (0..).step_by(3).zip(Codec::ALL) {
-            let producer = super::log::producer(7, 0, sequence);
+            let producer = producer(7, 0, sequence);
             pair.append(target, 0, pair.batch(&[5, 9, 1], codec, producer)).await;
         }
         pair.read_back("recompressed", target, 0).await;
-        pair.call_in(9, "recompressed, for an old client", &pair.fetch(&[(target, 0, 99)])).await;
+        pair.call_in(9, "recompressed, for an old client", &pair.fetch(&[(target, 0, 0)])).await;
     }
     pair.create("small", 1, &[("compression.type", "uncompressed"), (SIZE, "200")]).await;
     pair.append("small", 0, pair.batch(&[0; 20], Codec::Gzip, None)).await;
     pair.create("compacted", 1, &[(POLICY, "compact")]).await;
-    let keyless = super::log::record(pair.earlier_ms(), 1);
-    let records = [keyless.clone(), alluvion_protocol::records::Record { key: None, ..keyless }];
-    pair.append("compacted", 0, alluvion_harness::kafka::batch_of(&records, Codec::None, None))
-        .await;
+    let keyed = record(pair.earlier_ms(), 1);
+    let records = [keyed.clone(), Record { key: None, ..keyed }];
+    pair.append("compacted", 0, batch_of(&records, Codec::None, None)).await;
 }

@@ -100,7 +100,7 @@ pub async fn sequences(pair: &mut Pair) {
         ("the third", 7, 0, 3, 1),
         ("the fourth", 7, 0, 4, 1),
         ("the fifth", 7, 0, 5, 1),
-        ("the oldest that is remembered", 7, 0, 0, 2),
+        ("the oldest retry that is remembered", 7, 0, 0, 2),
         ("the sixth", 7, 0, 6, 1),
         ("one that is forgotten", 7, 0, 0, 2),
         ("a new epoch from the middle", 7, 1, 7, 1),

@@ -6,7 +6,7 @@ use alluvion_harness::kafka::batch_of;
 use alluvion_protocol::compression::Codec;
 use bytes::Bytes;
 use kafka_protocol::{
-    messages::{ApiKey, FetchRequest, ListOffsetsRequest, ProduceRequest},
+    messages::{FetchRequest, ListOffsetsRequest, ProduceRequest},
     protocol::Request,
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
@@ -28,6 +28,7 @@ struct Partition {
     /// Each producer's epoch and next sequence.
     producers: [(i16, i32); 3],
     sent: Vec<Bytes>,
+    is_trimmed: bool,
 }
 
 struct Workload {
@@ -54,7 +55,7 @@ async fn run(pair: &mut Pair, seed: u64) {
             0..45 => workload.produce(pair).await,
             45..75 => workload.fetch(pair).await,
             75..95 => workload.look_up(pair).await,
-            95..98 if pair.serves(ApiKey::DeleteRecords) => workload.trim(pair).await,
+            95..98 => workload.trim(pair).await,
             98 => workload.replace_topic(pair).await,
             _ => {
                 let request = message!(MetadataRequest {
@@ -134,7 +135,13 @@ impl Workload {
     async fn look_up(&mut self, pair: &mut Pair) {
         let times = self.targets(4).into_iter().map(|(topic, index)| {
             let time = pair.earlier_ms() + self.random.random_range(0..520);
-            (topic, index, *[time, time, time, -1, -2, -3].choose(&mut self.random).unwrap())
+            // Kafka's latest record may be one that has been deleted.
+            let latest = if self.partitions.entry((topic, index)).or_default().is_trimmed {
+                time
+            } else {
+                -3
+            };
+            (topic, index, *[time, time, time, -1, -2, latest].choose(&mut self.random).unwrap())
         });
         let request = list_offsets(&times.collect::<Vec<_>>());
         let version = any_version::<ListOffsetsRequest>(pair, &mut self.random);
@@ -143,6 +150,7 @@ impl Workload {
 
     async fn trim(&mut self, pair: &mut Pair) {
         let target = self.targets(1)[0];
+        self.partitions.entry(target).or_default().is_trimmed = true;
         let request = message!(DeleteRecordsRequest { timeout_ms: 30_000, topics: [{
             name: target.0, partitions: [{ partition_index: target.1, offset: self.offset(target) / 2 }],
         }] });

@@ -13,7 +13,7 @@ use kafka_protocol::{
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use crate::api::text;
+use crate::api::{repeated, text};
 
 const OPEN: i32 = 0;
 const NO_SESSION: i32 = -1;
@@ -32,6 +32,8 @@ struct Followed {
     turn: u64,
     /// The high watermark and the start offset that the client last heard.
     told: Option<(i64, i64)>,
+    /// Whether its topic has existed during the session.
+    was_known: bool,
 }
 
 struct Session {
@@ -46,6 +48,18 @@ struct Session {
 pub(crate) struct Sessions(BTreeMap<i32, Session>);
 
 impl Session {
+    fn new(topics: &[FetchTopic], by_id: bool) -> Self {
+        let mut session = Self {
+            partitions: BTreeMap::new(),
+            next_epoch: 1,
+            next_turn: 0,
+            by_id,
+            used: Instant::now(),
+        };
+        session.follow(topics);
+        session
+    }
+
     fn follow(&mut self, topics: &[FetchTopic]) {
         for topic in topics {
             // Copied, since a slice would keep its whole request in memory.
@@ -57,7 +71,7 @@ impl Session {
                     self.partitions.entry((name.clone(), topic.topic_id, asked.partition));
                 followed
                     .and_modify(|followed| followed.asked = asked.clone())
-                    .or_insert(Followed { asked, turn, told: None });
+                    .or_insert(Followed { asked, turn, told: None, was_known: false });
                 self.next_turn += 1;
             }
         }
@@ -76,6 +90,16 @@ impl Session {
                     .with_partitions(asked.collect())
             });
         topics.collect()
+    }
+}
+
+/// A partition that is named twice is read once: in its first place, as it was last asked for.
+pub fn merge_repeats(request: &mut FetchRequest) {
+    let keys = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(move |asked| (asked.partition, topic.topic_id, &topic.topic))
+    });
+    if !repeated(keys).is_empty() {
+        request.topics = Session::new(&request.topics, false).topics();
     }
 }
 
@@ -125,14 +149,7 @@ impl Sessions {
     }
 
     fn open(&mut self, topics: &[FetchTopic], by_id: bool, random: u64) -> Option<i32> {
-        let mut session = Session {
-            partitions: BTreeMap::new(),
-            next_epoch: 1,
-            next_turn: 0,
-            by_id,
-            used: Instant::now(),
-        };
-        session.follow(topics);
+        let session = Session::new(topics, by_id);
         let has_room = |this: &Self| {
             this.0.len() < MAX_SESSIONS
                 && this.partitions() + session.partitions.len() <= MAX_PARTITIONS
@@ -141,7 +158,7 @@ impl Sessions {
             self.0.retain(|_, old| old.used.elapsed() < EVICT_AFTER);
         }
         let id = (random as i32 & i32::MAX).max(1);
-        let opens = !session.partitions.is_empty() && has_room(self) && !self.0.contains_key(&id);
+        let opens = has_room(self) && !self.0.contains_key(&id);
         opens.then(|| self.0.entry(id).or_insert(session)).map(|_| id)
     }
 
@@ -151,7 +168,7 @@ impl Sessions {
         response.session_id = request.session_id;
         let Some(session) = self.0.get_mut(&request.session_id) else { return };
         for topic in &mut response.responses {
-            topic.partitions.retain(|data| {
+            topic.partitions.retain_mut(|data| {
                 let Some(followed) = session.partitions.get_mut(&(
                     topic.topic.clone(),
                     topic.topic_id,
@@ -159,6 +176,11 @@ impl Sessions {
                 )) else {
                     return true;
                 };
+                if data.error_code != ResponseError::UnknownTopicId.code() {
+                    followed.was_known = true;
+                } else if followed.was_known {
+                    data.error_code = ResponseError::UnknownTopicOrPartition.code();
+                }
                 let has_records = data.records.is_none();
                 if has_records && request.session_epoch != OPEN {
                     (followed.turn, session.next_turn) = (session.next_turn, session.next_turn + 1);
