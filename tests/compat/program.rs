@@ -26,7 +26,7 @@ pub fn java(jars: &str, class: &str) -> Command {
     static CLASSES: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut javac = std::process::Command::new("javac");
         javac.args(["-proc:none", "-cp"]).arg(tool("kafka").join("*"));
-        build("java", javac.arg(source("java/Lines.java")).arg("-d"))
+        build("java", javac.args(["java/Lines.java", "java/Scenario.java"].map(source)).arg("-d"))
     });
     let mut java = Command::new("java");
     java.arg("-cp").arg(std::env::join_paths([&*CLASSES, &tool(jars).join("*")]).unwrap());
@@ -34,6 +34,14 @@ pub fn java(jars: &str, class: &str) -> Command {
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
     java.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", class]);
     java
+}
+
+pub fn go() -> Command {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut go = std::process::Command::new("go");
+        build("go-scenario", go.current_dir(source("go")).args(["build", "-o"]))
+    });
+    Command::new(&*PROGRAM)
 }
 
 pub fn kcat(bootstrap: &str) -> Command {

@@ -21,8 +21,12 @@ def verb(function):
     """Runs it to its end, with an admin client in place of `self`."""
 
     async def with_admin(number):
-        async with AIOKafkaAdminClient(**SETTINGS) as admin:
+        admin = AIOKafkaAdminClient(**SETTINGS)
+        await admin.start()
+        try:
             return await function(admin, number)
+        finally:
+            await admin.close()
 
     return staticmethod(lambda number: asyncio.run(with_admin(number)))
 
