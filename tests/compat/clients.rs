@@ -22,7 +22,7 @@
 use std::{ops::Range, process::Stdio, time::Duration};
 
 use alluvion_harness::{Cluster, FAST, PATIENCE, eventually, tool};
-use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest};
 use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -132,6 +132,19 @@ async fn every_broker_shows(cluster: &Cluster, partitions: usize) {
     }
 }
 
+/// The first group of a cluster waits for the offsets topic, as in Kafka. Consumers retry through
+/// that, but librdkafka's admin client hangs after three tries, and later aborts.
+async fn every_broker_finds_the_coordinator(cluster: &Cluster) {
+    for broker in &cluster.brokers {
+        let mut connection = broker.connect().await;
+        let request = FindCoordinatorRequest::default().with_key("scenario".into());
+        eventually("the group has a coordinator", async || {
+            connection.call(3, &request).await.unwrap().error_code == 0
+        })
+        .await;
+    }
+}
+
 #[derive(PartialEq)]
 enum Groups {
     CanBeDeleted,
@@ -164,6 +177,7 @@ async fn play(program: impl Fn() -> Command, variant: &str, groups: Groups) {
     // One member has it all, until a second takes half.
     let (mut first, mut second) = (player(), player());
     first.say("consume", 0).await;
+    every_broker_finds_the_coordinator(&cluster).await;
     admin.sees("members", "6").await;
     second.say("consume", 0).await;
     admin.sees("members", "3 3").await;
