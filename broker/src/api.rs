@@ -65,7 +65,9 @@ const APIS: &[Api] = &[
     Api::of::<FetchRequest>("Fetch", |context, body| fetch::admit(context, body).boxed()),
     Api::plain::<ListOffsetsRequest>("ListOffsets"),
     Api::plain::<MetadataRequest>("Metadata"),
-    Api::plain::<OffsetCommitRequest>("OffsetCommit"),
+    Api::of::<OffsetCommitRequest>("OffsetCommit", |context, body| {
+        offset_commit::admit(context, body).boxed()
+    }),
     Api::plain::<OffsetFetchRequest>("OffsetFetch"),
     Api::plain::<FindCoordinatorRequest>("FindCoordinator"),
     Api::of::<JoinGroupRequest>("JoinGroup", |context, body| {

@@ -75,31 +75,41 @@ impl Groups {
         running.get(&partition).map(|running| running.jobs.clone())
     }
 
-    /// For a handler that may keep its reply until later. The answer comes once all that it
+    /// Queues a handler that may keep its reply until later. The answer comes once all that it
     /// reflects is committed.
-    pub async fn wait<T: Send + 'static>(
+    pub async fn submit<T: Send + 'static>(
         &self,
         partition: Option<GroupId>,
         handler: impl FnOnce(&mut Coordinator, World<'_>, Reply<T>) + Send + 'static,
-    ) -> Result<T, ResponseError> {
-        let queue = partition.and_then(|partition| self.queue(partition)).ok_or(NotCoordinator)?;
+    ) -> Pending<T> {
         let (sender, answer) = oneshot::channel();
         let reply: Reply<T> = Box::new(move |response| drop(sender.send(response)));
         let job: Job = Box::new(move |coordinator, world| handler(coordinator, world, reply));
-        queue.send(job).await.map_err(|_| NotCoordinator)?;
-        answer.await.map_err(|_| NotCoordinator)
+        if let Some(queue) = partition.and_then(|partition| self.queue(partition)) {
+            let _ = queue.send(job).await;
+        }
+        Pending(answer)
     }
 
-    /// For a handler that answers at once.
+    /// Queues a handler that answers at once.
     pub async fn ask<T: Send + 'static>(
         &self,
         partition: Option<GroupId>,
         handler: impl FnOnce(&mut Coordinator, World<'_>) -> T + Send + 'static,
-    ) -> Result<T, ResponseError> {
+    ) -> Pending<T> {
         let answers = |coordinator: &mut Coordinator, world: World<'_>, reply| {
             let response = handler(coordinator, world);
             coordinator.output.answer(reply, response);
         };
-        self.wait(partition, answers).await
+        self.submit(partition, answers).await
+    }
+}
+
+/// A request that has its place in a coordinator's queue.
+pub(crate) struct Pending<T>(oneshot::Receiver<T>);
+
+impl<T> Pending<T> {
+    pub async fn answer(self) -> Result<T, ResponseError> {
+        self.0.await.map_err(|_| NotCoordinator)
     }
 }

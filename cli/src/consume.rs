@@ -1,6 +1,6 @@
 //! `alluvion consume`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
 use alluvion::{Client, Connection, check};
 use alluvion_protocol::{
@@ -14,22 +14,26 @@ use futures::future::join_all;
 use kafka_protocol::{
     ResponseError,
     messages::{
-        BrokerId, FetchRequest, ListOffsetsRequest,
+        FetchRequest,
         fetch_request::{FetchPartition, FetchTopic},
         fetch_response::PartitionData,
-        list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
         metadata_response::MetadataResponseTopic,
     },
 };
 use serde_json::{Value, json};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
 
 use crate::{
+    member::Member,
+    offsets::{EARLIEST, LATEST, Offsets, offsets_at, parse_offset},
     output::{Closed, Output, print},
     retry::Retry,
 };
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+const IDLE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Consume {
@@ -46,18 +50,10 @@ pub struct Consume {
     /// Wait for new records. Otherwise it stops at what was the end when it began.
     #[arg(long, short)]
     follow: bool,
-}
-
-fn parse_offset(text: &str) -> Result<i64, &'static str> {
-    match text.to_lowercase().as_str() {
-        "start" => Ok(EARLIEST),
-        "end" => Ok(LATEST),
-        number => number
-            .parse()
-            .ok()
-            .filter(|offset| *offset >= 0)
-            .ok_or("expected start, end or an offset"),
-    }
+    /// Read as a member of this group: share the partitions with its other members, begin at its
+    /// offsets where it has any, and commit what has been printed.
+    #[arg(long, short, conflicts_with = "partition")]
+    group: Option<String>,
 }
 
 /// A broker, and the offsets still to read in the partitions that it leads.
@@ -68,70 +64,134 @@ struct Source {
 
 type Ranges = BTreeMap<i32, std::ops::Range<i64>>;
 
+fn positions(ranges: &Ranges) -> Offsets {
+    ranges.iter().map(|(partition, range)| (*partition, range.start)).collect()
+}
+
 impl Consume {
     pub async fn run(mut self, mut client: Client, output: Output) -> anyhow::Result<()> {
-        let count = client.topic(&self.topic, false).await?.partitions.len() as u32;
+        let topic = client.topic(&self.topic, false).await?;
+        let (count, mut ranges) = (topic.partitions.len() as u32, Ranges::new());
         ensure!(
             self.partition.iter().all(|partition| *partition < count),
             "{} has partitions 0 to {}",
             self.topic,
             count - 1
         );
-        if self.partition.is_empty() {
-            self.partition = (0..count).collect();
-        }
-        let (mut ranges, mut retry) = (Ranges::new(), Retry::default());
+        let Some(group) = self.group.clone() else {
+            if self.partition.is_empty() {
+                self.partition = (0..count).collect();
+            }
+            return self.read_all(&mut client, &mut ranges, None, output).await;
+        };
+        let (mut member, mut terminate) =
+            (Member::new(group, topic), signal(SignalKind::terminate())?);
+        let read = tokio::select! {
+            biased;
+            _ = tokio::signal::ctrl_c() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            read = self.read_all(&mut client, &mut ranges, Some(&mut member), output) => read,
+        };
+        member.disconnect();
+        let committed = member.commit(&mut client, positions(&ranges)).await;
+        // If this fails, the end of its session does the same.
+        let _ = member.leave(&mut client).await;
+        read.and(committed)
+    }
+
+    async fn read_all(
+        &mut self,
+        client: &mut Client,
+        ranges: &mut Ranges,
+        mut member: Option<&mut Member>,
+        output: Output,
+    ) -> anyhow::Result<()> {
+        let mut retry = Retry::default();
         loop {
             let before = ranges.clone();
-            let Err(error) = self.read(&mut client, &mut ranges, output).await else {
-                return Ok(());
+            let error = match self.read(client, ranges, member.as_deref_mut(), output).await {
+                Ok(ControlFlow::Break(())) => return Ok(()),
+                Ok(ControlFlow::Continue(())) => continue,
+                Err(error) if error.is::<Closed>() => return Err(error),
+                Err(error) => error,
             };
-            if error.is::<Closed>() {
-                return Err(error);
-            }
-            if ranges != before {
+            if *ranges != before {
                 retry = Retry::default();
             }
+            member.iter_mut().for_each(|member| member.disconnect());
             retry.after(error).await?;
         }
     }
 
-    /// Reads until it is done, or until leaders must be looked up again.
+    /// Finds where to begin and end in the partitions that have no range yet.
+    async fn add_ranges(
+        &self,
+        client: &Client,
+        topic: &MetadataResponseTopic,
+        committed: Offsets,
+        ranges: &mut Ranges,
+    ) -> anyhow::Result<()> {
+        let is_new =
+            |index| self.partition.contains(&(index as u32)) && !ranges.contains_key(&index);
+        let starts = offsets_at(client, topic, is_new, EARLIEST).await?;
+        let ends = offsets_at(client, topic, is_new, LATEST).await?;
+        for ((partition, start), end) in starts.into_iter().zip(ends.into_values()) {
+            let start = match (committed.get(&partition), self.offset) {
+                (Some(committed), _) => start.max(*committed),
+                (None, EARLIEST) => start,
+                (None, LATEST) => end,
+                (None, offset) => offset,
+            };
+            ranges.insert(partition, start..if self.follow { i64::MAX } else { end });
+        }
+        Ok(())
+    }
+
+    /// Reads until it is done, or until its partitions or their leaders change.
     async fn read(
         &mut self,
         client: &mut Client,
         ranges: &mut Ranges,
+        mut member: Option<&mut Member>,
         output: Output,
-    ) -> anyhow::Result<()> {
-        let topic = client.topic(&self.topic, false).await?;
+    ) -> anyhow::Result<ControlFlow<()>> {
+        let (topic, mut committed) = (client.topic(&self.topic, false).await?, Offsets::new());
+        if let Some(member) = &mut member {
+            self.partition = member.partitions.iter().map(|index| *index as u32).collect();
+            committed = member.committed(client).await?;
+        }
+        self.add_ranges(client, &topic, committed, ranges).await?;
         let mut by_leader = BTreeMap::<i32, Vec<i32>>::new();
-        for partition in topic
-            .partitions
-            .iter()
-            .filter(|one| self.partition.contains(&(one.partition_index as u32)))
+        for partition in
+            topic.partitions.iter().filter(|it| ranges.contains_key(&it.partition_index))
         {
             by_leader.entry(partition.leader_id.0).or_default().push(partition.partition_index);
         }
         let mut sources = Vec::new();
         for (leader, wanted) in by_leader {
-            let mut source = Source { connection: client.to(leader).await?, wanted };
-            let (starts, ends) = (
-                source.offsets(&topic, self.offset.min(LATEST)).await?,
-                source.offsets(&topic, LATEST).await?,
-            );
-            for ((partition, start), end) in source.wanted.iter().zip(starts).zip(ends) {
-                let start = if self.offset >= 0 { self.offset } else { start };
-                ranges.entry(*partition).or_insert(start..if self.follow { i64::MAX } else { end });
-            }
-            sources.push(source);
+            sources.push(Source { connection: client.to(leader).await?, wanted });
         }
         loop {
+            if let Some(member) = &mut member
+                && member.check_in(client, positions(ranges)).await?
+            {
+                ranges.retain(|partition, _| member.partitions.contains(partition));
+                return Ok(ControlFlow::Continue(()));
+            }
             sources
                 .iter_mut()
                 .for_each(|source| source.wanted.retain(|partition| !ranges[partition].is_empty()));
             sources.retain(|source| !source.wanted.is_empty());
+            if sources.is_empty()
+                && self.count != Some(0)
+                && let Some(member) = &mut member
+                && (self.follow || !member.has_its_share(client).await?)
+            {
+                sleep(IDLE_PAUSE).await;
+                continue;
+            }
             if sources.is_empty() || self.count == Some(0) {
-                return Ok(());
+                return Ok(ControlFlow::Break(()));
             }
             for fetched in
                 join_all(sources.iter_mut().map(|source| source.fetch(&topic, ranges))).await
@@ -161,15 +221,19 @@ impl Consume {
             if damaged { "; `alluvion storage status` names the damaged object" } else { "" };
         check(data.error_code, None).with_context(|| format!("{place}{hint}"))?;
         for batch in Batch::all(data.records.as_deref().unwrap_or_default()) {
-            let mut lines = Vec::new();
+            // A group must not commit past what is left unprinted.
+            let (mut lines, mut next) = (Vec::new(), batch.end_offset().0);
             batch
                 .crc_matches()
                 .then_some(())
                 .ok_or(ResponseError::CorruptMessage)
                 .with_context(|| place.clone())?;
             batch.scan(MAX_PLAIN_BYTES, |record: Record| {
-                if !range.contains(&record.offset.0) || self.count == Some(0) {
+                if !range.contains(&record.offset.0) {
                     return;
+                }
+                if self.count == Some(0) {
+                    return next = next.min(record.offset.0);
                 }
                 self.count = self.count.map(|left| left - 1);
                 match output {
@@ -183,7 +247,10 @@ impl Consume {
                 lines.push(b'\n');
             })?;
             print(lines)?;
-            range.start = range.start.max(batch.end_offset().0);
+            range.start = range.start.max(next.min(range.end));
+            if self.count == Some(0) {
+                break;
+            }
         }
         Ok(())
     }
@@ -212,29 +279,6 @@ impl Consume {
 }
 
 impl Source {
-    async fn offsets(
-        &mut self,
-        topic: &MetadataResponseTopic,
-        timestamp: i64,
-    ) -> anyhow::Result<Vec<i64>> {
-        let partitions = self.wanted.iter().map(|index| {
-            ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(timestamp)
-        });
-        let topic = ListOffsetsTopic::default()
-            .with_name(topic.name.clone().unwrap_or_default())
-            .with_partitions(partitions.collect());
-        let request =
-            ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]);
-        let answers = self
-            .connection
-            .call(7, &request)
-            .await?
-            .topics
-            .into_iter()
-            .flat_map(|topic| topic.partitions);
-        answers.map(|answer| check(answer.error_code, None).map(|()| answer.offset)).collect()
-    }
-
     async fn fetch(
         &mut self,
         topic: &MetadataResponseTopic,

@@ -2,6 +2,9 @@
 
 mod cluster;
 mod consume;
+mod group;
+mod member;
+mod offsets;
 mod output;
 mod produce;
 mod retry;
@@ -42,6 +45,9 @@ enum Command {
     Produce(produce::Produce),
     /// Print a topic's records.
     Consume(consume::Consume),
+    /// See consumer groups and their lag, move their offsets, and delete them.
+    #[command(subcommand)]
+    Group(group::Command),
     /// See where records are stored.
     #[command(subcommand)]
     Storage(storage::Command),
@@ -74,6 +80,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Topic(command) => command.run(client, output).await,
             Command::Produce(produce) => produce.run(client, output).await,
             Command::Consume(consume) => consume.run(client, output).await,
+            Command::Group(command) => command.run(client, output).await,
             Command::Storage(command) => command.run(client, output).await,
             Command::Cluster(command) => command.run(client, output).await,
         }

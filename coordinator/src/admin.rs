@@ -43,7 +43,7 @@ impl Coordinator {
         let Protocol::Classic(classic) = self.protocol(group_id)? else {
             return refuse(GroupIdNotFound, "it is not a classic group");
         };
-        // During a rebalance, these would be of the generation that is ending.
+        // During a rebalance, it would be that of the generation that is ending.
         let protocol = classic.protocol.as_deref().filter(|_| !classic.is_rebalancing());
         let members = classic.members.iter().map(|(id, member)| {
             let profile = &member.profile;
@@ -53,9 +53,7 @@ impl Coordinator {
                 .with_client_id(text(&profile.client_id))
                 .with_client_host(text(&profile.host))
                 .with_member_metadata(protocol.and(classic.metadata(member)).unwrap_or_default())
-                .with_member_assignment(
-                    protocol.map(|_| profile.assignment.clone()).unwrap_or_default(),
-                )
+                .with_member_assignment(profile.assignment.clone())
         });
         Ok(DescribedGroup::default()
             .with_group_state(classic.state().into())

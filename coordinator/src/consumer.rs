@@ -106,6 +106,8 @@ struct Timers {
     session_ends: i64,
     /// By when it must have revoked, or with the classic protocol, joined or synced.
     step_by: Option<i64>,
+    /// When to repeat an assignment that it has not acknowledged.
+    repeat_at: Option<i64>,
 }
 
 impl Timers {
@@ -151,7 +153,7 @@ impl Consumer {
         member.held().for_each(|partition| *self.holders.entry(*partition).or_default() += 1);
         let session_ends = turn.after(member.session_timeout_ms(turn.world));
         let timers = self.timers.entry(id.to_owned());
-        let timers = timers.or_insert(Timers { session_ends, step_by: None });
+        let timers = timers.or_insert(Timers { session_ends, step_by: None, repeat_at: None });
         if member.classic.is_none() {
             let step_by = timers.step_by.unwrap_or(turn.after(member.rebalance_timeout_ms));
             timers.step_by = (!member.revoking.is_empty()).then_some(step_by);

@@ -79,6 +79,20 @@ async fn a_commit_whose_coordinator_died_before_answering_succeeds_when_retried(
 }
 
 #[tokio::test]
+async fn commits_that_are_sent_without_waiting_apply_in_order() {
+    let broker = with_topic(&[]).await;
+    let mut connection = connect(&broker, "g").await;
+    for offset in 0..200 {
+        connection.send(8, &commit_request("g", "events", offset, "")).await.unwrap();
+    }
+    for _ in 0..200 {
+        let response = connection.receive::<OffsetCommitRequest>(8).await.unwrap();
+        assert_eq!(response.topics[0].partitions[0].error_code, 0);
+    }
+    assert_eq!(committed(&mut connection, "g", "events").await, Ok(199));
+}
+
+#[tokio::test]
 async fn offsets_go_with_their_topic_and_when_they_expire() {
     let broker = with_topic(&["offsets.retention.check.interval.ms=50"]).await;
     let mut connection = connect(&broker, "g").await;

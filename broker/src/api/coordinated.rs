@@ -8,7 +8,7 @@ use kafka_protocol::{
 };
 
 use super::{Context, Failure};
-use crate::Broker;
+use crate::{Broker, groups::Pending};
 
 /// Newer versions can carry longer strings, which older ones could then not list or describe.
 pub(super) const MAX_STRING_BYTES: usize = i16::MAX as usize;
@@ -59,6 +59,22 @@ impl Context {
 }
 
 impl Broker {
+    pub(super) async fn queue_at_coordinator<
+        T: Send + 'static,
+        E: From<ResponseError> + Send + 'static,
+    >(
+        &self,
+        group_id: &GroupId,
+        handler: impl FnOnce(&mut Coordinator, World<'_>, &str) -> Result<T, E> + Send + 'static,
+    ) -> Pending<Result<T, E>> {
+        let (partition, id) = (self.groups.partition_of(group_id), group_id.clone());
+        let checked = move |coordinator: &mut Coordinator, world: World<'_>| match id.len() {
+            ..=MAX_STRING_BYTES => handler(coordinator, world, &id),
+            _ => Err(InvalidGroupId.into()),
+        };
+        self.groups.ask(partition, checked).await
+    }
+
     pub(super) async fn ask_coordinator<
         T: Send + 'static,
         E: From<ResponseError> + Send + 'static,
@@ -67,13 +83,7 @@ impl Broker {
         group_id: &GroupId,
         handler: impl FnOnce(&mut Coordinator, World<'_>, &str) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E> {
-        if group_id.len() > MAX_STRING_BYTES {
-            return Err(InvalidGroupId.into());
-        }
-        let (partition, id) = (self.groups.partition_of(group_id), group_id.clone());
-        self.groups
-            .ask(partition, move |coordinator, world| handler(coordinator, world, &id))
-            .await?
+        self.queue_at_coordinator(group_id, handler).await.answer().await?
     }
 
     /// For an answer that may wait on other members, which a broker that is stopping does not.
@@ -82,10 +92,11 @@ impl Broker {
         group_id: &GroupId,
         handler: impl FnOnce(&mut Coordinator, World<'_>, Reply<T>) + Send + 'static,
     ) -> Result<T, ResponseError> {
+        let pending = self.groups.submit(self.groups.partition_of(group_id), handler).await;
         let mut stopping = self.stopping.subscribe();
         tokio::select! {
             biased;
-            answer = self.groups.wait(self.groups.partition_of(group_id), handler) => answer,
+            answer = pending.answer() => answer,
             _ = stopping.wait_for(|stopping| *stopping) => Err(NotCoordinator),
         }
     }

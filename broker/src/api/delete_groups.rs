@@ -10,6 +10,8 @@ use super::{Handle, coordinated::code};
 use crate::Broker;
 
 impl Handle for DeleteGroupsRequest {
+    const BLOCKS: bool = true;
+
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> DeleteGroupsResponse {
         let mut results = Vec::new();
         for group_id in BTreeSet::from_iter(self.groups_names) {

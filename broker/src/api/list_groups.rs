@@ -13,10 +13,9 @@ use crate::Broker;
 
 impl Handle for ListGroupsRequest {
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> ListGroupsResponse {
-        let lists = broker.groups.partitions().into_iter().map(|partition| {
-            broker
-                .groups
-                .ask(Some(partition), |coordinator, _| coordinator.list().collect::<Vec<_>>())
+        let lists = broker.groups.partitions().into_iter().map(|partition| async move {
+            let list = broker.groups.ask(Some(partition), |it, _| Vec::from_iter(it.list())).await;
+            list.answer().await
         });
         let groups = join_all(lists).await.into_iter().flatten().flatten();
         let (states, types) = (Filter::new(&self.states_filter), Filter::new(&self.types_filter));

@@ -15,6 +15,8 @@ use super::{
 use crate::Broker;
 
 impl Handle for OffsetDeleteRequest {
+    const BLOCKS: bool = true;
+
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> OffsetDeleteResponse {
         // Each partition that exists, and the place of its result in the response.
         let (mut topics, mut known, mut places) = (Vec::new(), Vec::new(), Vec::new());

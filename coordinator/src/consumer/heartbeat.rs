@@ -11,7 +11,7 @@ use kafka_protocol::{
     },
 };
 
-use super::{AWAY, Consumer, Member, check_regex, reconcile::Owned};
+use super::{AWAY, Consumer, Member, Timers, check_regex, reconcile::Owned};
 use crate::{
     Caller, Refusal, World, embedded,
     turn::{Turn, millis, refuse, text},
@@ -58,7 +58,10 @@ impl Consumer {
         }
         check_room(&before, &member, turn.world)?;
         self.update((&id, replaced.as_deref()), member, owned.as_ref(), turn);
-        self.keep_alive(&id, turn);
+        let assigned = || self.members[&id].assigned.keys();
+        let has_changed = !assigned().eq(before.assigned.keys());
+        let acknowledges = owned.as_ref().is_some_and(|owned| assigned().eq(owned));
+        let repeats = self.keep_alive(&id, turn).repeats(has_changed, acknowledges, turn);
 
         let member = &self.members[&id];
         // A client sends everything when it has lost an answer.
@@ -66,7 +69,7 @@ impl Consumer {
             && (request.subscribed_topic_names.is_some()
                 || request.subscribed_topic_regex.is_some())
             && owned.is_some();
-        let tells = is_full || !member.assigned.keys().eq(before.assigned.keys());
+        let tells = is_full || has_changed || repeats;
         let assignment = tells.then(|| {
             let topics = embedded::by_topic(member.assigned.keys()).into_iter();
             let topics = topics.map(|(topic, indexes)| {
@@ -110,8 +113,7 @@ impl Consumer {
             return Ok((self.members.get(id).cloned().unwrap_or_default(), None));
         };
         let member = &self.members[holder];
-        // A member that was fenced for its epoch joins again under its own id.
-        if holder != id && member.epoch != AWAY && member.classic.is_none() && !is_classic {
+        if member.epoch != AWAY && member.classic.is_none() && !is_classic {
             return refuse(UnreleasedInstanceId, "the member with this instance id has not left");
         }
         if holder != id && self.members.contains_key(id) {
@@ -140,6 +142,19 @@ impl Consumer {
         Ok(ConsumerGroupHeartbeatResponse::default()
             .with_member_id(Some(text(id)))
             .with_member_epoch(request.member_epoch))
+    }
+}
+
+impl Timers {
+    /// librdkafka drops an answer that comes late, and does not then ask for its assignment again.
+    fn repeats(&mut self, has_changed: bool, acknowledges: bool, turn: &Turn<'_>) -> bool {
+        if acknowledges {
+            self.repeat_at = None;
+        } else if has_changed {
+            let interval_ms = millis(turn.world.settings.consumer_heartbeat_interval);
+            self.repeat_at = Some(turn.after(2 * interval_ms));
+        }
+        self.repeat_at.is_some_and(|at| turn.is_past(at))
     }
 }
 

@@ -1,0 +1,120 @@
+//! `alluvion group`.
+
+mod describe;
+mod reset;
+
+use std::collections::BTreeSet;
+
+use alluvion::{Client, check};
+use anyhow::{Context, bail};
+use clap::Subcommand;
+use kafka_protocol::{
+    ResponseError::{self, GroupIdNotFound, NonEmptyGroup},
+    messages::{DeleteGroupsRequest, ListGroupsRequest},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    offsets::Coordinator,
+    output::{Output, table},
+    retry::Retry,
+};
+use describe::{Ends, describe};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the groups, with how far behind each is.
+    List,
+    /// Show a group's members, offsets and lag.
+    Describe { group: String },
+    /// Move the offsets of a group that has no members.
+    ResetOffsets(reset::Reset),
+    /// Delete a group that has no members, and its offsets.
+    Delete { group: String },
+}
+
+impl Command {
+    pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
+        // A coordinator that is moving is waited for; a cluster that cannot be reached is not.
+        client.any().await?;
+        let mut retry = Retry::default();
+        let (value, text) = loop {
+            match self.attempt(&mut client).await {
+                Ok(done) => break done,
+                Err(error) => retry.after(error).await?,
+            }
+        };
+        output.show(&value, || text)
+    }
+
+    async fn attempt(&self, client: &mut Client) -> anyhow::Result<(Value, String)> {
+        match self {
+            Self::List => {
+                let groups = list(client).await?;
+                let text = table(&groups, &["group", "type", "state", "members", "lag"]);
+                Ok((groups, text))
+            }
+            Self::Describe { group } => {
+                let described = describe(client, group, &mut Ends::new()).await?;
+                let text = [
+                    table(&json!([described]), &["group", "type", "state", "assignor", "lag"]),
+                    table(
+                        &described["members"],
+                        &["member", "instance", "client", "host", "partitions"],
+                    ),
+                    table(
+                        &described["partitions"],
+                        &["topic", "partition", "offset", "end_offset", "lag", "member"],
+                    ),
+                ];
+                Ok((described, text.join("\n")))
+            }
+            Self::ResetOffsets(reset) => reset.run(client).await,
+            Self::Delete { group } => {
+                let mut coordinator = Coordinator::find(client, group).await?;
+                let request =
+                    DeleteGroupsRequest::default().with_groups_names(vec![coordinator.group]);
+                let Some(result) = coordinator.connection.call(2, &request).await?.results.pop()
+                else {
+                    bail!("the broker left the group out");
+                };
+                check(result.error_code, None).with_context(
+                    || match ResponseError::try_from_code(result.error_code) {
+                        Some(GroupIdNotFound) => format!("group {group:?} does not exist"),
+                        Some(NonEmptyGroup) => {
+                            format!("group {group:?} has members; stop them first")
+                        }
+                        _ => format!("cannot delete {group:?}"),
+                    },
+                )?;
+                Ok((json!({ "group": group, "deleted": true }), format!("deleted {group}\n")))
+            }
+        }
+    }
+}
+
+async fn list(client: &mut Client) -> anyhow::Result<Value> {
+    let mut names = BTreeSet::new();
+    for broker in client.metadata(Some(&[]), false).await?.brokers {
+        let listed =
+            client.to(broker.node_id.0).await?.call(4, &ListGroupsRequest::default()).await?;
+        check(listed.error_code, None)?;
+        names.extend(listed.groups.iter().map(|group| group.group_id.to_string()));
+    }
+    let (mut groups, mut ends) = (Vec::new(), Ends::new());
+    for name in names {
+        let group = match describe(client, &name, &mut ends).await {
+            Err(error) if error.downcast_ref() == Some(&GroupIdNotFound) => continue,
+            described => described?,
+        };
+        let members = group["members"].as_array().map(Vec::len);
+        groups.push(json!({
+            "group": name,
+            "type": group["type"],
+            "state": group["state"],
+            "members": members,
+            "lag": group["lag"],
+        }));
+    }
+    Ok(groups.into())
+}

@@ -1,0 +1,120 @@
+//! Places in partitions: where they begin and end, and where a group has got to.
+
+use std::collections::BTreeMap;
+
+use alluvion::{Client, Connection, check};
+use alluvion_protocol::Address;
+use anyhow::Context;
+use kafka_protocol::{
+    messages::{
+        BrokerId, FindCoordinatorRequest, GroupId, ListOffsetsRequest, OffsetCommitRequest,
+        OffsetFetchRequest,
+        list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
+        metadata_response::MetadataResponseTopic,
+        offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+    },
+    protocol::StrBytes,
+};
+
+pub const LATEST: i64 = -1;
+pub const EARLIEST: i64 = -2;
+
+/// By partition.
+pub type Offsets = BTreeMap<i32, i64>;
+
+pub fn parse_offset(text: &str) -> Result<i64, &'static str> {
+    match text.to_lowercase().as_str() {
+        "start" => Ok(EARLIEST),
+        "end" => Ok(LATEST),
+        number => number
+            .parse()
+            .ok()
+            .filter(|offset| *offset >= 0)
+            .ok_or("expected start, end or an offset"),
+    }
+}
+
+/// The offsets at a time, or at [`EARLIEST`] or [`LATEST`], in those partitions that are `wanted`.
+pub async fn offsets_at(
+    client: &Client,
+    topic: &MetadataResponseTopic,
+    wanted: impl Fn(i32) -> bool,
+    timestamp: i64,
+) -> anyhow::Result<Offsets> {
+    let mut by_leader = BTreeMap::<i32, Vec<_>>::new();
+    for partition in topic.partitions.iter().filter(|it| wanted(it.partition_index)) {
+        let asked = ListOffsetsPartition::default().with_partition_index(partition.partition_index);
+        by_leader.entry(partition.leader_id.0).or_default().push(asked.with_timestamp(timestamp));
+    }
+    let mut offsets = Offsets::new();
+    for (leader, partitions) in by_leader {
+        let topic = ListOffsetsTopic::default()
+            .with_name(topic.name.clone().unwrap_or_default())
+            .with_partitions(partitions);
+        let request =
+            ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]);
+        let response = client.to(leader).await?.call(7, &request).await?;
+        for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
+            check(answer.error_code, None)?;
+            offsets.insert(answer.partition_index, answer.offset);
+        }
+    }
+    Ok(offsets)
+}
+
+/// A connection to a group's coordinator.
+pub struct Coordinator {
+    pub group: GroupId,
+    pub connection: Connection,
+}
+
+impl Coordinator {
+    pub async fn find(client: &mut Client, group: &str) -> anyhow::Result<Self> {
+        let key = StrBytes::from_string(group.to_owned());
+        let found =
+            client.call(3, &FindCoordinatorRequest::default().with_key(key.clone())).await?;
+        check(found.error_code, None).with_context(|| format!("{group:?} has no coordinator"))?;
+        let address = Address { host: found.host.to_string(), port: found.port as u16 };
+        client.brokers.insert(found.node_id.0, address);
+        Ok(Self { group: key.into(), connection: client.to(found.node_id.0).await? })
+    }
+
+    /// By topic.
+    pub async fn committed(&mut self) -> anyhow::Result<BTreeMap<String, Offsets>> {
+        let request =
+            OffsetFetchRequest::default().with_group_id(self.group.clone()).with_topics(None);
+        let response = self.connection.call(7, &request).await?;
+        check(response.error_code, None)?;
+        let topics = response.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().filter(|it| it.committed_offset >= 0);
+            let offsets = partitions.map(|it| (it.partition_index, it.committed_offset));
+            (topic.name.to_string(), offsets.collect())
+        });
+        Ok(topics.collect())
+    }
+
+    /// `member` is an id and its epoch. Without one, the group must have no members.
+    pub async fn commit(
+        &mut self,
+        member: Option<(StrBytes, i32)>,
+        topic: &str,
+        offsets: &Offsets,
+    ) -> anyhow::Result<()> {
+        let partitions = offsets.iter().map(|(index, offset)| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(*index)
+                .with_committed_offset(*offset)
+        });
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(StrBytes::from_string(topic.to_owned()).into())
+            .with_partitions(partitions.collect());
+        let (member_id, epoch) = member.unwrap_or((StrBytes::default(), -1));
+        let request = OffsetCommitRequest::default()
+            .with_group_id(self.group.clone())
+            .with_member_id(member_id)
+            .with_generation_id_or_member_epoch(epoch)
+            .with_topics(vec![topic]);
+        let topics = self.connection.call(9, &request).await?.topics;
+        topics.iter().flat_map(|it| &it.partitions).try_for_each(|it| check(it.error_code, None))
+    }
+}
