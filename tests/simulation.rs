@@ -2,6 +2,7 @@
 //! simulated machine, network and store. A seed decides everything that happens.
 
 mod cluster;
+mod fences;
 mod host;
 mod network;
 mod promises;

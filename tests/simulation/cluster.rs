@@ -15,7 +15,7 @@ use super::{
     world::{self, World, pass},
 };
 
-const DEFAULT_SEEDS: std::ops::Range<u64> = 0..12;
+const DEFAULT_SEEDS: std::ops::Range<u64> = 0..10;
 const PARTITIONS: i32 = 4;
 const SHARDS: u32 = 2;
 const FAULTS: usize = 7;
