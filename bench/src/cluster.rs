@@ -176,7 +176,5 @@ pub async fn growth() {
         "s",
         10.0,
     );
-    let copied =
-        cluster.brokers[3].metric("alluvion_store_bytes_total", &["\"get\"", "\"l1\""]).await;
-    show("L1 bytes that it read to do so", copied, "");
+    
 }
