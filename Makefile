@@ -17,9 +17,9 @@ compat:
 	tests/compat/install
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 $(ONLY)
 
-# SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
+# All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
 sim:
-	SEED=$(SEED) cargo test --workspace --locked --test e2e -- --nocapture simulation::cluster
+	SEED=$(SEED) cargo test --workspace --locked --test e2e -- --nocapture $(if $(SEED),under_random_faults,simulation::)
 
 # ONLY=name runs some of the benchmarks.
 bench:
