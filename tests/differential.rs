@@ -32,7 +32,7 @@ const SHARED_SETTINGS: &[&str] =
 /// With all records in L0, no fetch stops short at the end of an object.
 const IN_L0: &str = "reconciler.interval.ms=1h";
 /// For the last scenario, whose records move to L1 as it runs.
-const INTO_L1: &str = "reconciler.interval.ms=100";
+const INTO_L1: &str = "reconciler.interval.ms=300";
 
 async fn start(reconciler: &str) -> Broker {
     Broker::started(&[SHARED_SETTINGS, &["l0.window.ms=1", reconciler]].concat()).await

@@ -11,6 +11,13 @@ pub struct Allowance {
     ours: &'static str,
 }
 
+impl Allowance {
+    /// Whether only some seeds or timings need it.
+    pub fn is_by_chance(&self) -> bool {
+        self.case.starts_with("random")
+    }
+}
+
 macro_rules! differences {
     ($($name:literal { $($case:literal, $path:literal: $kafka:literal => $ours:literal;)* })*) => {
         pub const DIFFERENCES: &[(&str, &[Allowance])] = &[$(

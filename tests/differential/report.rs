@@ -65,7 +65,7 @@ impl Report {
             .filter(|request| !self.exercised.contains(request))
             .map(|(key, version)| format!("no scenario sends {} v{version}", name_of(key)));
         let unused = allowed::all()
-            .filter(|allowance| !self.used.contains(allowance))
+            .filter(|allowance| !self.used.contains(allowance) && !allowance.is_by_chance())
             .map(|allowance| format!("nothing needs {allowance:?}"));
         unsent.chain(unused).collect()
     }

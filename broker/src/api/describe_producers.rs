@@ -17,7 +17,7 @@ impl Handle for DescribeProducersRequest {
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeProducersResponse {
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|index| {
-                let producers = describe(broker, &topic.name, *index).map_err(Failure::explained);
+                let producers = describe(broker, &topic.name, *index);
                 let (code, message) = Failure::fields(&producers);
                 let response =
                     PartitionResponse::default().with_partition_index(*index).with_error_code(code);
@@ -33,6 +33,8 @@ impl Handle for DescribeProducersRequest {
 
 fn describe(broker: &Broker, topic: &str, index: i32) -> Result<Vec<ProducerState>, Failure> {
     check_name(topic)?;
+    // Kafka explains an unknown topic, but not an unknown partition.
+    broker.locate(TopicRef::Name(topic), 0).map_err(|error| Failure::from(error).explained())?;
     let partition = broker.replicas.partition(broker.locate(TopicRef::Name(topic), index)?.0);
     let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
     let log = partition.log();

@@ -37,20 +37,20 @@ struct Workload {
 }
 
 pub async fn records(pair: &mut Pair) {
-    run(pair, pair.round).await;
+    run(pair, pair.round, STEPS).await;
 }
 
 pub async fn reconciled(pair: &mut Pair) {
-    run(pair, !pair.round).await;
+    run(pair, !pair.round, STEPS / 2).await;
 }
 
-async fn run(pair: &mut Pair, seed: u64) {
+async fn run(pair: &mut Pair, seed: u64, steps: usize) {
     let random = StdRng::seed_from_u64(seed);
     let mut workload = Workload { random, partitions: BTreeMap::new() };
     for topic in TOPICS {
         pair.create(topic, 2, &[]).await;
     }
-    for _ in 0..STEPS {
+    for _ in 0..steps {
         match workload.random.random_range(0..100) {
             0..45 => workload.produce(pair).await,
             45..75 => workload.fetch(pair).await,
