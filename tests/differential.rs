@@ -27,8 +27,12 @@ use tokio::time::Instant;
 use self::{apache::Kafka, pair::Pair, scenarios::SCENARIOS, side::Side};
 
 /// Without these, a reply would depend on how soon it is asked for.
-const SHARED_SETTINGS: &[&str] =
-    &["group.initial.rebalance.delay.ms=0", "group.consumer.assignment.interval.ms=0"];
+const SHARED_SETTINGS: &[&str] = &[
+    "group.initial.rebalance.delay.ms=0",
+    "group.consumer.assignment.interval.ms=0",
+    "group.consumer.heartbeat.interval.ms=120000",
+    "group.consumer.session.timeout.ms=600000",
+];
 /// With all records in L0, no fetch stops short at the end of an object.
 const IN_L0: &str = "reconciler.interval.ms=1h";
 /// For the last scenario, whose records move to L1 as it runs.

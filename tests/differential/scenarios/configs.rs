@@ -212,7 +212,7 @@ pub async fn change(pair: &mut Pair) {
     pair.check("a broker's", &amend!(default, { validate_only: true })).await;
     let session = "consumer.session.timeout.ms";
     for (case, operation, value) in
-        [("too short", SET, Some("1")), ("set", SET, Some("50000")), ("deleted", DELETE, None)]
+        [("too short", SET, Some("1")), ("set", SET, Some("700000")), ("deleted", DELETE, None)]
     {
         let case = format!("a group's session, {case}");
         pair.check(&case, &changes(GROUP, "g", &[(session, operation, value)])).await;
