@@ -176,5 +176,4 @@ pub async fn growth() {
         "s",
         10.0,
     );
-    
 }

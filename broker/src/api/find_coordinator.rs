@@ -22,8 +22,11 @@ const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(3);
 impl Handle for FindCoordinatorRequest {
     async fn handle(self, broker: &Arc<Broker>, version: i16) -> FindCoordinatorResponse {
         let keys = if version < 4 { vec![self.key] } else { self.coordinator_keys };
-        if self.key_type == GROUP && !keys.is_empty() && broker.groups.partitions().is_empty() {
-            create_offsets_topic(broker).await;
+        if self.key_type == GROUP && !keys.is_empty() {
+            if broker.groups.partitions().is_empty() {
+                create_offsets_topic(broker).await;
+            }
+            let _ = timeout(AWAIT_LEADERS_FOR, elected(broker, &keys)).await;
         }
         let found = keys.into_iter().map(|key| {
             let coordinator = find(broker, self.key_type, &key).unwrap_or_else(|failure| {
@@ -70,13 +73,16 @@ async fn create_offsets_topic(broker: &Broker) {
         let planner = Planner::new(&cluster, |other| node.is_live(other));
         planner.place(services.settings.offsets_partitions, cluster.default_replicas())
     };
-    if services.control(&Command::CreateOffsetsTopic(replicas)).await.is_ok() {
-        let mut changes = node.leader_changes();
-        let elected = async {
-            while broker.groups.partitions().iter().any(|group| node.leader(*group).is_none()) {
-                let _ = changes.changed().await;
-            }
-        };
-        let _ = timeout(AWAIT_LEADERS_FOR, elected).await;
+    let _ = services.control(&Command::CreateOffsetsTopic(replicas)).await;
+}
+
+/// Some admin clients ask only a few times in quick succession, so an election is waited out.
+async fn elected(broker: &Broker, keys: &[StrBytes]) {
+    let node = &broker.services.node;
+    let mut changes = node.leader_changes();
+    for partition in keys.iter().filter_map(|key| broker.groups.partition_of(key)) {
+        while node.leader(partition).is_none() {
+            let _ = changes.changed().await;
+        }
     }
 }
