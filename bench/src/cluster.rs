@@ -12,7 +12,7 @@ use futures::future::join_all;
 use tokio::time::sleep;
 
 use crate::{
-    measure::{cpu_seconds, noise, peak_mib, show, show_at_most},
+    measure::{cpu_seconds, noise, peak_mib, show_at_most},
     model::Model,
 };
 
