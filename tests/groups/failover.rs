@@ -13,7 +13,8 @@ use super::{
 /// Kills the coordinator of a group of each protocol while they read, and while no member leaves.
 async fn lose_the_coordinator(members: [usize; 2], partitions: usize) {
     // With one partition, both groups have the same coordinator.
-    let settings = [PROMPT, &["offsets.topic.num.partitions=1"]].concat();
+    // The producer has five batches in flight, and needs a short window to get round 500 partitions.
+    let settings = [PROMPT, &["offsets.topic.num.partitions=1", "l0.window.ms=5"]].concat();
     let mut cluster = Cluster::started(3, &settings).await;
     cluster.brokers[0].cli(&format!("topic create events --partitions {partitions}")).await;
     let victim = coordinator(&cluster.brokers[0], "classic", None).await;
