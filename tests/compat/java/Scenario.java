@@ -77,7 +77,8 @@ final class Scenario {
       case "retention" ->
           admin.describeConfigs(List.of(TOPIC)).all().get().get(TOPIC).get(RETENTION).value();
       case "alter" -> {
-        var set = new AlterConfigOp(new ConfigEntry(RETENTION, "" + number), AlterConfigOp.OpType.SET);
+        var entry = new ConfigEntry(RETENTION, "" + number);
+        var set = new AlterConfigOp(entry, AlterConfigOp.OpType.SET);
         yield admin.incrementalAlterConfigs(Map.of(TOPIC, List.of(set))).all().get();
       }
       case "grow" ->
