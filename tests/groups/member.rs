@@ -91,6 +91,9 @@ impl Group {
             ("group.id", self.id.as_str()),
             ("auto.offset.reset", "earliest"),
             ("auto.commit.interval.ms", "500"),
+            // A consumer that is dropped polls until it has closed, and throws away what it gets.
+            // The offsets of those records must not be committed.
+            ("enable.auto.offset.store", "false"),
             ("reconnect.backoff.max.ms", "500"),
         ];
         let (own, stop) = (Arc::new(Mutex::default()), Arc::new(AtomicBool::new(false)));
@@ -105,6 +108,7 @@ impl Group {
                 if let Some(Ok(message)) = consumer.poll(Duration::from_millis(50)) {
                     let partition = (message.topic().to_owned(), message.partition());
                     seen.lock().offsets.entry(partition).or_default().push(message.offset());
+                    let _ = consumer.store_offset_from_message(&message);
                 }
             }
         });
