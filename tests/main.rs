@@ -16,3 +16,4 @@ mod requests;
 mod s3_faults;
 mod simulation;
 mod startup;
+mod transactions;

@@ -8,6 +8,8 @@ mod network;
 mod promises;
 mod store;
 mod store_faults;
+mod transactions;
+mod transactors;
 mod windows;
 mod workload;
 mod world;

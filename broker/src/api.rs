@@ -1,5 +1,7 @@
 //! Kafka's requests, a file each. One registry drives both dispatch and ApiVersions.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alluvion;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -19,7 +21,9 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod errors;
 mod fetch;
 mod find_coordinator;
@@ -32,6 +36,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod locate;
 mod metadata;
 mod offset_commit;
@@ -40,6 +45,8 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod sync_group;
+mod transactional;
+mod txn_offset_commit;
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -92,6 +99,12 @@ const APIS: &[Api] = &[
     Api::plain::<DescribeProducersRequest>("DescribeProducers"),
     Api::plain::<InitProducerIdRequest>("InitProducerId"),
     Api::plain::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
+    Api::plain::<AddPartitionsToTxnRequest>("AddPartitionsToTxn").up_to(3),
+    Api::plain::<AddOffsetsToTxnRequest>("AddOffsetsToTxn"),
+    Api::plain::<EndTxnRequest>("EndTxn"),
+    Api::plain::<TxnOffsetCommitRequest>("TxnOffsetCommit"),
+    Api::plain::<DescribeTransactionsRequest>("DescribeTransactions"),
+    Api::plain::<ListTransactionsRequest>("ListTransactions"),
     Api::plain::<DeleteGroupsRequest>("DeleteGroups"),
     Api::plain::<ElectLeadersRequest>("ElectLeaders"),
     Api::plain::<AlterPartitionReassignmentsRequest>("AlterPartitionReassignments"),
@@ -164,6 +177,11 @@ trait Handle: Request + Send + 'static {
 impl Api {
     const fn of<R: Request>(name: &'static str, admit: Admit) -> Self {
         Self { name, key: R::KEY, versions: R::VERSIONS, header_version: R::header_version, admit }
+    }
+
+    const fn up_to(mut self, version: i16) -> Self {
+        self.versions.max = version;
+        self
     }
 
     const fn plain<R: Handle>(name: &'static str) -> Self {

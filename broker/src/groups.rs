@@ -1,7 +1,10 @@
 //! Runs a coordinator for each partition of the offsets topic that this broker leads, and takes
 //! requests to them.
 
+mod errands;
 mod host;
+mod markers;
+mod transactions;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -31,6 +34,7 @@ pub(crate) struct Groups {
 impl Groups {
     pub fn start(replicas: Arc<Replicas>) -> Arc<Self> {
         let groups = Arc::new(Self { replicas, running: Default::default() });
+        groups.serve_errands();
         groups.replicas.services.runtime.spawn(groups.clone().follow_leads());
         groups
     }
@@ -62,7 +66,14 @@ impl Groups {
             running.remove(&partition);
             let (term, group, store) = (term?, group?, self.replicas.offsets_store(partition)?);
             let ((jobs, queue), (_stop, stop)) = (mpsc::channel(QUEUED_JOBS), oneshot::channel());
-            let host = Host { replicas: self.replicas.clone(), group, store, queue };
+            let host = Host {
+                replicas: self.replicas.clone(),
+                group,
+                store,
+                queue,
+                jobs: jobs.downgrade(),
+                term,
+            };
             services.runtime.spawn(async move {
                 tokio::select! {
                     biased;

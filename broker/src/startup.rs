@@ -100,6 +100,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         seat: broker.seat(),
         founders: vec![founder],
         order: Vec::new(),
+        after_term: 0,
         machine: controller.clone(),
         keep_commit: true,
     };

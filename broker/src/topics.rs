@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use alluvion_metadata::controller::{self, Cluster, Command, Configured, planner::Planner};
-use alluvion_protocol::{NodeId, TopicId};
+use alluvion_protocol::{GroupId, NodeId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::ResponseError;
 use tokio::time::timeout;
@@ -40,7 +40,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
 pub(crate) const METADATA_TOPIC: &str = "__cluster_metadata";
 
 pub(crate) fn check_new_name(name: &str) -> Result<(), Failure> {
-    if name == METADATA_TOPIC {
+    if [METADATA_TOPIC, controller::OFFSETS_TOPIC].contains(&name) {
         return Err(Failure::new(ResponseError::InvalidRequest, "the name is reserved"));
     }
     check_name(name)
@@ -123,6 +123,32 @@ impl Broker {
         Ok(())
     }
 
+    /// Does nothing if it exists. If this fails, clients are told to ask again.
+    pub(crate) async fn create_offsets_topic(&self) {
+        let (services, node) = (&self.services, &self.services.node);
+        let replicas = {
+            let cluster = services.controller.read();
+            if !cluster.offsets.is_empty() {
+                return;
+            }
+            let planner = Planner::new(&cluster, |other| node.is_live(other));
+            planner.place(services.settings.offsets_partitions, cluster.default_replicas())
+        };
+        let _ = services.control(&Command::CreateOffsetsTopic(replicas)).await;
+    }
+
+    /// Waits until each group has had a leader, or has been deleted.
+    pub(crate) async fn elected(&self, groups: Vec<GroupId>) {
+        let (node, controller) = (&self.services.node, &self.services.controller);
+        let mut changes = node.leader_changes();
+        for group in groups {
+            while node.leader(group).is_none() && controller.read().placements.contains_key(&group)
+            {
+                let _ = changes.changed().await;
+            }
+        }
+    }
+
     /// Waits until every live broker knows what this one does of the cluster.
     pub(crate) async fn spread(&self) {
         let (nodes, index): (Vec<_>, _) = {
@@ -134,7 +160,6 @@ impl Broker {
 
     /// Waits, for `limit` at most, until these topics can be written to.
     pub(crate) async fn await_topics(&self, names: &[&str], limit: Duration) {
-        let node = &self.services.node;
         let groups: Vec<_> = {
             let cluster = self.services.controller.read();
             names
@@ -144,14 +169,7 @@ impl Broker {
                 .collect()
         };
         let elected = async {
-            let mut changes = node.leader_changes();
-            for group in groups {
-                while node.leader(group).is_none()
-                    && self.services.controller.read().placements.contains_key(&group)
-                {
-                    let _ = changes.changed().await;
-                }
-            }
+            self.elected(groups).await;
             self.replicas.caught_up().await;
         };
         self.spread().await;

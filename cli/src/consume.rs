@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
 use alluvion::{Client, Connection, check};
 use alluvion_protocol::{
+    Offset, ProducerId,
     batch::Batch,
+    isolation::Isolation,
     records::{MAX_PLAIN_BYTES, Record},
 };
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use futures::future::join_all;
 use kafka_protocol::{
     ResponseError,
@@ -28,7 +30,7 @@ use tokio::{
 
 use crate::{
     member::Member,
-    offsets::{EARLIEST, LATEST, Offsets, offsets_at, parse_offset},
+    offsets::{EARLIEST, LATEST, Offsets, STABLE, offsets_at, parse_offset},
     output::{Closed, Output, print},
     retry::Retry,
 };
@@ -54,6 +56,20 @@ pub struct Consume {
     /// offsets where it has any, and commit what has been printed.
     #[arg(long, short, conflicts_with = "partition")]
     group: Option<String>,
+    /// Which records of transactions to print.
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    isolation: Level,
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Level {
+    /// All, whether or not they are committed.
+    #[value(alias = "read_uncommitted")]
+    ReadUncommitted = 0,
+    /// Only committed ones. It stops at the first open transaction.
+    #[default]
+    #[value(alias = "read_committed")]
+    ReadCommitted = 1,
 }
 
 /// A broker, and the offsets still to read in the partitions that it leads.
@@ -134,7 +150,8 @@ impl Consume {
         let is_new =
             |index| self.partition.contains(&(index as u32)) && !ranges.contains_key(&index);
         let starts = offsets_at(client, topic, is_new, EARLIEST).await?;
-        let ends = offsets_at(client, topic, is_new, LATEST).await?;
+        let end = if self.isolation == Level::ReadCommitted { STABLE } else { LATEST };
+        let ends = offsets_at(client, topic, is_new, end).await?;
         for ((partition, start), end) in starts.into_iter().zip(ends.into_values()) {
             let start = match (committed.get(&partition), self.offset) {
                 (Some(committed), _) => start.max(*committed),
@@ -193,8 +210,10 @@ impl Consume {
             if sources.is_empty() || self.count == Some(0) {
                 return Ok(ControlFlow::Break(()));
             }
-            for fetched in
-                join_all(sources.iter_mut().map(|source| source.fetch(&topic, ranges))).await
+            for fetched in join_all(
+                sources.iter_mut().map(|source| source.fetch(&topic, ranges, self.isolation)),
+            )
+            .await
             {
                 for data in fetched? {
                     let range = ranges
@@ -220,6 +239,10 @@ impl Consume {
         let hint =
             if damaged { "; `alluvion storage status` names the damaged object" } else { "" };
         check(data.error_code, None).with_context(|| format!("{place}{hint}"))?;
+        let aborted = data.aborted_transactions.iter().flatten();
+        let mut isolation = Isolation::new(
+            aborted.map(|it| (Offset(it.first_offset), ProducerId(it.producer_id.0))),
+        );
         for batch in Batch::all(data.records.as_deref().unwrap_or_default()) {
             // A group must not commit past what is left unprinted.
             let (mut lines, mut next) = (Vec::new(), batch.end_offset().0);
@@ -228,8 +251,9 @@ impl Consume {
                 .then_some(())
                 .ok_or(ResponseError::CorruptMessage)
                 .with_context(|| place.clone())?;
+            let shows = isolation.shows(&batch)?;
             batch.scan(MAX_PLAIN_BYTES, |record: Record| {
-                if !range.contains(&record.offset.0) {
+                if !shows || !range.contains(&record.offset.0) {
                     return;
                 }
                 if self.count == Some(0) {
@@ -283,6 +307,7 @@ impl Source {
         &mut self,
         topic: &MetadataResponseTopic,
         ranges: &Ranges,
+        isolation: Level,
     ) -> anyhow::Result<Vec<PartitionData>> {
         // Only the first partition may exceed its share, so each gets a turn at being first.
         self.wanted.rotate_left(1);
@@ -296,6 +321,7 @@ impl Source {
             .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect());
         let request = FetchRequest::default()
+            .with_isolation_level(isolation as i8)
             .with_max_wait_ms(200)
             .with_min_bytes(1)
             .with_max_bytes(32 << 20)

@@ -11,6 +11,7 @@ mod retry;
 mod serve;
 mod storage;
 mod topic;
+mod transaction;
 
 use std::{io, process::ExitCode, sync::Arc};
 
@@ -48,6 +49,9 @@ enum Command {
     /// See consumer groups and their lag, move their offsets, and delete them.
     #[command(subcommand)]
     Group(group::Command),
+    /// See transactions, and abort one that holds consumers back.
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     /// See where records are stored.
     #[command(subcommand)]
     Storage(storage::Command),
@@ -81,6 +85,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Produce(produce) => produce.run(client, output).await,
             Command::Consume(consume) => consume.run(client, output).await,
             Command::Group(command) => command.run(client, output).await,
+            Command::Transaction(command) => command.run(client, output).await,
             Command::Storage(command) => command.run(client, output).await,
             Command::Cluster(command) => command.run(client, output).await,
         }

@@ -18,6 +18,11 @@ use kafka_protocol::{
 
 pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
+/// As [`LATEST`], but before any open transaction. Kafka has no number for it.
+pub const STABLE: i64 = i64::MIN;
+/// The kinds of key that have a coordinator.
+const GROUP: i8 = 0;
+pub const TRANSACTION: i8 = 1;
 
 /// By partition.
 pub type Offsets = BTreeMap<i32, i64>;
@@ -41,6 +46,7 @@ pub async fn offsets_at(
     wanted: impl Fn(i32) -> bool,
     timestamp: i64,
 ) -> anyhow::Result<Offsets> {
+    let (timestamp, isolation) = if timestamp == STABLE { (LATEST, 1) } else { (timestamp, 0) };
     let mut by_leader = BTreeMap::<i32, Vec<_>>::new();
     for partition in topic.partitions.iter().filter(|it| wanted(it.partition_index)) {
         let asked = ListOffsetsPartition::default().with_partition_index(partition.partition_index);
@@ -51,8 +57,10 @@ pub async fn offsets_at(
         let topic = ListOffsetsTopic::default()
             .with_name(topic.name.clone().unwrap_or_default())
             .with_partitions(partitions);
-        let request =
-            ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]);
+        let request = ListOffsetsRequest::default()
+            .with_replica_id(BrokerId(-1))
+            .with_isolation_level(isolation)
+            .with_topics(vec![topic]);
         let response = client.to(leader).await?.call(7, &request).await?;
         for answer in response.topics.into_iter().flat_map(|topic| topic.partitions) {
             check(answer.error_code, None)?;
@@ -60,6 +68,19 @@ pub async fn offsets_at(
         }
     }
     Ok(offsets)
+}
+
+pub async fn connect_to_coordinator(
+    client: &mut Client,
+    kind: i8,
+    key: &str,
+) -> anyhow::Result<Connection> {
+    let request = FindCoordinatorRequest::default().with_key(StrBytes::from_string(key.to_owned()));
+    let found = client.call(3, &request.with_key_type(kind)).await?;
+    check(found.error_code, None).with_context(|| format!("{key:?} has no coordinator"))?;
+    let address = Address { host: found.host.to_string(), port: found.port as u16 };
+    client.brokers.insert(found.node_id.0, address);
+    client.to(found.node_id.0).await
 }
 
 /// A connection to a group's coordinator.
@@ -70,13 +91,8 @@ pub struct Coordinator {
 
 impl Coordinator {
     pub async fn find(client: &mut Client, group: &str) -> anyhow::Result<Self> {
-        let key = StrBytes::from_string(group.to_owned());
-        let found =
-            client.call(3, &FindCoordinatorRequest::default().with_key(key.clone())).await?;
-        check(found.error_code, None).with_context(|| format!("{group:?} has no coordinator"))?;
-        let address = Address { host: found.host.to_string(), port: found.port as u16 };
-        client.brokers.insert(found.node_id.0, address);
-        Ok(Self { group: key.into(), connection: client.to(found.node_id.0).await? })
+        let connection = connect_to_coordinator(client, GROUP, group).await?;
+        Ok(Self { group: StrBytes::from_string(group.to_owned()).into(), connection })
     }
 
     /// By topic.

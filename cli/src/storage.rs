@@ -54,6 +54,7 @@ impl Command {
         })?;
         let missing = topics
             .iter()
+            .filter(|topic| !topic.is_internal)
             .map(|topic| topic.partitions.len())
             .sum::<usize>()
             .saturating_sub(partitions.len());

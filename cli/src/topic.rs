@@ -34,7 +34,11 @@ pub enum Command {
         config: Vec<(String, String)>,
     },
     /// List the topics.
-    List,
+    List {
+        /// Also the one that stands for the coordinators.
+        #[arg(long)]
+        internal: bool,
+    },
     /// Change a topic's settings.
     Alter(change::Alter),
     /// Add partitions to a topic. Keys may then hash to other partitions than before.
@@ -90,8 +94,9 @@ impl Command {
             Self::Alter(alter) => alter.run(client, output).await,
             Self::AddPartitions(add) => add.run(client, output).await,
             Self::Trim(trim) => trim.run(client, output).await,
-            Self::List => {
-                let topics = client.metadata(None, false).await?.topics.into_iter().map(|topic| {
+            Self::List { internal } => {
+                let topics = client.metadata(None, false).await?.topics.into_iter();
+                let topics = topics.filter(|topic| internal || !topic.is_internal).map(|topic| {
                     let replicas = topic.partitions.first().map(|partition| partition.replica_nodes.len());
                     let name = topic.name.unwrap_or_default();
                     json!({ "name": name.as_str(), "id": topic.topic_id, "partitions": topic.partitions.len(), "replication_factor": replicas })

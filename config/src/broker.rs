@@ -123,6 +123,13 @@ registry! {
         /// Which way a group with members may change protocol: `bidirectional`, `upgrade`,
         /// `downgrade` or `disabled`.
         consumer_migration_policy: MigrationPolicy = "group.consumer.migration.policy", "bidirectional", parsed;
+
+        /// The longest timeout that a producer may ask for its transactions.
+        transaction_max_timeout: Duration = "transaction.max.timeout.ms", "15m", duration(1);
+        /// How often transactions that have timed out are aborted, and expired ids removed.
+        transaction_check_interval: Duration = "transaction.abort.timed.out.transaction.cleanup.interval.ms", "10s", duration(1);
+        /// How long a transactional id is kept after its last use.
+        transactional_id_expiration: Duration = "transactional.id.expiration.ms", "7d", duration(1);
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Layers<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct TopicConfig {
     pub max_message_bytes: usize,
+    pub max_record_bytes: u64,
     pub timestamp_after_max_ms: i64,
     pub timestamp_before_max_ms: i64,
     pub append_time: bool,
@@ -89,6 +90,7 @@ impl<'a> Layers<'a> {
         };
         TopicConfig {
             max_message_bytes: number("max.message.bytes") as usize,
+            max_record_bytes: number("max.decompressed.message.bytes") as u64,
             timestamp_after_max_ms: number("message.timestamp.after.max.ms"),
             timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
             append_time: text("message.timestamp.type") == "LogAppendTime",

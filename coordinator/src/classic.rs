@@ -297,6 +297,7 @@ impl Classic {
     pub fn admit_commit(
         &mut self,
         sender: Identity<'_>,
+        is_transactional: bool,
         turn: &Turn<'_>,
     ) -> Result<(), ResponseError> {
         if sender.epoch < 0 && self.is_empty() {
@@ -304,7 +305,7 @@ impl Classic {
         }
         let phase = self.phase;
         let member = self.current(sender)?;
-        if phase == Phase::Syncing {
+        if phase == Phase::Syncing && !is_transactional {
             return Err(RebalanceInProgress);
         }
         member.keep_alive(turn);

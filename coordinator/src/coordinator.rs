@@ -1,4 +1,4 @@
-//! The groups of one partition of the offsets topic: loading them, and their timers.
+//! One partition of the offsets topic: loading its groups and transactions, and their timers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,9 @@ use crate::{
     consumer::Consumer,
     migration,
     offsets::Offsets,
+    pending::Fences,
     records::{Key, Value},
+    transactions::Transactions,
     turn::{Turn, millis},
 };
 
@@ -45,6 +47,7 @@ impl Group {
     }
 
     pub fn delete(mut self, turn: &mut Turn<'_>) {
+        self.offsets.pending.delete_where(turn, |_| true);
         self.offsets.delete_where(turn, |_, _| true);
         turn.write(Key::Group, None);
     }
@@ -77,10 +80,13 @@ impl Group {
 #[derive(Default)]
 pub struct Coordinator {
     pub(crate) groups: BTreeMap<String, Group>,
+    pub(crate) transactions: Transactions,
+    pub(crate) fences: Fences,
     pub output: Output,
     /// Each group's earliest deadline.
     deadlines: BTreeSet<(i64, String)>,
     next_expiry: i64,
+    next_transaction_check: i64,
     /// The topics against which offsets were last checked.
     topics_version: Option<u64>,
     unstored_bytes: usize,
@@ -96,7 +102,7 @@ impl Coordinator {
         let mut coordinator = Self { next_expiry, ..Self::default() };
         for (key, value) in values {
             let (group_id, key): (String, Key) = envelope::decode(key)?;
-            let turn = &mut Turn { world, group_id: &group_id, output: &mut coordinator.output };
+            let turn = &mut Turn { world, id: &group_id, output: &mut coordinator.output };
             let group = coordinator.groups.get_mut(&group_id);
             let protocol = match (key, envelope::decode(value)?, group) {
                 (Key::Group, Value::Classic(stored), None) => {
@@ -115,6 +121,18 @@ impl Coordinator {
                 }
                 (Key::Offset(topic, partition), Value::Offset(committed), Some(group)) => {
                     group.offsets.replay(&topic, partition, Some(committed));
+                    continue;
+                }
+                (Key::Pending(topic, partition), Value::Pending(proposals), Some(group)) => {
+                    group.offsets.pending.0.insert((topic, partition), proposals);
+                    continue;
+                }
+                (Key::Transaction, Value::Transaction(stored), _) => {
+                    coordinator.transactions.replay(stored, turn);
+                    continue;
+                }
+                (Key::Fence(producer), Value::Fence(number, at_ms), _) => {
+                    coordinator.fences.0.insert(producer, (number, at_ms));
                     continue;
                 }
                 _ => return Err(FormatError::Malformed),
@@ -140,7 +158,8 @@ impl Coordinator {
             group.deadline().inspect(|at| _ = self.deadlines.remove(&(*at, group_id.to_owned())));
             self.unstored_bytes -= group.unstored_bytes();
         }
-        let result = change(&mut group, &mut Turn { world, group_id, output: &mut self.output });
+        let result =
+            change(&mut group, &mut Turn { world, id: group_id, output: &mut self.output });
         if let Some(group) = group {
             self.deadlines.extend(group.deadline().map(|at| (at, group_id.to_owned())));
             self.unstored_bytes += group.unstored_bytes();
@@ -157,8 +176,10 @@ impl Coordinator {
 
     /// When [`Self::advance`] next has work, on the steady clock.
     pub fn deadline(&self) -> Option<i64> {
-        let expiry = (!self.groups.is_empty()).then_some(self.next_expiry);
-        self.deadlines.first().map(|(at, _)| *at).into_iter().chain(expiry).min()
+        let expiry =
+            (!self.groups.is_empty() || !self.fences.0.is_empty()).then_some(self.next_expiry);
+        let check = (!self.transactions.is_empty()).then_some(self.next_transaction_check);
+        [self.deadlines.first().map(|(at, _)| *at), expiry, check].into_iter().flatten().min()
     }
 
     /// Catches up with the clock and the topics. It must come before any request in a new `world`.
@@ -175,7 +196,13 @@ impl Coordinator {
                 group.iter_mut().for_each(|group| group.time_out(turn));
             });
         }
+        if self.next_transaction_check <= world.steady_ms {
+            self.next_transaction_check =
+                world.steady_ms + millis(world.settings.transaction_check_interval);
+            self.time_out_transactions(world);
+        }
         if self.next_expiry <= world.steady_ms {
+            self.expire_fences(world);
             self.next_expiry =
                 world.steady_ms + millis(world.settings.offsets_retention_check_interval);
             self.visit_all(world, |group, turn| {

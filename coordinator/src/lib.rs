@@ -1,4 +1,4 @@
-//! Consumer groups and their offsets, as state machines that do no I/O and read no clock.
+//! Consumer groups, their offsets and transactions, as state machines that do no I/O and read no clock.
 //!
 //! A partition of the offsets topic is a [`Store`] of records, which Raft replicates. Its leader
 //! loads a [`Coordinator`] from them, which runs ahead of the log: a handler yields records and
@@ -13,14 +13,19 @@ mod embedded;
 mod membership;
 mod migration;
 mod offsets;
+mod pending;
 mod records;
+mod regex;
 mod store;
+mod transactions;
 mod turn;
 
 pub use coordinator::{Coordinator, partition_of};
 pub use offsets::{Commit, Committed, Identity};
 pub use records::Records;
+pub use regex::compile_regex;
 pub use store::{Command, Head, Store};
+pub use transactions::{Described, Ending, Participants, STATES};
 pub use turn::{Caller, Output, Refusal, Reply, Topics, World};
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Coordinator, World,
     coordinator::{Group, Protocol},
+    pending::{Pending, Proposal, Within, supersede},
     records::{Key, Value},
     turn::Turn,
 };
@@ -42,28 +43,52 @@ pub struct Identity<'a> {
     pub epoch: i32,
 }
 
+impl Identity<'_> {
+    fn is_nobody(&self) -> bool {
+        self.epoch < 0 && self.member_id.is_empty() && self.instance_id.is_none()
+    }
+}
+
 type ByTopic = BTreeMap<String, BTreeMap<i32, Committed>>;
+type Results = Result<Vec<Result<(), ResponseError>>, ResponseError>;
 
 #[derive(Default)]
-pub(crate) struct Offsets(ByTopic);
+pub(crate) struct Offsets {
+    committed: ByTopic,
+    pub pending: Pending,
+}
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.committed.is_empty() && self.pending.0.is_empty()
     }
 
     fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
-        self.0.get(topic)?.get(&partition)
+        self.committed.get(topic)?.get(&partition)
+    }
+
+    pub fn resolve(&mut self, turn: &mut Turn<'_>, within: Within, commits: bool) {
+        for (topic, partition) in self.pending.places(|proposal| proposal.within == within) {
+            let mut committed = None;
+            self.pending.change(turn, (&topic, partition), |proposals| {
+                let Some(at) = proposals.iter().position(|it| it.within == within) else { return };
+                committed = proposals.remove(at).committed.filter(|_| commits);
+                committed.iter().for_each(|_| supersede(&mut proposals[..at]));
+            });
+            if committed.is_some() {
+                self.write(turn, (&topic, partition), committed);
+            }
+        }
     }
 
     pub fn replay(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
-        let partitions = self.0.entry(topic.to_owned()).or_default();
+        let partitions = self.committed.entry(topic.to_owned()).or_default();
         match committed {
             Some(committed) => partitions.insert(partition, committed),
             None => partitions.remove(&partition),
         };
         if partitions.is_empty() {
-            self.0.remove(topic);
+            self.committed.remove(topic);
         }
     }
 
@@ -74,7 +99,7 @@ impl Offsets {
 
     pub fn delete_where(&mut self, turn: &mut Turn<'_>, goes: impl Fn(&str, &Committed) -> bool) {
         let mut going = Vec::new();
-        for (topic, partitions) in &self.0 {
+        for (topic, partitions) in &self.committed {
             let partitions = partitions.iter().filter(|(_, committed)| goes(topic, committed));
             going.extend(partitions.map(|(partition, _)| (topic.clone(), *partition)));
         }
@@ -86,8 +111,11 @@ impl Offsets {
     pub fn drop_deleted_topics(&mut self, turn: &mut Turn<'_>) {
         let topics = turn.world.topics;
         let is_gone = |committed: &Committed| topics.name(committed.topic_id).is_none();
+        self.pending
+            .delete_where(turn, |proposal| proposal.committed.as_ref().is_some_and(is_gone));
         // A topic's offsets all have the same id.
-        if self.0.values().filter_map(|partitions| partitions.values().next()).any(is_gone) {
+        if self.committed.values().filter_map(|partitions| partitions.values().next()).any(is_gone)
+        {
             self.delete_where(turn, |_, committed| is_gone(committed));
         }
     }
@@ -108,7 +136,8 @@ impl Group {
             Protocol::Classic(classic) => classic.empty_since_ms(),
             Protocol::Consumer(_) => None,
         };
-        let Some(subscriptions) = self.subscriptions(turn) else { return };
+        let Some(mut subscriptions) = self.subscriptions(turn) else { return };
+        subscriptions.extend(self.offsets.pending.0.keys().map(|(topic, _)| topic.clone()));
         let World { wall_ms, settings, .. } = turn.world;
         let retention_ms = settings.offsets_retention_minutes * 60_000;
         self.offsets.delete_where(turn, |topic, committed| {
@@ -128,7 +157,31 @@ impl Coordinator {
         group_id: &str,
         (sender, version): (Identity<'_>, i16),
         commits: Vec<Commit>,
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> Results {
+        self.write_offsets(world, group_id, (sender, version, None), commits)
+    }
+
+    /// As [`Self::commit_offsets`], to take effect if a transaction commits.
+    pub fn propose_offsets(
+        &mut self,
+        world: World<'_>,
+        group_id: &str,
+        (sender, within): (Identity<'_>, Within),
+        commits: Vec<Commit>,
+    ) -> Results {
+        if self.fences.has_ended(within) {
+            return Err(InvalidTxnState);
+        }
+        self.write_offsets(world, group_id, (sender, i16::MAX, Some(within)), commits)
+    }
+
+    fn write_offsets(
+        &mut self,
+        world: World<'_>,
+        group_id: &str,
+        (sender, version, within): (Identity<'_>, i16, Option<Within>),
+        commits: Vec<Commit>,
+    ) -> Results {
         self.visit(group_id, world, |group, turn| {
             let fits = |commit: &Commit| {
                 commit.committed.metadata.len() <= world.settings.offset_metadata_max_bytes
@@ -141,7 +194,11 @@ impl Coordinator {
                 None => group.insert(Group::create(turn)),
             };
             match &mut group.protocol {
-                Protocol::Classic(classic) => classic.admit_commit(sender, turn)?,
+                // Old producers do not say which member they commit for.
+                _ if within.is_some() && sender.is_nobody() => {}
+                Protocol::Classic(classic) => {
+                    classic.admit_commit(sender, within.is_some(), turn)?
+                }
                 Protocol::Consumer(consumer) => {
                     let fitting = commits.iter().filter(|commit| fits(commit));
                     let partitions = fitting.map(|it| (it.committed.topic_id, it.partition));
@@ -161,7 +218,17 @@ impl Coordinator {
                 }
                 world.topics.name(commit.committed.topic_id).ok_or(UnknownTopicOrPartition)?;
                 let at = (commit.topic.as_str(), commit.partition);
-                group.offsets.write(turn, at, Some(commit.committed));
+                let committed = Some(commit.committed);
+                match within {
+                    Some(within) => group.offsets.pending.change(turn, at, |proposals| {
+                        proposals.retain(|proposal| proposal.within != within);
+                        proposals.push(Proposal { within, committed });
+                    }),
+                    None => {
+                        group.offsets.pending.change(turn, at, |proposals| supersede(proposals));
+                        group.offsets.write(turn, at, committed);
+                    }
+                }
                 Ok(())
             };
             Ok(commits.into_iter().map(write).collect())
@@ -180,7 +247,12 @@ impl Coordinator {
         if let (Protocol::Consumer(consumer), Some((id, epoch))) = (&group.protocol, member) {
             consumer.admit_fetch(id, epoch)?;
         }
-        Ok(&group.offsets.0)
+        Ok(&group.offsets.committed)
+    }
+
+    /// Whether a transaction that has not ended has committed an offset there.
+    pub fn is_unstable(&self, group_id: &str, topic: &str, partition: i32) -> bool {
+        self.groups.get(group_id).is_some_and(|group| group.offsets.pending.has(topic, partition))
     }
 
     /// Gives each partition's result.
@@ -189,7 +261,7 @@ impl Coordinator {
         world: World<'_>,
         group_id: &str,
         partitions: &[(String, i32)],
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> Results {
         self.visit(group_id, world, |group, turn| {
             let group = group.as_mut().ok_or(GroupIdNotFound)?;
             if let Protocol::Classic(classic) = &group.protocol
@@ -203,6 +275,7 @@ impl Coordinator {
                 if subscriptions.as_ref().is_none_or(|topics| topics.contains(topic)) {
                     return Err(GroupSubscribedToTopic);
                 }
+                group.offsets.pending.change(turn, (topic, *partition), Vec::clear);
                 if group.offsets.get(topic, *partition).is_some() {
                     group.offsets.write(turn, (topic, *partition), None);
                 }

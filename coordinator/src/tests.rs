@@ -5,6 +5,7 @@ mod classic;
 mod consumer;
 mod offsets;
 mod random;
+mod transactions;
 
 use std::{collections::BTreeMap, sync::mpsc};
 
@@ -188,20 +189,16 @@ impl Rig {
     fn commit(
         &mut self,
         sender: Identity<'_>,
-        (topic, partition): (&str, i32),
+        at: (&str, i32),
         offset: i64,
     ) -> Result<(), ResponseError> {
         self.run(|coordinator, world| {
-            let committed = Committed {
-                topic_id: world.topics.find(topic).unwrap().0,
-                offset,
-                leader_epoch: -1,
-                metadata: Bytes::new(),
-                committed_ms: world.wall_ms,
-                expires_ms: None,
-            };
-            let commit = Commit { topic: topic.to_owned(), partition, committed };
-            coordinator.commit_offsets(world, GROUP, (sender, 9), vec![commit])?[0]
+            coordinator.commit_offsets(
+                world,
+                GROUP,
+                (sender, 9),
+                vec![commit_of(world, at, offset)],
+            )?[0]
         })
     }
 
@@ -209,6 +206,18 @@ impl Rig {
     fn state(&self) -> Option<String> {
         self.coordinator.list().next().map(|it| format!("{} {}", it.group_type, it.group_state))
     }
+}
+
+fn commit_of(world: World<'_>, (topic, partition): (&str, i32), offset: i64) -> Commit {
+    let committed = Committed {
+        topic_id: world.topics.find(topic).unwrap().0,
+        offset,
+        leader_epoch: -1,
+        metadata: Bytes::new(),
+        committed_ms: world.wall_ms,
+        expires_ms: None,
+    };
+    Commit { topic: topic.to_owned(), partition, committed }
 }
 
 /// A classic consumer's metadata.

@@ -8,7 +8,10 @@ use alluvion_protocol::{TopicId, envelope};
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 use uuid::Uuid;
 
-use crate::records::{Key, Records, Value};
+use crate::{
+    Ending,
+    records::{Key, Records, Value},
+};
 
 /// The cluster's topics.
 pub trait Topics {
@@ -79,6 +82,8 @@ pub struct Output {
     pub records: Records,
     /// To be called once the records, and all before them, are committed.
     pub replies: Vec<Box<dyn FnOnce() + Send>>,
+    /// To be carried out from then on.
+    pub endings: Vec<Ending>,
     /// Of all that was written, even if a later record has replaced it.
     pub written_bytes: usize,
 }
@@ -89,16 +94,16 @@ impl Output {
     }
 }
 
-/// One group's turn at the world and the output.
+/// One group's or transactional id's turn at the world and the output.
 pub(crate) struct Turn<'a> {
     pub world: World<'a>,
-    pub group_id: &'a str,
+    pub id: &'a str,
     pub output: &'a mut Output,
 }
 
 impl Turn<'_> {
     pub fn write(&mut self, key: Key, value: Option<Value>) {
-        let key = envelope::encode(&(self.group_id, key));
+        let key = envelope::encode(&(self.id, key));
         let value = value.map(|value| envelope::encode(&value));
         self.output.written_bytes += key.len() + value.as_ref().map_or(0, |value| value.len());
         self.output.records.insert(key, value);

@@ -33,7 +33,7 @@ pub use brokers::{Broker, Member};
 pub use configs::Configured;
 pub use epochs::Epochs;
 pub use placement::{Owner, Placement};
-pub use topics::Topic;
+pub use topics::{OFFSETS_TOPIC, OFFSETS_TOPIC_ID, Topic};
 
 pub const GROUP: GroupId = GroupId(1);
 /// The cluster versions that this release can run under. A new kind of entry or format takes the
@@ -134,6 +134,8 @@ pub enum Refusal {
     NotFounded,
     #[error("another change came first")]
     Outdated,
+    #[error("the topic is internal")]
+    Internal,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     checkpoints::{Chain, Written},
-    partition::Producers,
+    partition::{Aborted, Producers},
     view::View,
 };
 use keys::Key;
@@ -40,7 +40,7 @@ pub enum Command {
     /// Answered with a [`Tip`] for each extent's partition, whether or not the extent was taken.
     Commit {
         file: L1Id,
-        extents: Vec<(Extent, Carried)>,
+        extents: Vec<(Extent, Carried, Vec<Aborted>)>,
         now_ms: i64,
         forget_before_ms: i64,
     },
@@ -73,7 +73,7 @@ pub enum Command {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {
-    /// Consecutive extents, from the one that holds an offset: a `Vec<Extent>`.
+    /// Consecutive extents, from the one that holds an offset: a `(Tip, Vec<Extent>)`.
     Extents(PartitionId, Offset),
     /// From an offset on, the first extent with a record at or after a time: an `Option<Extent>`.
     Time(PartitionId, i64, Offset),
@@ -81,6 +81,16 @@ pub enum Query {
     Tips(Vec<PartitionId>),
     /// The [`Head`].
     Head,
+    /// Those that end at or after one offset and begin before another: an [`AbortedPage`].
+    Aborted(PartitionId, Offset, Offset),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AbortedPage {
+    pub tip: Tip,
+    pub aborted: Vec<Aborted>,
+    /// Where to ask for more.
+    pub next: Option<Offset>,
 }
 
 /// What outlives the Raft log of an extent's partition, so that a restore can go on from there.
@@ -106,10 +116,13 @@ impl Carried {
 /// Where a partition's L1 ends.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tip {
-    start_offset: Offset,
+    /// Nothing is kept of what lies wholly before this.
+    pub trimmed_offset: Offset,
     pub next_offset: Offset,
     pub bytes: u64,
-    max_timestamp: Option<i64>,
+    pub max_timestamp: Option<i64>,
+    /// Counts the rewrites that have removed records.
+    pub generation: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -209,7 +222,11 @@ impl StateMachine for Metastore {
         let (head, transaction) = (self.head.read(), self.transaction());
         Ok(match envelope::decode(query)? {
             Query::Extents(partition, offset) => {
-                envelope::encode(&transaction.extents(partition, offset, EXTENTS_PER_LOOKUP)?)
+                let extents = transaction.extents(partition, offset, EXTENTS_PER_LOOKUP)?;
+                envelope::encode(&(transaction.tip(partition)?, extents))
+            }
+            Query::Aborted(partition, from, before) => {
+                envelope::encode(&transaction.aborted(partition, from, before)?)
             }
             Query::Time(partition, timestamp, from) => {
                 envelope::encode(&transaction.extent_at_time(partition, timestamp, from)?)

@@ -2,17 +2,20 @@
 //! sequences, the leader epochs, and the floor that fences late uploads.
 
 mod producers;
+mod run;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use alluvion_protocol::{
-    ClusterEpoch, LeaderEpoch, Offset,
-    batch::{NO_TIMESTAMP, Summary},
+    ClusterEpoch, LeaderEpoch, Offset, ProducerId,
+    batch::{Batch, NO_TIMESTAMP, Summary},
+    transaction::Marker,
 };
 use alluvion_storage::l0::L0Object;
 use serde::{Deserialize, Serialize};
 
-pub use producers::Producers;
+pub use producers::{Open, Producers};
+pub use run::{Contents, Placed, Run, Source};
 
 /// Batches of one partition in one L0 object, each with its position there.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -54,6 +57,11 @@ pub enum Command {
     Close,
     /// Deletes the records before this offset.
     Start(Offset),
+    /// Ends a transaction. Answered with one verdict.
+    Mark {
+        marker: Marker,
+        now_ms: i64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,50 +74,19 @@ pub enum Verdict {
     /// The object is from below the floor, or the partition is closed.
     Fenced,
     StaleLeaderEpoch,
+    /// Its transaction has ended, or it has none while its producer has one open.
+    OutsideTransaction,
 }
 
+/// An aborted transaction that has records in a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Placed {
-    pub base_offset: Offset,
-    pub position: u32,
-    pub summary: Summary,
-}
-
-impl Placed {
-    pub fn end_offset(&self) -> Offset {
-        self.base_offset + self.summary.offsets
-    }
-
-    pub fn range(&self) -> std::ops::Range<usize> {
-        self.position as usize..self.position as usize + self.summary.size as usize
-    }
-}
-
-/// The accepted batches of a placeholder: at least one.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
-    pub object: L0Object,
-    pub leader_epoch: LeaderEpoch,
-    pub appended_at_ms: i64,
-    pub batches: Vec<Placed>,
-}
-
-impl Run {
-    pub fn base_offset(&self) -> Offset {
-        self.batches[0].base_offset
-    }
-
-    pub fn end_offset(&self) -> Offset {
-        self.batches[self.batches.len() - 1].end_offset()
-    }
-
-    pub fn size(&self) -> u64 {
-        self.batches.iter().map(|batch| u64::from(batch.summary.size)).sum()
-    }
-
-    fn memory_bytes(&self) -> usize {
-        size_of::<Self>() + 32 + self.batches.len() * size_of::<Placed>()
-    }
+pub struct Aborted {
+    pub producer: ProducerId,
+    pub first: Offset,
+    /// Of its marker.
+    pub last: Offset,
+    /// No transaction that is aborted later begins before this.
+    pub stable: Offset,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +104,10 @@ pub struct Log {
     /// Each leader epoch and its first offset. Only the last may have no records.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub producers: Producers,
+    /// Those whose markers are among `runs`.
+    pub aborted: VecDeque<Aborted>,
+    /// The last offset of the last [`Aborted`] that there has been.
+    pub last_abort: Option<Offset>,
     /// Of the last grant taken up.
     pub ticket: Ticket,
     /// `None` while closed, as every partition begins.
@@ -146,6 +127,8 @@ impl Default for Log {
             max_timestamp: NO_TIMESTAMP,
             epochs: Vec::new(),
             producers: Producers::default(),
+            aborted: VecDeque::new(),
+            last_abort: None,
             ticket: Ticket(0),
             floor: None,
         }
@@ -155,6 +138,13 @@ impl Default for Log {
 impl Log {
     pub fn leader_epoch(&self) -> LeaderEpoch {
         self.epochs.last().map_or(LeaderEpoch(-1), |(epoch, _)| *epoch)
+    }
+
+    /// Every transaction that has records before this has ended.
+    pub fn stable_offset(&self) -> Offset {
+        self.producers
+            .first_unstable()
+            .map_or(self.end_offset, |first| first.max(self.start_offset))
     }
 
     pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
@@ -183,7 +173,7 @@ impl Log {
     /// The oldest epoch of L0 that this partition holds or would accept. Under one ticket it only
     /// rises, so even a stale replica may report it.
     pub fn holds(&self) -> Option<ClusterEpoch> {
-        self.runs.iter().map(|run| run.object.id.epoch).chain(self.floor).min()
+        self.runs.iter().filter_map(|run| Some(run.object()?.id.epoch)).chain(self.floor).min()
     }
 
     pub fn apply(&mut self, command: Command) -> Vec<Verdict> {
@@ -191,6 +181,7 @@ impl Log {
             Command::Append { placeholders, now_ms, forget_before_ms } => {
                 return self.append_all(placeholders, now_ms, forget_before_ms);
             }
+            Command::Mark { marker, now_ms } => return vec![self.mark(marker, now_ms)],
             Command::Open(grant) if grant.ticket > self.ticket => {
                 (self.ticket, self.floor) = (grant.ticket, self.floor.max(Some(grant.floor)));
             }
@@ -257,16 +248,48 @@ impl Log {
                 let placed = Placed { base_offset: self.end_offset, position, summary };
                 self.producers.record(&placed, now_ms);
                 self.end_offset = placed.end_offset();
-                self.max_timestamp = self.max_timestamp.max(summary.max_timestamp);
                 accepted.push(placed);
             }
         }
         if !accepted.is_empty() {
-            let run = Run { object, leader_epoch, appended_at_ms: now_ms, batches: accepted };
-            self.l0_bytes += run.size();
-            self.backlog_bytes += run.memory_bytes();
-            self.runs.push_back(Arc::new(run));
+            self.push(Run {
+                source: Source::L0(object),
+                leader_epoch,
+                appended_at_ms: now_ms,
+                batches: accepted,
+            });
         }
+    }
+
+    fn mark(&mut self, marker: Marker, now_ms: i64) -> Verdict {
+        if let Some(verdict) = self.producers.judge_marker(&marker) {
+            return verdict;
+        }
+        let last = self.end_offset;
+        let open = self.producers.record_marker(marker, last, now_ms);
+        self.push_inline(Source::Marker(marker), &marker.batch(now_ms), now_ms);
+        if let Some(open) = open.filter(|_| !marker.decision.commits()) {
+            let (producer, first) = (marker.producer.id, open.first_offset);
+            let stable = self.producers.first_unstable().unwrap_or(self.end_offset);
+            self.aborted.push_back(Aborted { producer, first, last, stable });
+            self.last_abort = Some(last);
+        }
+        Verdict::Appended(last)
+    }
+
+    fn push_inline(&mut self, source: Source, batch: &[u8], appended_at_ms: i64) {
+        let summary = Batch::first(batch).expect("we have just built the batch").summary;
+        let batches = vec![Placed { base_offset: self.end_offset, position: 0, summary }];
+        self.push(Run { source, leader_epoch: self.leader_epoch(), appended_at_ms, batches });
+    }
+
+    fn push(&mut self, run: Run) {
+        let timestamps = run.batches.iter().map(|batch| batch.summary.max_timestamp);
+        self.max_timestamp = timestamps.fold(self.max_timestamp, i64::max);
+        self.end_offset = run.end_offset();
+        self.l0_bytes += run.size();
+        self.backlog_bytes += run.memory_bytes();
+        self.runs.push_back(Arc::new(run));
     }
 
     fn trim(&mut self, offset: Offset, l1_bytes: u64) {
@@ -279,6 +302,8 @@ impl Log {
             self.backlog_bytes -= run.memory_bytes();
         }
         self.runs.shrink_to_fit();
+        self.aborted.retain(|aborted| aborted.last >= self.reconciled_offset);
+        self.aborted.shrink_to_fit();
     }
 }
 

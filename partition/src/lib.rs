@@ -1,9 +1,12 @@
 //! Live partitions: the write path through L0 and Raft, the read path, and the replicas that a
 //! broker runs.
 
+mod aborted;
 mod deletion;
+mod extents;
 mod grants;
 mod lane;
+mod markers;
 mod outcomes;
 mod partition;
 mod queue;

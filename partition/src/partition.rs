@@ -1,7 +1,6 @@
 //! A partition's replica on this broker.
 
 use std::{
-    collections::BTreeMap,
     io,
     sync::{
         Arc, Weak,
@@ -9,16 +8,19 @@ use std::{
     },
 };
 
-use alluvion_metadata::partition::{Command, Log, Run};
+use alluvion_metadata::{
+    controller::OFFSETS_TOPIC_ID,
+    partition::{Command, Log, Run},
+};
 use alluvion_protocol::{LeaderEpoch, Offset, PartitionId, envelope};
 use alluvion_replication::{Applied, Group, StateMachine};
-use alluvion_storage::{StoreError, l1::Extent};
+use alluvion_storage::StoreError;
 use bytes::Bytes;
 use metrics::counter;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use crate::{Services, queue::Queue};
+use crate::{Services, extents::Extents, queue::Queue};
 
 /// How many of the runs that were last reconciled stay readable from the tail cache.
 const RECENT_RUNS: usize = 32;
@@ -100,6 +102,7 @@ impl StateMachine for Machine {
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
     pub start: Offset,
+    pub stable: Offset,
     pub end: Offset,
 }
 
@@ -109,8 +112,7 @@ pub struct Partition {
     pub(crate) services: Arc<Services>,
     pub(crate) machine: Arc<Machine>,
     pub(crate) queue: Mutex<Queue>,
-    /// Extents that were looked up, by their end offset.
-    pub(crate) extents: Mutex<BTreeMap<Offset, Extent>>,
+    pub(crate) extents: Mutex<Extents>,
     loss: Mutex<Option<String>>,
 }
 
@@ -125,6 +127,11 @@ impl Partition {
         Self { id, group, services, machine, queue, extents, loss }
     }
 
+    /// Whether it only stands for a partition of the offsets topic, and so is empty for good.
+    pub fn is_internal(&self) -> bool {
+        self.id.topic == OFFSETS_TOPIC_ID
+    }
+
     /// `None` unless this replica leads.
     pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
         self.group.leading().map(LeaderEpoch::of_term)
@@ -136,7 +143,7 @@ impl Partition {
 
     pub fn bounds(&self) -> Bounds {
         let log = self.log();
-        Bounds { start: log.start_offset, end: log.end_offset }
+        Bounds { start: log.start_offset, stable: log.stable_offset(), end: log.end_offset }
     }
 
     /// Wakes `watcher` once, at the next change.

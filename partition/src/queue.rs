@@ -40,6 +40,8 @@ pub enum AppendError {
     OutOfOrder,
     #[error("the producer's epoch is older than the partition's")]
     StaleProducerEpoch,
+    #[error("the batch does not belong to the producer's open transaction")]
+    OutsideTransaction,
     #[error("this broker no longer leads the partition")]
     NotLeader,
     #[error("the object store did not take the batch")]
@@ -52,6 +54,13 @@ pub enum AppendError {
     AfterFailure,
     #[error("the batch may or may not have been appended")]
     Unknown,
+}
+
+impl AppendError {
+    /// Whether the log has judged the batch itself, so that sending it again would not help.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::OutOfOrder | Self::StaleProducerEpoch | Self::OutsideTransaction)
+    }
 }
 
 pub(crate) struct Upload {
@@ -165,7 +174,7 @@ impl Partition {
     }
 
     async fn propose(&self, command: &Command) -> Result<Vec<Verdict>, CallError> {
-        self.leader_epoch().ok_or(CallError::NoLeader)?;
+        self.leader_epoch().filter(|_| !self.is_internal()).ok_or(CallError::NoLeader)?;
         decode(&self.group.propose(envelope::encode(command)).await?.body)
     }
 
@@ -251,6 +260,7 @@ impl Partition {
             }
             Ok(Verdict::OutOfOrder) => Err(AppendError::OutOfOrder),
             Ok(Verdict::StaleProducerEpoch) => Err(AppendError::StaleProducerEpoch),
+            Ok(Verdict::OutsideTransaction) => Err(AppendError::OutsideTransaction),
             Ok(Verdict::Fenced) => Err(AppendError::Fenced),
             Ok(Verdict::StaleLeaderEpoch) | Err(CallError::NoLeader) => Err(AppendError::NotLeader),
             Err(CallError::Unknown) => Err(AppendError::Unknown),
@@ -263,8 +273,7 @@ impl Partition {
     }
 
     fn answer(&self, waiter: Waiter, result: Result<Appended, AppendError>) {
-        if !matches!(result, Ok(_) | Err(AppendError::OutOfOrder | AppendError::StaleProducerEpoch))
-        {
+        if result.is_err_and(|error| !error.is_final()) {
             waiter.lane.fail(self.group.id);
         }
         let _ = waiter.reply.send(result);

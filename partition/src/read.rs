@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use alluvion_metadata::{metastore::Query, partition::Run};
+use alluvion_metadata::{
+    metastore::{Query, Tip},
+    partition::{Contents, Run},
+};
 use alluvion_protocol::{
     LeaderEpoch, Offset,
     batch::{self, Batch, PREFIX_BYTES},
@@ -16,9 +19,6 @@ use crate::Partition;
 
 /// The most L0 objects that one read fetches, side by side.
 const MAX_L0_FETCHES: usize = 16;
-const MAX_CACHED_EXTENTS: usize = 128;
-const EXTENTS_PER_READ: usize = 16;
-
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ReadError {
     #[error(transparent)]
@@ -35,9 +35,10 @@ fn runs_for<'a>(runs: impl Iterator<Item = &'a Arc<Run>>, gather: &Gather) -> Ve
     let mut pending = 0;
     let runs = runs.take_while(|run| {
         let wanted = run.batches.iter().filter(|batch| batch.end_offset() > gather.next);
-        let mut sizes = wanted.map(|batch| batch.summary.size as usize).peekable();
-        let fits = sizes.peek().is_some_and(|first| gather.fits(pending, *first));
-        pending += sizes.sum::<usize>();
+        let mut wanted = wanted.peekable();
+        let fits =
+            wanted.peek().is_some_and(|it| gather.fits(pending, it.base_offset, it.summary.size));
+        pending += wanted.map(|batch| batch.summary.size as usize).sum::<usize>();
         fits
     });
     runs.cloned().collect()
@@ -47,7 +48,7 @@ fn runs_for<'a>(runs: impl Iterator<Item = &'a Arc<Run>>, gather: &Gather) -> Ve
 fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
     let first = run.batches.partition_point(|batch| batch.end_offset() <= gather.next);
     run.batches[first..].iter().all(|batch| {
-        let fits = gather.fits(0, batch.summary.size as usize);
+        let fits = gather.fits(0, batch.base_offset, batch.summary.size);
         if fits {
             gather.records.copy(&batch::prefix(
                 batch.base_offset,
@@ -64,9 +65,18 @@ fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
 impl Partition {
     /// Gathers batches from `gather.next` on. It may stop short of both the size and the end.
     pub async fn read(&self, gather: &mut Gather, urgency: Urgency) -> Result<(), ReadError> {
-        let mut result = self.read_once(gather, urgency).await;
+        self.read_from(true, gather, urgency).await
+    }
+
+    pub(crate) async fn read_from(
+        &self,
+        recent: bool,
+        gather: &mut Gather,
+        urgency: Urgency,
+    ) -> Result<(), ReadError> {
+        let mut result = self.read_once(recent, gather, urgency).await;
         if gather.records.is_empty() && self.may_have_moved(&result) {
-            result = self.read_once(gather, urgency).await;
+            result = self.read_once(recent, gather, urgency).await;
         }
         // An error that came after some records is met again by the next read.
         if gather.records.is_empty() { self.reported(result) } else { Ok(()) }
@@ -100,16 +110,27 @@ impl Partition {
         })
     }
 
-    async fn read_once(&self, gather: &mut Gather, urgency: Urgency) -> Result<(), ReadError> {
+    /// With `recent`, runs that have just been reconciled are still read from the tail cache.
+    async fn read_once(
+        &self,
+        recent: bool,
+        gather: &mut Gather,
+        urgency: Urgency,
+    ) -> Result<(), ReadError> {
         let reader = &self.services.reader;
         let recent = {
-            let recent = &self.machine.state.lock().recent;
-            let from = recent.partition_point(|run| run.end_offset() <= gather.next);
-            let holds_it = recent.get(from).is_some_and(|run| run.base_offset() <= gather.next);
-            if holds_it { runs_for(recent[from..].iter(), gather) } else { Vec::new() }
+            let runs = &self.machine.state.lock().recent;
+            let from = runs.partition_point(|run| run.end_offset() <= gather.next);
+            let holds_it =
+                recent && runs.get(from).is_some_and(|run| run.base_offset() <= gather.next);
+            if holds_it { runs_for(runs[from..].iter(), gather) } else { Vec::new() }
         };
         for run in recent {
-            match reader.cached_l0(run.object.id) {
+            let cached = match run.contents() {
+                Contents::L0(object) => reader.cached_l0(object.id),
+                Contents::Inline(bytes) => Some(bytes),
+            };
+            match cached {
                 Some(object) if take_run(&run, &object, gather) => {}
                 None if gather.records.is_empty() => break,
                 _ => return Ok(()),
@@ -138,15 +159,17 @@ impl Partition {
         let reader = &self.services.reader;
         let mut fetches = 0;
         let runs = runs.iter().take_while(|run| {
-            if reader.cached_l0(run.object.id).is_none() {
+            if let Some(object) =
+                run.object().filter(|object| reader.cached_l0(object.id).is_none())
+            {
                 fetches += 1;
-                reader.read_l0_ahead(run.object);
+                reader.read_l0_ahead(object);
             }
             fetches <= MAX_L0_FETCHES
         });
         for run in runs.collect::<Vec<_>>() {
             let urgency = if gather.records.is_empty() { urgency } else { Urgency::Optional };
-            match reader.l0(run.object, urgency).await? {
+            match self.bytes_of(run, urgency).await? {
                 Some(object) if take_run(run, &object, gather) => {}
                 _ => break,
             }
@@ -154,33 +177,28 @@ impl Partition {
         Ok(())
     }
 
-    fn cached_extents(&self, offset: Offset) -> Vec<Extent> {
-        let (cache, mut next) = (self.extents.lock(), offset);
-        let after = cache.range(offset + 1..).map(|(_, extent)| *extent);
-        let consecutive = after.take_while(|extent| {
-            extent.base_offset <= std::mem::replace(&mut next, extent.end_offset)
-        });
-        consecutive.take(EXTENTS_PER_READ).collect()
+    async fn bytes_of(&self, run: &Run, urgency: Urgency) -> Result<Option<Bytes>, StoreError> {
+        match run.contents() {
+            Contents::L0(object) => self.services.reader.l0(object, urgency).await,
+            Contents::Inline(bytes) => Ok(Some(bytes)),
+        }
     }
 
     async fn extents_from(&self, offset: Offset) -> Result<Vec<Extent>, ReadError> {
-        let cached = self.cached_extents(offset);
+        let cached = self.extents.lock().from(offset);
         if !cached.is_empty() {
             return Ok(cached);
         }
-        let extents: Vec<Extent> = self.ask_metastore(Query::Extents(self.id, offset)).await?;
+        let (tip, extents): (Tip, Vec<Extent>) =
+            self.ask_metastore(Query::Extents(self.id, offset)).await?;
         if extents.first().is_none_or(|first| first.base_offset > offset) {
             return Err(ReadError::NoExtent(offset));
         }
-        let mut cache = self.extents.lock();
-        if cache.len() + extents.len() > MAX_CACHED_EXTENTS {
-            cache.clear();
-        }
-        cache.extend(extents.iter().map(|extent| (extent.end_offset, *extent)));
+        self.extents.lock().add(tip.generation, &extents);
         Ok(extents)
     }
 
-    async fn ask_metastore<T: serde::de::DeserializeOwned>(
+    pub(crate) async fn ask_metastore<T: serde::de::DeserializeOwned>(
         &self,
         query: Query,
     ) -> Result<T, CallError> {
@@ -199,14 +217,14 @@ impl Partition {
             if timestamp > log.max_timestamp {
                 return Ok(None);
             }
-            let batches = log.runs.iter().flat_map(|run| {
-                run.batches.iter().map(|batch| (run.object, run.leader_epoch, *batch))
-            });
+            let batches =
+                log.runs.iter().flat_map(|run| run.batches.iter().map(move |batch| (run, *batch)));
             let late_enough = batches.filter(|(.., batch)| {
                 batch.summary.max_timestamp >= timestamp && batch.end_offset() > log.start_offset
             });
             // The first may owe its timestamp to a record that has been deleted.
-            (log.start_offset, log.reconciled_offset, late_enough.take(2).collect::<Vec<_>>())
+            let found = late_enough.take(2).map(|(run, batch)| (run.clone(), batch));
+            (log.start_offset, log.reconciled_offset, found.collect::<Vec<_>>())
         };
         let mut from = start;
         while from < reconciled
@@ -218,17 +236,22 @@ impl Partition {
             }
             from = extent.end_offset;
         }
-        for (object, leader_epoch, placed) in in_l0 {
-            let bytes = reader.l0(object, Urgency::Needed).await?;
+        for (run, placed) in in_l0 {
+            let bytes = self.bytes_of(&run, Urgency::Needed).await?;
             // In L0, every batch's offsets count from 0.
             let from = Offset(start.0 - placed.base_offset.0);
             let search =
                 move || Batch::first(&bytes?[placed.range()])?.find_time(timestamp, from).ok();
             let found = self.services.runtime.blocking(search).await;
+            let key = || run.object().map(|object| object.id.to_string()).unwrap_or_default();
             if let Some((delta, timestamp)) =
-                found.ok_or_else(|| StoreError::damaged(object.id, FormatError::Malformed))?
+                found.ok_or_else(|| StoreError::damaged(key(), FormatError::Malformed))?
             {
-                return Ok(Some((placed.base_offset + delta.0 as u32, timestamp, leader_epoch)));
+                return Ok(Some((
+                    placed.base_offset + delta.0 as u32,
+                    timestamp,
+                    run.leader_epoch,
+                )));
             }
         }
         Ok(None)

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, io, sync::Arc};
 
 use alluvion_coordinator::Store;
 use alluvion_metadata::{
-    controller::{self, Owner, Placement},
+    controller::{self, OFFSETS_TOPIC_ID, Owner, Placement},
     metastore::Metastore,
     view::View,
 };
-use alluvion_protocol::GroupId;
-use alluvion_replication::{GroupSpec, Seat};
+use alluvion_protocol::{GroupId, PartitionId};
+use alluvion_replication::{Group, GroupSpec, Seat};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -53,16 +53,19 @@ impl Replicas {
         self.partitions
             .read()
             .values()
-            .filter(|partition| partition.leader_epoch().is_some())
+            .filter(|partition| partition.leader_epoch().is_some() && !partition.is_internal())
             .cloned()
             .collect()
     }
 
+    fn led<T: Clone>(&self, all: &RwLock<BTreeMap<GroupId, T>>) -> Vec<(GroupId, T)> {
+        let leads =
+            |id| self.services.node.group(id).is_some_and(|group| group.leading().is_some());
+        all.read().clone().into_iter().filter(|(id, _)| leads(*id)).collect()
+    }
+
     pub fn led_shards(&self) -> Vec<(GroupId, Arc<Metastore>)> {
-        let led = |id: &GroupId| {
-            self.services.node.group(*id).is_some_and(|group| group.leading().is_some())
-        };
-        self.shards.read().clone().into_iter().filter(|(id, _)| led(id)).collect()
+        self.led(&self.shards)
     }
 
     pub fn offsets_store(&self, group: GroupId) -> Option<Arc<Store>> {
@@ -70,10 +73,7 @@ impl Replicas {
     }
 
     pub fn led_offsets(&self) -> Vec<(GroupId, (u32, Arc<Store>))> {
-        let led = |id: &GroupId| {
-            self.services.node.group(*id).is_some_and(|group| group.leading().is_some())
-        };
-        self.offsets.read().clone().into_iter().filter(|(id, _)| led(id)).collect()
+        self.led(&self.offsets)
     }
 
     /// The memory that consumer groups and their offsets take, in all replicas here.
@@ -155,6 +155,7 @@ impl Replicas {
                 seat,
                 founders,
                 order,
+                after_term: self.services.controller.read().incarnation.first_term(),
                 machine,
                 keep_commit: false,
             })
@@ -169,15 +170,20 @@ impl Replicas {
                 // Before it can lead, since that is when its coordinator looks for it.
                 let store = Arc::new(Store::default());
                 self.offsets.write().insert(id, (index, store.clone()));
-                start(store).await?;
+                let group = start(store).await?;
+                let shown = PartitionId { topic: OFFSETS_TOPIC_ID, index: index as i32 };
+                self.add_partition(shown, group, Machine::new(&self.services));
             }
             Owner::Partition(partition) => {
                 let machine = Machine::new(&self.services);
-                let group = start(machine.clone()).await?;
-                let partition = Partition::new(partition, group, machine, self.services.clone());
-                self.partitions.write().insert(id, Arc::new(partition));
+                self.add_partition(partition, start(machine.clone()).await?, machine);
             }
         }
         Ok(())
+    }
+
+    fn add_partition(&self, id: PartitionId, group: Arc<Group>, machine: Arc<Machine>) {
+        let partition = Arc::new(Partition::new(id, group, machine, self.services.clone()));
+        self.partitions.write().insert(partition.group.id, partition);
     }
 }

@@ -6,6 +6,7 @@ use alluvion_config::Settings;
 use alluvion_metadata::{
     controller::{self, Controller, Refusal, Reply},
     metastore,
+    partition::{self, Verdict},
 };
 use alluvion_protocol::{GroupId, envelope};
 use alluvion_replication::{Call, CallError, Group, Node};
@@ -100,6 +101,15 @@ impl Services {
         command: &metastore::Command,
     ) -> Result<T, CallError> {
         decode(&self.node.call(shard, Call::Propose(envelope::encode(command))).await?.body)
+    }
+
+    /// Proposes to a partition wherever it is led, past its queue.
+    pub async fn change_partition(
+        &self,
+        group: GroupId,
+        command: &partition::Command,
+    ) -> Result<Vec<Verdict>, CallError> {
+        decode(&self.node.call(group, Call::Propose(envelope::encode(command))).await?.body)
     }
 
     pub async fn ask_metastore<T: DeserializeOwned>(

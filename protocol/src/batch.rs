@@ -5,7 +5,9 @@ use std::ops::Range;
 use bytes::Buf;
 use serde::{Deserialize, Serialize};
 
-use crate::{LeaderEpoch, Offset, ProducerId, compression::Codec, envelope::checksum};
+use crate::{
+    LeaderEpoch, Offset, ProducerId, TransactionNumber, compression::Codec, envelope::checksum,
+};
 
 pub const HEADER_BYTES: usize = 61;
 /// The base offset, length and leader epoch, which lie outside the CRC.
@@ -18,8 +20,8 @@ const ATTRIBUTES: Range<usize> = 21..23;
 const MAX_TIMESTAMP: Range<usize> = 35..43;
 
 const APPEND_TIME: i16 = 1 << 3;
-const TRANSACTIONAL: i16 = 1 << 4;
-const CONTROL: i16 = 1 << 5;
+pub const TRANSACTIONAL: i16 = 1 << 4;
+pub(crate) const CONTROL: i16 = 1 << 5;
 
 pub const NO_TIMESTAMP: i64 = -1;
 
@@ -40,6 +42,8 @@ pub struct Summary {
     pub offsets: u32,
     pub max_timestamp: i64,
     pub producer: Option<Producer>,
+    /// Not in the header: the broker learns it from the transaction's coordinator.
+    pub transaction: Option<TransactionNumber>,
 }
 
 impl Summary {
@@ -89,7 +93,14 @@ impl<'a> Batch<'a> {
             base_sequence: header.get_i32(),
         };
         let producer = (producer.id.0 >= 0).then_some(producer);
-        let summary = Summary { size: size as u32, attributes, offsets, max_timestamp, producer };
+        let summary = Summary {
+            size: size as u32,
+            attributes,
+            offsets,
+            max_timestamp,
+            producer,
+            transaction: None,
+        };
         let record_count = header.get_i32();
         Some(Self { bytes, base_offset, leader_epoch, base_timestamp, record_count, summary })
     }

@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 
 use crate::{
     LeaderEpoch, Offset,
-    batch::{self, HEADER_BYTES, NO_TIMESTAMP, PREFIX_BYTES, Producer},
+    batch::{self, HEADER_BYTES, NO_TIMESTAMP, PREFIX_BYTES, Producer, Summary},
     compression::Codec,
     records::Record,
 };
@@ -20,13 +20,17 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     /// Adds a record at the next offset, whatever offset it names.
     pub fn push(&mut self, record: &Record) {
+        self.push_at(self.count.into(), record);
+    }
+
+    pub(crate) fn push_at(&mut self, offset_delta: i64, record: &Record) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (record.timestamp, NO_TIMESTAMP);
         }
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         let mut body = vec![0];
         put_varint(&mut body, record.timestamp.wrapping_sub(self.base_timestamp));
-        put_varint(&mut body, self.count.into());
+        put_varint(&mut body, offset_delta);
         put_field(&mut body, record.key.as_deref());
         put_field(&mut body, record.value.as_deref());
         put_varint(&mut body, record.headers.len() as i64);
@@ -48,23 +52,56 @@ impl BatchBuilder {
     }
 
     pub fn finish(self, codec: Codec, producer: Option<Producer>) -> Bytes {
-        let mut out = vec![0; PREFIX_BYTES];
+        self.finish_with(0, codec, producer)
+    }
+
+    /// `flags` are the attributes other than the codec.
+    pub fn finish_with(self, flags: i16, codec: Codec, producer: Option<Producer>) -> Bytes {
+        let (attributes, offsets) = (flags | codec as i16, self.count as u32);
+        let max_timestamp = self.max_timestamp;
+        self.seal(Summary {
+            size: 0,
+            attributes,
+            offsets,
+            max_timestamp,
+            producer,
+            transaction: None,
+        })
+    }
+
+    /// Takes all of the header from `summary` but the size.
+    pub(crate) fn seal(self, summary: Summary) -> Bytes {
+        let (mut out, producer) = (vec![0; PREFIX_BYTES], summary.producer);
         out.put_i8(2);
         out.put_u32(0);
-        out.put_i16(codec as i16);
-        out.put_i32(self.count - 1);
+        out.put_i16(summary.attributes);
+        out.put_u32(summary.offsets.wrapping_sub(1));
         out.put_i64(self.base_timestamp);
-        out.put_i64(self.max_timestamp);
+        out.put_i64(summary.max_timestamp);
         out.put_i64(producer.map_or(-1, |producer| producer.id.0));
         out.put_i16(producer.map_or(-1, |producer| producer.epoch));
         out.put_i32(producer.map_or(-1, |producer| producer.base_sequence));
         out.put_i32(self.count);
+        let codec = summary.codec().unwrap_or(Codec::None);
         codec.compress(&self.plain, &mut out).expect("compressing into memory cannot fail");
         let prefix = batch::prefix(Offset(0), out.len() as u32, LeaderEpoch(-1));
         out[..PREFIX_BYTES].copy_from_slice(&prefix);
         batch::write_crc(&mut out);
         out.into()
     }
+}
+
+/// A batch with no records that spans `offsets`, 2³¹ at most. It takes a consumer past them.
+pub fn gap(offsets: u32) -> Bytes {
+    let (max_timestamp, producer, transaction) = (NO_TIMESTAMP, None, None);
+    BatchBuilder { base_timestamp: NO_TIMESTAMP, ..Default::default() }.seal(Summary {
+        size: 0,
+        attributes: 0,
+        offsets,
+        max_timestamp,
+        producer,
+        transaction,
+    })
 }
 
 fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {

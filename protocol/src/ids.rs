@@ -39,6 +39,8 @@ ids! {
     /// A partition of the metastore's topic.
     Shard(u32);
     ProducerId(i64);
+    /// Counts a transactional id's transactions, from 1.
+    TransactionNumber(u64);
     TopicId(Uuid);
     ClusterId(Uuid);
 }
@@ -51,9 +53,29 @@ impl ops::Add<u32> for Offset {
     }
 }
 
+impl TopicId {
+    pub const fn fixed(bits: u128) -> Self {
+        Self(Uuid::from_u128(bits))
+    }
+}
+
 impl LeaderEpoch {
     pub fn of_term(term: u64) -> Self {
         Self(i32::try_from(term).unwrap_or(i32::MAX) - 1)
+    }
+}
+
+/// A restore cannot know all that its predecessor issued, so each has numbers of its own.
+impl Incarnation {
+    /// Its leader epochs must fit Kafka's 31 bits.
+    pub const MAX: Self = Self(127);
+
+    pub fn first_term(self) -> u64 {
+        u64::from(self.0.saturating_sub(1)) << 24
+    }
+
+    pub fn first_producer_id(self) -> ProducerId {
+        ProducerId(i64::from(self.0.saturating_sub(1)) << 44)
     }
 }
 

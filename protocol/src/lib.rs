@@ -8,8 +8,10 @@ pub mod compression;
 pub mod envelope;
 pub mod frame;
 mod ids;
+pub mod isolation;
 pub mod recompress;
 pub mod records;
+pub mod transaction;
 pub mod validate;
 
 pub use ids::*;

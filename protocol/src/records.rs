@@ -52,12 +52,21 @@ impl Batch<'_> {
         max_plain_bytes: u64,
         visit: impl FnMut(Record<F>),
     ) -> Result<(), RecordError> {
+        self.scan_within((max_plain_bytes, u64::MAX), visit)
+    }
+
+    /// With limits on what the batch, and each record, decompresses to.
+    pub(crate) fn scan_within<F: Field>(
+        &self,
+        limits: (u64, u64),
+        visit: impl FnMut(Record<F>),
+    ) -> Result<(), RecordError> {
         match self.summary.codec() {
             None => Err(RecordError::Malformed("the compression codec is unknown")),
-            Some(Codec::None) => Reader::new(self.payload()).scan(self, u64::MAX, visit),
-            Some(codec) => {
-                Reader::new(codec.decompress(self.payload())?).scan(self, max_plain_bytes, visit)
+            Some(Codec::None) => {
+                Reader::new(self.payload()).scan(self, (u64::MAX, u64::MAX), visit)
             }
+            Some(codec) => Reader::new(codec.decompress(self.payload())?).scan(self, limits, visit),
         }
     }
 
@@ -96,13 +105,18 @@ impl<R: BufRead> Reader<R> {
     fn scan<F: Field>(
         mut self,
         batch: &Batch<'_>,
-        max_plain_bytes: u64,
+        (max_plain_bytes, max_record_bytes): (u64, u64),
         mut visit: impl FnMut(Record<F>),
     ) -> Result<(), RecordError> {
         let mut plain_bytes = 0;
         for _ in 0..batch.record_count {
             self.left = u64::MAX;
             self.left = self.length()?.ok_or(CUT_SHORT)?;
+            if self.left > max_record_bytes {
+                return Err(RecordError::Malformed(
+                    "a record exceeds max.decompressed.message.bytes",
+                ));
+            }
             plain_bytes += self.left;
             if plain_bytes > max_plain_bytes {
                 return Err(RecordError::TooLarge(max_plain_bytes));

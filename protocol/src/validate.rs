@@ -18,6 +18,7 @@ const MIN_ENTRY_BYTES: usize = 14;
 pub struct Rules {
     pub max_batch_bytes: usize,
     pub max_plain_bytes: u64,
+    pub max_record_bytes: u64,
     pub allow_zstd: bool,
     pub append_time: bool,
     pub needs_keys: bool,
@@ -49,8 +50,6 @@ pub enum BatchError {
     Timestamps(Vec<i32>),
     #[error("a compacted topic takes only records with keys")]
     Keys(Vec<i32>),
-    #[error("the batch is transactional, and no transaction is open")]
-    Transactional,
 }
 
 /// A batch that may be stored.
@@ -115,8 +114,8 @@ fn check_header<'a>(mut rest: &'a [u8], rules: &Rules) -> Result<Batch<'a>, Batc
         invalid("the batch has a producer id and a negative sequence")
     } else if summary.is_control() {
         invalid("clients may not write control batches")
-    } else if summary.is_transactional() {
-        Err(BatchError::Transactional)
+    } else if summary.is_transactional() && summary.producer.is_none() {
+        invalid("the batch is transactional, and has no producer id")
     } else {
         Ok(batch)
     }
@@ -128,7 +127,7 @@ fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
     let allowed = earliest..=rules.now_ms.saturating_add(rules.max_after_ms);
     let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
     let (mut consecutive, mut untimely, mut at_fault) = (true, false, Vec::new());
-    batch.scan::<()>(rules.max_plain_bytes, |record| {
+    batch.scan_within::<()>((rules.max_plain_bytes, rules.max_record_bytes), |record| {
         let timestamp = record.timestamp;
         let bad_time = if rules.append_time || timestamp == NO_TIMESTAMP {
             batch.summary.has_append_time()
@@ -168,6 +167,7 @@ mod tests {
     };
 
     const RULES: Rules = Rules {
+        max_record_bytes: u64::MAX,
         max_batch_bytes: 1 << 20,
         max_plain_bytes: MAX_PLAIN_BYTES,
         allow_zstd: true,

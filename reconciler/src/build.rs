@@ -2,9 +2,12 @@
 
 use std::{collections::VecDeque, io, sync::Arc};
 
-use alluvion_metadata::partition::Run;
+use alluvion_metadata::partition::{Contents, Run};
 use alluvion_partition::Services;
-use alluvion_protocol::{PartitionId, batch::Batch};
+use alluvion_protocol::{
+    PartitionId,
+    batch::{Batch, Summary},
+};
 use alluvion_storage::{
     Multipart,
     l1::{Extent, FileBuilder, L1Id},
@@ -37,17 +40,19 @@ impl Source {
             };
             let (start, end) =
                 (run.batches[0].range().start, run.batches[run.batches.len() - 1].range().end);
-            let bytes = self.staging.read(run.object.id, start..end, &mut buffer)?;
+            let contents = run.contents();
+            let bytes = match &contents {
+                Contents::L0(object) => self.staging.read(object.id, start..end, &mut buffer)?,
+                Contents::Inline(bytes) => bytes,
+            };
             for placed in &run.batches {
                 let bytes = &bytes[placed.range().start - start..placed.range().end - start];
                 // L0 is deleted on the strength of this copy, and it has been through a local disk.
+                let header = Summary { transaction: None, ..placed.summary };
                 if !Batch::first(bytes)
-                    .is_some_and(|batch| batch.summary == placed.summary && batch.crc_matches())
+                    .is_some_and(|batch| batch.summary == header && batch.crc_matches())
                 {
-                    return Err(io::Error::other(format!(
-                        "the staged copy of {} is damaged",
-                        run.object.id
-                    )));
+                    return Err(io::Error::other("the staged copy of an L0 object is damaged"));
                 }
                 self.builder.push(
                     partition,

@@ -29,7 +29,7 @@ pub(crate) async fn advance(
     let mut steps = Vec::new();
     for partition in partitions {
         let (hold, tip) = (hold_of(partition), tips.get(&partition.id).copied());
-        if hold.is_some() {
+        if hold.is_some() || tip.is_some() {
             steps.push(advance_one(services, partition, hold, tip, floor));
         }
     }

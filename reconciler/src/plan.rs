@@ -46,7 +46,7 @@ pub(crate) fn take_objects(backlog: &mut [Stretch], max_bytes: u64) -> Vec<L0Obj
     for (number, stretch) in backlog.iter().enumerate() {
         let mut age = None;
         for (at, run) in stretch.runs.iter().enumerate() {
-            age = age.max(Some((run.appended_at_ms, run.object.id)));
+            age = age.max(Some((run.appended_at_ms, run.object())));
             by_age.push((age, number, at));
         }
     }
@@ -54,10 +54,12 @@ pub(crate) fn take_objects(backlog: &mut [Stretch], max_bytes: u64) -> Vec<L0Obj
     let (mut taken, mut objects, mut bytes) = (BTreeSet::new(), Vec::new(), 0);
     let mut lengths = vec![0; backlog.len()];
     for (_, number, at) in by_age {
-        let object = backlog[number].runs[at].object;
-        if lengths[number] == at && (bytes < max_bytes || taken.contains(&object.id)) {
+        let object = backlog[number].runs[at].object();
+        if lengths[number] == at
+            && (bytes < max_bytes || object.is_none_or(|it| taken.contains(&it.id)))
+        {
             lengths[number] += 1;
-            if taken.insert(object.id) {
+            if let Some(object) = object.filter(|object| taken.insert(object.id)) {
                 objects.push(object);
                 bytes += u64::from(object.size);
             }
@@ -104,7 +106,7 @@ fn split(Stretch { partition, runs }: Stretch, size: u64) -> impl Iterator<Item 
 
 #[cfg(test)]
 mod tests {
-    use alluvion_metadata::partition::Placed;
+    use alluvion_metadata::partition::{Placed, Source};
     use alluvion_protocol::{Offset, batch::Summary};
     use alluvion_storage::l0::{L0Id, WriterId};
 
@@ -120,14 +122,20 @@ mod tests {
                 writer,
                 sequence,
             };
-            let summary =
-                Summary { size, attributes: 0, offsets: 1, max_timestamp: 0, producer: None };
+            let summary = Summary {
+                size,
+                attributes: 0,
+                offsets: 1,
+                max_timestamp: 0,
+                producer: None,
+                transaction: None,
+            };
             let batches =
                 vec![Placed { base_offset: Offset(sequence as i64), position: 0, summary }];
             let (object, leader_epoch) = (L0Object { id, size: 4 << 20 }, Default::default());
             // The clock steps back now and then.
             Arc::new(Run {
-                object,
+                source: Source::L0(object),
                 leader_epoch,
                 appended_at_ms: (sequence + sequence % 3 * 2) as i64,
                 batches,

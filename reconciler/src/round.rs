@@ -10,6 +10,7 @@ use std::{
 use alluvion_metadata::{
     controller,
     metastore::{Carried, Command, Query, Tip},
+    partition::Run,
 };
 use alluvion_partition::{Partition, Replicas, Services, Writer};
 use alluvion_protocol::{ClusterEpoch, GroupId, PartitionId};
@@ -136,7 +137,9 @@ impl Reconciler {
                 .cloned()
                 .collect();
             // A lost object is tried again, but what is stuck behind it must not fill the round.
-            let lost_at = runs.iter().position(|run| self.lost.contains(&run.object.id));
+            let lost_at = runs
+                .iter()
+                .position(|run| run.object().is_some_and(|it| self.lost.contains(&it.id)));
             runs.truncate(lost_at.map_or(usize::MAX, |at| at + 1));
             Stretch { partition: *partition, runs }
         });
@@ -153,9 +156,9 @@ impl Reconciler {
         let staging = Arc::new(Staging::load(&services, objects, &self.scratch).await?);
         self.lost = staging.lost.keys().copied().collect();
         for Stretch { partition, runs } in &mut backlog {
-            if let Some(at) = runs.iter().position(|run| staging.lost.contains_key(&run.object.id))
-            {
-                waiting[partition].report_loss(&staging.lost[&runs[at].object.id]);
+            let loss = |(at, run): (_, &Arc<Run>)| Some((at, staging.lost.get(&run.object()?.id)?));
+            if let Some((at, error)) = runs.iter().enumerate().find_map(loss) {
+                waiting[partition].report_loss(error);
                 runs.truncate(at);
             }
         }
@@ -244,18 +247,16 @@ impl Reconciler {
         let services = &self.services;
         services.runtime.step("reconcile-uploaded");
         let carried = file.stretches.iter().zip(&extents).map(|(stretch, extent)| {
-            let mut carried = Carried {
-                epochs: partitions[&stretch.partition].log().epochs.clone(),
-                ..Default::default()
-            };
+            let log = partitions[&stretch.partition].log();
+            let mut carried = Carried { epochs: log.epochs.clone(), ..Default::default() };
             carried.epochs.retain(|(_, start)| *start < extent.end_offset);
             for run in &stretch.runs {
-                run.batches
-                    .iter()
-                    .for_each(|batch| carried.producers.record(batch, run.appended_at_ms));
-                carried.add_source(run.object.id);
+                carried.producers.record_run(run);
+                run.object().inspect(|object| carried.add_source(object.id));
             }
-            (*extent, carried)
+            let offsets = extent.base_offset..extent.end_offset;
+            let aborted = log.aborted.iter().filter(|aborted| offsets.contains(&aborted.last));
+            (*extent, carried, aborted.copied().collect())
         });
         let (now_ms, forget_before_ms) = (services.runtime.now_ms(), services.forget_before_ms());
         let command =

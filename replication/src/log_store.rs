@@ -69,7 +69,7 @@ impl LogStore {
     pub async fn open(
         (wal, agenda): (Arc<Wal>, Arc<Agenda>),
         (group, seat): (GroupId, Seat),
-        founders: &[Seat],
+        (founders, after_term): (&[Seat], u64),
         keep_commit: bool,
     ) -> io::Result<Self> {
         let stored: Option<Head> = wal.disk.head(group).map(|head| HEAD.open(&head)).transpose()?;
@@ -79,8 +79,8 @@ impl LogStore {
                 if stored.is_some() {
                     wal.write(group, vec![Op::Remove]).await;
                 }
-                let head =
-                    Head { seat, vote: None, purged: None, truncated_at: None, committed: None };
+                let vote = (after_term > 0).then(|| Vote::new(after_term, seat).into());
+                let head = Head { seat, vote, purged: None, truncated_at: None, committed: None };
                 let mut ops = vec![Op::Head(HEAD.seal(&head))];
                 if founders.contains(&seat) {
                     let voters = vec![founders.iter().copied().collect()];

@@ -34,6 +34,8 @@ pub enum Call {
     Progress,
     /// Answered with an encoded `bool`: whether the handover has begun.
     Transfer(NodeId),
+    /// For whoever has called `Node::serve_errands` there. It may arrive more than once.
+    Errand(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
@@ -35,6 +35,9 @@ const FIND_LEADER_FOR: Duration = Duration::from_secs(7);
 /// How long a peer's request waits for a group that this broker is about to start.
 const AWAIT_START_FOR: Duration = Duration::from_secs(5);
 
+type Errands =
+    Box<dyn Fn(GroupId, Bytes) -> BoxFuture<'static, Result<Bytes, CallError>> + Send + Sync>;
+
 pub struct GroupSpec {
     pub id: GroupId,
     pub seat: Seat,
@@ -42,6 +45,8 @@ pub struct GroupSpec {
     pub founders: Vec<Seat>,
     /// The order in which replicas stand for election.
     pub order: Vec<NodeId>,
+    /// The group's terms begin after this one.
+    pub after_term: u64,
     pub machine: Arc<dyn StateMachine>,
     /// Store the commit index, so that the state is back after a restart even without a quorum.
     pub keep_commit: bool,
@@ -56,6 +61,7 @@ pub struct Node {
     groups: RwLock<BTreeMap<GroupId, Arc<Group>>>,
     awaited: Mutex<BTreeMap<GroupId, watch::Sender<()>>>,
     config: Arc<openraft::Config>,
+    errands: OnceLock<Errands>,
 }
 
 impl Node {
@@ -84,6 +90,7 @@ impl Node {
             groups: Default::default(),
             awaited: Default::default(),
             config: Arc::new(config),
+            errands: OnceLock::new(),
         });
         node.peers.set_handler(Arc::new(Arc::downgrade(&node)));
         runtime.spawn(supervisor::run(node.clone()));
@@ -96,9 +103,10 @@ impl Node {
     }
 
     async fn open_group(self: &Arc<Self>, spec: GroupSpec) -> io::Result<Arc<Group>> {
-        let GroupSpec { id, seat, founders, order, machine, keep_commit } = spec;
+        let GroupSpec { id, seat, founders, order, after_term, machine, keep_commit } = spec;
         let shared = (self.wal.clone(), self.agenda.clone());
-        let log = LogStore::open(shared.clone(), (id, seat), &founders, keep_commit).await?;
+        let log = LogStore::open(shared.clone(), (id, seat), (&founders, after_term), keep_commit)
+            .await?;
         let adapter = Adapter::open(id, machine.clone(), shared.0, shared.1).await?;
         let applied = adapter.applied.subscribe();
         let client = Client { group: id, peers: self.peers.clone(), target: seat };
@@ -176,12 +184,21 @@ impl Node {
         }
     }
 
+    /// Sets who answers [`Call::Errand`] for the groups that this broker leads.
+    pub fn serve_errands(&self, errands: Errands) {
+        let _ = self.errands.set(errands);
+    }
+
     async fn answer(&self, group: GroupId, call: Call) -> Result<Answer, CallError> {
         let group = self.group(group).filter(|group| group.leading().is_some());
         let group = group.ok_or(CallError::NoLeader)?;
         match call {
             Call::Propose(command) => group.propose(command).await,
             Call::Query(query) => group.query(&query).await,
+            Call::Errand(errand) => {
+                let serve = self.errands.get().ok_or(CallError::NoLeader)?;
+                Ok(Answer { index: 0, body: serve(group.id, errand).await? })
+            }
             Call::Progress => Ok(Answer {
                 index: group.confirm().await?,
                 body: envelope::encode(&group.progress()),

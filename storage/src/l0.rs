@@ -7,6 +7,7 @@ use alluvion_protocol::{
     BootId, ClusterEpoch, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, TopicId,
     batch::Summary,
     envelope::{self, Format, FormatError, checksum},
+    transaction::Marker,
 };
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
@@ -83,6 +84,8 @@ pub enum Outcome {
     Unknown { sequence: u64, position: u32 },
     /// The upload failed, so nothing in it was appended, even if it has landed since.
     Abandoned { sequence: u64 },
+    /// A transaction that the writer coordinates has its marker at this offset.
+    Marked { partition: PartitionId, offset: Offset, marker: Marker },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -175,8 +178,14 @@ mod tests {
     fn an_object_describes_itself_and_no_flipped_byte_passes() {
         let writer = WriterId { node: NodeId(3), boot: BootId(0xab) };
         let id = L0Id { incarnation: Incarnation(1), epoch: ClusterEpoch(7), writer, sequence: 2 };
-        let summary =
-            Summary { size: 70, attributes: 0, offsets: 1, max_timestamp: 5, producer: None };
+        let summary = Summary {
+            size: 70,
+            attributes: 0,
+            offsets: 1,
+            max_timestamp: 5,
+            producer: None,
+            transaction: None,
+        };
         let partition = PartitionId { topic: TopicId::default(), index: 4 };
         let sections = Sections {
             id,

@@ -31,6 +31,8 @@ pub struct Gather {
     pub records: Chunks,
     /// The offset after the last batch taken.
     pub next: Offset,
+    /// No batch from this offset on is taken.
+    pub before: Offset,
     max_bytes: usize,
     /// The first batch is taken whatever its size, so that a consumer always advances.
     at_least_one: bool,
@@ -38,13 +40,20 @@ pub struct Gather {
 
 impl Gather {
     pub fn new(from: Offset, max_bytes: usize, at_least_one: bool) -> Self {
-        Self { records: Chunks::default(), next: from, max_bytes, at_least_one }
+        Self {
+            records: Chunks::default(),
+            next: from,
+            before: Offset(i64::MAX),
+            max_bytes,
+            at_least_one,
+        }
     }
 
     /// Whether a batch may follow `pending` bytes that are not in `records` yet.
-    pub fn fits(&self, pending: usize, size: usize) -> bool {
+    pub fn fits(&self, pending: usize, base_offset: Offset, size: u32) -> bool {
         let taken = self.records.len() + pending;
-        taken + size <= self.max_bytes || (taken == 0 && self.at_least_one)
+        base_offset < self.before
+            && (taken + size as usize <= self.max_bytes || (taken == 0 && self.at_least_one))
     }
 }
 

@@ -11,6 +11,7 @@ use kafka_protocol::messages::DeleteTopicsRequest;
 use super::{
     promises,
     store::{Fate, Verb},
+    transactors::{self, Transactors},
     workload::{TOPIC, Workload},
     world::{self, World, pass},
 };
@@ -21,6 +22,8 @@ const SHARDS: u32 = 2;
 const FAULTS: usize = 7;
 const SETTINGS: &[&str] = &[
     "metastore.partitions=2",
+    "offsets.topic.num.partitions=2",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms=2s",
     "l0.window.ms=50",
     "reconciler.interval.ms=800",
     "metastore.checkpoint.interval.ms=800",
@@ -141,6 +144,8 @@ async fn scenario(world: Arc<World>) {
     let mut members: Vec<usize> = (0..if world.chance(0.15) { 1 } else { 3 }).collect();
     world.start_cluster(members.len(), SETTINGS).await;
     world.connect(0).await.create(TOPIC, PARTITIONS).await.unwrap();
+    world.connect(0).await.create(transactors::TOPIC, transactors::PARTITIONS).await.unwrap();
+    let transactors = Transactors::new(&world);
     let workload = Workload { world: world.clone(), ledger: Default::default() };
     world.set_faulty(true);
     unreliable_store(&world);
@@ -150,6 +155,8 @@ async fn scenario(world: Arc<World>) {
     let mut clients: Vec<_> = producers.into_iter().map(tokio::spawn).collect();
     clients
         .extend((0..PARTITIONS).map(|partition| tokio::spawn(workload.clone().consume(partition))));
+
+    clients.extend(transactors.start());
 
     for _ in 0..FAULTS {
         pass(world.between(0..3000)).await;
@@ -172,7 +179,8 @@ async fn scenario(world: Arc<World>) {
     }
     let check_all = async || {
         join_all((0..PARTITIONS).map(|partition| promises::check_partition(&workload, partition)))
-            .await
+            .await;
+        transactors.check(false).await;
     };
     check_all().await;
     let records = workload.ledger.lock().records.len();
@@ -183,13 +191,12 @@ async fn scenario(world: Arc<World>) {
     check_all().await;
 
     restore_point.abort();
-    let delete = DeleteTopicsRequest::default().with_topic_names(vec![kafka::name(TOPIC)]);
+    let delete = DeleteTopicsRequest::default()
+        .with_topic_names([TOPIC, transactors::TOPIC].map(kafka::name).into());
     let deleted = async || {
-        world
-            .client()
-            .call(5, &delete)
-            .await
-            .is_ok_and(|response| matches!(response.responses[0].error_code, 0 | 3))
+        world.client().call(5, &delete).await.is_ok_and(|response| {
+            response.responses.iter().all(|it| matches!(it.error_code, 0 | 3))
+        })
     };
     world.until("the topic is deleted", deleted).await;
     // Past the life of the registrations that a departed broker has left.

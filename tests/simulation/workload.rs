@@ -17,7 +17,13 @@ use super::world::{World, pass};
 
 pub const TOPIC: &str = "events";
 /// A client gives up on a paused broker after this.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub fn is_retriable(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<ResponseError>()
+        .is_none_or(|error| error.is_retriable() || *error == ResponseError::ConcurrentTransactions)
+}
 
 /// A record's value is `PRODUCER:NUMBER`.
 #[derive(Default)]
@@ -50,12 +56,7 @@ impl Workload {
     }
 
     pub async fn leader(&self, partition: i32) -> anyhow::Result<Connection> {
-        let connect = async {
-            let mut client = self.world.client();
-            let leader = client.topic(TOPIC, false).await?.partitions[partition as usize].leader_id;
-            client.to(leader.0).await
-        };
-        timeout(Duration::from_secs(1), connect).await?
+        self.world.leader(TOPIC, partition).await
     }
 
     /// Any error that a client would not retry is a violation.

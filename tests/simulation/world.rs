@@ -64,7 +64,9 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
     threads.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_be_bytes()));
     let threads =
         threads.unhandled_panic(tokio::runtime::UnhandledPanic::ShutdownRuntime).build().unwrap();
-    let world = threads.block_on(async {
+    let mut clients = tokio::task::LocalSet::new();
+    clients.unhandled_panic(tokio::runtime::UnhandledPanic::ShutdownRuntime);
+    let world = clients.block_on(&threads, async {
         let (wires, faulty, settings, slots, history, violations) = Default::default();
         let (random, began) = (Mutex::new(StdRng::seed_from_u64(seed)), Instant::now());
         let world = Arc::new(World {
@@ -81,7 +83,7 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
         scenario(world.clone()).await;
         world
     });
-    drop(threads);
+    drop((clients, threads));
     world.slots.lock().clear();
     Report { history: world.history.lock().clone(), violations: world.violations.lock().clone() }
 }
@@ -246,6 +248,19 @@ impl World {
         Connection::open(&self.socket(), &format!("broker-{node}:9092").parse().unwrap())
             .await
             .unwrap()
+    }
+
+    pub async fn leader(
+        self: &Arc<Self>,
+        topic: &str,
+        partition: i32,
+    ) -> anyhow::Result<Connection> {
+        let connect = async {
+            let mut client = self.client();
+            let leader = client.topic(topic, false).await?.partitions[partition as usize].leader_id;
+            client.to(leader.0).await
+        };
+        timeout(Duration::from_secs(1), connect).await?
     }
 
     pub async fn admin(self: &Arc<Self>, request: Request) -> Option<ClusterStatus> {

@@ -1,11 +1,12 @@
-//! ApiVersions 0–5. No feature is advertised.
+//! ApiVersions 0–5. The one feature is `transaction.version`, which is always 2.
 
 use std::sync::Arc;
 
 use kafka_protocol::{
     ResponseError,
     messages::{
-        ApiVersionsRequest, ApiVersionsResponse, ProduceRequest, api_versions_response::ApiVersion,
+        ApiVersionsRequest, ApiVersionsResponse, ProduceRequest,
+        api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
     },
     protocol::Request,
 };
@@ -32,6 +33,18 @@ pub(super) fn unsupported() -> ApiVersionsResponse {
         .with_api_keys(own.collect())
 }
 
+fn with_features() -> ApiVersionsResponse {
+    let (name, level) = ("transaction.version", 2);
+    let supported = SupportedFeatureKey::default().with_name(name.into());
+    let finalized = FinalizedFeatureKey::default().with_name(name.into());
+    ApiVersionsResponse::default()
+        .with_supported_features(vec![supported.with_min_version(level).with_max_version(level)])
+        .with_finalized_features(vec![
+            finalized.with_min_version_level(level).with_max_version_level(level),
+        ])
+        .with_finalized_features_epoch(0)
+}
+
 fn is_software_name(name: &str) -> bool {
     let edges_fit = !name.is_empty() && name.trim_matches(['-', '.']) == name;
     edges_fit
@@ -55,7 +68,8 @@ impl Handle for ApiVersionsRequest {
                 refuse(ResponseError::InvalidRequest)
             }
             Some(cluster) if !is_us(cluster) => refuse(ResponseError::RebootstrapRequired),
-            _ => ApiVersionsResponse::default().with_api_keys(versions().collect()),
+            _ if version < 3 => ApiVersionsResponse::default().with_api_keys(versions().collect()),
+            _ => with_features().with_api_keys(versions().collect()),
         }
     }
 }

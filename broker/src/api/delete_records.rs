@@ -62,6 +62,9 @@ async fn delete(
     asked: &DeleteRecordsPartition,
 ) -> Result<Offset, ResponseError> {
     let partition = broker.confirmed(topic, asked.partition_index, ANY_EPOCH).await?;
+    if partition.is_internal() {
+        return Err(ResponseError::InvalidTopicException);
+    }
     if !broker.topic_config(&broker.locate(TopicRef::Name(topic), asked.partition_index)?.1).deletes
     {
         return Err(ResponseError::PolicyViolation);

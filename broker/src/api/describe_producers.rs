@@ -38,15 +38,14 @@ fn describe(broker: &Broker, topic: &str, index: i32) -> Result<Vec<ProducerStat
     let partition = broker.replicas.partition(broker.locate(TopicRef::Name(topic), index)?.0);
     let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
     let log = partition.log();
-    let producers = log.producers.active(broker.services.forget_before_ms()).map(
-        |(id, epoch, last_sequence, timestamp)| {
-            ProducerState::default()
-                .with_producer_id(ProducerId(id.0))
-                .with_producer_epoch(epoch.into())
-                .with_last_sequence(last_sequence)
-                .with_last_timestamp(timestamp)
-                .with_coordinator_epoch(-1)
-        },
-    );
+    let producers = log.producers.active(broker.services.forget_before_ms()).map(|active| {
+        ProducerState::default()
+            .with_producer_id(ProducerId(active.producer.id.0))
+            .with_producer_epoch(active.producer.epoch.into())
+            .with_last_sequence(active.last_sequence.unwrap_or(-1))
+            .with_last_timestamp(active.last_timestamp)
+            .with_coordinator_epoch(active.coordinator_epoch.unwrap_or(-1))
+            .with_current_txn_start_offset(active.open.map_or(-1, |open| open.first_offset.0))
+    });
     Ok(producers.collect())
 }

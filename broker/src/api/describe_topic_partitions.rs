@@ -81,7 +81,8 @@ impl Handle for DescribeTopicPartitionsRequest {
                         .with_last_known_elr(Some(Vec::new()))
                 });
             let partitions: Vec<_> = partitions.collect();
-            let next = from + partitions.len();
+            let (next, described) =
+                (from + partitions.len(), described.with_is_internal(topic.is_internal()));
             room -= partitions.len();
             response
                 .topics

@@ -57,7 +57,6 @@ impl From<BatchError> for Failure {
             | BatchError::Record(_) => InvalidRecord,
             BatchError::Zstd => UnsupportedCompressionType,
             BatchError::Timestamps(_) => InvalidTimestamp,
-            BatchError::Transactional => TransactionalIdAuthorizationFailed,
         };
         Self::new(code, error)
     }
@@ -69,6 +68,7 @@ impl From<AppendError> for Failure {
         let code = match error {
             OutOfOrder => OutOfOrderSequenceNumber,
             StaleProducerEpoch => InvalidProducerEpoch,
+            OutsideTransaction => InvalidTxnState,
             NotLeader | AfterFailure => NotLeaderOrFollower,
             Upload | Fenced | Backlog => KafkaStorageError,
             Unknown => RequestTimedOut,
@@ -95,7 +95,7 @@ impl From<Refusal> for Failure {
         use Refusal::*;
         let code = match refusal {
             TopicExists => TopicAlreadyExists,
-            NameCollides(_) => InvalidTopicException,
+            NameCollides(_) | Internal => InvalidTopicException,
             UnknownTopic => UnknownTopicOrPartition,
             TooManyPartitions => PolicyViolation,
             UnknownBroker(_) | BadReplicas => InvalidReplicaAssignment,

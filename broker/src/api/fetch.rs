@@ -4,7 +4,8 @@ pub(super) mod sessions;
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_partition::Partition;
+use alluvion_metadata::partition::Aborted;
+use alluvion_partition::{Partition, ReadError};
 use alluvion_protocol::{GroupId, LeaderEpoch, Offset, chunks::Chunks, frame};
 use alluvion_runtime::Reservation;
 use alluvion_storage::{Gather, Urgency};
@@ -16,7 +17,8 @@ use kafka_protocol::{
         BrokerId, FetchRequest, FetchResponse,
         fetch_request::FetchPartition,
         fetch_response::{
-            EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+            AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch,
+            NodeEndpoint, PartitionData,
         },
     },
 };
@@ -35,6 +37,7 @@ use super::{
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
 const MIN_REPLY_BYTES: usize = 1 << 20;
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
+pub(super) const READ_COMMITTED: i8 = 1;
 
 /// One partition of the request, as it stands at one try.
 struct Target {
@@ -44,17 +47,19 @@ struct Target {
     max_bytes: usize,
     diverging: Option<(LeaderEpoch, Offset)>,
     records: Chunks,
+    aborted: Vec<Aborted>,
     /// The offset after `records`.
     next: Offset,
 }
 
 impl Target {
-    /// The partition, if it has records to read, and a bound on their size.
-    fn unread(&self) -> Option<(&Arc<Partition>, usize)> {
+    /// The partition, if it has records to read, with their end and a bound on their size.
+    fn unread(&self, committed: bool) -> Option<(Arc<Partition>, Offset, usize)> {
         let partition = self.partition.as_ref().ok().filter(|_| self.diverging.is_none())?;
         let log = partition.log();
         let bytes = log.l0_bytes + if self.next < log.reconciled_offset { log.l1_bytes } else { 0 };
-        (self.next < log.end_offset).then_some((partition, bytes as usize))
+        let end = if committed { log.stable_offset() } else { log.end_offset };
+        (self.next < end).then(|| (partition.clone(), end, bytes as usize))
     }
 }
 
@@ -152,6 +157,7 @@ async fn target(
         max_bytes,
         diverging,
         records: Chunks::default(),
+        aborted: Vec::new(),
         next: offset,
     }
 }
@@ -164,9 +170,10 @@ async fn read(
     targets: &mut [Target],
 ) -> (Option<Reservation>, bool) {
     let (services, deadline) = (&context.broker.services, Instant::now() + READ_TIMEOUT);
+    let committed = request.isolation_level == READ_COMMITTED;
     let wanted = targets.iter_mut().filter_map(|target| {
-        let (partition, bytes) = target.unread()?;
-        Some((partition.bounds().end, partition.clone(), bytes.min(target.max_bytes), target))
+        let (partition, end, bytes) = target.unread(committed)?;
+        Some((end, partition, bytes.min(target.max_bytes), target))
     });
     let mut wanted: Vec<_> = wanted.collect();
     if wanted.is_empty() {
@@ -190,10 +197,20 @@ async fn read(
             reads.push(async move {
                 let mut gather = Gather::new(target.offset, share, is_first);
                 let urgency = if is_first { Urgency::Needed } else { Urgency::Optional };
-                let result = timeout_at(deadline, partition.read(&mut gather, urgency)).await;
+                let read = async {
+                    match committed {
+                        true => {
+                            target.aborted = partition.read_committed(&mut gather, urgency).await?
+                        }
+                        false => partition.read(&mut gather, urgency).await?,
+                    }
+                    Ok::<_, ReadError>(())
+                };
+                let result = timeout_at(deadline, read).await;
                 match result.map(|result| result.map_err(|error| Failure::from(error).error)) {
                     Ok(Err(error)) => target.partition = Err(error),
-                    Err(_) if gather.records.is_empty() => {
+                    // Records are no use without their aborted transactions.
+                    Err(_) if gather.records.is_empty() || committed => {
                         target.partition = Err(ResponseError::KafkaStorageError)
                     }
                     _ => (target.records, target.next) = (gather.records, gather.next),
@@ -256,9 +273,15 @@ fn describe(
     match target.partition {
         Ok(ref partition) => {
             let bounds = partition.bounds();
-            (data.high_watermark, data.last_stable_offset) = (bounds.end.0, bounds.end.0);
+            (data.high_watermark, data.last_stable_offset) = (bounds.end.0, bounds.stable.0);
             data.log_start_offset = bounds.start.0;
-            data.aborted_transactions = (request.isolation_level == 1).then(Vec::new);
+            let aborted = target.aborted.iter().map(|it| {
+                AbortedTransaction::default()
+                    .with_producer_id(it.producer.0.into())
+                    .with_first_offset(it.first.0)
+            });
+            data.aborted_transactions =
+                (request.isolation_level == READ_COMMITTED).then(|| aborted.collect());
             if let Some((epoch, end)) = target.diverging {
                 data.diverging_epoch =
                     EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);

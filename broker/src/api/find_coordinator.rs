@@ -1,8 +1,7 @@
-//! FindCoordinator 0–6, for groups. The first one creates the offsets topic, and waits for it.
+//! FindCoordinator 0–6, for groups and transactions. The first one creates the offsets topic, and waits for it.
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_metadata::controller::{Command, planner::Planner};
 use kafka_protocol::{
     ResponseError::{CoordinatorNotAvailable, InvalidRequest},
     messages::{
@@ -16,17 +15,19 @@ use tokio::time::timeout;
 use super::{Failure, Handle, text};
 use crate::Broker;
 
-const GROUP: i8 = 0;
+/// Groups, and transactional ids.
+const KEY_TYPES: [i8; 2] = [0, 1];
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(3);
 
 impl Handle for FindCoordinatorRequest {
     async fn handle(self, broker: &Arc<Broker>, version: i16) -> FindCoordinatorResponse {
         let keys = if version < 4 { vec![self.key] } else { self.coordinator_keys };
-        if self.key_type == GROUP && !keys.is_empty() {
-            if broker.groups.partitions().is_empty() {
-                create_offsets_topic(broker).await;
-            }
-            let _ = timeout(AWAIT_LEADERS_FOR, elected(broker, &keys)).await;
+        if KEY_TYPES.contains(&self.key_type) && !keys.is_empty() {
+            broker.create_offsets_topic().await;
+            // Some admin clients ask only a few times in quick succession.
+            let partitions =
+                keys.iter().filter_map(|key| broker.groups.partition_of(key)).collect();
+            let _ = timeout(AWAIT_LEADERS_FOR, broker.elected(partitions)).await;
         }
         let found = keys.into_iter().map(|key| {
             let coordinator = find(broker, self.key_type, &key).unwrap_or_else(|failure| {
@@ -49,11 +50,8 @@ impl Handle for FindCoordinatorRequest {
 }
 
 fn find(broker: &Broker, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
-    if key_type != GROUP {
-        return Err(Failure::new(
-            InvalidRequest,
-            "transactions and share groups are not supported",
-        ));
+    if !KEY_TYPES.contains(&key_type) {
+        return Err(Failure::new(InvalidRequest, "share groups are not supported"));
     }
     let partition = broker.groups.partition_of(key).ok_or(CoordinatorNotAvailable)?;
     let node = broker.services.node.leader(partition).ok_or(CoordinatorNotAvailable)?.node;
@@ -63,26 +61,4 @@ fn find(broker: &Broker, key_type: i8, key: &StrBytes) -> Result<Coordinator, Fa
         .with_node_id(BrokerId(node.0))
         .with_host(text(&address.host))
         .with_port(address.port.into()))
-}
-
-/// If this fails, the client is told to ask again.
-async fn create_offsets_topic(broker: &Broker) {
-    let (services, node) = (&broker.services, &broker.services.node);
-    let replicas = {
-        let cluster = services.controller.read();
-        let planner = Planner::new(&cluster, |other| node.is_live(other));
-        planner.place(services.settings.offsets_partitions, cluster.default_replicas())
-    };
-    let _ = services.control(&Command::CreateOffsetsTopic(replicas)).await;
-}
-
-/// Some admin clients ask only a few times in quick succession, so an election is waited out.
-async fn elected(broker: &Broker, keys: &[StrBytes]) {
-    let node = &broker.services.node;
-    let mut changes = node.leader_changes();
-    for partition in keys.iter().filter_map(|key| broker.groups.partition_of(key)) {
-        while node.leader(partition).is_none() {
-            let _ = changes.changed().await;
-        }
-    }
 }

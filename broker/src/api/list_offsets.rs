@@ -14,7 +14,7 @@ use kafka_protocol::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{Failure, Handle, patience, repeated};
+use super::{Failure, Handle, fetch::READ_COMMITTED, patience, repeated};
 use crate::Broker;
 
 const LATEST: i64 = -1;
@@ -27,6 +27,7 @@ const PARTITIONS_AT_ONCE: usize = 64;
 
 impl Handle for ListOffsetsRequest {
     async fn handle(self, broker: &Arc<Broker>, version: i16) -> ListOffsetsResponse {
+        let committed = self.isolation_level == READ_COMMITTED;
         let deadline = Instant::now() + patience(self.timeout_ms);
         let asked = || {
             self.topics
@@ -37,7 +38,10 @@ impl Handle for ListOffsetsRequest {
         let lookups = asked().map(|(topic, asked)| async move {
             let found = match repeated.contains(&(topic, asked.partition_index)) {
                 true => Ok(Err(ResponseError::InvalidRequest.into())),
-                false => timeout_at(deadline, look_up(broker, topic, asked, version)).await,
+                false => {
+                    timeout_at(deadline, look_up(broker, (topic, asked), (version, committed)))
+                        .await
+                }
             };
             let answer =
                 ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
@@ -69,9 +73,8 @@ impl Handle for ListOffsetsRequest {
 
 async fn look_up(
     broker: &Broker,
-    topic: &str,
-    asked: &ListOffsetsPartition,
-    version: i16,
+    (topic, asked): (&str, &ListOffsetsPartition),
+    (version, committed): (i16, bool),
 ) -> Result<Option<(Offset, i64, LeaderEpoch)>, Failure> {
     let since_version = match asked.timestamp {
         EARLIEST.. => 1,
@@ -86,10 +89,10 @@ async fn look_up(
     }
     let partition =
         broker.confirmed(topic, asked.partition_index, asked.current_leader_epoch).await?;
-    Ok(match asked.timestamp {
-        LATEST => {
-            Some(partition.log()).map(|log| (log.end_offset, NO_TIMESTAMP, log.leader_epoch()))
-        }
+    let bounds = partition.bounds();
+    let end = if committed { bounds.stable } else { bounds.end };
+    let found = match asked.timestamp {
+        LATEST => Some((end, NO_TIMESTAMP, partition.log().leader_epoch())),
         EARLIEST | EARLIEST_LOCAL => Some(partition.log())
             .map(|log| (log.start_offset, NO_TIMESTAMP, log.epoch_at(log.start_offset))),
         // If no record has a timestamp, the first is as late as any.
@@ -99,5 +102,7 @@ async fn look_up(
         MAX_TIMESTAMP => partition.find_latest().await?,
         ..0 => None,
         timestamp => partition.find_time(timestamp).await?,
-    })
+    };
+    let is_edge = matches!(asked.timestamp, LATEST | EARLIEST | EARLIEST_LOCAL);
+    Ok(found.filter(|(offset, ..)| is_edge || *offset < end))
 }

@@ -120,7 +120,12 @@ async fn create_missing(
     let (mut errors, mut created) = (Vec::new(), Vec::new());
     for name in names {
         let mut result: Result<(), Failure> = check_name(name);
-        if result.is_ok() && creates && broker.services.controller.read().topic(name).is_none() {
+        if creates && name.as_str() == controller::OFFSETS_TOPIC {
+            broker.create_offsets_topic().await;
+        } else if result.is_ok()
+            && creates
+            && broker.services.controller.read().topic(name).is_none()
+        {
             created.push(name.as_str());
             result = match broker
                 .plan_topic(NewTopic { name: name.to_string(), ..Default::default() })
@@ -171,5 +176,6 @@ pub(super) fn describe(broker: &Broker, cluster: &Cluster, topic: &Topic) -> Met
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.descriptor.name).into()))
         .with_topic_id(topic.descriptor.id.0)
+        .with_is_internal(topic.is_internal())
         .with_partitions(partitions.collect())
 }

@@ -4,12 +4,17 @@
 use alluvion_coordinator::{Commit, Committed, Identity};
 use bytes::Bytes;
 use futures::FutureExt;
-use kafka_protocol::messages::{
-    OffsetCommitRequest, OffsetCommitResponse,
-    offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic},
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        OffsetCommitRequest, OffsetCommitResponse,
+        offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic},
+    },
+    protocol::StrBytes,
 };
 
 use super::{Context, Reply, coordinated::code, locate::TopicRef, ready};
+use crate::Broker;
 
 pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let (mut request, version): (OffsetCommitRequest, _) = (context.decode(body)?, context.version);
@@ -40,6 +45,24 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
     Ok(reply.boxed())
 }
 
+pub(super) fn commit_of(
+    broker: &Broker,
+    (topic, partition): (TopicRef<'_>, i32),
+    (offset, leader_epoch): (i64, i32),
+    metadata: Option<StrBytes>,
+) -> Result<Commit, ResponseError> {
+    let (_, topic) = broker.locate(topic, partition)?;
+    let committed = Committed {
+        topic_id: topic.id,
+        offset,
+        leader_epoch: leader_epoch.max(-1),
+        metadata: Bytes::copy_from_slice(metadata.unwrap_or_default().as_bytes()),
+        committed_ms: broker.services.runtime.now_ms(),
+        expires_ms: None,
+    };
+    Ok(Commit { topic: topic.name.clone(), partition, committed })
+}
+
 /// A response with an error for each partition that does not exist, and a commit for each other.
 fn locate(
     context: &Context,
@@ -57,23 +80,13 @@ fn locate(
         let mut partitions = Vec::new();
         for partition in topic.partitions {
             let index = partition.partition_index;
-            let located = context.broker.locate(named, index);
-            if let Ok((_, descriptor)) = &located {
-                let metadata = partition.committed_metadata.unwrap_or_default();
-                let committed = Committed {
-                    topic_id: descriptor.id,
-                    offset: partition.committed_offset,
-                    leader_epoch: partition.committed_leader_epoch.max(-1),
-                    metadata: Bytes::copy_from_slice(metadata.as_bytes()),
-                    committed_ms,
-                    expires_ms,
-                };
-                commits.push(Commit {
-                    topic: descriptor.name.clone(),
-                    partition: index,
-                    committed,
-                });
-            }
+            let place = (partition.committed_offset, partition.committed_leader_epoch);
+            let located =
+                commit_of(&context.broker, (named, index), place, partition.committed_metadata)
+                    .map(|mut commit| {
+                        commit.committed.expires_ms = expires_ms;
+                        commits.push(commit);
+                    });
             let answer = OffsetCommitResponsePartition::default().with_partition_index(index);
             partitions.push(answer.with_error_code(code(&located)));
         }

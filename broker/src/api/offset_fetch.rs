@@ -20,11 +20,12 @@ use crate::Broker;
 impl Handle for OffsetFetchRequest {
     async fn handle(self, broker: &Arc<Broker>, version: i16) -> OffsetFetchResponse {
         let (mut answers, mut size) = (Vec::new(), ReplySize::default());
+        let stable = self.require_stable;
         for group in groups(self, version) {
             let (group_id, asked) = (group.group_id.clone(), group.topics.clone());
             let answer = broker
                 .ask_coordinator(&group_id, move |coordinator, world, _| {
-                    fetch(coordinator, world, group, version)
+                    fetch(coordinator, world, group, (version, stable))
                 })
                 .await
                 .and_then(|answer| size.admit(answer, version.max(8)));
@@ -47,8 +48,14 @@ fn fetch(
     coordinator: &Coordinator,
     world: World<'_>,
     group: OffsetFetchRequestGroup,
-    version: i16,
+    (version, stable): (i16, bool),
 ) -> Result<OffsetFetchResponseGroup, ResponseError> {
+    let show = |topic: &str, index, committed| match stable
+        && coordinator.is_unstable(&group.group_id, topic, index)
+    {
+        true => partition(index, None).with_error_code(ResponseError::UnstableOffsetCommit.code()),
+        false => partition(index, committed),
+    };
     let is_member = group.member_id.is_some() || group.member_epoch >= 0;
     let member = (group.member_id.as_deref().unwrap_or_default(), group.member_epoch);
     let offsets = coordinator.offsets(&group.group_id, is_member.then_some(member))?;
@@ -57,13 +64,13 @@ fn fetch(
             ..10 => Some(topic.name.as_str()),
             _ => world.topics.name(TopicId(topic.topic_id)),
         };
-        let Some(committed) = name.map(|name| offsets.get(name)) else {
+        let Some(name) = name.map(str::to_owned) else {
             return failed(topic, ResponseError::UnknownTopicId);
         };
-        answer(topic, |index| partition(index, committed.and_then(|it| it.get(&index))))
+        answer(topic, |index| show(&name, index, offsets.get(&name).and_then(|it| it.get(&index))))
     };
     let all = offsets.iter().map(|(name, committed)| {
-        let partitions = committed.iter().map(|(index, it)| partition(*index, Some(it)));
+        let partitions = committed.iter().map(|(index, it)| show(name, *index, Some(it)));
         OffsetFetchResponseTopics::default()
             .with_name(text(name).into())
             .with_topic_id(world.topics.find(name).unwrap_or_default().0.0)

@@ -1,5 +1,7 @@
 //! Produce 3–13. `acks=1` waits as `acks=all` does. After a retriable failure the connection closes.
 
+mod transactions;
+
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
@@ -76,7 +78,7 @@ impl Refusal {
 
     fn of_append(error: AppendError, partition: &Partition) -> Self {
         match error {
-            AppendError::OutOfOrder | AppendError::StaleProducerEpoch => Self {
+            _ if error.is_final() => Self {
                 log_start: Some(partition.bounds().start),
                 ..Failure::from(error).error.into()
             },
@@ -124,6 +126,7 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
             .with_topic_id(topic.topic_id);
         response.responses.push(topic.with_partition_responses(partitions));
     }
+    transactions::number(&context, request.transactional_id.as_ref(), &mut checked).await;
     let appends = checked.into_iter().map(|(group, checked)| {
         let append = checked.map(|(led, batch)| {
             let (partition, append_time) = (led.0.clone(), batch.summary.has_append_time());
@@ -232,12 +235,16 @@ async fn check(
         }
         (led, topic)
     };
+    if led.0.is_internal() {
+        return Err(ResponseError::InvalidTopicException.into());
+    }
     let services = &broker.services;
     let config = broker.topic_config(&topic);
     let rules = Rules {
         needs_keys: config.compacts,
         max_batch_bytes: config.max_message_bytes,
         max_plain_bytes: INLINE_PLAIN_BYTES,
+        max_record_bytes: config.max_record_bytes,
         allow_zstd: context.version >= 7,
         append_time: config.append_time,
         now_ms: services.runtime.now_ms(),

@@ -3,14 +3,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_coordinator::{Command, Coordinator, Store, World};
+use alluvion_coordinator::{Command, Coordinator, Ending, Store, World};
 use alluvion_partition::Replicas;
-use alluvion_protocol::envelope;
+use alluvion_protocol::{LeaderEpoch, envelope};
 use alluvion_replication::{CallError, Group};
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
+
+use super::markers;
 
 /// No further request joins an entry that has this much.
 const ENTRY_BYTES: usize = 512 << 10;
@@ -27,6 +29,8 @@ pub(super) struct Host {
     pub group: Arc<Group>,
     pub store: Arc<Store>,
     pub queue: mpsc::Receiver<Job>,
+    pub jobs: mpsc::WeakSender<Job>,
+    pub term: u64,
 }
 
 fn in_world<T>(replicas: &Replicas, began: Instant, act: impl FnOnce(World<'_>) -> T) -> T {
@@ -67,9 +71,12 @@ impl Host {
         }
         let (mut version, mut reshapings, mut job) =
             (head.version, services.controller.reshapings(), None);
+        let (_serving, serving) = watch::channel(());
         loop {
             self.handle(&mut coordinator, began, job);
+            let endings = std::mem::take(&mut coordinator.output.endings);
             version = self.commit(&mut coordinator, version).await?;
+            endings.into_iter().for_each(|ending| self.finish(ending, serving.clone()));
             let deadline =
                 coordinator.deadline().map(|at| began + Duration::from_millis(at as u64));
             job = tokio::select! {
@@ -82,6 +89,22 @@ impl Host {
                 _ = reshapings.changed(), if deadline.is_some() => None,
             };
         }
+    }
+
+    /// Gives up when this coordinator is dropped, since the next one starts over.
+    fn finish(&self, ending: Ending, mut serving: watch::Receiver<()>) {
+        let (services, jobs) = (self.replicas.services.clone(), self.jobs.clone());
+        let epoch = LeaderEpoch::of_term(self.term);
+        self.replicas.services.runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = serving.changed() => return,
+                () = markers::send(&services, &ending, epoch.0) => {}
+            }
+            let Some(jobs) = jobs.upgrade() else { return };
+            let Ending { transactional_id: id, decision, .. } = ending;
+            let _ = jobs.send(Box::new(move |it, world| it.complete(world, &id, decision))).await;
+        });
     }
 
     fn handle(&mut self, coordinator: &mut Coordinator, began: Instant, first: Option<Job>) {

@@ -4,49 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_protocol::TopicId;
 use kafka_protocol::ResponseError::InvalidRegularExpression;
-use regex_lite::{Regex, RegexBuilder};
 
 use super::{
     Consumer, Header, Member,
     assignors::{self, Subscriber},
 };
 use crate::{
-    Refusal, Topics,
+    Refusal, Topics, compile_regex,
     turn::{Turn, millis, refuse},
 };
 
-/// Matching takes time in proportion to the compiled size.
-const MAX_COMPILED_BYTES: usize = 256 << 10;
-
-/// The syntax is RE2's, and a pattern must match the whole of a name.
-fn compile(pattern: &str) -> Option<Regex> {
-    let build =
-        |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build().ok();
-    let pattern = unquote(pattern);
-    // On its own first, or `a)(b` would pass.
-    build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
-}
-
-/// Rewrites `\Q...\E`, which Java's `Pattern.quote` makes and the regex crate lacks.
-fn unquote(mut rest: &str) -> String {
-    let mut plain = String::new();
-    while let Some((before, after)) = rest.split_once('\\') {
-        plain += before;
-        if let Some(quoted) = after.strip_prefix('Q') {
-            let (literal, after) = quoted.split_once("\\E").unwrap_or((quoted, ""));
-            plain += &regex_lite::escape(literal);
-            rest = after;
-        } else {
-            let (escaped, after) = after.split_at(after.chars().next().map_or(0, char::len_utf8));
-            plain.extend(["\\", escaped]);
-            rest = after;
-        }
-    }
-    plain + rest
-}
-
 pub(crate) fn check_regex(pattern: &str) -> Result<(), Refusal> {
-    match compile(pattern) {
+    match compile_regex(pattern) {
         Some(_) => Ok(()),
         None => refuse(InvalidRegularExpression, "the regex is not valid RE2, or is too large"),
     }
@@ -70,7 +39,7 @@ impl Matches {
             self.by_regex.clear();
         }
         if !member.regex.is_empty() && !self.by_regex.contains_key(&member.regex) {
-            let regex = compile(&member.regex);
+            let regex = compile_regex(&member.regex);
             let names = topics.names().filter(|name| regex.iter().any(|it| it.is_match(name)));
             self.by_regex.insert(member.regex.clone(), names.map(str::to_owned).collect());
         }

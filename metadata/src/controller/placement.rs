@@ -13,7 +13,7 @@ use super::{Cluster, Refusal};
 pub enum Owner {
     Shard(Shard),
     Partition(PartitionId),
-    /// A partition of the offsets topic, whose leader coordinates groups.
+    /// A partition of the offsets topic, whose leader coordinates groups and transactions.
     Offsets(u32),
 }
 
@@ -85,18 +85,6 @@ impl Cluster {
         };
         self.placements.insert(self.last_group, placement);
         self.last_group
-    }
-
-    pub(super) fn create_offsets_topic(
-        &mut self,
-        replicas: Vec<Vec<NodeId>>,
-    ) -> Result<(), Refusal> {
-        if self.offsets.is_empty() {
-            replicas.iter().try_for_each(|nodes| self.check_replicas(nodes))?;
-            let place = |(index, nodes)| self.place(Owner::Offsets(index), nodes);
-            self.offsets = (0..).zip(replicas).map(place).collect();
-        }
-        Ok(())
     }
 
     pub fn check_replicas(&self, nodes: &[NodeId]) -> Result<(), Refusal> {

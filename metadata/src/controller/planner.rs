@@ -122,9 +122,7 @@ impl<'a> Planner<'a> {
             .values()
             .map(|topic| (&topic.groups, topic.descriptor.replication_factor.is_none()));
         let mut moves = Vec::new();
-        for (groups, on_default) in
-            topics.chain([(&cluster.shards, true), (&cluster.offsets, true)])
-        {
+        for (groups, on_default) in topics.chain([(&cluster.shards, true)]) {
             let mut partitions: Vec<_> =
                 groups.iter().map(|group| cluster.placements[group].nodes()).collect();
             self.begin_topic(&partitions);

@@ -16,7 +16,7 @@ impl Cluster {
             ("offsets-partitions".into(), encode(&(self.offsets.len() as u32))),
             ("producer-ids".into(), encode(&self.next_producer_id)),
         ]);
-        let topics = self.topics.iter();
+        let topics = self.topics.iter().filter(|(_, topic)| !topic.is_internal());
         records.extend(
             topics.map(|(id, topic)| (format!("topic/{id}").into(), encode(&topic.descriptor))),
         );

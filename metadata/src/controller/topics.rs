@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, MAX_PARTITIONS, Owner, Refusal};
 
+/// The coordinators' topic. Clients see where its partitions are, and no records in them.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const OFFSETS_TOPIC_ID: TopicId = TopicId::fixed(0x616c_6c75_7669_4f6e_a06f_6666_7365_7473);
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub descriptor: Arc<TopicDescriptor>,
@@ -16,6 +20,10 @@ pub struct Topic {
 }
 
 impl Topic {
+    pub fn is_internal(&self) -> bool {
+        self.descriptor.id == OFFSETS_TOPIC_ID
+    }
+
     pub fn group(&self, partition: i32) -> Option<GroupId> {
         self.groups.get(usize::try_from(partition).ok()?).copied()
     }
@@ -24,6 +32,14 @@ impl Topic {
 impl Cluster {
     pub fn topic(&self, name: &str) -> Option<&Topic> {
         self.topics.get(self.names.get(name)?)
+    }
+
+    /// The group that holds a partition's log of records.
+    pub fn partition_group(&self, partition: PartitionId) -> Option<GroupId> {
+        self.topics
+            .get(&partition.topic)
+            .filter(|topic| !topic.is_internal())?
+            .group(partition.index)
     }
 
     /// The group of the metastore partition that holds `partition`'s extents.
@@ -70,6 +86,9 @@ impl Cluster {
         replicas: Vec<Vec<NodeId>>,
     ) -> Result<(), Refusal> {
         let mut topic = self.topics.get(&id).ok_or(Refusal::UnknownTopic)?.clone();
+        if topic.is_internal() {
+            return Err(Refusal::Internal);
+        }
         if topic.descriptor.partitions != has {
             return Err(Refusal::Outdated);
         }
@@ -95,7 +114,32 @@ impl Cluster {
         Ok(())
     }
 
+    pub(super) fn create_offsets_topic(
+        &mut self,
+        replicas: Vec<Vec<NodeId>>,
+    ) -> Result<(), Refusal> {
+        if !self.offsets.is_empty() {
+            return Ok(());
+        }
+        replicas.iter().try_for_each(|nodes| self.check_replicas(nodes))?;
+        let place = |(index, nodes)| self.place(Owner::Offsets(index), nodes);
+        self.offsets = (0..).zip(replicas).map(place).collect();
+        let descriptor = Arc::new(TopicDescriptor {
+            id: OFFSETS_TOPIC_ID,
+            name: OFFSETS_TOPIC.to_owned(),
+            partitions: self.offsets.len() as i32,
+            replication_factor: None,
+            configs: [("cleanup.policy".to_owned(), "compact".to_owned())].into(),
+        });
+        self.names.insert(descriptor.name.clone(), descriptor.id);
+        self.topics.insert(descriptor.id, Topic { descriptor, groups: self.offsets.clone() });
+        Ok(())
+    }
+
     pub(super) fn delete_topic(&mut self, id: TopicId) -> Result<(), Refusal> {
+        if id == OFFSETS_TOPIC_ID {
+            return Err(Refusal::Internal);
+        }
         let topic = self.topics.remove(&id).ok_or(Refusal::UnknownTopic)?;
         self.names.remove(&topic.descriptor.name);
         self.deleted.insert(id, self.applied);

@@ -6,7 +6,10 @@ use alluvion_protocol::{Offset, PartitionId, TopicId, envelope};
 use alluvion_storage::l1::{Extent, L1Id};
 use bytes::Bytes;
 
-use super::{Carried, Command, FileState, Head, Key, Tip, Transaction};
+use super::{AbortedPage, Carried, Command, FileState, Head, Key, Tip, Transaction};
+use crate::partition::Aborted;
+
+const ABORTED_PER_LOOKUP: usize = 256;
 
 /// Keeps one entry's work small, however large the topic.
 const KEYS_PER_DROP: usize = 2000;
@@ -28,7 +31,7 @@ impl Transaction<'_> {
             }
             Command::Commit { file, extents, now_ms, forget_before_ms } => {
                 let partitions: Vec<_> =
-                    extents.iter().map(|(extent, _)| extent.partition).collect();
+                    extents.iter().map(|(extent, ..)| extent.partition).collect();
                 if let Some(FileState::Registered { .. }) = self.file(file)? {
                     let live = self.take_extents(extents, forget_before_ms)?;
                     self.set_file(file, live.unwrap_or(dead(now_ms)));
@@ -89,10 +92,26 @@ impl Transaction<'_> {
     }
 
     pub fn tips(&self, partitions: &[PartitionId]) -> io::Result<Vec<Tip>> {
-        partitions
-            .iter()
-            .map(|partition| Ok(self.get(Key::Tip(*partition))?.unwrap_or_default()))
-            .collect()
+        partitions.iter().map(|partition| self.tip(*partition)).collect()
+    }
+
+    pub fn tip(&self, partition: PartitionId) -> io::Result<Tip> {
+        Ok(self.get(Key::Tip(partition))?.unwrap_or_default())
+    }
+
+    pub fn aborted(
+        &self,
+        partition: PartitionId,
+        from: Offset,
+        before: Offset,
+    ) -> io::Result<AbortedPage> {
+        let (first, last) =
+            (Key::Aborted(partition, from), Key::Aborted(partition, Offset(i64::MAX)));
+        let mut aborted: Vec<Aborted> = self.scan(first, last, ABORTED_PER_LOOKUP)?;
+        let next = aborted.get(ABORTED_PER_LOOKUP - 1).filter(|last| last.stable < before);
+        let next = next.map(|last| last.last + 1);
+        aborted.retain(|aborted| aborted.first < before);
+        Ok(AbortedPage { tip: self.tip(partition)?, aborted, next })
     }
 
     pub fn extents(
@@ -132,11 +151,11 @@ impl Transaction<'_> {
     /// file's state if there was one.
     fn take_extents(
         &mut self,
-        extents: Vec<(Extent, Carried)>,
+        extents: Vec<(Extent, Carried, Vec<Aborted>)>,
         forget_before_ms: i64,
     ) -> io::Result<Option<FileState>> {
         let (mut taken, mut bytes) = (0, 0);
-        for (extent, new) in extents {
+        for (extent, new, aborted) in extents {
             let partition = extent.partition;
             let tip: Tip = self.get(Key::Tip(partition))?.unwrap_or_default();
             if extent.base_offset != tip.next_offset
@@ -145,7 +164,8 @@ impl Transaction<'_> {
                 continue;
             }
             let mut tip = Tip { next_offset: extent.end_offset, ..tip };
-            if extent.end_offset > tip.start_offset {
+            if extent.end_offset > tip.trimmed_offset {
+                aborted.iter().for_each(|it| self.put(Key::Aborted(partition, it.last), it));
                 self.put(Key::Extent(partition, Offset(extent.end_offset.0 - 1)), &extent);
                 if Some(extent.max_timestamp) > tip.max_timestamp {
                     self.put(Key::Time(partition, extent.max_timestamp), &extent.base_offset);
@@ -205,7 +225,7 @@ impl Transaction<'_> {
             Key::Extent(partition, Offset(start.0 - 1)),
             dead,
         )?;
-        tip.start_offset = tip.start_offset.max(start);
+        tip.trimmed_offset = tip.trimmed_offset.max(start);
         tip.bytes -= removed.iter().map(|extent| extent.size).sum::<u64>();
         self.put(Key::Tip(partition), &tip);
         // The latest time of those removed stays in the index: it may hide later extents from it.
@@ -227,6 +247,7 @@ impl Transaction<'_> {
         let mut most = self.remove_extents(from, to, dead)?.len();
         for (from, to) in [
             (Key::Time(first, i64::MIN), Key::Time(last, i64::MAX)),
+            (Key::Aborted(first, Offset(0)), Key::Aborted(last, Offset(i64::MAX))),
             (Key::Tip(first), Key::Tip(last)),
             (Key::Carried(first), Key::Carried(last)),
         ] {

@@ -11,6 +11,8 @@ pub(super) const CHANGED_TAG: u8 = b'C';
 pub(super) enum Key {
     /// The `Head`.
     Head,
+    /// An `Aborted` transaction, by the offset of its marker.
+    Aborted(PartitionId, Offset),
     /// What is `Carried` for a partition.
     Carried(PartitionId),
     /// A topic that has been dropped.
@@ -41,6 +43,7 @@ impl Key {
         };
         match self {
             Self::Head => vec![b'H'],
+            Self::Aborted(partition, last) => of(b'a', partition, &ordered(last.0)),
             Self::Carried(partition) => of(b'c', partition, &[]),
             Self::Dropped(topic) => [b"d", &topic.0.as_bytes()[..]].concat(),
             Self::Extent(partition, last) => of(b'e', partition, &ordered(last.0)),

@@ -52,7 +52,7 @@ fn extent(file: L1Id, partition: PartitionId, base: i64, max_timestamp: i64) -> 
 }
 
 fn commit(store: &Metastore, file: L1Id, extents: &[Extent]) -> Vec<i64> {
-    let extents = extents.iter().map(|extent| (*extent, Carried::default())).collect();
+    let extents = extents.iter().map(|extent| (*extent, Carried::default(), Vec::new())).collect();
     let tips: Vec<Tip> =
         run(store, Command::Commit { file, extents, now_ms: 0, forget_before_ms: 0 });
     tips.iter().map(|tip| tip.next_offset.0).collect()
@@ -150,7 +150,8 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
             let expected =
                 model.iter().filter(|extent| extent.end_offset > offset).take(EXTENTS_PER_LOOKUP);
             assert!(
-                ask::<Vec<Extent>>(&store, Query::Extents(partition(1), offset))
+                ask::<(Tip, Vec<Extent>)>(&store, Query::Extents(partition(1), offset))
+                    .1
                     .iter()
                     .eq(expected)
             );

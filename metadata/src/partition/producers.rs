@@ -1,16 +1,23 @@
-//! Idempotent producers: Kafka's rules for sequences, epochs and retries.
+//! Producers as one partition knows them: Kafka's rules for sequences, epochs and retries, and the
+//! transactions that are open.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use alluvion_protocol::{Offset, ProducerId, batch::Summary};
+use alluvion_protocol::{
+    Offset, ProducerId, TransactionNumber,
+    batch::Summary,
+    transaction::{Holder, Marker},
+};
 use serde::{Deserialize, Serialize};
 
-use super::{Placed, Verdict};
+use super::{Placed, Run, Source, Verdict};
 
 /// As many as a client may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
 /// After a batch with this epoch, any sequence may follow.
 const NO_EPOCH: i16 = -1;
+/// A marker fences late batches for this much longer than its producer is otherwise remembered.
+const FENCE_MS: i64 = 3_600_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Sent {
@@ -25,88 +32,197 @@ struct State {
     epoch: i16,
     /// By the leader's clock, which unlike a record's timestamp no client sets.
     last_seen_ms: i64,
+    /// Of this epoch.
     batches: VecDeque<Sent>,
+    marker: Option<(Marker, Offset)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Open {
+    pub number: TransactionNumber,
+    pub first_offset: Offset,
+}
+
+/// What DescribeProducers tells.
+pub struct Active {
+    pub producer: Holder,
+    pub last_sequence: Option<i32>,
+    pub last_timestamp: i64,
+    pub coordinator_epoch: Option<i32>,
+    pub open: Option<Open>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Producers(BTreeMap<ProducerId, State>);
+pub struct Producers {
+    states: BTreeMap<ProducerId, State>,
+    open: BTreeMap<ProducerId, Open>,
+}
 
 /// Sequences wrap from 2³¹−1 to 0.
 fn advance(sequence: i32, by: u32) -> i32 {
     sequence.wrapping_add_unsigned(by) & i32::MAX
 }
 
+impl State {
+    fn is_expired(&self, before_ms: i64) -> bool {
+        self.last_seen_ms + self.marker.map_or(0, |_| FENCE_MS) < before_ms
+    }
+
+    fn see(&mut self, epoch: i16, now_ms: i64) {
+        if self.epoch != epoch {
+            self.batches.clear();
+        }
+        (self.epoch, self.last_seen_ms) = (epoch, now_ms);
+    }
+
+    fn push(&mut self, sent: Sent) {
+        if self.batches.len() == REMEMBERED_BATCHES {
+            self.batches.pop_front();
+        }
+        self.batches.push_back(sent);
+    }
+}
+
 impl Producers {
     /// `None` if the batch is to be appended. A producer that is not known may start anywhere.
-    pub(super) fn judge(&mut self, summary: &Summary, forget_before_ms: i64) -> Option<Verdict> {
+    pub fn judge(&mut self, summary: &Summary, forget_before_ms: i64) -> Option<Verdict> {
         let producer = summary.producer?;
-        if self.0.get(&producer.id)?.last_seen_ms < forget_before_ms {
-            self.0.remove(&producer.id);
+        let is_open = self.open.contains_key(&producer.id);
+        if self.states.get(&producer.id)?.is_expired(forget_before_ms) && !is_open {
+            self.states.remove(&producer.id);
         }
-        let state = self.0.get(&producer.id)?;
+        let state = self.states.get(&producer.id)?;
         let (first, last) =
             (producer.base_sequence, advance(producer.base_sequence, summary.offsets - 1));
         if producer.epoch < state.epoch {
             return Some(Verdict::StaleProducerEpoch);
         }
-        let is_sequenced = state.epoch != NO_EPOCH;
-        if producer.epoch > state.epoch {
-            return (is_sequenced && first != 0).then_some(Verdict::OutOfOrder);
-        }
-        let mut sent = state.batches.iter();
+        let mut sent = state.batches.iter().filter(|_| producer.epoch == state.epoch);
         if let Some(sent) =
             sent.find(|sent| (sent.first_sequence, sent.last_sequence) == (first, last))
         {
             return Some(Verdict::Duplicate(sent.base_offset, sent.max_timestamp));
         }
-        let expected = advance(state.batches.back()?.last_sequence, 1);
-        (is_sequenced && first != expected).then_some(Verdict::OutOfOrder)
+        let ended = state.marker.map(|(marker, _)| marker.decision.number);
+        if summary.transaction.is_some() && summary.transaction <= ended {
+            return Some(Verdict::OutsideTransaction);
+        }
+        let previous = state.batches.back().filter(|_| producer.epoch == state.epoch);
+        let expected = previous.map_or(0, |sent| advance(sent.last_sequence, 1));
+        if state.epoch != NO_EPOCH && first != expected {
+            return Some(Verdict::OutOfOrder);
+        }
+        (is_open && summary.transaction.is_none()).then_some(Verdict::OutsideTransaction)
     }
 
-    pub fn record(&mut self, &Placed { base_offset, summary, .. }: &Placed, now_ms: i64) {
+    /// `None` if the marker is to be appended. Its coordinator may send it any number of times.
+    pub(super) fn judge_marker(&self, marker: &Marker) -> Option<Verdict> {
+        let (last, offset) = self.states.get(&marker.producer.id)?.marker?;
+        match marker.decision.number.cmp(&last.decision.number) {
+            std::cmp::Ordering::Less => Some(Verdict::OutsideTransaction),
+            std::cmp::Ordering::Equal => Some(Verdict::Duplicate(offset, -1)),
+            std::cmp::Ordering::Greater => None,
+        }
+    }
+
+    pub(super) fn record(&mut self, &Placed { base_offset, summary, .. }: &Placed, now_ms: i64) {
         let Some(producer) = summary.producer else { return };
-        let sent = Sent {
+        let state = self.states.entry(producer.id).or_default();
+        state.see(producer.epoch, now_ms);
+        state.push(Sent {
             first_sequence: producer.base_sequence,
             last_sequence: advance(producer.base_sequence, summary.offsets - 1),
             base_offset,
             max_timestamp: summary.max_timestamp,
-        };
-        self.push(producer.id, producer.epoch, now_ms, sent);
-    }
-
-    fn push(&mut self, id: ProducerId, epoch: i16, now_ms: i64, sent: Sent) {
-        let state = self.0.entry(id).or_default();
-        if state.epoch != epoch {
-            state.batches.clear();
-        } else if state.batches.len() == REMEMBERED_BATCHES {
-            state.batches.pop_front();
+        });
+        if let Some(number) = summary.transaction {
+            self.open.entry(producer.id).or_insert(Open { number, first_offset: base_offset });
         }
-        state.batches.push_back(sent);
-        (state.epoch, state.last_seen_ms) = (epoch, now_ms);
     }
 
-    /// Each producer's id and epoch, and the last sequence and timestamp that it sent.
-    pub fn active(&self, since_ms: i64) -> impl Iterator<Item = (ProducerId, i16, i32, i64)> {
-        let active = self.0.iter().filter(move |(_, state)| state.last_seen_ms >= since_ms);
-        active.filter_map(|(id, state)| {
-            state
-                .batches
-                .back()
-                .map(|last| (*id, state.epoch, last.last_sequence, last.max_timestamp))
+    /// Returns the transaction that the marker ends, if that has records here.
+    pub(super) fn record_marker(
+        &mut self,
+        marker: Marker,
+        at: Offset,
+        now_ms: i64,
+    ) -> Option<Open> {
+        let state = self.states.entry(marker.producer.id).or_default();
+        state.see(marker.producer.epoch.max(state.epoch), now_ms);
+        state.marker = Some((marker, at));
+        self.open.remove(&marker.producer.id)
+    }
+
+    pub fn record_run(&mut self, run: &Run) {
+        match run.source {
+            Source::Marker(marker) => {
+                self.record_marker(marker, run.base_offset(), run.appended_at_ms);
+            }
+            _ => run.batches.iter().for_each(|batch| self.record(batch, run.appended_at_ms)),
+        }
+    }
+
+    pub fn knows(&self, producer: ProducerId) -> bool {
+        self.states.contains_key(&producer)
+    }
+
+    /// The transaction that is open, and the producer's epoch.
+    pub fn open_of(&self, id: ProducerId) -> Option<(Holder, Open)> {
+        Some((Holder { id, epoch: self.states.get(&id)?.epoch }, *self.open.get(&id)?))
+    }
+
+    pub fn all_open(&self) -> impl Iterator<Item = (Holder, Open)> {
+        self.open.keys().filter_map(|id| self.open_of(*id))
+    }
+
+    pub fn first_unstable(&self) -> Option<Offset> {
+        self.open.values().map(|open| open.first_offset).min()
+    }
+
+    pub fn last_markers(&self) -> impl Iterator<Item = Marker> {
+        self.states.values().filter_map(|state| Some(state.marker?.0))
+    }
+
+    /// Whether the batch at `offset` is the last that its producer has written.
+    pub fn ends_at(&self, id: ProducerId, offset: Offset) -> bool {
+        self.states.get(&id).is_some_and(|state| {
+            let batch = state.batches.back().map(|sent| sent.base_offset);
+            batch.or(state.marker.map(|(_, at)| at)) == Some(offset)
         })
     }
 
-    /// Adds what was recorded of the batches that follow these.
+    pub fn active(&self, since_ms: i64) -> impl Iterator<Item = Active> {
+        self.states.iter().filter_map(move |(id, state)| {
+            let (open, last) = (self.open.get(id).copied(), state.batches.back());
+            let marked_at = state.marker.map(|(_, at)| at);
+            let last_record = last.filter(|sent| Some(sent.base_offset) > marked_at);
+            (open.is_some() || state.last_seen_ms >= since_ms).then(|| Active {
+                producer: Holder { id: *id, epoch: state.epoch },
+                last_sequence: last.map(|sent| sent.last_sequence),
+                last_timestamp: last_record.map_or(state.last_seen_ms, |sent| sent.max_timestamp),
+                coordinator_epoch: state.marker.map(|(marker, _)| marker.coordinator_epoch),
+                open,
+            })
+        })
+    }
+
+    /// Adds what was recorded of the runs that follow these.
     pub(crate) fn merge(&mut self, later: Self) {
-        for (id, state) in later.0 {
-            state
-                .batches
-                .into_iter()
-                .for_each(|sent| self.push(id, state.epoch, state.last_seen_ms, sent));
+        for (id, later) in later.states {
+            let state = self.states.entry(id).or_default();
+            state.see(later.epoch, later.last_seen_ms);
+            later.batches.into_iter().for_each(|sent| state.push(sent));
+            if later.marker.is_some() {
+                state.marker = later.marker;
+                self.open.remove(&id);
+            }
+        }
+        for (id, open) in later.open {
+            self.open.entry(id).or_insert(open);
         }
     }
 
     pub(crate) fn forget(&mut self, before_ms: i64) {
-        self.0.retain(|_, state| state.last_seen_ms >= before_ms);
+        self.states.retain(|id, state| !state.is_expired(before_ms) || self.open.contains_key(id));
     }
 }

@@ -26,7 +26,14 @@ fn placeholder(cluster_epoch: u64, producer: Option<(i16, i32)>) -> Placeholder 
     };
     let producer =
         producer.map(|(epoch, base_sequence)| Producer { id: ProducerId(1), epoch, base_sequence });
-    let summary = Summary { size: 100, attributes: 0, offsets: 2, max_timestamp: 9, producer };
+    let summary = Summary {
+        size: 100,
+        attributes: 0,
+        offsets: 2,
+        max_timestamp: 9,
+        producer,
+        transaction: None,
+    };
     Placeholder {
         object: L0Object { id, size: 200 },
         leader_epoch: LeaderEpoch(0),

@@ -39,7 +39,8 @@ impl StateMachine for Stateless {
 async fn open(disk: Arc<dyn Disk>) -> (LogStore, Adapter) {
     let runtime = Runtime::system();
     let (wal, agenda) = (Wal::start(disk, &runtime), Agenda::new(runtime));
-    let log = LogStore::open((wal.clone(), agenda.clone()), (GROUP, 0.into()), &[], true).await;
+    let log =
+        LogStore::open((wal.clone(), agenda.clone()), (GROUP, 0.into()), (&[], 0), true).await;
     (log.unwrap(), Adapter::open(GROUP, Arc::new(Stateless), wal, agenda).await.unwrap())
 }
 

@@ -123,7 +123,7 @@ impl ObjectReader {
             let size = batch.bytes.len();
             if batch.end_offset() <= gather.next {
                 taken = taken.end + size..taken.end + size;
-            } else if gather.fits(taken.len(), size) {
+            } else if gather.fits(taken.len(), batch.base_offset, batch.summary.size) {
                 (taken.end, gather.next) = (taken.end + size, batch.end_offset());
             } else {
                 break;

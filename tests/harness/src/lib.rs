@@ -11,6 +11,7 @@ mod minio;
 mod port;
 pub mod proxy;
 mod relay;
+pub mod transactor;
 
 use std::{path::PathBuf, time::Duration};
 

@@ -31,7 +31,7 @@ struct Followed {
     /// Partitions are read in this order. One that returns records goes last, so that none starves.
     turn: u64,
     /// The high watermark and the start offset that the client last heard.
-    told: Option<(i64, i64)>,
+    told: Option<[i64; 3]>,
     /// Whether its topic has existed during the session.
     was_known: bool,
 }
@@ -185,8 +185,11 @@ impl Sessions {
                 if has_records && request.session_epoch != OPEN {
                     (followed.turn, session.next_turn) = (session.next_turn, session.next_turn + 1);
                 }
-                let now =
-                    (data.error_code == 0).then_some((data.high_watermark, data.log_start_offset));
+                let now = (data.error_code == 0).then_some([
+                    data.high_watermark,
+                    data.last_stable_offset,
+                    data.log_start_offset,
+                ]);
                 let changed = std::mem::replace(&mut followed.told, now) != now;
                 changed
                     || has_records

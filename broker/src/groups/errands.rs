@@ -1,0 +1,96 @@
+//! What one broker asks of a coordinator on any other.
+
+use std::sync::{Arc, Weak};
+
+use alluvion_coordinator::Participants;
+use alluvion_partition::Services;
+use alluvion_protocol::{
+    GroupId, ProducerId, TransactionNumber, envelope,
+    transaction::{Decision, Holder},
+};
+use alluvion_replication::{Call, CallError};
+use bytes::Bytes;
+use futures::FutureExt;
+use kafka_protocol::ResponseError::{self, *};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Groups;
+
+/// Each is safe to send again.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Errand {
+    /// Answered as by [`Groups::check_write`].
+    CheckWrite {
+        transactional_id: String,
+        sender: Holder,
+        to: Participants,
+        enlists: bool,
+    },
+    EndOffsets {
+        group: String,
+        producer: ProducerId,
+        decision: Decision,
+    },
+}
+
+pub(super) async fn send<T: DeserializeOwned>(
+    services: &Services,
+    partition: GroupId,
+    errand: &Errand,
+) -> Result<T, ResponseError> {
+    let answer = services.node.call(partition, Call::Errand(envelope::encode(errand))).await;
+    let result = answer.ok().and_then(|it| envelope::decode::<Result<T, i16>>(&it.body).ok());
+    let error = |code| ResponseError::try_from_code(code).unwrap_or(UnknownServerError);
+    result.ok_or(CoordinatorNotAvailable)?.map_err(error)
+}
+
+/// A coordinator that has moved is the caller's to find again, as any leader is.
+fn encode<T: Serialize>(result: Result<T, ResponseError>) -> Result<Bytes, CallError> {
+    match result {
+        Err(NotCoordinator) => Err(CallError::NoLeader),
+        result => Ok(envelope::encode(&result.map_err(|error| error.code()))),
+    }
+}
+
+impl Groups {
+    pub(super) fn serve_errands(self: &Arc<Self>) {
+        let this = Arc::downgrade(self);
+        self.replicas.services.node.serve_errands(Box::new(move |partition, errand| {
+            Self::run_errand(this.clone(), partition, errand).boxed()
+        }));
+    }
+
+    async fn run_errand(this: Weak<Self>, at: GroupId, errand: Bytes) -> Result<Bytes, CallError> {
+        let this = this.upgrade().ok_or(CallError::NoLeader)?;
+        match envelope::decode(&errand).map_err(|_| CallError::NoLeader)? {
+            Errand::CheckWrite { transactional_id, sender, to, enlists } => encode(
+                this.transact(&transactional_id, move |coordinator, world, id| match enlists {
+                    true => Ok((coordinator.enlist(world, (id, sender), &to)?, Default::default())),
+                    false => coordinator.verify((id, sender), &to),
+                })
+                .await,
+            ),
+            Errand::EndOffsets { group, producer, decision } => {
+                let ended = this.ask(Some(at), move |coordinator, world| {
+                    coordinator.end_offsets(world, &group, producer, decision)
+                });
+                encode(ended.await.answer().await)
+            }
+        }
+    }
+
+    /// Before a write: asks the transaction's coordinator for its number, and for those in `to` that
+    /// are not part of it. With `enlists`, they are made part of it.
+    pub async fn check_write(
+        &self,
+        (transactional_id, sender): (&str, Holder),
+        to: Participants,
+        enlists: bool,
+    ) -> Result<(TransactionNumber, Participants), ResponseError> {
+        let partition = self.partition_of(transactional_id).ok_or(InvalidProducerIdMapping)?;
+        let transactional_id = transactional_id.to_owned();
+        let errand = Errand::CheckWrite { transactional_id, sender, to, enlists };
+        let checked = send(&self.replicas.services, partition, &errand).await;
+        checked.map_err(|error| if error == ProducerFenced { InvalidProducerEpoch } else { error })
+    }
+}

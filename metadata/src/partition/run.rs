@@ -1,0 +1,79 @@
+//! Batches that have their offsets, and are not in L1 yet.
+
+use alluvion_protocol::{LeaderEpoch, Offset, batch::Summary, builder, transaction::Marker};
+use alluvion_storage::l0::L0Object;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    pub base_offset: Offset,
+    pub position: u32,
+    pub summary: Summary,
+}
+
+impl Placed {
+    pub fn end_offset(&self) -> Offset {
+        self.base_offset + self.summary.offsets
+    }
+
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.position as usize..self.position as usize + self.summary.size as usize
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    L0(L0Object),
+    Marker(Marker),
+    /// An empty batch, in the place of records that are lost.
+    Gap,
+}
+
+/// Where the bytes are that a run's positions count in.
+pub enum Contents {
+    L0(L0Object),
+    Inline(Bytes),
+}
+
+/// The accepted batches of one entry's source: at least one.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub source: Source,
+    pub leader_epoch: LeaderEpoch,
+    pub appended_at_ms: i64,
+    pub batches: Vec<Placed>,
+}
+
+impl Run {
+    pub fn object(&self) -> Option<L0Object> {
+        match self.source {
+            Source::L0(object) => Some(object),
+            Source::Marker(_) | Source::Gap => None,
+        }
+    }
+
+    pub fn contents(&self) -> Contents {
+        match self.source {
+            Source::L0(object) => Contents::L0(object),
+            Source::Marker(marker) => Contents::Inline(marker.batch(self.appended_at_ms)),
+            Source::Gap => Contents::Inline(builder::gap(self.batches[0].summary.offsets)),
+        }
+    }
+
+    pub fn base_offset(&self) -> Offset {
+        self.batches[0].base_offset
+    }
+
+    pub fn end_offset(&self) -> Offset {
+        self.batches[self.batches.len() - 1].end_offset()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.batches.iter().map(|batch| u64::from(batch.summary.size)).sum()
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + 32 + self.batches.len() * size_of::<Placed>()
+    }
+}

@@ -1,0 +1,29 @@
+//! Writes transaction markers, from whichever broker coordinates.
+//!
+//! A marker goes straight to the partition's log, past the uploads in its queue, so that ending a
+//! transaction never waits for the store. A batch that it overtakes is rejected on apply.
+
+use alluvion_metadata::partition::{Command, Verdict};
+use alluvion_protocol::{PartitionId, transaction::Marker};
+use alluvion_replication::CallError;
+use alluvion_storage::l0::Outcome;
+
+use crate::Services;
+
+impl Services {
+    /// Safe to repeat. A partition whose topic has been deleted needs no marker.
+    pub async fn mark(&self, partition: PartitionId, marker: Marker) -> Result<(), CallError> {
+        if self.controller.read().partition_group(partition).is_none() {
+            self.refresh().await?;
+        }
+        let Some(group) = self.controller.read().partition_group(partition) else { return Ok(()) };
+        let command = Command::Mark { marker, now_ms: self.runtime.now_ms() };
+        if let [Verdict::Appended(offset) | Verdict::Duplicate(offset, _)] =
+            self.change_partition(group, &command).await?[..]
+        {
+            let epoch = self.controller.read().epochs.current;
+            self.outcomes.record(epoch, Outcome::Marked { partition, offset, marker });
+        }
+        Ok(())
+    }
+}

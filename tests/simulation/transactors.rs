@@ -1,0 +1,225 @@
+//! Transactional producers and `read_committed` consumers that keep working through faults, and the
+//! check that every transaction is there whole or not at all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use alluvion::Connection;
+use alluvion_harness::{
+    kafka,
+    transactor::{Transactor, fetch_committed, read_committed},
+};
+use parking_lot::Mutex;
+use tokio::{task::spawn_local, time::timeout};
+
+use super::{
+    workload::{REQUEST_TIMEOUT, is_retriable},
+    world::{World, pass},
+};
+
+pub const TOPIC: &str = "transfers";
+pub const PARTITIONS: i32 = 2;
+const IDS: [(&str, bool); 2] = [("classic", false), ("implicit", true)];
+
+#[derive(Debug, Default)]
+struct Written {
+    /// Each value is `ID:TRANSACTION:NUMBER`.
+    values: BTreeSet<String>,
+    /// `None` while a commit that was asked for has had no answer.
+    commits: Option<bool>,
+}
+
+#[derive(Clone)]
+pub struct Transactors {
+    world: Arc<World>,
+    written: Arc<Mutex<BTreeMap<(&'static str, i64), Written>>>,
+    read: Arc<Mutex<BTreeSet<String>>>,
+}
+
+impl Transactors {
+    pub fn new(world: &Arc<World>) -> Self {
+        Self { world: world.clone(), written: Default::default(), read: Default::default() }
+    }
+
+    pub fn start(&self) -> Vec<tokio::task::JoinHandle<()>> {
+        let writers = IDS.map(|id| spawn_local(self.clone().transact(id)));
+        let readers = (0..PARTITIONS).map(|partition| spawn_local(self.clone().consume(partition)));
+        writers.into_iter().chain(readers).collect()
+    }
+
+    async fn coordinator(&self, transactor: &Transactor) -> anyhow::Result<Connection> {
+        let node = transactor.coordinator(&mut self.world.client().any().await?).await?;
+        let mut client = self.world.client();
+        client.metadata(Some(&[]), false).await?;
+        client.to(node).await
+    }
+
+    /// Tries a request a few times, as a client would.
+    async fn persist<T>(
+        &self,
+        mut request: impl AsyncFnMut() -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let mut tries = 0..self.world.between(0..12);
+        loop {
+            match timeout(REQUEST_TIMEOUT, request()).await.map_err(Into::into).flatten() {
+                Err(error) if is_retriable(&error) && tries.next().is_some() => pass(400).await,
+                result => return result,
+            }
+        }
+    }
+
+    /// After any error, the producer starts again, which aborts what it had open.
+    async fn transact(self, (id, is_implicit): (&'static str, bool)) {
+        let (mut transactor, mut is_sound) = (Transactor::new(id, TOPIC, is_implicit), false);
+        transactor.timeout_ms = 8000;
+        for number in (0..).take_while(|_| self.world.is_faulty()) {
+            let result = async {
+                if !is_sound {
+                    let init = async || {
+                        let mut next = transactor.clone();
+                        next.init(&mut self.coordinator(&transactor).await?).await.map(|()| next)
+                    };
+                    transactor = self.persist(init).await?;
+                }
+                self.one(&mut transactor, (id, number)).await
+            };
+            let result = result.await;
+            self.world.note(format!(
+                "transaction {id}:{number}: {:?}",
+                result.as_ref().map_err(ToString::to_string)
+            ));
+            is_sound = result.unwrap_or(false);
+            pass(self.world.between(10..1500)).await;
+        }
+    }
+
+    /// Returns false if it leaves the transaction open.
+    async fn one(
+        &self,
+        transactor: &mut Transactor,
+        key: (&'static str, i64),
+    ) -> anyhow::Result<bool> {
+        let change =
+            |change: &dyn Fn(&mut Written)| change(self.written.lock().entry(key).or_default());
+        change(&|it| it.commits = Some(false));
+        for number in 0..self.world.between(1..5) {
+            let (partition, value) = (
+                self.world.between(0..PARTITIONS as u64) as i32,
+                format!("{}:{}:{number}", key.0, key.1),
+            );
+            change(&|it| _ = it.values.insert(value.clone()));
+            let (batch, transactor) =
+                (transactor.batch(partition, &kafka::record(&value)), &*transactor);
+            if !transactor.is_implicit {
+                self.persist(async || {
+                    transactor.add(&mut self.coordinator(transactor).await?, partition).await
+                })
+                .await?;
+            }
+            let send = async || {
+                transactor
+                    .send(&mut self.world.leader(TOPIC, partition).await?, partition, batch.clone())
+                    .await
+            };
+            if self.world.chance(0.05) {
+                // The upload is still on its way when the next producer aborts the transaction.
+                let _ =
+                    timeout(std::time::Duration::from_millis(self.world.between(5..80)), send())
+                        .await;
+                return Ok(false);
+            }
+            self.persist(send).await?;
+            pass(self.world.between(0..400)).await;
+        }
+        let before = transactor.clone();
+        self.persist(async || {
+            before.commit_offset(&mut self.coordinator(&before).await?, key.1).await
+        })
+        .await?;
+        let commits = self.world.chance(0.7);
+        change(&|it| it.commits = (!commits).then_some(false));
+        let end = async || {
+            let mut next = before.clone();
+            next.end(&mut self.coordinator(&before).await?, commits).await.map(|()| next)
+        };
+        *transactor = self.persist(end).await?;
+        change(&|it| it.commits = Some(commits));
+        Ok(true)
+    }
+
+    /// From anywhere, in small fetches, so that they begin and end inside transactions.
+    async fn consume(self, partition: i32) {
+        let mut next = 0;
+        while self.world.is_faulty() {
+            let from = if self.world.chance(0.6) { next } else { self.world.between(0..next + 1) };
+            let read = async {
+                let (mut leader, size) =
+                    (self.world.leader(TOPIC, partition).await?, self.world.between(1..900));
+                fetch_committed(&mut leader, (TOPIC, partition), from as i64, size as i32).await
+            };
+            if let Ok(Ok(fetched)) = timeout(REQUEST_TIMEOUT, read).await {
+                next = next.max(fetched.next as u64);
+                self.read.lock().extend(kafka::values(&fetched.records));
+            }
+            pass(self.world.between(200..1500)).await;
+        }
+    }
+
+    /// Waits until no transaction is open, and reads all that has been committed.
+    async fn settled(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        for partition in 0..PARTITIONS {
+            let read = async || {
+                let mut leader = self.world.leader(TOPIC, partition).await?;
+                let data = fetch_committed(&mut leader, (TOPIC, partition), 0, 1).await?.data;
+                anyhow::ensure!(data.last_stable_offset == data.high_watermark);
+                read_committed(&mut leader, (TOPIC, partition), 1500).await
+            };
+            let done =
+                async || read().await.map(|records| all.extend(kafka::values(&records))).is_ok();
+            self.world.until("no transaction hangs", done).await;
+        }
+        all
+    }
+
+    /// After a restore, the last commits may have become aborts, and offsets are older.
+    pub async fn check(&self, is_restored: bool) {
+        let values = self.settled().await;
+        let (visible, world) = (BTreeSet::from_iter(values.iter().cloned()), &self.world);
+        if visible.len() != values.len() {
+            world.violate("ordered, once: a transaction's record is there twice".to_owned());
+        }
+        let mut offsets = BTreeMap::new();
+        for (key, written) in self.written.lock().iter() {
+            let found = written.values.intersection(&visible).count();
+            let was_read = !written.values.is_disjoint(&self.read.lock());
+            let fault = match written.commits {
+                Some(false) if found > 0 || was_read => "aborted read",
+                _ if found > 0 && found < written.values.len() => "torn transaction",
+                commits if found == 0 && (commits == Some(true) || was_read) && !is_restored => {
+                    "lost commit"
+                }
+                _ => {
+                    offsets.extend((found > 0).then_some(*key));
+                    continue;
+                }
+            };
+            world.violate(format!("{fault}: {found} of {key:?}, {written:?}"));
+        }
+        for (id, is_implicit) in IDS.into_iter().filter(|_| !is_restored) {
+            let (transactor, mut offset) = (Transactor::new(id, TOPIC, is_implicit), 0);
+            let fetch =
+                async || transactor.stable_offset(&mut self.coordinator(&transactor).await?).await;
+            world
+                .until("the offset is stable", async || fetch().await.map(|it| offset = it).is_ok())
+                .await;
+            if offset != offsets.get(id).copied().unwrap_or(-1) {
+                world.violate(format!(
+                    "torn transaction: {id} has offset {offset}, and records {offsets:?}"
+                ));
+            }
+        }
+    }
+}
