@@ -12,6 +12,7 @@ mod crashes;
 mod differential;
 mod groups;
 mod librdkafka;
+mod listeners;
 mod requests;
 mod s3_faults;
 mod simulation;

@@ -33,6 +33,7 @@ async fn a_taken_port_or_a_bad_setting() {
     refused(&mut with("l0.windows.ms=5".into()), "the nearest is l0.window.ms").await;
     refused(&mut with("store=ftp://host/path".into()), "expected s3://").await;
     refused(&mut with("advertise=0.0.0.0:9092".into()), "--advertise").await;
+    refused(&mut with("advertise=OTHER://host:9092".into()), "no such listener").await;
 }
 
 #[tokio::test]

@@ -43,6 +43,7 @@ mod sync_group;
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
+use alluvion_config::Listener;
 use alluvion_partition::Lane;
 use alluvion_protocol::{admin, chunks::Chunks, frame};
 use alluvion_runtime::Reservation;
@@ -70,9 +71,7 @@ const APIS: &[Api] = &[
     }),
     Api::plain::<OffsetFetchRequest>("OffsetFetch"),
     Api::plain::<FindCoordinatorRequest>("FindCoordinator"),
-    Api::of::<JoinGroupRequest>("JoinGroup", |context, body| {
-        join_group::admit(context, body).boxed()
-    }),
+    Api::plain::<JoinGroupRequest>("JoinGroup"),
     Api::plain::<HeartbeatRequest>("Heartbeat"),
     Api::plain::<LeaveGroupRequest>("LeaveGroup"),
     Api::plain::<SyncGroupRequest>("SyncGroup"),
@@ -99,23 +98,22 @@ const APIS: &[Api] = &[
     Api::plain::<OffsetDeleteRequest>("OffsetDelete"),
     Api::plain::<DescribeQuorumRequest>("DescribeQuorum"),
     Api::plain::<DescribeClusterRequest>("DescribeCluster"),
-    Api::of::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat", |context, body| {
-        consumer_group_heartbeat::admit(context, body).boxed()
-    }),
+    Api::plain::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"),
     Api::plain::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
 ];
 
 /// What a connection's requests share.
 pub(crate) struct Session {
-    client: SocketAddr,
+    pub client: SocketAddr,
+    listener: Arc<Listener>,
     pub lane: Arc<Lane>,
     /// Hashes of the partitions for which a batch was turned away with a retriable error.
     turned_away: Mutex<BTreeSet<u64>>,
 }
 
 impl Session {
-    pub fn new(client: SocketAddr) -> Self {
-        Self { client, lane: Default::default(), turned_away: Default::default() }
+    pub fn new(client: SocketAddr, listener: Arc<Listener>) -> Self {
+        Self { client, listener, lane: Default::default(), turned_away: Default::default() }
     }
 }
 
@@ -147,12 +145,19 @@ struct Context {
 }
 
 /// A request that is decoded, answered and encoded with no more ado.
-trait Handle: Request + Send + 'static {
+trait Serve: Request + Send + 'static {
     /// Whether it changes something that the connection's next request may count on.
     const BLOCKS: bool = false;
     /// Whether clients find their way by it. A broker that is cut off from the others answers as
     /// best it can and then closes the connection, so that the client asks another next time.
     const GUIDES: bool = false;
+
+    fn serve(self, context: &Context) -> impl Future<Output = Self::Response> + Send;
+}
+
+/// One whose answer does not depend on who asks, or through which listener.
+trait Handle: Request + Send + 'static {
+    const BLOCKS: bool = false;
 
     fn handle(
         self,
@@ -161,12 +166,20 @@ trait Handle: Request + Send + 'static {
     ) -> impl Future<Output = Self::Response> + Send;
 }
 
+impl<R: Handle> Serve for R {
+    const BLOCKS: bool = <R as Handle>::BLOCKS;
+
+    fn serve(self, context: &Context) -> impl Future<Output = Self::Response> + Send {
+        self.handle(&context.broker, context.version)
+    }
+}
+
 impl Api {
     const fn of<R: Request>(name: &'static str, admit: Admit) -> Self {
         Self { name, key: R::KEY, versions: R::VERSIONS, header_version: R::header_version, admit }
     }
 
-    const fn plain<R: Handle>(name: &'static str) -> Self {
+    const fn plain<R: Serve>(name: &'static str) -> Self {
         Self::of::<R>(name, |context, body| {
             Box::pin(async move {
                 let request: R = context.decode(body)?;
@@ -174,7 +187,7 @@ impl Api {
                     if R::GUIDES && context.broker.is_cut_off() {
                         context.session.lane.close();
                     }
-                    context.frame(&request.handle(&context.broker, context.version).await)
+                    context.frame(&request.serve(&context).await)
                 };
                 Ok(if R::BLOCKS { ready(reply.await) } else { reply.boxed() })
             })

@@ -1,9 +1,10 @@
 //! A client's connection. One half reads and admits requests while earlier ones wait; the other
 //! finishes them, and replies in order.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use alluvion_runtime::{Listener, Pool, Reservation, Stream};
+use alluvion_config::Listener;
+use alluvion_runtime::{Pool, Reservation, Stream};
 use anyhow::ensure;
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
@@ -37,17 +38,22 @@ const LINGER: Duration = Duration::from_millis(500);
 
 type Reader = BufReader<ReadHalf<Box<dyn Stream>>>;
 
-pub(crate) async fn accept(broker: Arc<Broker>, mut listener: Box<dyn Listener>) {
+pub(crate) async fn accept(
+    broker: Arc<Broker>,
+    mut socket: Box<dyn alluvion_runtime::Listener>,
+    listener: Arc<Listener>,
+) {
     let mut stopping = broker.stopping.subscribe();
     loop {
         let accepted = tokio::select! {
             biased;
             _ = stopping.wait_for(|stopping| *stopping) => return,
-            accepted = listener.accept() => accepted,
+            accepted = socket.accept() => accepted,
         };
         match accepted {
             Ok((stream, client)) => {
-                broker.services.runtime.spawn(serve(broker.clone(), stream, client))
+                let session = Arc::new(Session::new(client, listener.clone()));
+                broker.services.runtime.spawn(serve(broker.clone(), stream, session))
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -57,12 +63,12 @@ pub(crate) async fn accept(broker: Arc<Broker>, mut listener: Box<dyn Listener>)
     }
 }
 
-async fn serve(broker: Arc<Broker>, stream: Box<dyn Stream>, client: SocketAddr) {
+async fn serve(broker: Arc<Broker>, stream: Box<dyn Stream>, session: Arc<Session>) {
     let connections = gauge!("alluvion_connections");
     connections.increment(1);
     let mut stopping = broker.stopping.subscribe();
     let (reader, writer) = tokio::io::split(stream);
-    let (mut reader, session) = (BufReader::new(reader), Arc::new(Session::new(client)));
+    let mut reader = BufReader::new(reader);
     let (replies, queue) = mpsc::unbounded_channel();
     let written = broker.services.runtime.start(write_replies(writer, queue, session.clone()));
     tokio::select! {
@@ -71,7 +77,7 @@ async fn serve(broker: Arc<Broker>, stream: Box<dyn Stream>, client: SocketAddr)
         () = session.lane.closed() => {}
         result = admit_requests(&broker, &session, &mut reader, replies) => match result {
             Err(error) if !error.is::<io::Error>() => {
-                tracing::warn!(%client, error = ?format!("{error:#}"), "closing a connection after a bad request");
+                tracing::warn!(client = %session.client, error = ?format!("{error:#}"), "closing a connection after a bad request");
             }
             _ => {}
         },

@@ -63,8 +63,13 @@ async fn bind(
 pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc<Broker>> {
     let Platform { runtime, network, disk, open_view, store } = platform;
     let (settings, node_id) = (Arc::new(settings.clone()), settings.node_id);
-    let (listener, address) =
-        bind(&*network, &settings.listen, (settings.advertise.as_ref(), "--advertise")).await?;
+    let (mut sockets, mut listeners) = (Vec::new(), Vec::new());
+    for listener in settings.listeners()? {
+        let advertise = (listener.advertise.as_ref(), "--advertise");
+        let (socket, address) = bind(&*network, &listener.listen, advertise).await?;
+        listeners.push((listener.name.clone(), address));
+        sockets.push((socket, Arc::new(listener)));
+    }
     let own_seed =
         settings.seeds.iter().find(|seed| seed.node == node_id).map(|seed| &seed.address);
     let peer_advertise = (settings.peer_advertise.as_ref().or(own_seed), "--peer-advertise");
@@ -90,7 +95,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let broker = controller::Broker {
         node: node_id,
         disk,
-        address,
+        listeners,
         peer_address,
         rack,
         versions: controller::VERSIONS,
@@ -136,9 +141,11 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
     }
     let _ = timeout(ADMIT_AFTER, leaders_are_elected(&running)).await;
-    runtime.spawn(connection::accept(running.clone(), listener));
+    for (socket, listener) in sockets {
+        runtime.spawn(connection::accept(running.clone(), socket, listener));
+    }
     let _ = timeout(AWAIT_LEADERS_FOR, leaders_are_elected(&running)).await;
-    tracing::info!(node = %node_id, address = %broker.address, store = settings.store_location(), "ready");
+    tracing::info!(node = %node_id, address = %broker.addresses(), store = settings.store_location(), "ready");
     Ok(running)
 }
 

@@ -53,7 +53,7 @@ pub(crate) fn cluster(broker: &Broker) -> ClusterStatus {
     let brokers = cluster.members.iter().map(|(id, member)| {
         let status = BrokerStatus {
             node_id: *id,
-            address: member.broker.address.to_string(),
+            address: member.broker.addresses(),
             rack: member.broker.rack.clone(),
             live: node.is_live(*id),
             leaving: member.leaving,

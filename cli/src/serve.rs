@@ -25,10 +25,10 @@ pub struct Serve {
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Where Kafka clients connect [default: 127.0.0.1:9092]
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "[NAME://]HOST:PORT,...")]
     listen: Option<String>,
-    /// The address that clients are told to use [default: --listen]
-    #[arg(long, value_name = "HOST:PORT")]
+    /// The addresses that each listener's clients are told to use [default: --listen]
+    #[arg(long, value_name = "[NAME://]HOST:PORT,...")]
     advertise: Option<String>,
     /// Where health and metrics are served [default: 127.0.0.1:9644]
     #[arg(long, value_name = "HOST:PORT")]

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use alluvion_protocol::{Address, NodeId};
 
-use crate::{registry::registry, value::*};
+use crate::{listeners::*, registry::registry, value::*};
 
 const MAX: i64 = i64::MAX;
 const MAX_INT: i64 = i32::MAX as i64;
@@ -16,10 +16,12 @@ registry! {
         /// The bucket: `s3://bucket/prefix`, `gs://...`, `az://...` or a local path. If not set,
         /// the folder `bucket` in the data directory.
         store: Option<String> = "store", "", optional(parsed);
-        /// Where Kafka clients connect.
-        listen: Address = "listen", "127.0.0.1:9092", parsed;
-        /// The address that clients are told to use. If not set, `listen`.
-        advertise: Option<Address> = "advertise", "", optional(parsed);
+        /// Where Kafka clients connect: `HOST:PORT`, or one or more `NAME://HOST:PORT` between
+        /// commas. A listener without a name is called `PLAINTEXT`.
+        listen: Vec<Endpoint> = "listen", "127.0.0.1:9092", list(endpoint);
+        /// The addresses that each listener's clients are told to use, in the same form. One without
+        /// a name is the first listener's. If not set, those of `listen`.
+        advertise: Option<Vec<Endpoint>> = "advertise", "", optional(list(endpoint));
         /// Where `/healthz`, `/readyz` and `/metrics` are served.
         admin_listen: Address = "admin.listen", "127.0.0.1:9644", parsed;
         /// This broker's id in the cluster.

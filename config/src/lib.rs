@@ -1,12 +1,14 @@
 //! Every setting, declared once. The registry feeds files, the environment, flags and the docs.
 
 mod broker;
+mod listeners;
 mod registry;
 mod sources;
 mod topic;
 mod value;
 
 pub use broker::Settings;
+pub use listeners::{Endpoint, Listener};
 pub use registry::{ConfigError, Setting};
 pub use sources::Sources;
 pub use topic::{Kind, Layers, Overrides, Source, TOPIC_KEYS, TopicConfig, TopicKey, items};

@@ -2,8 +2,6 @@
 //! size of a subscription.
 
 use alluvion_config::Settings;
-use bytes::Bytes;
-use futures::FutureExt;
 use kafka_protocol::{
     ResponseError::{InvalidRequest, UnsupportedAssignor},
     messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse},
@@ -11,20 +9,18 @@ use kafka_protocol::{
 };
 
 use super::{
-    Context, Failure, Reply,
+    Context, Failure, Serve,
     coordinated::{MAX_MEMBER_BYTES, MAX_STRING_BYTES},
 };
 
-pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
-    let request = context.decode(body)?;
-    let reply = async move {
-        context.frame(&heartbeat(&context, request).await.unwrap_or_else(|failure| {
+impl Serve for ConsumerGroupHeartbeatRequest {
+    async fn serve(self, context: &Context) -> ConsumerGroupHeartbeatResponse {
+        heartbeat(context, self).await.unwrap_or_else(|failure| {
             ConsumerGroupHeartbeatResponse::default()
                 .with_error_code(failure.code())
                 .with_error_message(failure.message)
-        }))
-    };
-    Ok(reply.boxed())
+        })
+    }
 }
 
 async fn heartbeat(

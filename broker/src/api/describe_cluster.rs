@@ -1,7 +1,5 @@
 //! DescribeCluster 0–2. A member that is down counts as fenced.
 
-use std::sync::Arc;
-
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -11,19 +9,19 @@ use kafka_protocol::{
 };
 
 use super::{
-    Handle,
+    Context, Serve,
     locate::with_address,
     metadata::{CLUSTER_OPERATIONS, controller_id},
     text,
 };
-use crate::{Broker, status};
+use crate::status;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-impl Handle for DescribeClusterRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeClusterResponse {
-        let mut response = DescribeClusterResponse::default();
+impl Serve for DescribeClusterRequest {
+    async fn serve(self, context: &Context) -> DescribeClusterResponse {
+        let (broker, mut response) = (&context.broker, DescribeClusterResponse::default());
         if self.endpoint_type != BROKERS {
             let error = match self.endpoint_type {
                 CONTROLLERS => ResponseError::MismatchedEndpointType,
@@ -37,11 +35,14 @@ impl Handle for DescribeClusterRequest {
         for member in cluster.members.values().map(|member| &member.broker) {
             let fenced = !broker.services.node.is_live(member.node);
             let described = with_address!(
+                context,
                 DescribeClusterBroker::default().with_broker_id(BrokerId(member.node.0)),
                 member
             );
             response.brokers.extend(
-                (!fenced || self.include_fenced_brokers).then(|| described.with_is_fenced(fenced)),
+                described
+                    .filter(|_| !fenced || self.include_fenced_brokers)
+                    .map(|described| described.with_is_fenced(fenced)),
             );
         }
         if self.include_cluster_authorized_operations {

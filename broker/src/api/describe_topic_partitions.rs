@@ -1,6 +1,6 @@
 //! DescribeTopicPartitions 0: Metadata's view of topics, a page at a time.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use kafka_protocol::{
     ResponseError,
@@ -13,16 +13,16 @@ use kafka_protocol::{
     },
 };
 
-use super::{Handle, metadata, text};
-use crate::{Broker, topics::check_name};
+use super::{Context, Serve, metadata, text};
+use crate::topics::check_name;
 
 /// Kafka's default for `max.request.partition.size.limit`.
 const MAX_PARTITIONS: i32 = 2000;
 
-impl Handle for DescribeTopicPartitionsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeTopicPartitionsResponse {
+impl Serve for DescribeTopicPartitionsRequest {
+    async fn serve(self, context: &Context) -> DescribeTopicPartitionsResponse {
         let (cluster, mut response) =
-            (broker.services.controller.read(), DescribeTopicPartitionsResponse::default());
+            (context.broker.services.controller.read(), DescribeTopicPartitionsResponse::default());
         let asked: BTreeSet<_> = self.topics.iter().map(|topic| topic.name.as_str()).collect();
         let named = |name: &str| Topic::default().with_name(Some(text(name).into()));
         let (first, first_index) = self
@@ -64,7 +64,7 @@ impl Handle for DescribeTopicPartitionsRequest {
                 response.topics.push(described.with_error_code(error.code()));
                 continue;
             };
-            let partitions = metadata::describe(broker, &cluster, topic)
+            let partitions = metadata::describe(context, &cluster, topic)
                 .partitions
                 .into_iter()
                 .skip(from)

@@ -229,8 +229,12 @@ fn respond(
         response.responses.push(answer.with_partitions(partitions.collect()));
     }
     if context.version >= 16 {
-        let endpoints = hints.brokers().map(|leader| {
-            with_address!(NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)), leader)
+        let endpoints = hints.brokers().filter_map(|leader| {
+            with_address!(
+                context,
+                NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)),
+                leader
+            )
         });
         response.node_endpoints = endpoints.collect();
     }

@@ -1,6 +1,6 @@
 //! FindCoordinator 0–6, for groups. The first one creates the offsets topic, and waits for it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use alluvion_metadata::controller::{Command, planner::Planner};
 use kafka_protocol::{
@@ -13,14 +13,15 @@ use kafka_protocol::{
 };
 use tokio::time::timeout;
 
-use super::{Failure, Handle, text};
+use super::{Context, Failure, Serve, text};
 use crate::Broker;
 
 const GROUP: i8 = 0;
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(3);
 
-impl Handle for FindCoordinatorRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> FindCoordinatorResponse {
+impl Serve for FindCoordinatorRequest {
+    async fn serve(self, context: &Context) -> FindCoordinatorResponse {
+        let (broker, version) = (&context.broker, context.version);
         let keys = if version < 4 { vec![self.key] } else { self.coordinator_keys };
         if self.key_type == GROUP && !keys.is_empty() {
             if broker.groups.partitions().is_empty() {
@@ -29,7 +30,7 @@ impl Handle for FindCoordinatorRequest {
             let _ = timeout(AWAIT_LEADERS_FOR, elected(broker, &keys)).await;
         }
         let found = keys.into_iter().map(|key| {
-            let coordinator = find(broker, self.key_type, &key).unwrap_or_else(|failure| {
+            let coordinator = find(context, self.key_type, &key).unwrap_or_else(|failure| {
                 let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
                 nobody.with_error_code(failure.code()).with_error_message(failure.message)
             });
@@ -48,7 +49,8 @@ impl Handle for FindCoordinatorRequest {
     }
 }
 
-fn find(broker: &Broker, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
+fn find(context: &Context, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
+    let broker = &context.broker;
     if key_type != GROUP {
         return Err(Failure::new(
             InvalidRequest,
@@ -58,7 +60,8 @@ fn find(broker: &Broker, key_type: i8, key: &StrBytes) -> Result<Coordinator, Fa
     let partition = broker.groups.partition_of(key).ok_or(CoordinatorNotAvailable)?;
     let node = broker.services.node.leader(partition).ok_or(CoordinatorNotAvailable)?.node;
     let cluster = broker.services.controller.read();
-    let address = &cluster.members.get(&node).ok_or(CoordinatorNotAvailable)?.broker.address;
+    let member = &cluster.members.get(&node).ok_or(CoordinatorNotAvailable)?.broker;
+    let address = member.address(&context.session.listener.name).ok_or(CoordinatorNotAvailable)?;
     Ok(Coordinator::default()
         .with_node_id(BrokerId(node.0))
         .with_host(text(&address.host))

@@ -3,23 +3,22 @@
 use std::time::Duration;
 
 use alluvion_config::Settings;
-use bytes::Bytes;
-use futures::FutureExt;
 use kafka_protocol::{
     ResponseError::{self, *},
     messages::{JoinGroupRequest, JoinGroupResponse},
 };
 
 use super::{
-    Context, Reply,
+    Context, Serve,
     coordinated::{MAX_MEMBER_BYTES, MAX_STRING_BYTES},
 };
 
 const MAX_PROTOCOLS: usize = 32;
 
-pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
-    let request = context.decode(body)?;
-    Ok(async move { context.frame(&join(&context, request).await) }.boxed())
+impl Serve for JoinGroupRequest {
+    async fn serve(self, context: &Context) -> JoinGroupResponse {
+        join(context, self).await
+    }
 }
 
 async fn join(context: &Context, mut request: JoinGroupRequest) -> JoinGroupResponse {

@@ -59,13 +59,16 @@ impl Hints {
     }
 }
 
-/// Fills in the fields that Kafka's several descriptions of a broker share, after its id.
+/// Fills in the fields that Kafka's several descriptions of a broker share, after its id. `None`
+/// if the broker lacks the listener that the request came through.
 macro_rules! with_address {
-    ($endpoint:expr, $broker:expr) => {
-        $endpoint
-            .with_host($crate::api::text(&$broker.address.host))
-            .with_port($broker.address.port.into())
-            .with_rack($broker.rack.as_ref().map($crate::api::text))
+    ($context:expr, $endpoint:expr, $broker:expr) => {
+        $broker.address(&$context.session.listener.name).map(|address| {
+            $endpoint
+                .with_host($crate::api::text(&address.host))
+                .with_port(address.port.into())
+                .with_rack($broker.rack.as_ref().map($crate::api::text))
+        })
     };
 }
 

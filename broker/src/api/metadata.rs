@@ -1,9 +1,9 @@
 //! Metadata 0–13. A topic that is created on the way is already in the answer, with its leaders.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use alluvion_metadata::controller::{self, Cluster, Topic};
-use alluvion_protocol::{LeaderEpoch, TopicId};
+use alluvion_protocol::{LeaderEpoch, NodeId, TopicId};
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -16,7 +16,7 @@ use kafka_protocol::{
 };
 
 use super::{
-    Failure, Handle,
+    Context, Failure, Serve,
     locate::{broker_ids, with_address},
     text,
 };
@@ -32,9 +32,10 @@ pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const FIRST_VERSION_BY_ID: i16 = 12;
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(2);
 
-impl Handle for MetadataRequest {
+impl Serve for MetadataRequest {
     const GUIDES: bool = true;
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> MetadataResponse {
+    async fn serve(self, context: &Context) -> MetadataResponse {
+        let (broker, version) = (&context.broker, context.version);
         let asked = self.topics.filter(|topics| version > 0 || !topics.is_empty());
         let is_named =
             |topic: &MetadataRequestTopic| topic.name.is_some() && topic.topic_id.is_nil();
@@ -64,7 +65,7 @@ impl Handle for MetadataRequest {
             }
             described
         };
-        let describe = |topic: &Topic| with_operations(describe(broker, &cluster, topic));
+        let describe = |topic: &Topic| with_operations(describe(context, &cluster, topic));
         let unknown =
             |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
         let by_name = names.into_iter().zip(errors).map(|(name, error)| {
@@ -87,8 +88,9 @@ impl Handle for MetadataRequest {
             .values()
             .map(|member| &member.broker)
             .filter(|member| is_cut_off || node.is_live(member.node));
-        let brokers = live.map(|member| {
+        let brokers = live.filter_map(|member| {
             with_address!(
+                context,
                 MetadataResponseBroker::default().with_node_id(BrokerId(member.node.0)),
                 member
             )
@@ -146,8 +148,16 @@ async fn create_missing(
     errors
 }
 
-pub(super) fn describe(broker: &Broker, cluster: &Cluster, topic: &Topic) -> MetadataResponseTopic {
-    let node = &broker.services.node;
+pub(super) fn describe(
+    context: &Context,
+    cluster: &Cluster,
+    topic: &Topic,
+) -> MetadataResponseTopic {
+    let node = &context.broker.services.node;
+    let is_reachable = |node: NodeId| {
+        let listener = &context.session.listener.name;
+        cluster.members.get(&node).is_none_or(|member| member.broker.address(listener).is_some())
+    };
     let partitions = (0..).zip(&topic.groups).map(|(index, group)| {
         let replicas = || cluster.placements[group].seats().map(|seat| seat.node);
         let partition = MetadataResponsePartition::default()
@@ -157,6 +167,13 @@ pub(super) fn describe(broker: &Broker, cluster: &Cluster, topic: &Topic) -> Met
                 replicas().filter(|replica| !node.is_live(*replica)),
             ));
         match node.leader(*group) {
+            Some(leader) if !is_reachable(leader.node) => {
+                let error = match context.version {
+                    ..6 => ResponseError::LeaderNotAvailable,
+                    _ => ResponseError::ListenerNotFound,
+                };
+                partition.with_leader_id(BrokerId(-1)).with_error_code(error.code())
+            }
             Some(leader) => partition
                 .with_leader_id(BrokerId(leader.node.0))
                 .with_leader_epoch(LeaderEpoch::of_term(leader.term).0)

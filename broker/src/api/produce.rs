@@ -166,8 +166,12 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
             failed.then(|| context.session.lane.close());
             return Ok(None);
         }
-        let endpoints = hints.brokers().map(|leader| {
-            with_address!(NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)), leader)
+        let endpoints = hints.brokers().filter_map(|leader| {
+            with_address!(
+                context,
+                NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)),
+                leader
+            )
         });
         context.frame(&response.with_node_endpoints(endpoints.collect()))
     };

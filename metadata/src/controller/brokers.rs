@@ -15,13 +15,23 @@ const DEFAULT_REPLICAS: usize = 3;
 pub struct Broker {
     pub node: NodeId,
     pub disk: DiskId,
-    pub address: Address,
+    /// The name of each listener, and the address that its clients are told.
+    pub listeners: Vec<(String, Address)>,
     pub peer_address: Address,
     pub rack: Option<String>,
     pub versions: RangeInclusive<u16>,
 }
 
 impl Broker {
+    pub fn address(&self, listener: &str) -> Option<&Address> {
+        self.listeners.iter().find(|(name, _)| name == listener).map(|(_, address)| address)
+    }
+
+    /// The addresses of all listeners, for people to read.
+    pub fn addresses(&self) -> String {
+        self.listeners.iter().map(|(_, address)| address.to_string()).collect::<Vec<_>>().join(",")
+    }
+
     /// Its seat in the controller's group.
     pub fn seat(&self) -> Seat {
         Seat { node: self.node, number: self.disk.0 }

@@ -9,7 +9,7 @@ fn broker(node: i32, rack: Option<i32>) -> Broker {
     Broker {
         node: NodeId(node),
         disk: DiskId(1),
-        address: address.clone(),
+        listeners: vec![("PLAINTEXT".into(), address.clone())],
         peer_address: address,
         rack: rack.map(|rack| rack.to_string()),
         versions: 1..=1,

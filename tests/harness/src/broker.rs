@@ -27,7 +27,8 @@ pub struct Broker {
     pub port: Port,
     pub admin_port: Port,
     pub peer_port: Port,
-    /// These three are read at each start.
+    /// These four are read at each start.
+    pub listen: String,
     pub settings: Vec<String>,
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
@@ -49,9 +50,11 @@ fn binary() -> PathBuf {
 impl Broker {
     /// Not started yet. Each setting is `KEY=VALUE`.
     pub fn new(settings: &[&str]) -> Self {
+        let port = Port::reserve();
         Self {
             folder: TempDir::new().unwrap(),
-            port: Port::reserve(),
+            listen: port.to_string(),
+            port,
             admin_port: Port::reserve(),
             peer_port: Port::reserve(),
             settings: settings.iter().map(ToString::to_string).collect(),
@@ -94,7 +97,7 @@ impl Broker {
             File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
         let mut command = Command::new(binary());
         command.env_clear().envs(self.environment.clone()).current_dir(self.folder.path());
-        command.args(["serve", "--data-dir", "data", "--listen", &self.address()]);
+        command.args(["serve", "--data-dir", "data", "--listen", &self.listen]);
         command.args([
             "--admin-listen",
             &self.admin_port.to_string(),
