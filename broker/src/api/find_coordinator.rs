@@ -1,6 +1,6 @@
-//! FindCoordinator 0–6, for groups and transactions. The first one creates the offsets topic, and waits for it.
+//! FindCoordinator 0–6, for groups and transactions. The first one creates the offsets topic.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use kafka_protocol::{
     ResponseError::{CoordinatorNotAvailable, InvalidRequest},
@@ -12,15 +12,16 @@ use kafka_protocol::{
 };
 use tokio::time::timeout;
 
-use super::{Failure, Handle, text};
+use super::{Context, Failure, Serve, text};
 use crate::Broker;
 
 /// Groups, and transactional ids.
 const KEY_TYPES: [i8; 2] = [0, 1];
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(3);
 
-impl Handle for FindCoordinatorRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> FindCoordinatorResponse {
+impl Serve for FindCoordinatorRequest {
+    async fn serve(self, context: &Context) -> FindCoordinatorResponse {
+        let (broker, version) = (&context.broker, context.version);
         let keys = if version < 4 { vec![self.key] } else { self.coordinator_keys };
         if KEY_TYPES.contains(&self.key_type) && !keys.is_empty() {
             broker.create_offsets_topic().await;
@@ -30,7 +31,7 @@ impl Handle for FindCoordinatorRequest {
             let _ = timeout(AWAIT_LEADERS_FOR, broker.elected(partitions)).await;
         }
         let found = keys.into_iter().map(|key| {
-            let coordinator = find(broker, self.key_type, &key).unwrap_or_else(|failure| {
+            let coordinator = find(context, self.key_type, &key).unwrap_or_else(|failure| {
                 let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
                 nobody.with_error_code(failure.code()).with_error_message(failure.message)
             });
@@ -49,14 +50,16 @@ impl Handle for FindCoordinatorRequest {
     }
 }
 
-fn find(broker: &Broker, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
+fn find(context: &Context, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
+    let broker = &context.broker;
     if !KEY_TYPES.contains(&key_type) {
         return Err(Failure::new(InvalidRequest, "share groups are not supported"));
     }
     let partition = broker.groups.partition_of(key).ok_or(CoordinatorNotAvailable)?;
     let node = broker.services.node.leader(partition).ok_or(CoordinatorNotAvailable)?.node;
     let cluster = broker.services.controller.read();
-    let address = &cluster.members.get(&node).ok_or(CoordinatorNotAvailable)?.broker.address;
+    let member = &cluster.members.get(&node).ok_or(CoordinatorNotAvailable)?.broker;
+    let address = member.address(&context.session.listener.name).ok_or(CoordinatorNotAvailable)?;
     Ok(Coordinator::default()
         .with_node_id(BrokerId(node.0))
         .with_host(text(&address.host))
