@@ -5,6 +5,7 @@
 
 mod admin;
 mod bad_input;
+mod bucket;
 mod cluster;
 mod commands;
 mod compat;

@@ -1,11 +1,14 @@
 //! Whole brokers in one thread, on virtual time: the real state machines and openraft, over a
 //! simulated machine, network and store. A seed decides everything that happens.
 
+mod changelogs;
+mod cleaning;
 mod cluster;
 mod fences;
 mod host;
 mod network;
 mod promises;
+mod restores;
 mod store;
 mod store_faults;
 mod transactions;

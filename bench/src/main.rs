@@ -4,12 +4,24 @@
 #![allow(clippy::disallowed_methods)]
 
 mod cluster;
+mod compaction;
+mod extents;
 mod latency;
 mod measure;
 mod model;
 mod throughput;
 
-const BENCHMARKS: [&str; 5] = ["latency", "throughput", "failover", "partitions", "growth"];
+const BENCHMARKS: [&str; 9] = [
+    "latency",
+    "throughput",
+    "failover",
+    "partitions",
+    "growth",
+    "slow",
+    "busy",
+    "keys",
+    "extents",
+];
 
 #[tokio::main]
 async fn main() {
@@ -29,7 +41,11 @@ async fn main() {
             "throughput" => throughput::run().await,
             "failover" => cluster::failover().await,
             "partitions" => cluster::partitions().await,
-            _ => cluster::growth().await,
+            "growth" => cluster::growth().await,
+            "slow" => compaction::slow_partitions().await,
+            "busy" => compaction::busy_partitions().await,
+            "keys" => compaction::keys().await,
+            _ => extents::run(),
         }
     }
 }

@@ -1,10 +1,9 @@
 //! The settings of topics and brokers as Kafka's requests see them.
 
-use alluvion_config::{Layers, Overrides, Settings, TopicConfig, TopicKey};
-use alluvion_metadata::controller::{Cluster, Command, Configured, Refusal};
+use alluvion_config::{Overrides, TopicKey};
+use alluvion_metadata::controller::{Command, Configured, Refusal};
 use alluvion_partition::ControlError;
 use alluvion_protocol::NodeId;
-use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::ResponseError;
 
 use crate::{Broker, api::Failure, topics::check_name};
@@ -55,24 +54,6 @@ pub(crate) fn check(resource: Configured, configs: Overrides) -> Result<Override
 }
 
 impl Broker {
-    pub(crate) fn layers<'a>(
-        &'a self,
-        cluster: &'a Cluster,
-        topic: Option<&'a Overrides>,
-    ) -> Layers<'a> {
-        let settings: &Settings = &self.services.settings;
-        Layers {
-            topic,
-            broker: cluster.defaults.get(&Some(settings.node_id)),
-            cluster: cluster.defaults.get(&None),
-            settings,
-        }
-    }
-
-    pub(crate) fn topic_config(&self, topic: &TopicDescriptor) -> TopicConfig {
-        self.layers(&self.services.controller.read(), Some(&topic.configs)).resolve()
-    }
-
     pub(crate) fn resource(&self, kind: i8, name: &str) -> Result<Configured, Failure> {
         let (invalid, node) =
             (|message| Failure::new(ResponseError::InvalidRequest, message), self.services.node.id);

@@ -3,16 +3,18 @@
 //! A cluster begins as one broker: the one whose marker gets into the bucket. The others read the
 //! marker, link with the seeds, and ask the controller to take them in.
 
+mod succession;
+
 use std::time::Duration;
 
 use alluvion_config::{Seed, Settings};
 use alluvion_metadata::controller::{self, Command, Refusal, Reply};
 use alluvion_partition::Services;
 use alluvion_protocol::{
-    ClusterId, DiskId, Incarnation, NodeId,
+    Address, ClusterId, DiskId, Incarnation, NodeId,
     envelope::{self, Format},
 };
-use alluvion_replication::{Call, PeerError, Peers, Wal};
+use alluvion_replication::{Call, Greeting, PeerError, Peers, Wal};
 use alluvion_runtime::Runtime;
 use alluvion_storage::{Bucket, StoreError, marker::Marker};
 use anyhow::{Context, anyhow, bail, ensure};
@@ -31,7 +33,7 @@ const POLL: Duration = Duration::from_millis(200);
 struct Identity {
     node: NodeId,
     disk: DiskId,
-    cluster: Option<ClusterId>,
+    cluster: Option<(ClusterId, Incarnation)>,
 }
 
 pub(crate) struct Formation<'a> {
@@ -128,42 +130,90 @@ impl<'a> Formation<'a> {
     }
 
     /// Returns the marker of the cluster that this broker belongs in, which it may have founded.
-    pub async fn find_cluster(&mut self, peers: &Peers) -> anyhow::Result<Marker> {
-        let store = self.settings.store_location();
-        let marker = loop {
-            match (self.patiently(Marker::read).await?, self.identity.cluster) {
-                (Some(marker), Some(ours)) if marker.cluster != ours => {
+    pub async fn find_cluster(
+        &mut self,
+        peers: &Peers,
+        own_address: &Address,
+    ) -> anyhow::Result<Marker> {
+        let (store, old) = (self.settings.store_location(), self.settings.restore.map(Incarnation));
+        let (marker, is_founder) = loop {
+            let Some(marker) = self.patiently(Marker::read).await? else {
+                if let Some((ours, _)) = self.identity.cluster {
                     bail!(
-                        "{store} belongs to cluster {}, but the data directory to cluster {ours}",
-                        marker.cluster
-                    )
+                        "{store} is not the store of the data directory's cluster {ours}: it has no marker"
+                    );
                 }
-                (None, Some(ours)) => bail!(
-                    "{store} is not the store of the data directory's cluster {ours}: it has no marker"
-                ),
-                (Some(marker), _) => break marker,
-                (None, None) => self.try_to_found(peers).await?,
+                ensure!(old.is_none(), "{store} has no cluster to restore");
+                self.try_to_found(peers).await?;
+                continue;
+            };
+            self.check_identity(marker, old)?;
+            let is_founder = marker.founder == (self.identity.node, self.identity.disk);
+            match old.filter(|_| self.is_new && !is_founder) {
+                Some(old) if !self.succeed((peers, own_address), marker, old).await? => {}
+                _ => break (marker, is_founder),
             }
         };
-        let is_founder = marker.founder == (self.identity.node, self.identity.disk);
         ensure!(
             !self.is_new || is_founder || self.other_seeds().next().is_some(),
-            "{store} belongs to cluster {}, which this empty data directory is not part of; name its brokers with --seeds, or use another prefix",
-            marker.cluster
+            "{store} belongs to cluster {}, which this empty data directory is not part of; name its brokers with --seeds, use another prefix, or, if it is lost, replace it with --restore {}",
+            marker.cluster,
+            marker.incarnation
         );
         self.patiently(|bucket| marker.check_store(bucket)).await?;
         Ok(marker)
     }
 
-    /// Writes the marker, if most seeds are up, none is in a cluster, and ours is the lowest id.
+    fn check_identity(&self, marker: Marker, old: Option<Incarnation>) -> anyhow::Result<()> {
+        let (store, Marker { cluster, incarnation, .. }) = (self.settings.store_location(), marker);
+        ensure!(
+            old <= Some(incarnation),
+            "{store} is at incarnation {incarnation}; give that to --restore"
+        );
+        let Some((our_cluster, ours)) = self.identity.cluster else { return Ok(()) };
+        ensure!(
+            cluster == our_cluster,
+            "{store} belongs to cluster {cluster}, but the data directory to cluster {our_cluster}"
+        );
+        ensure!(
+            incarnation == ours,
+            "the data directory is from incarnation {ours}, which a restore has replaced; start with an empty one"
+        );
+        ensure!(
+            old != Some(ours),
+            "a restore needs an empty data directory, and this one belongs to the cluster"
+        );
+        Ok(())
+    }
+
+    /// The seeds that answer, and the refusal of one that will not.
+    async fn probe_seeds(&self, peers: &Peers) -> (Vec<Greeting>, Option<PeerError>) {
+        let answers = join_all(self.other_seeds().map(|seed| peers.probe(&seed.address))).await;
+        let mut errors = answers.iter().filter_map(|answer| answer.clone().err());
+        let refusal = errors.find(|error| !matches!(error, PeerError::Unreachable(_)));
+        (answers.into_iter().flatten().collect(), refusal)
+    }
+
+    /// Whether most seeds are up, and ours is the lowest id among them.
+    fn is_first_among(&self, others: &[Greeting]) -> bool {
+        let (seeds, node) = (&self.settings.seeds, self.identity.node);
+        (seeds.is_empty() || seeds.iter().any(|seed| seed.node == node))
+            && 2 * (others.len() + 1) > seeds.len()
+            && others.iter().all(|other| other.node > node)
+    }
+
+    async fn claim(&self, marker: Marker) -> anyhow::Result<()> {
+        // The marker names the founder by these, so they must outlast a crash.
+        self.wal.set_identity(IDENTITY.seal(&self.identity)).await;
+        self.patiently(|bucket| marker.claim(bucket)).await?;
+        self.runtime.step("start-marker-written");
+        Ok(())
+    }
+
+    /// Writes the first marker, if this broker is to and no seed is in a cluster.
     async fn try_to_found(&mut self, peers: &Peers) -> anyhow::Result<()> {
         let (node, store) = (self.identity.node, self.settings.store_location());
-        let answers = join_all(self.other_seeds().map(|seed| peers.probe(&seed.address))).await;
-        let refusal = answers
-            .iter()
-            .filter_map(|answer| answer.clone().err())
-            .find(|error| !matches!(error, PeerError::Unreachable(_)));
-        let others: Vec<_> = answers.into_iter().flatten().collect();
+        let (others, refusal) = self.probe_seeds(peers).await;
         let in_cluster = others.iter().find_map(|other| Some((other.node, other.cluster?)));
         let has_data = !self.patiently(|bucket| bucket.list("meta")).await?.is_empty();
         // Read last, since a founder writes the marker before anything else.
@@ -176,24 +226,15 @@ impl<'a> Formation<'a> {
             );
         }
         ensure!(!has_data, "{store} holds a cluster's data but no marker; use another prefix");
-        let seeds = &self.settings.seeds;
-        let is_seed = seeds.is_empty() || seeds.iter().any(|seed| seed.node == node);
-        if !is_seed
-            || 2 * (others.len() + 1) <= seeds.len()
-            || others.iter().any(|other| other.node < node)
-        {
+        if !self.is_first_among(&others) {
             return self.wait(refusal, "a majority of the seeds").await;
         }
-        // The marker names the founder by these, so they must outlast a crash.
-        self.wal.set_identity(IDENTITY.seal(&self.identity)).await;
         let cluster = ClusterId(
             uuid::Builder::from_random_bytes(self.runtime.random_u128().to_be_bytes()).into_uuid(),
         );
-        let marker =
-            Marker { cluster, incarnation: Incarnation(1), founder: (node, self.identity.disk) };
-        self.patiently(|bucket| marker.claim(bucket)).await?;
-        self.runtime.step("start-marker-written");
-        Ok(())
+        let (founder, shards) = ((node, self.identity.disk), self.settings.metastore_partitions);
+        self.claim(Marker { cluster, incarnation: Incarnation(1), founder, shards, restores: None })
+            .await
     }
 
     /// Registers with the controller, and brings the local replica of that up to date. Returns
@@ -205,7 +246,7 @@ impl<'a> Formation<'a> {
         broker: controller::Broker,
     ) -> anyhow::Result<bool> {
         let node = &services.node;
-        node.peers.enter(marker.cluster);
+        node.peers.enter(marker.peer_id());
         self.other_seeds().for_each(|seed| node.peers.set_address(seed.node, seed.address.clone()));
         for member in services.controller.read().members.values() {
             node.peers.set_address(member.broker.node, member.broker.peer_address.clone());
@@ -219,7 +260,7 @@ impl<'a> Formation<'a> {
                 continue;
             }
             // Only now is it certain that the marker's cluster is the one we have reached.
-            if self.identity.cluster.replace(marker.cluster).is_none() {
+            if self.identity.cluster.replace((marker.cluster, marker.incarnation)).is_none() {
                 self.wal.set_identity(IDENTITY.seal(&self.identity)).await;
             }
             if self.register(services, marker, &broker).await? {
@@ -235,8 +276,7 @@ impl<'a> Formation<'a> {
         marker: Marker,
         broker: &controller::Broker,
     ) -> anyhow::Result<bool> {
-        let (id, incarnation, shards) =
-            (marker.cluster, marker.incarnation, self.settings.metastore_partitions);
+        let (id, incarnation, shards) = (marker.cluster, marker.incarnation, marker.shards);
         let founds =
             marker.founder == (broker.node, broker.disk) && services.controller.read().version == 0;
         let found =

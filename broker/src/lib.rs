@@ -8,11 +8,12 @@ mod connection;
 mod formation;
 mod groups;
 mod http;
+mod inspect;
 mod local;
 mod startup;
 mod status;
 mod topics;
 
 pub use broker::Broker;
-pub use local::serve;
+pub use local::{plan_restore, serve};
 pub use startup::{Platform, start};

@@ -10,9 +10,11 @@ use std::{
 
 use alluvion_config::Settings;
 use alluvion_metadata::view::{SledView, View};
+use alluvion_protocol::Incarnation;
+use alluvion_reconciler::restore::Findings;
 use alluvion_replication::EngineDisk;
 use alluvion_runtime::{Runtime, Tcp};
-use alluvion_storage::{Location, partial_files};
+use alluvion_storage::{Bucket, Location, checkpoint::Series, marker::Marker, partial_files};
 use anyhow::{Context, bail};
 use futures::future::LocalBoxFuture;
 use tokio::{
@@ -49,6 +51,31 @@ async fn sweep_partial_files(bucket: PathBuf, interval: Duration, runtime: Runti
         }
         sleep(interval).await;
     }
+}
+
+/// What `--restore` would bring back, as JSON. It only reads.
+pub async fn plan_restore(
+    settings: Settings,
+    runtime: Runtime,
+) -> anyhow::Result<serde_json::Value> {
+    let (store, old) =
+        (settings.store_location(), settings.restore.context("--dry-run needs --restore")?);
+    let location = Location::open(&store).with_context(|| format!("cannot use {store}"))?;
+    let bucket = Bucket::new(location.store, runtime.clone());
+    let marker = Marker::read(&bucket)
+        .await?
+        .with_context(|| format!("{store} has no cluster to restore"))?;
+    let old = Incarnation(old);
+    let is_unfinished = marker.restores == Some(old)
+        && Series::Controller.replay(&bucket, marker.incarnation).await?.is_none();
+    anyhow::ensure!(
+        marker.incarnation == old || is_unfinished,
+        "{store} is at incarnation {}",
+        marker.incarnation
+    );
+    Ok(serde_json::to_value(
+        Findings::read(&bucket, (marker.shards, old), &settings, &runtime).await?.report,
+    )?)
 }
 
 /// Runs a broker until SIGTERM or SIGINT, or until it is decommissioned.

@@ -9,9 +9,10 @@ use alluvion_metadata::{
 };
 use alluvion_partition::{Replicas, Services, Writer};
 use alluvion_protocol::{Address, DiskId};
+use alluvion_reconciler::restore;
 use alluvion_replication::{Disk, GroupSpec, Node, PeerConfig, Peers, Seat, Wal};
 use alluvion_runtime::{Budget, Listener, Network, Runtime};
-use alluvion_storage::Bucket;
+use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
 use object_store::ObjectStore;
 use tokio::{
@@ -86,7 +87,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let disk = formation.disk();
     let config = PeerConfig { node: node_id, disk, address: peer_address.clone(), secret };
     let peers = Peers::start(config, network, peer_listener, &runtime);
-    let marker = formation.find_cluster(&peers).await?;
+    let marker = formation.find_cluster(&peers, &peer_address).await?;
 
     let (node, controller) =
         (Node::start(wal.clone(), peers, &runtime), Arc::new(Controller::default()));
@@ -123,7 +124,8 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
 
     let (replicas, writer) =
         (Replicas::start(services.clone(), view.clone()), Writer::start(services.clone()));
-    alluvion_reconciler::start(&replicas, writer.clone(), settings.data_dir.clone());
+    alluvion_reconciler::start(&replicas, writer.clone());
+    await_restore(&services, marker, disk).await?;
     let (producer_ids, fetch_sessions, stopping) = Default::default();
     let large_batches = Semaphore::new(1);
     let running = Arc::new(Broker {
@@ -148,6 +150,28 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let _ = timeout(AWAIT_LEADERS_FOR, leaders_are_elected(&running)).await;
     tracing::info!(node = %node_id, address = %broker.addresses(), store = settings.store_location(), "ready");
     Ok(running)
+}
+
+/// Returns at once unless a restore is under way, which its founder carries out.
+async fn await_restore(
+    services: &Arc<Services>,
+    marker: Marker,
+    disk: DiskId,
+) -> anyhow::Result<()> {
+    let is_ours =
+        marker.founder == (services.node.id, disk) && services.controller.read().is_restoring;
+    if let Some(old) = marker.restores.filter(|_| is_ours) {
+        tracing::info!(%old, new = %marker.incarnation, "restoring from the bucket");
+        let _ = timeout(AWAIT_LEADERS_FOR, seeds_have_joined(services)).await;
+        let report = restore::run(services, marker, old).await.context("cannot restore")?;
+        report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let (topics, groups, l0_objects) = (report.topics.len(), report.groups, report.l0_objects);
+        tracing::info!(topics, groups, l0_objects, "restored");
+    }
+    while !services.controller.read().is_open() {
+        sleep(5 * POLL).await;
+    }
+    Ok(())
 }
 
 /// So that the first records of a new cluster are already replicated.

@@ -109,6 +109,7 @@ pub(crate) fn cluster(broker: &Broker) -> ClusterStatus {
         .collect();
     ClusterStatus {
         cluster_id: cluster_id(cluster.id),
+        incarnation: cluster.incarnation,
         version: cluster.version,
         controller: controller.map(|leader| leader.node),
         brokers: brokers.into_values().collect(),

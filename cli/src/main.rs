@@ -52,7 +52,7 @@ enum Command {
     /// See transactions, and abort one that holds consumers back.
     #[command(subcommand)]
     Transaction(transaction::Command),
-    /// See where records are stored.
+    /// See where records are stored, verify them, and repair the loss of an object.
     #[command(subcommand)]
     Storage(storage::Command),
     /// See and change the cluster's brokers.
@@ -80,7 +80,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
     let (client, output) = (Client::new(Arc::new(Tcp), common.bootstrap_server), common.output);
     let result = threads.block_on(async {
         match command {
-            Command::Serve(serve) => serve.run().await,
+            Command::Serve(serve) => serve.run(output).await,
             Command::Topic(command) => command.run(client, output).await,
             Command::Produce(produce) => produce.run(client, output).await,
             Command::Consume(consume) => consume.run(client, output).await,

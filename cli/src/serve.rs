@@ -9,6 +9,8 @@ use clap::Args;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
+use crate::output::{Output, table};
+
 /// A flag beats an ALLUVION_* environment variable, which beats the file.
 #[derive(Args)]
 pub struct Serve {
@@ -48,11 +50,34 @@ pub struct Serve {
     /// This broker's zone.
     #[arg(long, value_name = "NAME")]
     rack: Option<String>,
+    /// Rebuild a lost cluster from its bucket, in the place of this incarnation: 1 unless it has been
+    /// restored before. Give it to every broker, each with an empty data directory.
+    #[arg(long, value_name = "INCARNATION")]
+    restore: Option<String>,
+    /// Print what --restore would bring back, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Serve {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let settings = self.sources()?.load()?;
+    pub async fn run(self, output: Output) -> anyhow::Result<()> {
+        let (dry_run, settings) = (self.dry_run, self.sources()?.load()?);
+        if dry_run {
+            let report = alluvion_broker::plan_restore(settings, Runtime::system()).await?;
+            return output.show(&report, || {
+                let warnings = report["warnings"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|it| it.as_str());
+                table(&report["topics"], &["name", "partitions", "from_l1", "from_l0"])
+                    + &format!(
+                        "{} groups with offsets; {} L0 objects read\n",
+                        report["groups"], report["l0_objects"]
+                    )
+                    + &warnings.map(|warning| format!("warning: {warning}\n")).collect::<String>()
+            });
+        }
         start_logging(&settings);
         // A broker that had lost a task would look healthy and do nothing.
         let report = std::panic::take_hook();
@@ -82,6 +107,7 @@ impl Serve {
             ("peer.advertise", self.peer_advertise),
             ("seeds", self.seeds),
             ("rack", self.rack),
+            ("restore", self.restore),
         ];
         flags.extend(named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
         let environment = std::env::vars_os().filter_map(|(name, value)| {

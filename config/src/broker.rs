@@ -37,6 +37,9 @@ registry! {
         rack: Option<String> = "rack", "", optional(parsed);
         /// The secret that brokers prove to each other. Give it in a file or the environment.
         cluster_secret: Option<Secret> = "cluster.secret", "", optional(secret);
+        /// On an empty data directory: rebuild the cluster from its bucket, in the place of this
+        /// incarnation. Once that is done, it has no effect.
+        restore: Option<u32> = "restore", "", optional(number(1..=MAX_INT));
         /// The least severe messages to log: `error`, `warn`, `info` or `debug`.
         log_level: LogLevel = "logging.level", "info", parsed;
         /// `text`, or `json` for one object a line. Logs go to standard error.
@@ -66,6 +69,32 @@ registry! {
         gc_grace: Duration = "gc.grace.ms", "5m", duration(0);
         /// How often the bucket is listed for late and failed uploads.
         gc_sweep_interval: Duration = "gc.sweep.interval.ms", "1h", duration(100);
+
+        /// How often retention and compaction look for work.
+        retention_check_interval: Duration = "log.retention.check.interval.ms", "5m", duration(1);
+        /// How long after a start they first do, if that is sooner.
+        initial_task_delay: Duration = "log.initial.task.delay.ms", "30s", duration(0);
+        /// The most that compaction reads in a second, on average.
+        compaction_bytes_per_second: u64 = "compaction.bytes.per.second", "128MiB", size(1024..=MAX);
+        /// The most memory for the keys of one pass of key compaction, at about 29 bytes each. It is
+        /// never more than 5% of `memory.limit.bytes`.
+        dedupe_buffer_bytes: usize = "log.cleaner.dedupe.buffer.size", "128MiB", size(1024..=MAX);
+        /// The default for a topic's `cleanup.policy`.
+        cleanup_policy: String = "log.cleanup.policy", "delete", parsed;
+        /// The default for a topic's `retention.ms`.
+        retention_ms: String = "log.retention.ms", "604800000", parsed;
+        /// The default for a topic's `retention.bytes`.
+        retention_bytes: String = "log.retention.bytes", "-1", parsed;
+        /// The default for a topic's `segment.ms`.
+        segment_ms: String = "log.roll.ms", "604800000", parsed;
+        /// The default for a topic's `delete.retention.ms`.
+        delete_retention_ms: String = "log.cleaner.delete.retention.ms", "86400000", parsed;
+        /// The default for a topic's `min.cleanable.dirty.ratio`.
+        dirty_ratio: String = "log.cleaner.min.cleanable.ratio", "0.5", parsed;
+        /// The default for a topic's `min.compaction.lag.ms`.
+        min_lag_ms: String = "log.cleaner.min.compaction.lag.ms", "0", parsed;
+        /// The default for a topic's `max.compaction.lag.ms`.
+        max_lag_ms: String = "log.cleaner.max.compaction.lag.ms", "9223372036854775807", parsed;
 
         /// Create a topic when a client asks for the metadata of one that does not exist.
         auto_create_topics: bool = "auto.create.topics.enable", "true", flag;

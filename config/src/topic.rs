@@ -32,7 +32,7 @@ pub struct Layers<'a> {
     pub settings: &'a Settings,
 }
 
-/// The settings that bear on a produced batch.
+/// The settings that have an effect.
 #[derive(Debug, Clone, Copy)]
 pub struct TopicConfig {
     pub max_message_bytes: usize,
@@ -44,6 +44,15 @@ pub struct TopicConfig {
     pub compression: Option<(Codec, i32)>,
     pub compacts: bool,
     pub deletes: bool,
+    /// These two are `None` where they set no limit, or the topic does not delete.
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub segment_ms: i64,
+    pub delete_retention_ms: i64,
+    pub dirty_ratio: f64,
+    pub min_lag_ms: i64,
+    pub max_lag_ms: i64,
+    pub is_protected: bool,
 }
 
 impl<'a> Layers<'a> {
@@ -88,6 +97,8 @@ impl<'a> Layers<'a> {
                 "compression.zstd.level"
             })
         };
+        let deletes = items(text("cleanup.policy")).any(|policy| policy == "delete");
+        let limit = |name| Some(number(name)).filter(|limit| deletes && *limit >= 0);
         TopicConfig {
             max_message_bytes: number("max.message.bytes") as usize,
             max_record_bytes: number("max.decompressed.message.bytes") as u64,
@@ -96,7 +107,15 @@ impl<'a> Layers<'a> {
             append_time: text("message.timestamp.type") == "LogAppendTime",
             compression: codec.map(|(_, codec)| (codec, level(codec) as i32)),
             compacts: items(text("cleanup.policy")).any(|policy| policy == "compact"),
-            deletes: items(text("cleanup.policy")).any(|policy| policy == "delete"),
+            deletes,
+            retention_ms: limit("retention.ms"),
+            retention_bytes: limit("retention.bytes").map(|bytes| bytes as u64),
+            segment_ms: number("segment.ms"),
+            delete_retention_ms: number("delete.retention.ms"),
+            dirty_ratio: text("min.cleanable.dirty.ratio").parse().unwrap_or_default(),
+            min_lag_ms: number("min.compaction.lag.ms"),
+            max_lag_ms: number("max.compaction.lag.ms"),
+            is_protected: text("deletion.protection") == "true",
         }
     }
 }

@@ -27,7 +27,9 @@ pub enum Command {
         topics_version: u64,
         records: Records,
     },
-    Checkpointed(Written),
+    Checkpointed(Option<Written>),
+    /// Some records of the incarnation that is being restored. No coordinator runs yet.
+    Load(Vec<(Bytes, Bytes)>),
 }
 
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
@@ -115,6 +117,12 @@ impl StateMachine for Store {
                 state.write(index, records);
                 true
             }
+            Command::Load(records) => {
+                let new = records.into_iter().filter(|(key, _)| !state.values.contains_key(key));
+                let records = new.map(|(key, value)| (key, Some(value))).collect();
+                state.write(index, records);
+                true
+            }
             Command::Checkpointed(written) => {
                 let extends = state.head.checkpoints.extend(written);
                 state.unsaved.retain(|_, written| *written > state.head.checkpoints.index);
@@ -122,6 +130,12 @@ impl StateMachine for Store {
             }
         };
         Ok(envelope::encode(&applies).into())
+    }
+
+    /// The one question is whether the checkpoints have everything.
+    fn query(&self, _: &[u8]) -> io::Result<Bytes> {
+        let Head { version, checkpoints, .. } = self.head();
+        Ok(envelope::encode(&checkpoints.covers(version)))
     }
 
     fn snapshot(&self) -> io::Result<Bytes> {

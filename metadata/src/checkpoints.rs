@@ -33,19 +33,31 @@ pub struct Chain {
     pub full_number: u64,
     full_bytes: u64,
     change_bytes: u64,
+    /// One of them has been found damaged or missing.
+    is_broken: bool,
 }
 
 impl Chain {
     /// Starting anew once the changes outweigh the whole at most doubles what is written.
     pub fn wants_full(&self) -> bool {
-        self.number == 0 || self.change_bytes > self.full_bytes.max(MIN_CHAIN_BYTES)
+        self.number == 0
+            || self.is_broken
+            || self.change_bytes > self.full_bytes.max(MIN_CHAIN_BYTES)
     }
 
-    /// Ignores any but the next number, which is what a stale leader would bring.
-    pub fn extend(&mut self, written: Written) -> bool {
-        if written.number != self.number + 1 {
+    /// Whether it has all up to the entry that last `changed` something.
+    pub fn covers(&self, changed: u64) -> bool {
+        self.index >= changed && !self.is_broken
+    }
+
+    /// Ignores any but the next number, which is what a stale leader would bring. `None` says that
+    /// the chain is broken.
+    pub fn extend(&mut self, written: Option<Written>) -> bool {
+        self.is_broken |= written.is_none();
+        let Some(written) = written.filter(|written| written.number == self.number + 1) else {
             return false;
-        }
+        };
+        self.is_broken &= !written.full;
         (self.number, self.index) = (written.number, written.index);
         if written.full {
             (self.full_number, self.full_bytes, self.change_bytes) =

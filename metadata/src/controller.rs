@@ -33,6 +33,7 @@ pub use brokers::{Broker, Member};
 pub use configs::Configured;
 pub use epochs::Epochs;
 pub use placement::{Owner, Placement};
+pub use records::{Inheritance, Recorded};
 pub use topics::{OFFSETS_TOPIC, OFFSETS_TOPIC_ID, Topic};
 
 pub const GROUP: GroupId = GroupId(1);
@@ -85,7 +86,10 @@ pub enum Command {
     /// Moves the fence up to this epoch, as far as the holds allow.
     Fence(ClusterEpoch),
     Collected(ClusterEpoch),
-    Checkpointed(Written),
+    Checkpointed(Option<Written>),
+    /// These two begin and end a restore.
+    Inherit(Inheritance),
+    Restored,
     /// Takes effect only if the topic `has` that many partitions.
     AddPartitions {
         topic: TopicId,
@@ -144,6 +148,8 @@ pub struct Cluster {
     pub incarnation: Incarnation,
     /// 0 until the cluster has been founded.
     pub version: u16,
+    /// While set, no checkpoint of the controller is written.
+    pub is_restoring: bool,
     pub members: BTreeMap<NodeId, Member>,
     retired: BTreeSet<(NodeId, DiskId)>,
     /// The groups of the metastore's partitions.
@@ -176,20 +182,15 @@ impl Cluster {
         self.applied = index;
         let (reshapes, changes) = match command {
             AddPartitions { .. } => (true, true),
-            Configure { .. } => (false, true),
+            Configure { .. } | Inherit(_) | Restored | RaiseVersion(_) | ForgetTopic(_) => {
+                (false, true)
+            }
             Found { .. } | CreateTopic { .. } | DeleteTopic(_) | Reassign(..) => (true, true),
-            CreateOffsetsTopic(_) => (true, true),
-            Register(_)
-            | Decommission(_)
-            | Remove(_)
-            | Move { .. }
-            | RequestRebalance
-            | Settled(_) => (true, false),
-            RaiseVersion(_)
-            | ForgetTopic(_)
-            | AllocateProducerIds(_)
-            | RaiseEpoch { .. }
-            | Fence(_) => (false, true),
+            CreateOffsetsTopic(_) | Register(_) | Remove(_) => (true, true),
+            Decommission(_) | Move { .. } | RequestRebalance | Settled(_) => (true, false),
+            // An incarnation that has been replaced learns of that from its next checkpoint.
+            RaiseEpoch { .. } => (false, true),
+            AllocateProducerIds(_) | Fence(_) => (false, false),
             Grant { .. } | Report(_) | Collected(_) | Checkpointed(_) => (false, false),
         };
         let reply = self.change(command)?;
@@ -231,6 +232,8 @@ impl Cluster {
                 groups.retain(|group| self.placements.contains_key(group));
                 return Ok(Reply::Granted(self.epochs.grant(Ticket(self.applied), floor, groups)));
             }
+            Command::Inherit(inheritance) => self.inherit(inheritance),
+            Command::Restored => self.is_restoring = false,
             Command::Report(holds) => self.epochs.report(holds),
             Command::Fence(upto) => self.epochs.fence(upto),
             Command::Collected(upto) => self.epochs.collect(upto),

@@ -2,14 +2,17 @@
 
 mod apply;
 mod keys;
+mod lookup;
+mod remove;
 mod transaction;
+mod values;
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc};
 
-use alluvion_protocol::{Incarnation, LeaderEpoch, Offset, PartitionId, Shard, TopicId, envelope};
+use alluvion_protocol::{Incarnation, Offset, PartitionId, Shard, TopicId, envelope};
 use alluvion_replication::{Applied, StateMachine};
 use alluvion_storage::{
-    l0::{L0Id, WriterId},
+    l0::WriterId,
     l1::{Extent, L1Id},
 };
 use bytes::Bytes;
@@ -17,15 +20,17 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    checkpoints::{Chain, Written},
-    partition::{Aborted, Producers},
-    view::View,
+    checkpoints::Written,
+    partition::Aborted,
+    view::{MemoryView, View},
 };
 use keys::Key;
-use transaction::Transaction;
+pub use lookup::{AbortedPage, Standing};
+pub use remove::Replacement;
+pub use transaction::Transaction;
+pub use values::{Carried, Cleaned, FileState, Head, Loss, Tip};
 
 const EXTENTS_PER_LOOKUP: usize = 32;
-const FILES_PER_LOOKUP: usize = 1000;
 
 /// Each is safe to send again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,10 +66,23 @@ pub enum Command {
         topic: TopicId,
         now_ms: i64,
     },
-    Checkpointed(Written),
+    /// `None` says that the series in the bucket is broken.
+    Checkpointed(Option<Written>),
+    /// Notes that the records before an offset are to go.
+    Start(PartitionId, Offset),
+    /// Answered with whether each replacement's output is now live.
+    Swap {
+        file: L1Id,
+        replacements: Vec<Replacement>,
+        now_ms: i64,
+    },
+    Cleaned(PartitionId, Cleaned),
+    Lost(Loss),
+    /// Some records of the incarnation that is being restored.
+    Load(Vec<(Bytes, Bytes)>),
     /// Removes some of the extents that end at or before `start`. Answered with the [`Tip`] if that
     /// was all of them.
-    Start {
+    Trim {
         partition: PartitionId,
         start: Offset,
         now_ms: i64,
@@ -83,72 +101,10 @@ pub enum Query {
     Head,
     /// Those that end at or after one offset and begin before another: an [`AbortedPage`].
     Aborted(PartitionId, Offset, Offset),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct AbortedPage {
-    pub tip: Tip,
-    pub aborted: Vec<Aborted>,
-    /// Where to ask for more.
-    pub next: Option<Offset>,
-}
-
-/// What outlives the Raft log of an extent's partition, so that a restore can go on from there.
-#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Carried {
-    pub epochs: Vec<(LeaderEpoch, Offset)>,
-    pub producers: Producers,
-    /// Each recent writer's last L0 object whose batches are in L1, oldest writer first.
-    pub sources: Vec<L0Id>,
-}
-
-impl Carried {
-    /// Enough for every writer whose objects can still be in L0, short of a crash loop.
-    const MAX_SOURCES: usize = 32;
-
-    pub fn add_source(&mut self, object: L0Id) {
-        self.sources.retain(|source| source.writer != object.writer);
-        self.sources.push(object);
-        self.sources.drain(..self.sources.len().saturating_sub(Self::MAX_SOURCES));
-    }
-}
-
-/// Where a partition's L1 ends.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tip {
-    /// Nothing is kept of what lies wholly before this.
-    pub trimmed_offset: Offset,
-    pub next_offset: Offset,
-    pub bytes: u64,
-    pub max_timestamp: Option<i64>,
-    /// Counts the rewrites that have removed records.
-    pub generation: u64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FileState {
-    Registered {
-        writer: WriterId,
-        at_ms: i64,
-    },
-    Live {
-        extents: u32,
-        bytes: u64,
-    },
-    /// Final. The file may be deleted once a checkpoint reflects entry `index`.
-    Dead {
-        index: u64,
-        at_ms: i64,
-    },
-}
-
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Head {
-    /// The last entry in the view, written in the same batch as its changes.
-    pub applied: u64,
-    /// The last entry that changed something which checkpoints hold.
-    pub changed: u64,
-    pub checkpoints: Chain,
+    /// A `Vec<Loss>`.
+    Losses(PartitionId),
+    /// A [`Standing`] for each, in this incarnation.
+    Standings(Incarnation, Vec<L1Id>),
 }
 
 pub struct Metastore {
@@ -172,18 +128,17 @@ impl Metastore {
         Transaction::new(self.shard, &*self.view)
     }
 
-    /// Some of the files that are registered or dead.
-    pub fn unsettled_files(&self) -> io::Result<Vec<(L1Id, FileState)>> {
-        let _head = self.head.read();
-        self.transaction().scan(Key::Unsettled(0), Key::Unsettled(u64::MAX), FILES_PER_LOOKUP)
+    /// One in memory, to read a checkpoint's records with.
+    pub fn of_records(shard: Shard, records: &BTreeMap<Bytes, Bytes>) -> io::Result<Self> {
+        let metastore = Self::open(shard, Arc::new(MemoryView::default()))?;
+        metastore.transaction().replace_all(records.clone().into_iter().collect())?;
+        Ok(metastore)
     }
 
-    /// Whether a file has been registered, has died and has been forgotten. An object of that name
-    /// is an upload that landed late.
-    pub fn is_purged(&self, file: L1Id) -> io::Result<bool> {
-        let (_head, transaction) = (self.head.read(), self.transaction());
-        let issued = file.number < transaction.get(Key::NextFile)?.unwrap_or(0);
-        Ok(issued && transaction.file(file)?.is_none())
+    /// Reads this replica, which may be behind.
+    pub fn look<T>(&self, look: impl FnOnce(&Transaction<'_>) -> io::Result<T>) -> io::Result<T> {
+        let _head = self.head.read();
+        look(&self.transaction())
     }
 
     /// The records for the next checkpoint: all of them if its chain wants a full one.
@@ -231,7 +186,18 @@ impl StateMachine for Metastore {
             Query::Time(partition, timestamp, from) => {
                 envelope::encode(&transaction.extent_at_time(partition, timestamp, from)?)
             }
-            Query::Tips(partitions) => envelope::encode(&transaction.tips(&partitions)?),
+            Query::Tips(partitions) => envelope::encode(
+                &partitions
+                    .iter()
+                    .map(|it| transaction.tip(*it))
+                    .collect::<io::Result<Vec<_>>>()?,
+            ),
+            Query::Losses(partition) => envelope::encode(&transaction.losses(partition)?),
+            Query::Standings(incarnation, files) => {
+                let standings =
+                    files.iter().map(|it| transaction.standing(*it, it.incarnation < incarnation));
+                envelope::encode(&standings.collect::<io::Result<Vec<_>>>()?)
+            }
             Query::Head => envelope::encode(&*head),
         })
     }

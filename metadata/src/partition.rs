@@ -1,6 +1,7 @@
 //! A partition's log as Raft holds it: placeholders for what is still in L0, the producers'
 //! sequences, the leader epochs, and the floor that fences late uploads.
 
+mod mending;
 mod producers;
 mod run;
 
@@ -8,10 +9,10 @@ use std::{collections::VecDeque, sync::Arc};
 
 use alluvion_protocol::{
     ClusterEpoch, LeaderEpoch, Offset, ProducerId,
-    batch::{Batch, NO_TIMESTAMP, Summary},
+    batch::{NO_TIMESTAMP, Summary},
     transaction::Marker,
 };
-use alluvion_storage::l0::L0Object;
+use alluvion_storage::l0::{L0Id, L0Object};
 use serde::{Deserialize, Serialize};
 
 pub use producers::{Open, Producers};
@@ -62,6 +63,15 @@ pub enum Command {
         marker: Marker,
         now_ms: i64,
     },
+    /// Records have left L1, which reached `offset` then.
+    Rewritten {
+        offset: Offset,
+        l1_bytes: u64,
+    },
+    /// Gives up the batches in this object.
+    Lose(L0Id),
+    /// A restored log. Answered with one verdict, which has the end offset.
+    Install(Box<Log>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -182,6 +192,9 @@ impl Log {
                 return self.append_all(placeholders, now_ms, forget_before_ms);
             }
             Command::Mark { marker, now_ms } => return vec![self.mark(marker, now_ms)],
+            Command::Install(restored) => return vec![self.install(*restored)],
+            Command::Rewritten { offset, l1_bytes } => self.trim(offset, l1_bytes),
+            Command::Lose(object) => self.lose(object),
             Command::Open(grant) if grant.ticket > self.ticket => {
                 (self.ticket, self.floor) = (grant.ticket, self.floor.max(Some(grant.floor)));
             }
@@ -278,8 +291,7 @@ impl Log {
     }
 
     fn push_inline(&mut self, source: Source, batch: &[u8], appended_at_ms: i64) {
-        let summary = Batch::first(batch).expect("we have just built the batch").summary;
-        let batches = vec![Placed { base_offset: self.end_offset, position: 0, summary }];
+        let batches = vec![Placed::inline(self.end_offset, batch)];
         self.push(Run { source, leader_epoch: self.leader_epoch(), appended_at_ms, batches });
     }
 
@@ -287,9 +299,18 @@ impl Log {
         let timestamps = run.batches.iter().map(|batch| batch.summary.max_timestamp);
         self.max_timestamp = timestamps.fold(self.max_timestamp, i64::max);
         self.end_offset = run.end_offset();
+        self.count(Arc::new(run));
+    }
+
+    fn count(&mut self, run: Arc<Run>) {
         self.l0_bytes += run.size();
         self.backlog_bytes += run.memory_bytes();
-        self.runs.push_back(Arc::new(run));
+        self.runs.push_back(run);
+    }
+
+    fn discount(&mut self, run: &Run) {
+        self.l0_bytes -= run.size();
+        self.backlog_bytes -= run.memory_bytes();
     }
 
     fn trim(&mut self, offset: Offset, l1_bytes: u64) {
@@ -298,8 +319,7 @@ impl Log {
         }
         while let Some(run) = self.runs.pop_front_if(|run| run.end_offset() <= offset) {
             self.reconciled_offset = run.end_offset();
-            self.l0_bytes -= run.size();
-            self.backlog_bytes -= run.memory_bytes();
+            self.discount(&run);
         }
         self.runs.shrink_to_fit();
         self.aborted.retain(|aborted| aborted.last >= self.reconciled_offset);

@@ -19,7 +19,7 @@ impl Partition {
         gather: &mut Gather,
         urgency: Urgency,
     ) -> Result<Vec<Aborted>, ReadError> {
-        let (from, generation) = (gather.next, self.extents.lock().generation);
+        let (from, generation) = (gather.next, self.machine.extents.lock().generation);
         let has_aborts = {
             let log = self.log();
             gather.before = log.stable_offset();
@@ -54,7 +54,7 @@ impl Partition {
         while let Some(from) = next.filter(|from| *from < reconciled) {
             let page: AbortedPage =
                 self.ask_metastore(Query::Aborted(self.id, from, offsets.end)).await?;
-            self.extents.lock().reach(page.tip.generation);
+            self.machine.extents.lock().reach(page.tip.generation);
             if page.tip.generation != generation {
                 return Ok(None);
             }

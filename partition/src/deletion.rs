@@ -1,41 +1,43 @@
-//! Deleting a partition's oldest records.
-
-use std::sync::Arc;
+//! Deleting a partition's oldest records, from any broker.
 
 use alluvion_metadata::{
     metastore::{self, Tip},
     partition::Command,
 };
-use alluvion_protocol::{ClusterEpoch, Offset};
+use alluvion_protocol::{Offset, PartitionId};
 use alluvion_replication::CallError;
 
-use crate::Partition;
+use crate::Services;
 
-impl Partition {
-    /// Returns the new start offset. The partition stops serving the records first, so no reader is
-    /// sent to an extent that has gone. After an error, calling again finishes the job.
-    pub async fn delete_before(self: &Arc<Self>, offset: Offset) -> Result<Offset, CallError> {
-        self.submit(Command::Start(offset)).await?;
-        let (services, start) = (&self.services, self.bounds().start);
-        let shard = services.controller.read().shard_group(self.id);
-        let command = metastore::Command::Start {
-            partition: self.id,
-            start,
-            now_ms: services.runtime.now_ms(),
+impl Services {
+    /// The metastore hears of it first, so that retention finishes the job after any error. The
+    /// partition then stops serving the records, before the extents that hold them go.
+    pub async fn delete_before(
+        &self,
+        partition: PartitionId,
+        start: Offset,
+    ) -> Result<(), CallError> {
+        let (shard, group) = {
+            let cluster = self.controller.read();
+            (cluster.shard_group(partition), cluster.partition_group(partition))
         };
-        let tip = loop {
-            if let Some(tip) = services.change_metastore::<Option<Tip>>(shard, &command).await? {
-                break tip;
+        let Some(group) = group else { return Ok(()) };
+        self.change_metastore::<()>(shard, &metastore::Command::Start(partition, start)).await?;
+        self.runtime.step("trim-recorded");
+        self.change_partition(group, &Command::Start(start)).await?;
+        self.runtime.step("trim-started");
+        let trim = metastore::Command::Trim { partition, start, now_ms: self.runtime.now_ms() };
+        loop {
+            if let Some(tip) = self.change_metastore::<Option<Tip>>(shard, &trim).await? {
+                return self.report_rewrite(partition, tip).await;
             }
-        };
-        let (offset, l1_bytes, floor) = (tip.next_offset, tip.bytes, ClusterEpoch(0));
-        self.submit(Command::Reconciled {
-            offset,
-            l1_bytes,
-            floor,
-            forget_before_ms: services.forget_before_ms(),
-        })
-        .await?;
-        Ok(start)
+        }
+    }
+
+    /// Tells a partition that records have left its L1.
+    pub async fn report_rewrite(&self, partition: PartitionId, tip: Tip) -> Result<(), CallError> {
+        let Some(group) = self.controller.read().partition_group(partition) else { return Ok(()) };
+        let command = Command::Rewritten { offset: tip.next_offset, l1_bytes: tip.bytes };
+        self.change_partition(group, &command).await.map(drop)
     }
 }

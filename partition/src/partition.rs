@@ -36,12 +36,17 @@ pub(crate) struct State {
 /// The [`Log`] under Raft, with the readers that wait on it.
 pub(crate) struct Machine {
     pub state: Mutex<State>,
+    pub extents: Mutex<Extents>,
     backlog_bytes: Arc<AtomicUsize>,
 }
 
 impl Machine {
     pub fn new(services: &Services) -> Arc<Self> {
-        Arc::new(Self { state: Default::default(), backlog_bytes: services.backlog_bytes.clone() })
+        Arc::new(Self {
+            state: Default::default(),
+            extents: Default::default(),
+            backlog_bytes: services.backlog_bytes.clone(),
+        })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -76,6 +81,10 @@ impl StateMachine for Machine {
                         log.runs.range(end.saturating_sub(RECENT_RUNS)..end).cloned().collect();
                 }
                 Command::Close => *recent = Vec::new(),
+                Command::Rewritten { .. } => {
+                    *recent = Vec::new();
+                    self.extents.lock().clear();
+                }
                 _ => {}
             }
             let reply = envelope::encode(&log.apply(command));
@@ -112,7 +121,6 @@ pub struct Partition {
     pub(crate) services: Arc<Services>,
     pub(crate) machine: Arc<Machine>,
     pub(crate) queue: Mutex<Queue>,
-    pub(crate) extents: Mutex<Extents>,
     loss: Mutex<Option<String>>,
 }
 
@@ -123,8 +131,7 @@ impl Partition {
         machine: Arc<Machine>,
         services: Arc<Services>,
     ) -> Self {
-        let (queue, extents, loss) = Default::default();
-        Self { id, group, services, machine, queue, extents, loss }
+        Self { id, group, services, machine, queue: Default::default(), loss: Default::default() }
     }
 
     /// Whether it only stands for a partition of the offsets topic, and so is empty for good.
@@ -160,6 +167,10 @@ impl Partition {
         if self.loss.lock().replace(text.clone()) != Some(text) {
             tracing::error!(topic = %self.id.topic, partition = self.id.index, %error, "cannot read records");
         }
+    }
+
+    pub fn clear_loss(&self) {
+        *self.loss.lock() = None;
     }
 
     pub fn last_loss(&self) -> Option<String> {

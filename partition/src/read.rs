@@ -98,7 +98,7 @@ impl Partition {
     fn may_have_moved<T>(&self, result: &Result<T, ReadError>) -> bool {
         let missing = matches!(result, Err(ReadError::Store(StoreError::Missing { .. })));
         if missing {
-            self.extents.lock().clear();
+            self.machine.extents.lock().clear();
         }
         missing
     }
@@ -185,7 +185,7 @@ impl Partition {
     }
 
     async fn extents_from(&self, offset: Offset) -> Result<Vec<Extent>, ReadError> {
-        let cached = self.extents.lock().from(offset);
+        let cached = self.machine.extents.lock().from(offset);
         if !cached.is_empty() {
             return Ok(cached);
         }
@@ -194,7 +194,7 @@ impl Partition {
         if extents.first().is_none_or(|first| first.base_offset > offset) {
             return Err(ReadError::NoExtent(offset));
         }
-        self.extents.lock().add(tip.generation, &extents);
+        self.machine.extents.lock().add(tip.generation, &extents);
         Ok(extents)
     }
 

@@ -2,16 +2,19 @@
 
 use std::sync::{Arc, atomic::AtomicUsize};
 
-use alluvion_config::Settings;
+use alluvion_config::{Layers, Overrides, Settings, TopicConfig};
 use alluvion_metadata::{
-    controller::{self, Controller, Refusal, Reply},
+    controller::{self, Cluster, Controller, Refusal, Reply},
     metastore,
     partition::{self, Verdict},
 };
 use alluvion_protocol::{GroupId, envelope};
 use alluvion_replication::{Call, CallError, Group, Node};
 use alluvion_runtime::{Budget, Runtime};
-use alluvion_storage::{Bucket, ObjectReader, l0::WriterId};
+use alluvion_storage::{
+    Bucket, ObjectReader,
+    l0::{TopicDescriptor, WriterId},
+};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
@@ -68,6 +71,15 @@ impl Services {
             grants: Default::default(),
             outcomes: Default::default(),
         })
+    }
+
+    pub fn layers<'a>(&'a self, cluster: &'a Cluster, topic: Option<&'a Overrides>) -> Layers<'a> {
+        let (broker, settings) = (cluster.defaults.get(&Some(self.node.id)), &*self.settings);
+        Layers { topic, broker, cluster: cluster.defaults.get(&None), settings }
+    }
+
+    pub fn topic_config(&self, topic: &TopicDescriptor) -> TopicConfig {
+        self.layers(&self.controller.read(), Some(&topic.configs)).resolve()
     }
 
     /// Producers last seen before this are forgotten.

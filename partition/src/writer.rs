@@ -203,16 +203,22 @@ impl Writer {
         if !lanes.is_empty() && lanes.iter().all(|(lane, group)| lane.has_failed(*group)) {
             return upload.finish(None, services);
         }
-        let (topics, collected) = {
+        let (topics, topics_version, collected) = {
             let cluster = services.controller.read();
             let topics = spans.iter().filter_map(|span| cluster.topics.get(&span.partition.topic));
             let topics: BTreeMap<_, _> =
                 topics.map(|topic| (topic.descriptor.id, &*topic.descriptor)).collect();
-            (topics.into_values().cloned().collect(), cluster.epochs.collected)
+            (topics.into_values().cloned().collect(), cluster.applied, cluster.epochs.collected)
         };
         let (epochs, outcomes): (Vec<_>, _) = services.outcomes.take(collected).into_iter().unzip();
-        let sections =
-            Sections { id, written_at_ms: services.runtime.now_ms(), spans, topics, outcomes };
+        let sections = Sections {
+            id,
+            written_at_ms: services.runtime.now_ms(),
+            spans,
+            topics,
+            topics_version,
+            outcomes,
+        };
         let bytes = sections.build(batches.iter().map(|batch| &batch[..]));
         drop(batches);
         services.runtime.step("write-sealed");

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterEpoch, NodeId, Offset};
+use crate::{ClusterEpoch, Incarnation, NodeId, Offset};
 
 /// Far above Kafka's keys, and left out of ApiVersions.
 pub const API_KEY: i16 = 20_000;
@@ -14,6 +14,13 @@ pub const API_KEY: i16 = 20_000;
 pub enum Request {
     /// Answered with a [`PartitionStatus`] for each partition that the broker leads.
     StorageStatus,
+    /// Answered with [`Verified`]. If it `accepts_loss`, what cannot be read is given up for good.
+    Verify {
+        part: Part,
+        accepts_loss: bool,
+    },
+    /// Answered with the index of the object that has this key.
+    Inspect(String),
     /// This and the rest are answered with the [`ClusterStatus`] afterwards.
     ClusterStatus,
     Rebalance,
@@ -23,8 +30,42 @@ pub enum Request {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Part {
+    /// For the partition's leader.
+    L1 { topic: String, partition: i32, from: Offset },
+    /// For each broker: the objects that its partitions need, from a key on.
+    L0 { after: String },
+    /// For any broker: orphans and checkpoints.
+    Bucket,
+}
+
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Verified {
+    pub bytes: u64,
+    pub findings: Vec<Finding>,
+    /// What is left of the part.
+    pub next: Option<Part>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Note,
+    Repaired,
+    Problem,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ClusterStatus {
     pub cluster_id: String,
+    /// What `--restore` would have to name.
+    pub incarnation: Incarnation,
     pub version: u16,
     pub controller: Option<NodeId>,
     pub brokers: Vec<BrokerStatus>,

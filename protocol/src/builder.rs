@@ -14,7 +14,7 @@ pub struct BatchBuilder {
     plain: Vec<u8>,
     count: i32,
     base_timestamp: i64,
-    max_timestamp: i64,
+    pub(crate) max_timestamp: i64,
 }
 
 impl BatchBuilder {

@@ -59,6 +59,13 @@ impl TopicId {
     }
 }
 
+impl ClusterId {
+    /// Another id for each incarnation, and this one for the first.
+    pub fn in_incarnation(self, incarnation: Incarnation) -> Self {
+        Self(Uuid::from_u128(self.0.as_u128() ^ u128::from(incarnation.0.saturating_sub(1))))
+    }
+}
+
 impl LeaderEpoch {
     pub fn of_term(term: u64) -> Self {
         Self(i32::try_from(term).unwrap_or(i32::MAX) - 1)

@@ -10,7 +10,7 @@ use crate::{
     validate::{BatchError, Rules, ValidBatch},
 };
 
-const CODEC_BITS: i16 = 7;
+pub(crate) const CODEC_BITS: i16 = 7;
 const ATTRIBUTES_AT: usize = 21;
 
 pub fn recompress(

@@ -9,7 +9,7 @@ use alluvion_metadata::{
 };
 use alluvion_partition::Services;
 use alluvion_protocol::ClusterEpoch;
-use alluvion_storage::l0;
+use alluvion_storage::{checkpoint, l0};
 use metrics::counter;
 use tokio::time::Instant;
 
@@ -134,7 +134,7 @@ impl L0Collector {
         Ok(())
     }
 
-    /// Deletes this incarnation's objects in `folder` from before an epoch. Returns the newest
+    /// Deletes the objects in `folder` from before an epoch of this incarnation. Returns the newest
     /// epoch among those that it left.
     async fn delete_before(
         &self,
@@ -146,8 +146,9 @@ impl L0Collector {
             l0::parse_key(key).filter(|(of, _)| *of == incarnation).map(|(_, epoch)| epoch)
         };
         let keys = self.services.bucket.list(folder).await?.into_iter();
-        let (dead, left): (Vec<_>, Vec<_>) =
-            keys.partition(|key| epoch_of(key).is_some_and(|epoch| epoch < before));
+        let (dead, left): (Vec<_>, Vec<_>) = keys.partition(|key| {
+            l0::parse_key(key).is_some_and(|written| written < (incarnation, before))
+        });
         self.services.runtime.step("collect-listed");
         self.services.bucket.delete(&dead).await?;
         counter!("alluvion_collected_objects_total", "tier" => "l0").increment(dead.len() as u64);
@@ -164,7 +165,23 @@ impl L0Collector {
         if self.delete_before(collected, "l0").await? >= Some(current) {
             self.services.control(&Command::RaiseEpoch { from: current }).await?;
         }
+        self.sweep_checkpoints().await?;
         self.last_sweep = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Of each series of an earlier incarnation, the fence and the checkpoint before it stay for good:
+    /// if that cluster came back and found either number free, it would go on deleting.
+    async fn sweep_checkpoints(&self) -> Result<(), Error> {
+        let (bucket, incarnation) =
+            (&self.services.bucket, self.services.controller.read().incarnation);
+        for earlier in 1..incarnation.0 {
+            let keys = bucket.list(&format!("meta/{earlier}")).await?;
+            let series = |key: &String| checkpoint::parse_key(key).map(|(_, series, _)| series);
+            for keys in keys.chunk_by(|a, b| series(a).is_some() && series(a) == series(b)) {
+                bucket.delete(&keys[..keys.len().saturating_sub(2)]).await?;
+            }
+        }
         Ok(())
     }
 }

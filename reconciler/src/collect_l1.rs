@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_metadata::{
     controller,
-    metastore::{Command, FileState, Metastore},
+    metastore::{Command, FileState, Metastore, Standing},
 };
 use alluvion_partition::{Replicas, Services};
-use alluvion_protocol::GroupId;
+use alluvion_protocol::{GroupId, Incarnation};
+use alluvion_replication::CallError;
 use alluvion_storage::l1::{self, L1Id};
 use metrics::counter;
 use tokio::time::Instant;
@@ -73,7 +74,7 @@ impl L1Collector {
         let (now_ms, grace_ms) =
             (services.runtime.now_ms(), services.settings.gc_grace.as_millis() as i64);
         let (mut dead, mut expired) = (Vec::new(), Vec::new());
-        for (file, state) in metastore.unsettled_files()? {
+        for (file, state) in metastore.look(|it| it.unsettled_files(0))? {
             match state {
                 FileState::Dead { index, at_ms }
                     if index <= checkpointed && now_ms - at_ms >= grace_ms =>
@@ -101,12 +102,17 @@ impl L1Collector {
 
     /// Finds uploads that landed after their file had been given up and forgotten.
     async fn sweep(&mut self, group: GroupId, metastore: &Metastore) -> Result<(), Error> {
-        let folder = l1::folder(self.services.controller.read().incarnation, metastore.shard);
-        let mut late = Vec::new();
-        for file in
-            self.services.bucket.list(&folder).await?.iter().filter_map(|key| L1Id::parse(key))
-        {
-            late.extend(metastore.is_purged(file)?.then_some(file));
+        let (current, mut late) = (self.services.controller.read().incarnation, Vec::new());
+        for incarnation in (1..=current.0).map(Incarnation) {
+            let keys = self.services.bucket.list(&l1::folder(incarnation, metastore.shard)).await?;
+            // A replica that is behind would not know the files that a restore has brought back.
+            let confirmed =
+                self.services.node.group(group).ok_or(CallError::NoLeader)?.confirm().await;
+            confirmed?;
+            for file in keys.iter().filter_map(|key| L1Id::parse(key)) {
+                let standing = metastore.look(|it| it.standing(file, incarnation < current))?;
+                late.extend((standing == Standing::Forgotten).then_some(file));
+            }
         }
         self.delete(&late).await?;
         self.last_sweeps.insert(group, Instant::now());

@@ -1,22 +1,32 @@
-//! Background work on the bucket: L0 into L1, checkpoints, and the collection of what is dead.
-//! Each loop does only what this broker leads, and is safe to run on a stale leader.
+//! Work on the bucket: L0 into L1, retention, compaction, checkpoints, the collection of what is
+//! dead, and restore. Each loop does only what this broker leads, and is safe to run on a stale leader.
 
 mod build;
 mod checkpoints;
 mod collect_l0;
 mod collect_l1;
+mod compaction;
+mod files;
 mod floors;
 mod plan;
+pub mod restore;
+mod retention;
+mod rewrite;
 mod round;
+mod spool;
 mod staging;
+mod survey;
+mod verify;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use alluvion_partition::{ControlError, Replicas, Writer};
 use alluvion_replication::CallError;
 use alluvion_storage::StoreError;
 use metrics::counter;
 use tokio::time::sleep;
+
+pub use verify::verify;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -33,13 +43,17 @@ enum Error {
 /// A loop's single step. It decides for itself whether it is due.
 trait Task: Send + 'static {
     const NAME: &'static str;
+    /// Whether it runs during a restore, when nothing may be deleted.
+    const RESTORES: bool = false;
 
     fn step(&mut self) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
-/// Starts the loops. Rounds spill into `scratch`.
-pub fn start(replicas: &Arc<Replicas>, writer: Arc<Writer>, scratch: PathBuf) {
-    spawn(replicas, round::Reconciler::new(replicas.clone(), writer, scratch));
+/// Starts the loops.
+pub fn start(replicas: &Arc<Replicas>, writer: Arc<Writer>) {
+    spawn(replicas, round::Reconciler::new(replicas.clone(), writer));
+    spawn(replicas, retention::Retention::new(replicas.clone()));
+    spawn(replicas, compaction::Compactor::new(replicas.clone()));
     spawn(replicas, checkpoints::Checkpointer::new(replicas.clone()));
     spawn(replicas, collect_l0::L0Collector::new(replicas.services.clone()));
     spawn(replicas, collect_l1::L1Collector::new(replicas.clone()));
@@ -49,7 +63,11 @@ fn spawn<T: Task>(replicas: &Replicas, mut task: T) {
     let settings = &replicas.services.settings;
     let shortest = settings.reconciler_interval.min(settings.checkpoint_interval);
     let tick = (shortest / 4).min(Duration::from_millis(500));
+    let controller = replicas.services.controller.clone();
     replicas.services.runtime.spawn(async move {
+        while !T::RESTORES && !controller.read().is_open() {
+            sleep(tick).await;
+        }
         loop {
             sleep(tick).await;
             if let Err(error) = task.step().await {

@@ -3,7 +3,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     sync::{Arc, atomic::Ordering},
 };
 
@@ -23,7 +22,9 @@ use metrics::{counter, histogram};
 use tokio::time::Instant;
 
 use crate::{
-    Error, Task, build, floors,
+    Error, Task,
+    build::Runs,
+    files, floors,
     plan::{self, File, Stretch},
     staging::Staging,
 };
@@ -36,7 +37,6 @@ pub(crate) struct Reconciler {
     replicas: Arc<Replicas>,
     services: Arc<Services>,
     writer: Arc<Writer>,
-    scratch: PathBuf,
     /// Whether the metastore knows that this broker's earlier registrations are dead.
     restart_announced: bool,
     /// As of the last round's start: the time, the writer's bytes, and the cluster epoch.
@@ -49,10 +49,12 @@ pub(crate) struct Reconciler {
 
 impl Task for Reconciler {
     const NAME: &'static str = "reconcile";
+    const RESTORES: bool = true;
 
     async fn step(&mut self) -> Result<(), Error> {
         let (settings, (began, bytes, _)) = (&self.services.settings, self.last);
         let due = std::mem::take(&mut self.behind)
+            || self.services.controller.read().is_restoring
             || began.elapsed() >= settings.reconciler_interval
             || self.writer.sealed_bytes() - bytes >= settings.reconciler_round_bytes
             || self.services.backlog_bytes.load(Ordering::Relaxed)
@@ -62,14 +64,13 @@ impl Task for Reconciler {
 }
 
 impl Reconciler {
-    pub fn new(replicas: Arc<Replicas>, writer: Arc<Writer>, scratch: PathBuf) -> Self {
+    pub fn new(replicas: Arc<Replicas>, writer: Arc<Writer>) -> Self {
         let (services, last) =
             (replicas.services.clone(), (Instant::now(), 0, writer.safe_floor()));
         Self {
             replicas,
             services,
             writer,
-            scratch,
             restart_announced: false,
             last,
             lost: BTreeSet::new(),
@@ -148,12 +149,13 @@ impl Reconciler {
             |backlog: &[Stretch]| backlog.iter().map(|stretch| stretch.runs.len()).sum::<usize>();
         let all_runs = count(&backlog);
         // The Raft log shares the scratch file's disk, and the broker stops if it cannot write that.
-        let room = fs2::available_space(&self.scratch).map_or(u64::MAX, |free| (free / 2).max(1));
+        let scratch = &services.settings.data_dir;
+        let room = fs2::available_space(scratch).map_or(u64::MAX, |free| (free / 2).max(1));
         let objects =
             plan::take_objects(&mut backlog, room.min(services.settings.reconciler_round_bytes));
         let cut_short = count(&backlog) < all_runs;
 
-        let staging = Arc::new(Staging::load(&services, objects, &self.scratch).await?);
+        let staging = Arc::new(Staging::load(&services, objects, scratch).await?);
         self.lost = staging.lost.keys().copied().collect();
         for Stretch { partition, runs } in &mut backlog {
             let loss = |(at, run): (_, &Arc<Run>)| Some((at, staging.lost.get(&run.object()?.id)?));
@@ -168,20 +170,22 @@ impl Reconciler {
         let upload = |(file, id): (File, L1Id)| {
             let (services, staging) = (services.clone(), staging.clone());
             self.services.runtime.start(async move {
-                (build::upload(&services, staging, &file, id).await, file, id)
+                let (runs, size) = (Runs::new(staging, &file), (file.size(), file.stretches.len()));
+                (
+                    files::upload(&services, id, runs, size).await.map(|(_, extents)| extents),
+                    file,
+                    id,
+                )
             })
         };
         let mut uploads =
-            stream::iter(self.register(files, &shards).await?).map(upload).buffered(FILES_AT_ONCE);
+            stream::iter(self.register(files).await?).map(upload).buffered(FILES_AT_ONCE);
         while let Some((extents, file, id)) = uploads.next().await {
             let shard = shards[id.shard.0 as usize];
             let committed =
                 async { self.commit((shard, id), &file, extents?, &waiting, tips).await }.await;
             if committed.is_err() {
-                // If this fails too, the registration expires.
-                let command =
-                    Command::Abandon { files: vec![id], now_ms: services.runtime.now_ms() };
-                let _ = services.change_metastore::<()>(shard, &command).await;
+                files::abandon(&services, id).await;
             }
             result = result.and(committed);
         }
@@ -211,23 +215,13 @@ impl Reconciler {
         Ok(result?)
     }
 
-    async fn register(
-        &self,
-        files: Vec<File>,
-        shards: &[GroupId],
-    ) -> Result<Vec<(File, L1Id)>, Error> {
+    async fn register(&self, files: Vec<File>) -> Result<Vec<(File, L1Id)>, Error> {
         let services = &self.services;
         let mut counts = BTreeMap::new();
         files.iter().for_each(|file| *counts.entry(file.shard).or_default() += 1);
         let mut ids = BTreeMap::new();
         for (shard, count) in counts {
-            let (incarnation, now_ms) =
-                (services.controller.read().incarnation, services.runtime.now_ms());
-            let command =
-                Command::Register { incarnation, writer: services.writer_id, count, now_ms };
-            let registered: Vec<L1Id> =
-                services.change_metastore(shards[shard.0 as usize], &command).await?;
-            ids.insert(shard, registered.into_iter());
+            ids.insert(shard, files::register(services, shard, count).await?.into_iter());
             services.runtime.step("reconcile-registered");
         }
         let named = files

@@ -24,6 +24,9 @@ pub struct Budget {
     /// Placeholders that wait for the reconciler.
     pub backlog_bytes: usize,
     pub view_cache_bytes: usize,
+    /// Extents that compaction holds before it spills to disk, and the keys of one of its passes.
+    pub spool_bytes: usize,
+    pub key_map_bytes: usize,
 }
 
 impl Budget {
@@ -38,6 +41,8 @@ impl Budget {
             replay_cache_bytes: percent(20),
             backlog_bytes: percent(4),
             view_cache_bytes: percent(1),
+            spool_bytes: percent(1),
+            key_map_bytes: percent(5),
         }
     }
 }

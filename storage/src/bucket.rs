@@ -156,9 +156,24 @@ impl Bucket {
         .await
     }
 
+    pub(crate) async fn size(&self, key: &str) -> Result<u64, StoreError> {
+        let path = Path::from(key);
+        Ok(self.retry(|| attempt("get", key, BASE_TIMEOUT, self.store.head(&path))).await?.size)
+    }
+
+    pub(crate) async fn get_range(
+        &self,
+        key: &str,
+        range: Range<u64>,
+    ) -> Result<Bytes, StoreError> {
+        let mut body = Bytes::new();
+        self.get_pieces(key, &[range], |_, bytes| body = bytes).await?;
+        Ok(body)
+    }
+
     /// Reads consecutive pieces with one GET, and delivers each as soon as it has arrived. A retry
     /// takes up where the last attempt stopped.
-    pub(crate) async fn get_pieces(
+    pub async fn get_pieces(
         &self,
         key: &str,
         pieces: &[Range<u64>],

@@ -1,8 +1,11 @@
 //! Checkpoints: a state machine's keys and values in the bucket, in full or as changes.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use alluvion_protocol::{ClusterId, Incarnation, Shard, envelope::Format};
+use alluvion_protocol::{
+    ClusterId, Incarnation, Shard,
+    envelope::{Format, FormatError},
+};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +13,8 @@ use crate::{Bucket, Created, StoreError};
 
 const FORMAT: Format = Format { magic: *b"ALVC", version: 1 };
 
-/// A state machine with a numbered series of checkpoints.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// A state machine with a numbered series of checkpoints in each incarnation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Series {
     Controller,
     Metastore(Shard),
@@ -22,29 +25,118 @@ pub enum Series {
 impl fmt::Display for Series {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Controller => formatter.write_str("meta/controller"),
-            Self::Metastore(shard) => write!(formatter, "meta/metastore-{shard}"),
-            Self::Offsets(index) => write!(formatter, "meta/offsets-{index}"),
+            Self::Controller => formatter.write_str("controller"),
+            Self::Metastore(shard) => write!(formatter, "metastore-{shard}"),
+            Self::Offsets(index) => write!(formatter, "offsets-{index}"),
         }
     }
 }
 
+/// The incarnation, series and number in a checkpoint's key.
+pub fn parse_key(key: &str) -> Option<(Incarnation, Series, u64)> {
+    let mut parts = key.strip_prefix("meta/")?.splitn(3, '/');
+    let (incarnation, name) = (Incarnation(parts.next()?.parse().ok()?), parts.next()?);
+    let series = match name.split_once('-') {
+        Some(("metastore", shard)) => Series::Metastore(Shard(shard.parse().ok()?)),
+        Some(("offsets", index)) => Series::Offsets(index.parse().ok()?),
+        _ => (name == "controller").then_some(Series::Controller)?,
+    };
+    Some((incarnation, series, parts.next()?.parse().ok()?))
+}
+
+/// What a series adds up to.
+#[derive(Debug, Default)]
+pub struct Replayed {
+    /// The last Raft entry that it reflects.
+    pub index: u64,
+    pub records: BTreeMap<Bytes, Bytes>,
+}
+
 impl Series {
-    pub fn key(self, number: u64) -> String {
-        format!("{self}/{number:020}")
+    fn folder(self, incarnation: Incarnation) -> String {
+        format!("meta/{incarnation}/{self}")
+    }
+
+    pub fn key(self, incarnation: Incarnation, number: u64) -> String {
+        format!("{}/{number:020}", self.folder(incarnation))
     }
 
     /// Deletes the checkpoints that the full one numbered `full` has replaced.
-    pub async fn prune(self, bucket: &Bucket, full: u64) -> Result<(), StoreError> {
-        let mut keys = bucket.list(&self.to_string()).await?;
-        keys.retain(|key| *key < self.key(full));
+    pub async fn prune(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        full: u64,
+    ) -> Result<(), StoreError> {
+        let mut keys = bucket.list(&self.folder(of)).await?;
+        keys.retain(|key| *key < self.key(of, full));
         bucket.delete(&keys).await
+    }
+
+    async fn get(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        number: u64,
+    ) -> Result<Checkpoint, StoreError> {
+        let key = self.key(of, number);
+        let checkpoint = Checkpoint::open(&key, &bucket.get(&key).await?)?;
+        let is_it = (checkpoint.series, checkpoint.number) == (self, number);
+        is_it.then_some(checkpoint).ok_or(StoreError::damaged(key, FormatError::Malformed))
+    }
+
+    /// 0 if there is none.
+    async fn last_number(self, bucket: &Bucket, of: Incarnation) -> Result<u64, StoreError> {
+        let keys = bucket.list(&self.folder(of)).await?;
+        Ok(keys.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0))
+    }
+
+    /// The newest full checkpoint with those after it. `None` if `of` has written none.
+    pub async fn replay(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+    ) -> Result<Option<Replayed>, StoreError> {
+        let (mut index, mut records) = (None, BTreeMap::new());
+        for number in (1..=self.last_number(bucket, of).await?).rev() {
+            let checkpoint = self.get(bucket, of, number).await?;
+            if checkpoint.incarnation == of {
+                index.get_or_insert(checkpoint.index);
+                checkpoint
+                    .records
+                    .into_iter()
+                    .for_each(|(key, value)| _ = records.entry(key).or_insert(value));
+                if checkpoint.full {
+                    break;
+                }
+            }
+        }
+        let records = records.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        Ok(index.map(|index| Replayed { index, records }))
+    }
+
+    /// Takes the next number of incarnation `of`'s series for a later one. `of` then never completes
+    /// another checkpoint there, and so deletes nothing that its last one needs.
+    pub async fn fence(
+        self,
+        bucket: &Bucket,
+        (cluster, of): (ClusterId, Incarnation),
+        by: Incarnation,
+    ) -> Result<(), StoreError> {
+        loop {
+            let last = self.last_number(bucket, of).await?;
+            if last > 0 && self.get(bucket, of, last).await?.incarnation != of {
+                return Ok(());
+            }
+            Checkpoint::fence(cluster, by, self, last + 1).create(bucket, of).await?;
+        }
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub cluster: ClusterId,
+    /// Its writer's. In an earlier incarnation's series, it is a fence and holds nothing.
     pub incarnation: Incarnation,
     pub series: Series,
     pub number: u64,
@@ -61,9 +153,18 @@ impl Checkpoint {
         FORMAT.open(bytes).map_err(|reason| StoreError::damaged(key, reason))
     }
 
-    /// Writes this under its number. Returns whichever checkpoint has that number afterwards.
-    pub async fn create(self, bucket: &Bucket) -> Result<Self, StoreError> {
-        let key = self.series.key(self.number);
+    pub fn fence(
+        cluster: ClusterId,
+        incarnation: Incarnation,
+        series: Series,
+        number: u64,
+    ) -> Self {
+        Self { cluster, incarnation, series, number, index: 0, full: false, records: Vec::new() }
+    }
+
+    /// Writes this into the series of `of`. Returns whichever checkpoint has its number afterwards.
+    pub async fn create(self, bucket: &Bucket, of: Incarnation) -> Result<Self, StoreError> {
+        let key = self.series.key(of, self.number);
         match bucket.create(&key, FORMAT.seal(&self)).await? {
             Created::New => Ok(self),
             Created::Existing(bytes) => Self::open(&key, &bytes),

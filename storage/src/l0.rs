@@ -94,6 +94,8 @@ pub struct Sections {
     pub written_at_ms: i64,
     pub spans: Vec<Span>,
     pub topics: Vec<TopicDescriptor>,
+    /// The controller's entry that the writer had reached when it took `topics`.
+    pub topics_version: u64,
     pub outcomes: Vec<Outcome>,
 }
 
@@ -117,7 +119,7 @@ impl Sections {
         let sections = BTreeMap::from([
             (tag::WRITER, envelope::encode(&(self.id, self.written_at_ms))),
             (tag::SPANS, envelope::encode(&self.spans)),
-            (tag::TOPICS, envelope::encode(&self.topics)),
+            (tag::TOPICS, envelope::encode(&(self.topics_version, &self.topics))),
             (tag::OUTCOMES, envelope::encode(&self.outcomes)),
         ]);
         let sizes =
@@ -135,11 +137,13 @@ impl Sections {
     pub fn open(object: &[u8]) -> Result<Self, FormatError> {
         let footer = Footer::open(object)?;
         let (id, written_at_ms) = envelope::decode(footer.section(tag::WRITER)?)?;
+        let (topics_version, topics) = envelope::decode(footer.section(tag::TOPICS)?)?;
         Ok(Self {
             id,
             written_at_ms,
             spans: envelope::decode(footer.section(tag::SPANS)?)?,
-            topics: envelope::decode(footer.section(tag::TOPICS)?)?,
+            topics,
+            topics_version,
             outcomes: envelope::decode(footer.section(tag::OUTCOMES)?)?,
         })
     }
@@ -197,6 +201,7 @@ mod tests {
                 batches: vec![summary],
             }],
             topics: Vec::new(),
+            topics_version: 3,
             outcomes: vec![Outcome::Abandoned { sequence: 1 }],
         };
         let bytes = sections.build([&[9; 70][..]].into_iter());

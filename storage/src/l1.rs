@@ -4,12 +4,14 @@
 use std::{fmt, ops::Range};
 
 use alluvion_protocol::{
-    Incarnation, LeaderEpoch, Offset, PartitionId, Shard,
-    batch::{self, PREFIX_BYTES, Summary},
+    Incarnation, Offset, PartitionId, Shard,
+    batch::{self, Batch, NO_TIMESTAMP, PREFIX_BYTES},
     envelope::{Format, FormatError, checksum},
 };
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
+
+use crate::{Bucket, StoreError};
 
 const INDEX: Format = Format { magic: *b"ALVI", version: 1 };
 const DIRECTORY: Format = Format { magic: *b"ALV1", version: 1 };
@@ -46,7 +48,8 @@ impl L1Id {
     }
 }
 
-/// Where a stretch of one partition lies in L1.
+/// Where a stretch of one partition lies in L1. Compaction may have left gaps in it, but its last
+/// batch always reaches its end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub partition: PartitionId,
@@ -58,6 +61,19 @@ pub struct Extent {
     /// The size of the batches. The index follows them.
     pub size: u64,
     pub index_size: u32,
+    /// When its first and its last batch were appended, by their leaders' clocks.
+    pub appended_ms: (i64, i64),
+    /// How many merges its records have been through, at most.
+    pub merges: u8,
+}
+
+/// What an extent has before its first batch.
+#[derive(Debug, Clone, Copy)]
+pub struct Origin {
+    pub partition: PartitionId,
+    pub base_offset: Offset,
+    pub appended_ms: (i64, i64),
+    pub merges: u8,
 }
 
 /// Whole batches under one checksum, which also covers the offsets that Kafka's CRC leaves out.
@@ -78,6 +94,11 @@ pub struct Index {
 }
 
 impl Extent {
+    /// The time that retention goes by.
+    pub fn latest_ms(&self) -> i64 {
+        if self.max_timestamp < 0 { self.appended_ms.1 } else { self.max_timestamp }
+    }
+
     pub fn index_range(&self) -> Range<u64> {
         let start = self.position + self.size;
         start..start + u64::from(self.index_size)
@@ -105,6 +126,33 @@ pub fn open_directory(file: &[u8]) -> Result<Vec<Extent>, FormatError> {
     let (rest, size) = file.split_last_chunk::<4>().ok_or(FormatError::Truncated)?;
     let start = rest.len().checked_sub((&size[..]).get_u32() as usize);
     DIRECTORY.open(&rest[start.ok_or(FormatError::Malformed)?..])
+}
+
+pub async fn read_directory(bucket: &Bucket, key: &str) -> Result<Vec<Extent>, StoreError> {
+    let (damaged, size) = (|reason| StoreError::damaged(key, reason), bucket.size(key).await?);
+    let trailer_at = size.checked_sub(4).ok_or(damaged(FormatError::Truncated))?;
+    let length = u64::from(bucket.get_range(key, trailer_at..size).await?.get_u32());
+    let start = trailer_at.checked_sub(length).ok_or(damaged(FormatError::Malformed))?;
+    open_directory(&bucket.get_range(key, start..size).await?).map_err(damaged)
+}
+
+impl Bucket {
+    /// Reads an extent and checks all of it, holding one block at a time.
+    pub async fn scrub(&self, extent: &Extent) -> Result<(), StoreError> {
+        let (key, mut result) = (extent.file.to_string(), Ok(()));
+        let damaged = |reason| StoreError::damaged(&key, reason);
+        let index = extent
+            .open_index(&self.get_range(&key, extent.index_range()).await?)
+            .map_err(damaged)?;
+        let pieces: Vec<_> = index.blocks.iter().map(|block| block.range.clone()).collect();
+        let check = |at: usize, bytes: Bytes| {
+            if result.is_ok() {
+                result = index.blocks[at].verify(&bytes);
+            }
+        };
+        self.get_pieces(&key, &pieces, check).await?;
+        result.map_err(damaged)
+    }
 }
 
 /// Writes a file as a stream, which the caller takes away in parts.
@@ -138,33 +186,38 @@ impl FileBuilder {
         self.taken + self.buffer.len() as u64
     }
 
-    /// Adds a batch as it lies in L0, and writes its place in the log into it. Another partition
-    /// than the last batch's starts a new extent.
-    pub fn push(
-        &mut self,
-        partition: PartitionId,
-        (base_offset, leader_epoch): (Offset, LeaderEpoch),
-        summary: &Summary,
-        bytes: &[u8],
-    ) {
-        let (end_offset, max_timestamp) = (base_offset + summary.offsets, summary.max_timestamp);
-        if self.extents.last().is_none_or(|extent| extent.partition != partition) {
-            self.close_extent();
-            let (file, position) = (self.id, self.position());
-            self.extents.push(Extent {
-                partition,
-                base_offset,
-                end_offset,
-                max_timestamp,
-                file,
-                position,
-                size: 0,
-                index_size: 0,
-            });
-        }
+    /// Starts an extent, which must get a batch.
+    pub fn begin(&mut self, Origin { partition, base_offset, appended_ms, merges }: Origin) {
+        self.close_extent();
+        self.extents.push(Extent {
+            partition,
+            base_offset,
+            end_offset: base_offset,
+            max_timestamp: NO_TIMESTAMP,
+            file: self.id,
+            position: self.position(),
+            size: 0,
+            index_size: 0,
+            appended_ms,
+            merges,
+        });
+    }
+
+    /// Of the last batch in this extent.
+    pub fn end_offset(&self) -> Option<Offset> {
+        self.blocks.last().map(|block| block.end_offset)
+    }
+
+    /// Adds a batch with the base offset and leader epoch given, whatever its bytes say.
+    pub fn push(&mut self, batch: &Batch<'_>) {
+        let (end_offset, max_timestamp) = (batch.end_offset(), batch.summary.max_timestamp);
         let start = self.position();
-        self.buffer.extend(batch::prefix(base_offset, summary.size, leader_epoch));
-        self.buffer.extend_from_slice(&bytes[PREFIX_BYTES..]);
+        self.buffer.extend(batch::prefix(
+            batch.base_offset,
+            batch.summary.size,
+            batch.leader_epoch,
+        ));
+        self.buffer.extend_from_slice(&batch.bytes[PREFIX_BYTES..]);
         let end = self.position();
         match self.blocks.last_mut().filter(|_| self.block_is_open) {
             Some(block) => {
@@ -224,7 +277,7 @@ impl FileBuilder {
 #[cfg(test)]
 mod tests {
     use alluvion_protocol::{
-        TopicId, batch::Batch, builder::BatchBuilder, compression::Codec, records::Record,
+        LeaderEpoch, TopicId, builder::BatchBuilder, compression::Codec, records::Record,
     };
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -244,8 +297,16 @@ mod tests {
                 batch.push(&Record { value, timestamp: offset % 7, ..Default::default() });
                 let bytes = batch.finish(Codec::None, None);
                 let partition = PartitionId { topic: TopicId::default(), index };
-                let summary = Batch::first(&bytes).unwrap().summary;
-                builder.push(partition, (Offset(offset), LeaderEpoch(3)), &summary, &bytes);
+                let (base_offset, leader_epoch) = (Offset(offset), LeaderEpoch(3));
+                if offset == 5 {
+                    builder.begin(Origin {
+                        partition,
+                        base_offset,
+                        appended_ms: (0, 0),
+                        merges: 0,
+                    });
+                }
+                builder.push(&Batch { base_offset, leader_epoch, ..Batch::first(&bytes).unwrap() });
                 while builder.buffered() >= part {
                     file.extend(builder.take(part));
                 }

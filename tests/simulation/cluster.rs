@@ -9,7 +9,8 @@ use futures::future::join_all;
 use kafka_protocol::messages::DeleteTopicsRequest;
 
 use super::{
-    promises,
+    changelogs::{self, Changelogs},
+    promises, restores,
     store::{Fate, Verb},
     transactors::{self, Transactors},
     workload::{TOPIC, Workload},
@@ -27,6 +28,8 @@ const SETTINGS: &[&str] = &[
     "l0.window.ms=50",
     "reconciler.interval.ms=800",
     "metastore.checkpoint.interval.ms=800",
+    "log.retention.check.interval.ms=1500",
+    "log.roll.ms=6s",
     "gc.grace.ms=0",
     "gc.sweep.interval.ms=3s",
 ];
@@ -144,8 +147,8 @@ async fn scenario(world: Arc<World>) {
     let mut members: Vec<usize> = (0..if world.chance(0.15) { 1 } else { 3 }).collect();
     world.start_cluster(members.len(), SETTINGS).await;
     world.connect(0).await.create(TOPIC, PARTITIONS).await.unwrap();
-    world.connect(0).await.create(transactors::TOPIC, transactors::PARTITIONS).await.unwrap();
-    let transactors = Transactors::new(&world);
+    let (size, transactors) = (members.len(), Transactors::create(&world).await);
+    let changelogs = Changelogs::create(&world).await;
     let workload = Workload { world: world.clone(), ledger: Default::default() };
     world.set_faulty(true);
     unreliable_store(&world);
@@ -156,7 +159,7 @@ async fn scenario(world: Arc<World>) {
     clients
         .extend((0..PARTITIONS).map(|partition| tokio::spawn(workload.clone().consume(partition))));
 
-    clients.extend(transactors.start());
+    clients.extend(transactors.start().into_iter().chain(changelogs.start()));
 
     for _ in 0..FAULTS {
         pass(world.between(0..3000)).await;
@@ -167,6 +170,19 @@ async fn scenario(world: Arc<World>) {
         }
     }
     world.set_faulty(false);
+    let is_restored = world.chance(0.4);
+    if is_restored {
+        restore_point.abort();
+        (0..4).for_each(|node| world.wipe(node));
+        world.wires.cuts.send_modify(|cuts| cuts.clear());
+        unreliable_store(&world);
+        // The last answers are still on their way.
+        pass(10_000).await;
+        workload.ledger.lock().begin_incarnation();
+        changelogs.forget();
+        restores::lose_all_and_restore(&world, size).await;
+        members = (0..size).collect();
+    }
     mend(&world, &members);
     if !world
         .until("the clients have finished", async || {
@@ -180,7 +196,8 @@ async fn scenario(world: Arc<World>) {
     let check_all = async || {
         join_all((0..PARTITIONS).map(|partition| promises::check_partition(&workload, partition)))
             .await;
-        transactors.check(false).await;
+        transactors.check(is_restored).await;
+        changelogs.check().await;
     };
     check_all().await;
     let records = workload.ledger.lock().records.len();
@@ -191,8 +208,13 @@ async fn scenario(world: Arc<World>) {
     check_all().await;
 
     restore_point.abort();
-    let delete = DeleteTopicsRequest::default()
-        .with_topic_names([TOPIC, transactors::TOPIC].map(kafka::name).into());
+    let delete = DeleteTopicsRequest::default().with_topic_names(
+        [TOPIC, transactors::TOPIC]
+            .into_iter()
+            .chain(changelogs::TOPICS)
+            .map(kafka::name)
+            .collect(),
+    );
     let deleted = async || {
         world.client().call(5, &delete).await.is_ok_and(|response| {
             response.responses.iter().all(|it| matches!(it.error_code, 0 | 3))

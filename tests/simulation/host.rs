@@ -71,7 +71,7 @@ impl Machine {
 
 impl Host for Machine {
     fn now_ms(&self) -> i64 {
-        1_800_000_000_000 + self.world().elapsed().as_millis() as i64 + self.state.lock().skew_ms
+        self.world().now_ms() + self.state.lock().skew_ms
     }
 
     fn random(&self) -> u64 {

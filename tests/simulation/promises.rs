@@ -55,8 +55,8 @@ fn restorable(store: &Store, shards: u32) -> BTreeSet<String> {
         values.extend(values_in(&object[..size as usize]));
     }
     let (files, controller): (BTreeMap<_, _>, _) =
-        (store.peek("l1").into_iter().collect(), replay(store, "meta/controller"));
-    let records = (0..shards).flat_map(|shard| replay(store, &format!("meta/metastore-{shard}")));
+        (store.peek("l1").into_iter().collect(), replay(store, "meta/1/controller"));
+    let records = (0..shards).flat_map(|shard| replay(store, &format!("meta/1/metastore-{shard}")));
     for (_, value) in records.filter(|(key, _)| key.starts_with(b"e")) {
         let extent: Extent = envelope::decode(&value).unwrap();
         let has_topic =
@@ -104,6 +104,17 @@ pub async fn check_partition(workload: &Workload, partition: i32) {
         .next()
     {
         world.violate(format!("durable: {place:?} is gone"));
+    }
+    let restored = workload.ledger.lock().restored.clone();
+    let mut in_order = values.iter();
+    if let Some((_, lost)) = restored
+        .iter()
+        .filter(|(of, _)| *of == partition)
+        .find(|(_, value)| !in_order.any(|it| it == value))
+    {
+        world.violate(format!(
+            "the bucket is a restore point: {lost} has not come back in its order"
+        ));
     }
     let mut last_numbers = BTreeMap::new();
     for (offset, value) in (0..).zip(&values) {

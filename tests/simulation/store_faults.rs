@@ -213,7 +213,7 @@ fn a_slow_put_is_hedged() {
 
 #[test]
 fn the_bucket_is_a_restore_point_so_l0_stays_while_checkpoints_fail() {
-    for series in ["meta/controller", "meta/metastore"] {
+    for series in ["meta/1/controller", "meta/1/metastore"] {
         with_broker(FAST, async |world, mut connection| {
             world.store.set_rule(
                 move |_, key| if key.starts_with(series) { Fate::FAILS } else { Fate::QUICK },

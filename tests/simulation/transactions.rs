@@ -38,9 +38,7 @@ async fn committed(broker: &mut Connection, max_bytes: i32) -> Vec<String> {
 }
 
 async fn restart(world: &Arc<World>) -> Connection {
-    world.crash(0);
-    world.start(0);
-    world.until("the broker is back", async || world.broker(0).is_some()).await;
+    world.restart(0).await;
     world.connect(0).await
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use alluvion::Connection;
 use alluvion_harness::{
-    kafka,
+    kafka::{self, Requests},
     transactor::{Transactor, fetch_committed, read_committed},
 };
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ use super::{
 };
 
 pub const TOPIC: &str = "transfers";
-pub const PARTITIONS: i32 = 2;
+const PARTITIONS: i32 = 2;
 const IDS: [(&str, bool); 2] = [("classic", false), ("implicit", true)];
 
 #[derive(Debug, Default)]
@@ -39,7 +39,10 @@ pub struct Transactors {
 }
 
 impl Transactors {
-    pub fn new(world: &Arc<World>) -> Self {
+    /// No two records have one key, so compaction takes out only aborted ones, and their markers.
+    pub async fn create(world: &Arc<World>) -> Self {
+        let configs = [("cleanup.policy", "compact"), ("delete.retention.ms", "0")];
+        world.connect(0).await.create_with(TOPIC, PARTITIONS, &configs).await.unwrap();
         Self { world: world.clone(), written: Default::default(), read: Default::default() }
     }
 
@@ -111,7 +114,7 @@ impl Transactors {
             );
             change(&|it| _ = it.values.insert(value.clone()));
             let (batch, transactor) =
-                (transactor.batch(partition, &kafka::record(&value)), &*transactor);
+                (transactor.batch(partition, &kafka::keyed(&value)), &*transactor);
             if !transactor.is_implicit {
                 self.persist(async || {
                     transactor.add(&mut self.coordinator(transactor).await?, partition).await

@@ -67,6 +67,8 @@ fn l0_is_empty_within_ten_seconds_and_an_idle_broker_leaves_the_store_alone() {
         }
         pass(10_000).await;
         assert_eq!(world.store.peek("l0").len(), 0);
+        // The extents are merged once.
+        pass(60_000).await;
         let requests = world.store.requests.lock().len();
         pass(600_000).await;
         assert_eq!(world.store.requests.lock().len(), requests);

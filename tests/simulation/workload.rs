@@ -32,6 +32,15 @@ pub struct Ledger {
     pub records: BTreeMap<(i32, i64), String>,
     /// The greatest end offset that each partition has shown.
     ends: BTreeMap<i32, i64>,
+    /// What was in `records` before a restore, by partition. The last may have other offsets since.
+    pub restored: Vec<(i32, String)>,
+}
+
+impl Ledger {
+    pub fn begin_incarnation(&mut self) {
+        let records = std::mem::take(self).records.into_iter();
+        self.restored = records.map(|((partition, _), value)| (partition, value)).collect();
+    }
 }
 
 #[derive(Clone)]

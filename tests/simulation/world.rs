@@ -52,6 +52,7 @@ pub struct World {
     slots: Mutex<BTreeMap<usize, Slot>>,
     history: Mutex<Vec<String>>,
     violations: Mutex<Vec<String>>,
+    expected_failure: Mutex<Option<&'static str>>,
 }
 
 pub struct Report {
@@ -79,6 +80,7 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
             slots,
             history,
             violations,
+            expected_failure: Default::default(),
         });
         scenario(world.clone()).await;
         world
@@ -90,7 +92,15 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
 
 /// Runs a scripted test on one broker.
 pub fn with_broker(settings: &[&str], script: impl AsyncFnOnce(&Arc<World>, Connection)) {
-    let report = run(1, async |world| {
+    with_seeded_broker(1, settings, script);
+}
+
+pub fn with_seeded_broker(
+    seed: u64,
+    settings: &[&str],
+    script: impl AsyncFnOnce(&Arc<World>, Connection),
+) {
+    let report = run(seed, async |world| {
         world.start_cluster(1, settings).await;
         script(&world, world.connect(0).await).await;
     });
@@ -128,7 +138,30 @@ impl World {
 
     pub fn violate(&self, what: String) {
         self.note(format!("VIOLATION: {what}"));
-        self.violations.lock().push(what);
+        if self.expected_failure.lock().is_none_or(|reason| !what.contains(reason)) {
+            self.violations.lock().push(what);
+        }
+    }
+
+    /// A broker may stop for this reason.
+    pub fn expect_failure(&self, reason: &'static str) {
+        *self.expected_failure.lock() = Some(reason);
+    }
+
+    /// By a clock that is right.
+    pub fn now_ms(&self) -> i64 {
+        1_800_000_000_000 + self.elapsed().as_millis() as i64
+    }
+
+    /// For the brokers that start from now on.
+    pub fn set(&self, key: &str, value: &str) {
+        self.settings.lock().push(format!("{key}={value}"));
+    }
+
+    pub async fn restart(self: &Arc<Self>, node: usize) {
+        self.crash(node);
+        self.start(node);
+        self.until("the broker is back", async || self.broker(node).is_some()).await;
     }
 
     /// Returns false, and records a violation, if `condition` does not come to hold.
@@ -163,6 +196,8 @@ impl World {
         }
         let (host, mut settings) = (format!("broker-{node}"), Settings::default());
         let own = [
+            // Many tests write records with times from 1970.
+            ("log.retention.ms", "-1".to_owned()),
             ("node.id", node.to_string()),
             ("listen", format!("{host}:9092")),
             ("advertise", format!("{host}:9092")),
@@ -210,7 +245,7 @@ impl World {
     /// As on a real machine, the view does not outlive a crash.
     pub fn crash(&self, node: usize) {
         self.machine(node).inspect(|machine| machine.crash());
-        self.slots.lock().get_mut(&node).unwrap().view = Default::default();
+        self.slots.lock().entry(node).or_default().view = Default::default();
     }
 
     pub fn wipe(&self, node: usize) {

@@ -30,6 +30,13 @@ pub(super) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
 async fn answer(broker: &Broker, request: Request) -> anyhow::Result<Value> {
     let command = match request {
         Request::StorageStatus => return Ok(to_value(status::storage(broker))?),
+        Request::Inspect(key) => {
+            return crate::inspect::inspect(&broker.services.bucket, &key).await;
+        }
+        Request::Verify { part, accepts_loss } => {
+            let verified = alluvion_reconciler::verify(&broker.replicas, part, accepts_loss).await;
+            return Ok(to_value(verified.map_err(anyhow::Error::msg)?)?);
+        }
         Request::ClusterStatus => None,
         Request::Rebalance => Some(Command::RequestRebalance),
         Request::Decommission(node) => Some(Command::Decommission(node)),

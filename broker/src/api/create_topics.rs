@@ -104,7 +104,8 @@ async fn create(
     let (descriptor, replicas) = broker.plan_topic(parse(topic)?)?;
     let configs = TOPIC_KEYS.iter().map(|key| {
         let cluster = broker.services.controller.read();
-        let (value, source) = broker.layers(&cluster, Some(&descriptor.configs)).value(key);
+        let (value, source) =
+            broker.services.layers(&cluster, Some(&descriptor.configs)).value(key);
         let as_given =
             topic.configs.iter().rfind(|config| config.name.as_str() == key.setting.name);
         CreatableTopicConfigs::default()

@@ -65,7 +65,10 @@ async fn delete(
     if partition.is_internal() {
         return Err(ResponseError::InvalidTopicException);
     }
-    if !broker.topic_config(&broker.locate(TopicRef::Name(topic), asked.partition_index)?.1).deletes
+    if !broker
+        .services
+        .topic_config(&broker.locate(TopicRef::Name(topic), asked.partition_index)?.1)
+        .deletes
     {
         return Err(ResponseError::PolicyViolation);
     }
@@ -74,5 +77,10 @@ async fn delete(
     if !(Offset(0)..=end).contains(&before) {
         return Err(ResponseError::OffsetOutOfRange);
     }
-    partition.delete_before(before).await.map_err(|_| ResponseError::RequestTimedOut)
+    broker
+        .services
+        .delete_before(partition.id, before)
+        .await
+        .map_err(|_| ResponseError::RequestTimedOut)?;
+    Ok(partition.bounds().start.max(before))
 }

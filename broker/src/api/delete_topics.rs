@@ -61,6 +61,11 @@ impl Handle for DeleteTopicsRequest {
                     result.topic_id = descriptor.id.0;
                     return Err(invalid("the request gives the topic by name and by id"));
                 }
+                if broker.services.topic_config(&descriptor).is_protected {
+                    let message =
+                        "the topic is protected; set its deletion.protection to false first";
+                    return Err(Failure::new(ResponseError::PolicyViolation, message));
+                }
                 broker.services.control(&Command::DeleteTopic(descriptor.id)).await?;
                 tracing::info!(topic = descriptor.name, "deleted a topic");
                 (result.name, result.topic_id) =

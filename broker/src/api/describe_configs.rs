@@ -54,7 +54,7 @@ impl Handle for DescribeConfigsRequest {
 
 fn describe(broker: &Broker, resource: Configured) -> Vec<Entry> {
     let cluster = broker.services.controller.read();
-    let layers = broker.layers(&cluster, None);
+    let layers = broker.services.layers(&cluster, None);
     let defaults = |layers| {
         TOPIC_KEYS.iter().filter_map(move |key| Some(alterable(layers, key, key.broker_name?)))
     };

@@ -243,7 +243,7 @@ async fn check(
         return Err(ResponseError::InvalidTopicException.into());
     }
     let services = &broker.services;
-    let config = broker.topic_config(&topic);
+    let config = broker.services.topic_config(&topic);
     let rules = Rules {
         needs_keys: config.compacts,
         max_batch_bytes: config.max_message_bytes,

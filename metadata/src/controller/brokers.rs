@@ -71,6 +71,8 @@ impl Cluster {
             return;
         }
         (self.id, self.incarnation, self.version) = (id, incarnation, *founder.versions.end());
+        (self.is_restoring, self.next_producer_id) =
+            (incarnation.0 > 1, incarnation.first_producer_id());
         self.last_group = GROUP;
         let node = founder.node;
         self.members.insert(node, Member { broker: founder, joined: self.applied, leaving: false });

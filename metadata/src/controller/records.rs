@@ -1,28 +1,76 @@
-//! The controller as a checkpoint holds it: what a restore needs, and nothing about brokers.
+//! The controller as a checkpoint holds it, and what a restore takes over from that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_protocol::envelope::encode;
+use alluvion_protocol::{
+    Address, NodeId, TopicId,
+    envelope::{FormatError, decode, encode},
+};
+use alluvion_storage::l0::TopicDescriptor;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 
+/// All that carries over to the next incarnation but the topics, which have to be placed again.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Inheritance {
+    defaults: Option<BTreeMap<String, String>>,
+    /// Topics that the metastore has yet to drop.
+    pub deleted: BTreeSet<TopicId>,
+}
+
+#[derive(Default)]
+pub struct Recorded {
+    pub inheritance: Inheritance,
+    pub topics: Vec<TopicDescriptor>,
+    /// Where the brokers were to be reached by their peers.
+    pub brokers: Vec<(NodeId, Address)>,
+}
+
+impl Recorded {
+    pub fn read(records: &BTreeMap<Bytes, Bytes>) -> Result<Self, FormatError> {
+        let mut recorded = Self::default();
+        for (key, value) in records {
+            match key.split(|letter| *letter == b'/').next().unwrap_or_default() {
+                b"version" if super::VERSIONS.contains(&decode(value)?) => {}
+                b"brokers" => recorded.brokers = decode(value)?,
+                b"defaults" => recorded.inheritance.defaults = decode(value)?,
+                b"topic" => recorded.topics.push(decode(value)?),
+                b"deleted" => drop(recorded.inheritance.deleted.insert(decode(value)?)),
+                // It is from a later release, and this one would lose it.
+                _ => return Err(FormatError::Malformed),
+            }
+        }
+        Ok(recorded)
+    }
+}
+
 impl Cluster {
     pub fn records(&self) -> BTreeMap<Bytes, Bytes> {
+        let brokers = self.members.iter().map(|(node, member)| (node, &member.broker.peer_address));
         let mut records = BTreeMap::from([
-            ("cluster".into(), encode(&(self.version, self.shards.len() as u32))),
-            ("epochs".into(), encode(&(self.epochs.current, self.epochs.fenced))),
+            ("version".into(), encode(&self.version)),
+            ("brokers".into(), encode(&Vec::from_iter(brokers))),
             ("defaults".into(), encode(&self.defaults.get(&None))),
-            ("offsets-partitions".into(), encode(&(self.offsets.len() as u32))),
-            ("producer-ids".into(), encode(&self.next_producer_id)),
         ]);
         let topics = self.topics.iter().filter(|(_, topic)| !topic.is_internal());
         records.extend(
             topics.map(|(id, topic)| (format!("topic/{id}").into(), encode(&topic.descriptor))),
         );
-        // Until the metastore has its own record of these, an L0 object could bring them back.
+        records.extend(self.deleted.keys().map(|id| (format!("deleted/{id}").into(), encode(id))));
         records
-            .extend(self.deleted.keys().map(|id| (format!("deleted/{id}").into(), Bytes::new())));
-        records
+    }
+
+    pub(super) fn inherit(&mut self, Inheritance { defaults, deleted }: Inheritance) {
+        if self.is_restoring {
+            self.defaults.extend(defaults.map(|defaults| (None, defaults)));
+            self.deleted.extend(deleted.into_iter().map(|topic| (topic, self.applied)));
+        }
+    }
+
+    /// Whether clients may be served and objects deleted: a restore must first be in the bucket.
+    pub fn is_open(&self) -> bool {
+        self.incarnation.0 == 1 || self.checkpoints.number > 0
     }
 }

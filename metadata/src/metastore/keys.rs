@@ -1,11 +1,16 @@
 //! The metastore's keys. Their bytes sort as lookups need, and are a stored format.
 
 use alluvion_protocol::{Offset, PartitionId, TopicId};
+use alluvion_storage::l1::Extent;
+use bytes::Buf;
 
 /// The tags of what checkpoints hold. The rest is bookkeeping of this cluster's Raft group.
 pub(super) const RECORD_TAGS: std::ops::Range<u8> = b'a'..b'z' + 1;
 /// Followed by a record's key: the index of its last change, until a checkpoint has that.
 pub(super) const CHANGED_TAG: u8 = b'C';
+
+pub(super) const TIP_TAG: u8 = b'p';
+pub(super) const UNSETTLED_TAG: u8 = b'u';
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Key {
@@ -21,6 +26,10 @@ pub(super) enum Key {
     Extent(PartitionId, Offset),
     /// A live file's id and state, by its number.
     File(u64),
+    /// How far a partition has been `Cleaned`.
+    Cleaned(PartitionId),
+    /// A `Loss`, by its first offset.
+    Loss(PartitionId, Offset),
     /// The number of the next file.
     NextFile,
     /// A partition's `Tip`.
@@ -36,6 +45,18 @@ fn ordered(number: i64) -> [u8; 8] {
 }
 
 impl Key {
+    pub fn of(extent: &Extent) -> Self {
+        Self::Extent(extent.partition, Offset(extent.end_offset.0 - 1))
+    }
+
+    pub fn partition_in(mut key: &[u8]) -> Option<PartitionId> {
+        key.try_get_u8().ok()?;
+        Some(PartitionId {
+            topic: TopicId::fixed(key.try_get_u128().ok()?),
+            index: key.try_get_i32().ok()?,
+        })
+    }
+
     pub fn to_bytes(self) -> Vec<u8> {
         let of = |tag: u8, partition: PartitionId, rest: &[u8]| {
             [&[tag][..], partition.topic.0.as_bytes(), &partition.index.to_be_bytes(), rest]
@@ -48,10 +69,12 @@ impl Key {
             Self::Dropped(topic) => [b"d", &topic.0.as_bytes()[..]].concat(),
             Self::Extent(partition, last) => of(b'e', partition, &ordered(last.0)),
             Self::File(number) => [b"f", &number.to_be_bytes()[..]].concat(),
+            Self::Cleaned(partition) => of(b'k', partition, &[]),
+            Self::Loss(partition, first) => of(b'l', partition, &ordered(first.0)),
             Self::NextFile => vec![b'n'],
-            Self::Tip(partition) => of(b'p', partition, &[]),
+            Self::Tip(partition) => of(TIP_TAG, partition, &[]),
             Self::Time(partition, timestamp) => of(b't', partition, &ordered(timestamp)),
-            Self::Unsettled(number) => [b"u", &number.to_be_bytes()[..]].concat(),
+            Self::Unsettled(number) => [&[UNSETTLED_TAG], &number.to_be_bytes()[..]].concat(),
         }
     }
 }

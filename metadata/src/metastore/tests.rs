@@ -48,6 +48,8 @@ fn extent(file: L1Id, partition: PartitionId, base: i64, max_timestamp: i64) -> 
         position: 0,
         size: 5,
         index_size: 1,
+        appended_ms: (0, 0),
+        merges: 0,
     }
 }
 
@@ -58,8 +60,12 @@ fn commit(store: &Metastore, file: L1Id, extents: &[Extent]) -> Vec<i64> {
     tips.iter().map(|tip| tip.next_offset.0).collect()
 }
 
+fn is_purged(store: &Metastore, file: L1Id) -> bool {
+    store.look(|it| it.standing(file, false)).unwrap() == Standing::Forgotten
+}
+
 fn is_dead(store: &Metastore, file: L1Id) -> bool {
-    let files = store.unsettled_files().unwrap();
+    let files = store.look(|it| it.unsettled_files(0)).unwrap();
     files.iter().any(|(id, state)| *id == file && matches!(state, FileState::Dead { .. }))
 }
 
@@ -72,7 +78,35 @@ fn nothing_live_is_deleted_when_a_commit_is_repeated_or_abandoned_late() {
     assert_eq!(commit(&store, file, &extents), [10]);
     run::<()>(&store, Command::Abandon { files: vec![file], now_ms: 0 });
     run::<()>(&store, Command::Purge(vec![file]));
-    assert!(!is_dead(&store, file) && !store.is_purged(file).unwrap());
+    assert!(!is_dead(&store, file) && !is_purged(&store, file));
+}
+
+#[test]
+fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
+    let store = empty();
+    let inputs = [(0, 20), (10, 90), (20, 50)]
+        .map(|(base, time)| extent(register(&store), partition(1), base, time));
+    inputs.iter().for_each(|extent| drop(commit(&store, extent.file, &[*extent])));
+    let swap = |file, inputs: &[Extent]| {
+        let output = Extent {
+            file,
+            end_offset: inputs[inputs.len() - 1].end_offset,
+            max_timestamp: 20,
+            ..inputs[0]
+        };
+        let inputs = inputs.iter().map(|it| (it.end_offset, it.file)).collect();
+        let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
+        run::<Vec<bool>>(&store, Command::Swap { file, replacements, now_ms: 0 })[0]
+    };
+    let [winner, loser, gappy] = [(); 3].map(|()| register(&store));
+    assert!(!swap(gappy, &[inputs[0], inputs[2]]));
+    assert!(swap(winner, &inputs[..2]) && swap(winner, &inputs[..2]) && !swap(loser, &inputs[1..]));
+    let files = [inputs[0].file, inputs[1].file, inputs[2].file, winner, loser, gappy];
+    assert_eq!(files.map(|file| is_dead(&store, file)), [true, true, false, false, true, true]);
+    assert_eq!(
+        ask::<Option<Extent>>(&store, Query::Time(partition(1), 30, Offset(0))),
+        Some(inputs[2])
+    );
 }
 
 #[test]
@@ -85,8 +119,8 @@ fn dead_is_final() {
     assert_eq!(commit(&store, file, &[extent(file, partition(1), 0, 0)]), [0]);
     run::<()>(&store, Command::Purge(vec![file]));
     assert_eq!(commit(&store, file, &[extent(file, partition(1), 0, 0)]), [0]);
-    assert!(store.is_purged(file).unwrap());
-    assert!(!store.is_purged(L1Id { number: file.number + 1, ..file }).unwrap());
+    assert!(is_purged(&store, file));
+    assert!(!is_purged(&store, L1Id { number: file.number + 1, ..file }));
 }
 
 #[test]
@@ -113,7 +147,7 @@ fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
         .map(|(base, time)| extent(register(&store), partition(1), base, time));
     extents.iter().for_each(|extent| drop(commit(&store, extent.file, &[*extent])));
     let tip: Option<Tip> =
-        run(&store, Command::Start { partition: partition(1), start: Offset(15), now_ms: 0 });
+        run(&store, Command::Trim { partition: partition(1), start: Offset(15), now_ms: 0 });
     assert_eq!(
         (tip.unwrap().bytes, extents.map(|extent| is_dead(&store, extent.file))),
         (10, [true, false, false])
@@ -125,7 +159,7 @@ fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
 
     run::<Option<Tip>>(
         &store,
-        Command::Start { partition: partition(1), start: Offset(40), now_ms: 0 },
+        Command::Trim { partition: partition(1), start: Offset(40), now_ms: 0 },
     );
     let late = register(&store);
     assert_eq!(commit(&store, late, &[extent(late, partition(1), 30, 0)]), [40]);
@@ -183,7 +217,7 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
                     full,
                     records,
                 };
-                run::<()>(&store, Command::Checkpointed((&checkpoint).into()));
+                run::<()>(&store, Command::Checkpointed(Some((&checkpoint).into())));
             } else if random.random_bool(0.2) {
                 let snapshot = store.snapshot().unwrap();
                 store = empty();

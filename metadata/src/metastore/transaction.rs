@@ -8,7 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Head,
-    keys::{CHANGED_TAG, Key, RECORD_TAGS},
+    keys::{CHANGED_TAG, Key, RECORD_TAGS, UNSETTLED_TAG},
 };
 use crate::view::{Changes, View};
 
@@ -18,14 +18,14 @@ const KEYS_PER_WRITE: usize = 4096;
 type Pairs = Vec<(Bytes, Bytes)>;
 
 /// `get` sees the changes made so far, and scans do not.
-pub(super) struct Transaction<'a> {
-    pub shard: Shard,
+pub struct Transaction<'a> {
+    pub(super) shard: Shard,
     view: &'a dyn View,
     changes: Changes,
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(shard: Shard, view: &'a dyn View) -> Self {
+    pub(super) fn new(shard: Shard, view: &'a dyn View) -> Self {
         Self { shard, view, changes: Changes::new() }
     }
 
@@ -33,7 +33,7 @@ impl<'a> Transaction<'a> {
         [&self.shard.0.to_be_bytes(), key].concat()
     }
 
-    pub fn get<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
+    pub(super) fn get<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
         let key = key.to_bytes();
         let value = match self.changes.get(&key) {
             Some(value) => value.clone(),
@@ -42,11 +42,11 @@ impl<'a> Transaction<'a> {
         Ok(value.map(|value| envelope::decode(&value)).transpose()?)
     }
 
-    pub fn put(&mut self, key: Key, value: &impl Serialize) {
+    pub(super) fn put(&mut self, key: Key, value: &impl Serialize) {
         self.changes.insert(key.to_bytes(), Some(envelope::encode(value)));
     }
 
-    pub fn delete(&mut self, key: Key) {
+    pub(super) fn delete(&mut self, key: Key) {
         self.changes.insert(key.to_bytes(), None);
     }
 
@@ -59,7 +59,7 @@ impl<'a> Transaction<'a> {
         self.pairs(&first.to_bytes(), &[last.to_bytes(), vec![0]].concat(), limit)
     }
 
-    pub fn scan<T: DeserializeOwned>(
+    pub(super) fn scan<T: DeserializeOwned>(
         &self,
         first: Key,
         last: Key,
@@ -70,11 +70,29 @@ impl<'a> Transaction<'a> {
     }
 
     /// Deletes up to `limit` keys, and returns their values.
-    pub fn drain(&mut self, first: Key, last: Key, limit: usize) -> io::Result<Vec<Bytes>> {
+    pub(super) fn drain(&mut self, first: Key, last: Key, limit: usize) -> io::Result<Vec<Bytes>> {
         let (keys, values): (Vec<_>, _) =
             self.pairs_between(first, last, limit)?.into_iter().unzip();
         self.changes.extend(keys.into_iter().map(|key| (key.into(), None)));
         Ok(values)
+    }
+
+    pub(super) fn keys_tagged(&self, tag: u8) -> io::Result<Vec<Bytes>> {
+        Ok(self.pairs(&[tag], &[tag + 1], usize::MAX)?.into_iter().map(|(key, _)| key).collect())
+    }
+
+    /// Takes in another incarnation's records, and overwrites none. Its files that were not live are
+    /// left to the sweep.
+    pub(super) fn load(&mut self, records: Vec<(Bytes, Bytes)>) -> io::Result<()> {
+        let is_wanted = |key: &Bytes| {
+            key.first().is_some_and(|tag| RECORD_TAGS.contains(tag) && *tag != UNSETTLED_TAG)
+        };
+        for (key, value) in records.into_iter().filter(|(key, _)| is_wanted(key)) {
+            if self.view.get(&self.in_view(&key))?.is_none() {
+                self.changes.insert(key.into(), Some(value));
+            }
+        }
+        Ok(())
     }
 
     fn changed_keys(&self) -> io::Result<Pairs> {
@@ -82,7 +100,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Forgets the changes that a checkpoint of entry `index` holds.
-    pub fn mark_checkpointed(&mut self, index: u64) -> io::Result<()> {
+    pub(super) fn mark_checkpointed(&mut self, index: u64) -> io::Result<()> {
         for (key, changed_at) in self.changed_keys()? {
             if envelope::decode::<u64>(&changed_at)? <= index {
                 self.changes.insert(key.into(), None);
@@ -91,22 +109,22 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    pub fn changed_records(&self) -> io::Result<Vec<(Bytes, Option<Bytes>)>> {
+    pub(super) fn changed_records(&self) -> io::Result<Vec<(Bytes, Option<Bytes>)>> {
         let keys = self.changed_keys()?.into_iter().map(|(key, _)| key.slice(1..));
         keys.map(|key| Ok((key.clone(), self.view.get(&self.in_view(&key))?))).collect()
     }
 
-    pub fn all_records(&self) -> io::Result<Vec<(Bytes, Option<Bytes>)>> {
+    pub(super) fn all_records(&self) -> io::Result<Vec<(Bytes, Option<Bytes>)>> {
         let pairs = self.pairs(&[RECORD_TAGS.start], &[RECORD_TAGS.end], usize::MAX)?;
         Ok(pairs.into_iter().map(|(key, value)| (key, Some(value))).collect())
     }
 
-    pub fn dump(&self) -> io::Result<Pairs> {
+    pub(super) fn dump(&self) -> io::Result<Pairs> {
         self.pairs(&[], &[u8::MAX], usize::MAX)
     }
 
     /// Not atomic, but a view that is not closed cleanly is not opened again.
-    pub fn replace_all(self, pairs: Pairs) -> io::Result<()> {
+    pub(super) fn replace_all(self, pairs: Pairs) -> io::Result<()> {
         while let old @ [_, ..] = &self.pairs(&[], &[u8::MAX], KEYS_PER_WRITE)?[..] {
             self.view.write(old.iter().map(|(key, _)| (self.in_view(key), None)).collect())?;
         }
@@ -117,7 +135,7 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    pub fn commit(mut self, head: &mut Head, index: u64) -> io::Result<()> {
+    pub(super) fn commit(mut self, head: &mut Head, index: u64) -> io::Result<()> {
         let records = self.changes.keys().filter(|key| RECORD_TAGS.contains(&key[0]));
         let marks: Vec<_> = records.map(|key| [&[CHANGED_TAG], &key[..]].concat()).collect();
         head.changed = if marks.is_empty() { head.changed } else { index };

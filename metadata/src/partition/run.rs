@@ -1,6 +1,11 @@
 //! Batches that have their offsets, and are not in L1 yet.
 
-use alluvion_protocol::{LeaderEpoch, Offset, batch::Summary, builder, transaction::Marker};
+use alluvion_protocol::{
+    LeaderEpoch, Offset,
+    batch::{Batch, Summary},
+    builder,
+    transaction::Marker,
+};
 use alluvion_storage::l0::L0Object;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -13,6 +18,11 @@ pub struct Placed {
 }
 
 impl Placed {
+    /// For a batch that the log builds itself.
+    pub(super) fn inline(base_offset: Offset, batch: &[u8]) -> Self {
+        let summary = Batch::first(batch).expect("we have just built the batch").summary;
+        Self { base_offset, position: 0, summary }
+    }
     pub fn end_offset(&self) -> Offset {
         self.base_offset + self.summary.offsets
     }

@@ -46,7 +46,7 @@ impl From<io::Error> for PeerError {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Greeting {
     pub node: NodeId,
-    pub(super) disk: DiskId,
+    pub disk: DiskId,
     /// `None` while the broker is still looking for one.
     pub cluster: Option<ClusterId>,
     pub(super) address: Address,

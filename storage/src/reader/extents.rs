@@ -196,9 +196,7 @@ impl ObjectReader {
     }
 
     async fn fetch_range(&self, extent: &Extent, range: Range<u64>) -> Result<Bytes, StoreError> {
-        let mut body = Bytes::new();
-        self.bucket.get_pieces(&extent.file.to_string(), &[range], |_, bytes| body = bytes).await?;
-        Ok(body)
+        self.bucket.get_range(&extent.file.to_string(), range).await
     }
 
     async fn fetch_small(&self, extent: Extent) -> Result<Bytes, StoreError> {

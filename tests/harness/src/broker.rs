@@ -104,6 +104,8 @@ impl Broker {
             "--peer-listen",
             &self.peer_port.to_string(),
         ]);
+        // Many tests write records with times from 1970.
+        command.args(["--set", "log.initial.task.delay.ms=1d"]);
         command
             .args(&self.arguments)
             .args(self.settings.iter().flat_map(|setting| ["--set", setting]));

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use kafka_protocol::{
     messages::{
         BrokerId, CreateTopicsRequest, FetchRequest, ListOffsetsRequest, ProduceRequest, TopicName,
-        create_topics_request::CreatableTopic,
+        create_topics_request::{CreatableTopic, CreatableTopicConfig},
         fetch_request::{FetchPartition, FetchTopic},
         fetch_response::PartitionData,
         list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
@@ -35,6 +35,11 @@ pub fn batch_of(records: &[Record], codec: Codec, producer: Option<Producer>) ->
     let mut builder = BatchBuilder::default();
     records.iter().for_each(|record| builder.push(record));
     builder.finish(codec, producer)
+}
+
+/// Its key is its value, so compaction keeps it.
+pub fn keyed(value: &str) -> Record {
+    Record { key: Some(value.into()), ..record(value) }
 }
 
 pub fn record(value: &str) -> Record {
@@ -116,7 +121,15 @@ pub fn values(records: &[Record]) -> Vec<String> {
 /// One request and its answer for one partition. An `Err` is a broken connection.
 #[expect(async_fn_in_trait)]
 pub trait Requests {
-    async fn create(&mut self, topic: &str, partitions: i32) -> anyhow::Result<()>;
+    async fn create(&mut self, topic: &str, partitions: i32) -> anyhow::Result<()> {
+        self.create_with(topic, partitions, &[]).await
+    }
+    async fn create_with(
+        &mut self,
+        topic: &str,
+        partitions: i32,
+        configs: &[(&str, &str)],
+    ) -> anyhow::Result<()>;
     async fn produce(
         &mut self,
         topic: &str,
@@ -142,8 +155,18 @@ pub trait Requests {
 }
 
 impl Requests for Connection {
-    async fn create(&mut self, topic: &str, partitions: i32) -> anyhow::Result<()> {
-        let result = self.call(7, &create_request(topic, partitions)).await?.topics.remove(0);
+    async fn create_with(
+        &mut self,
+        topic: &str,
+        partitions: i32,
+        configs: &[(&str, &str)],
+    ) -> anyhow::Result<()> {
+        let mut request = create_request(topic, partitions);
+        let config = |(key, value): &(&str, &str)| {
+            CreatableTopicConfig::default().with_name(name(key).0).with_value(Some(name(value).0))
+        };
+        request.topics[0].configs = configs.iter().map(config).collect();
+        let result = self.call(7, &request).await?.topics.remove(0);
         check(result.error_code, result.error_message.as_ref())
     }
 

@@ -115,7 +115,7 @@ impl Transactor {
         value: &str,
     ) -> anyhow::Result<i64> {
         self.add(broker, partition).await?;
-        let batch = self.batch(partition, &kafka::record(value));
+        let batch = self.batch(partition, &kafka::keyed(value));
         self.send(broker, partition, batch).await
     }
 

@@ -1,0 +1,95 @@
+//! `--restore`: taking the bucket over as the cluster's next incarnation.
+
+use alluvion_metadata::controller::Recorded;
+use alluvion_protocol::{Address, Incarnation};
+use alluvion_replication::{PeerError, Peers};
+use alluvion_storage::{
+    StoreError,
+    checkpoint::{Checkpoint, Series},
+    marker::Marker,
+};
+use anyhow::{bail, ensure};
+use futures::future::join_all;
+
+use super::Formation;
+
+impl Formation<'_> {
+    /// For an empty data directory that is to replace incarnation `old`. Returns whether `newest` is
+    /// the incarnation to join; if not, the marker is to be read again.
+    pub(super) async fn succeed(
+        &mut self,
+        (peers, own_address): (&Peers, &Address),
+        newest: Marker,
+        old: Incarnation,
+    ) -> anyhow::Result<bool> {
+        let is_first_try = newest.incarnation == old;
+        if is_first_try {
+            self.refuse_if_answering((peers, own_address), newest).await?;
+        } else if newest.restores != Some(old) || self.is_complete(newest).await? {
+            return Ok(true);
+        }
+        let (others, refusal) = self.probe_seeds(peers).await;
+        let is_under_way = others.iter().any(|other| {
+            other.cluster == Some(newest.peer_id()) || (other.node, other.disk) == newest.founder
+        });
+        if is_under_way && !is_first_try {
+            return Ok(true);
+        }
+        if !self.is_first_among(&others) || others.iter().any(|other| other.cluster.is_some()) {
+            return self.wait(refusal, "a majority of the seeds").await.map(|()| false);
+        }
+        let incarnation = Incarnation(newest.incarnation.0 + 1);
+        ensure!(
+            incarnation <= Incarnation::MAX,
+            "a cluster has at most {} incarnations",
+            Incarnation::MAX
+        );
+        if !is_first_try {
+            // A restore whose founder has gone must not be completed beside the next.
+            let fence = || Checkpoint::fence(newest.cluster, incarnation, Series::Controller, 1);
+            let first = self.patiently(|bucket| fence().create(bucket, newest.incarnation)).await?;
+            if first.incarnation == newest.incarnation {
+                return Ok(true);
+            }
+        }
+        let founder = (self.identity.node, self.identity.disk);
+        self.claim(Marker { incarnation, founder, restores: Some(old), ..newest }).await?;
+        Ok(false)
+    }
+
+    async fn is_complete(&self, marker: Marker) -> anyhow::Result<bool> {
+        Ok(self
+            .patiently(|bucket| Series::Controller.replay(bucket, marker.incarnation))
+            .await?
+            .is_some())
+    }
+
+    async fn refuse_if_answering(
+        &self,
+        (peers, own): (&Peers, &Address),
+        old: Marker,
+    ) -> anyhow::Result<()> {
+        let checkpoint =
+            self.patiently(|bucket| Series::Controller.replay(bucket, old.incarnation)).await?;
+        let recorded = Recorded::read(&checkpoint.unwrap_or_default().records)
+            .map_err(|reason| StoreError::damaged("meta/controller", reason))?;
+        let brokers = recorded.brokers.iter().map(|(_, address)| address);
+        let addresses: Vec<_> = brokers
+            .chain(self.other_seeds().map(|seed| &seed.address))
+            .filter(|it| *it != own)
+            .collect();
+        for (address, answer) in
+            addresses.iter().zip(join_all(addresses.iter().map(|it| peers.probe(it))).await)
+        {
+            match answer {
+                Err(PeerError::Unreachable(_)) => {}
+                Ok(greeting) if greeting.cluster != Some(old.peer_id()) => {}
+                _ => bail!(
+                    "a broker of incarnation {} still answers at {address}; stop all of them before a restore",
+                    old.incarnation
+                ),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! What a restore takes from the coordinators' checkpoints: offsets, and how transactions ended.
+//! Members join again, and producers get new ids.
+
+use std::collections::BTreeMap;
+
+use alluvion_protocol::{
+    ProducerId,
+    envelope::{self, FormatError},
+    transaction::Decision,
+};
+use bytes::Bytes;
+
+use crate::{
+    Committed, classic,
+    embedded::CONSUMER,
+    partition_of,
+    pending::{Proposal, Within},
+    records::{Key, Value},
+    transactions::Phase,
+};
+
+type Place = (String, String, i32);
+
+#[derive(Default)]
+pub struct Salvage {
+    /// By group, topic and partition.
+    pub offsets: BTreeMap<Place, Committed>,
+    pending: Vec<(Place, Proposal)>,
+    /// Each producer's transactional id, and its last decision.
+    pub producers: BTreeMap<ProducerId, (String, Decision)>,
+}
+
+impl Salvage {
+    pub fn add(&mut self, records: &BTreeMap<Bytes, Bytes>) -> Result<(), FormatError> {
+        for (key, value) in records {
+            match (envelope::decode(key)?, envelope::decode(value)?) {
+                ((group, Key::Offset(topic, index)), Value::Offset(committed)) => {
+                    self.offsets.insert((group, topic, index), committed);
+                }
+                ((group, Key::Pending(topic, index)), Value::Pending(proposals)) => {
+                    let place: Place = (group, topic, index);
+                    self.pending.extend(proposals.into_iter().map(|it| (place.clone(), it)));
+                }
+                ((id, _), Value::Transaction(stored)) => {
+                    let holder = if let Phase::Ending(holder) = stored.phase {
+                        holder
+                    } else {
+                        stored.holder
+                    };
+                    self.producers.insert(holder.id, (id, stored.decided));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the offsets of the transactions that have committed, and drops the others'.
+    pub fn resolve(&mut self, has_committed: impl Fn(Within) -> bool) {
+        for (place, proposal) in self.pending.drain(..).filter(|(_, it)| has_committed(it.within)) {
+            self.offsets.extend(proposal.committed.map(|committed| (place, committed)));
+        }
+    }
+
+    /// The records of each of the offsets topic's partitions, in their order.
+    pub fn records(&self, partitions: usize, now_ms: i64) -> Vec<BTreeMap<Bytes, Bytes>> {
+        let mut records = vec![BTreeMap::new(); partitions];
+        let protocol_type = Some(CONSUMER.to_owned());
+        let empty = classic::Stored { protocol_type, written_ms: now_ms, ..Default::default() };
+        let empty = envelope::encode(&Value::Classic(empty));
+        for ((group, topic, index), committed) in &self.offsets {
+            let key = |key| envelope::encode(&(group, key));
+            records[partition_of(group, partitions)].extend([
+                (key(Key::Group), empty.clone()),
+                (
+                    key(Key::Offset(topic.clone(), *index)),
+                    envelope::encode(&Value::Offset(committed.clone())),
+                ),
+            ]);
+        }
+        records
+    }
+}

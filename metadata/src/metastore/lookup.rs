@@ -1,0 +1,140 @@
+//! Reading the metastore. A lookup sees one state of it, and holds up changes while it lasts.
+
+use std::io;
+
+use alluvion_protocol::{Offset, PartitionId};
+use alluvion_storage::l1::{Extent, L1Id};
+use serde::{Deserialize, Serialize};
+
+use super::{Carried, Cleaned, FileState, Key, Loss, Tip, Transaction};
+use crate::partition::Aborted;
+
+const ABORTED_PER_LOOKUP: usize = 256;
+const FILES_PER_LOOKUP: usize = 1000;
+const LOSSES_PER_LOOKUP: usize = 1000;
+const END: Offset = Offset(i64::MAX);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AbortedPage {
+    pub tip: Tip,
+    pub aborted: Vec<Aborted>,
+    /// Where to ask for more.
+    pub next: Option<Offset>,
+}
+
+/// What an object in the bucket is to the metastore.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    Known,
+    /// An upload that landed after it was given up, or that an earlier incarnation never committed.
+    Forgotten,
+    NeverRegistered,
+}
+
+impl Transaction<'_> {
+    pub fn tip(&self, partition: PartitionId) -> io::Result<Tip> {
+        Ok(self.get(Key::Tip(partition))?.unwrap_or_default())
+    }
+
+    /// All that have a tip.
+    pub fn partitions(&self) -> io::Result<Vec<PartitionId>> {
+        Ok(self
+            .keys_tagged(super::keys::TIP_TAG)?
+            .iter()
+            .filter_map(|key| Key::partition_in(key))
+            .collect())
+    }
+
+    pub fn carried(&self, partition: PartitionId) -> io::Result<Carried> {
+        Ok(self.get(Key::Carried(partition))?.unwrap_or_default())
+    }
+
+    pub fn cleaned(&self, partition: PartitionId) -> io::Result<Cleaned> {
+        Ok(self.get(Key::Cleaned(partition))?.unwrap_or_default())
+    }
+
+    pub fn losses(&self, partition: PartitionId) -> io::Result<Vec<Loss>> {
+        self.scan(Key::Loss(partition, Offset(0)), Key::Loss(partition, END), LOSSES_PER_LOOKUP)
+    }
+
+    /// From the one that holds `from`.
+    pub fn extents(
+        &self,
+        partition: PartitionId,
+        from: Offset,
+        limit: usize,
+    ) -> io::Result<Vec<Extent>> {
+        self.scan(Key::Extent(partition, from), Key::Extent(partition, END), limit)
+    }
+
+    pub fn is_live(&self, extent: &Extent) -> io::Result<bool> {
+        Ok(self.get(Key::of(extent))? == Some(*extent))
+    }
+
+    /// From an offset on, the first extent with a record at or after a time.
+    pub fn extent_at_time(
+        &self,
+        partition: PartitionId,
+        timestamp: i64,
+        from: Offset,
+    ) -> io::Result<Option<Extent>> {
+        let indexed = self.scan::<Offset>(
+            Key::Time(partition, timestamp),
+            Key::Time(partition, i64::MAX),
+            1,
+        )?;
+        let Some(mut from) = indexed.first().map(|indexed| from.max(*indexed)) else {
+            return Ok(None);
+        };
+        // It is the first of these, unless the index points at records that have been deleted.
+        while let Some(extent) = self.extents(partition, from, 1)?.pop() {
+            if extent.max_timestamp >= timestamp {
+                return Ok(Some(extent));
+            }
+            from = extent.end_offset;
+        }
+        Ok(None)
+    }
+
+    /// The aborted transactions that end at or after `from`, and begin before `before`.
+    pub fn aborted(
+        &self,
+        partition: PartitionId,
+        from: Offset,
+        before: Offset,
+    ) -> io::Result<AbortedPage> {
+        let (first, last) = (Key::Aborted(partition, from), Key::Aborted(partition, END));
+        let mut aborted: Vec<Aborted> = self.scan(first, last, ABORTED_PER_LOOKUP)?;
+        let next = aborted.get(ABORTED_PER_LOOKUP - 1).filter(|last| last.stable < before);
+        let next = next.map(|last| last.last + 1);
+        aborted.retain(|aborted| aborted.first < before);
+        Ok(AbortedPage { tip: self.tip(partition)?, aborted, next })
+    }
+
+    pub(super) fn file(&self, file: L1Id) -> io::Result<Option<FileState>> {
+        let live: Option<(L1Id, FileState)> = self.get(Key::File(file.number))?;
+        let record = live.or(self.get(Key::Unsettled(file.number))?);
+        Ok(record.filter(|(id, _)| *id == file).map(|(_, state)| state))
+    }
+
+    /// Some of the live files, from a number on.
+    pub fn live_files(&self, from: u64) -> io::Result<Vec<(L1Id, FileState)>> {
+        self.scan(Key::File(from), Key::File(u64::MAX), FILES_PER_LOOKUP)
+    }
+
+    /// Some of the files that are registered or dead, from a number on.
+    pub fn unsettled_files(&self, from: u64) -> io::Result<Vec<(L1Id, FileState)>> {
+        self.scan(Key::Unsettled(from), Key::Unsettled(u64::MAX), FILES_PER_LOOKUP)
+    }
+
+    /// `is_earlier` says that the file is of an earlier incarnation, and so was not registered here.
+    pub fn standing(&self, file: L1Id, is_earlier: bool) -> io::Result<Standing> {
+        Ok(match self.file(file)? {
+            Some(_) => Standing::Known,
+            None if is_earlier || file.number < self.get(Key::NextFile)?.unwrap_or(0) => {
+                Standing::Forgotten
+            }
+            None => Standing::NeverRegistered,
+        })
+    }
+}

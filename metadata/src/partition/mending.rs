@@ -1,0 +1,97 @@
+//! Changes to a log that only a restore or a repair makes.
+
+use std::sync::Arc;
+
+use alluvion_protocol::{
+    LeaderEpoch, Offset,
+    batch::{NO_TIMESTAMP, Summary},
+    builder,
+};
+use alluvion_storage::l0::{L0Id, L0Object};
+
+use super::{Log, Placed, Run, Source, Verdict};
+use crate::metastore::{Carried, Tip};
+
+/// The most offsets that one batch can span.
+const MAX_GAP: i64 = i32::MAX as i64;
+
+impl Log {
+    /// The log as it was where its L1 ends.
+    pub fn resume(tip: Tip, carried: Carried, has_aborts: bool) -> Self {
+        let mut log = Self {
+            reconciled_offset: tip.next_offset,
+            end_offset: tip.next_offset,
+            l1_bytes: tip.bytes,
+            max_timestamp: tip.max_timestamp.unwrap_or(NO_TIMESTAMP),
+            epochs: carried.epochs,
+            producers: carried.producers,
+            last_abort: has_aborts.then_some(tip.next_offset),
+            ..Self::default()
+        };
+        log.reach_epoch(LeaderEpoch(0));
+        log
+    }
+
+    fn reach_epoch(&mut self, epoch: LeaderEpoch) {
+        if epoch > self.leader_epoch() {
+            self.begin_epoch(epoch);
+        }
+    }
+
+    /// Appends a batch without judging it.
+    pub fn put_back(
+        &mut self,
+        (object, position): (L0Object, u32),
+        summary: Summary,
+        (leader_epoch, appended_at_ms): (LeaderEpoch, i64),
+    ) {
+        self.reach_epoch(leader_epoch);
+        let (source, placed) =
+            (Source::L0(object), Placed { base_offset: self.end_offset, position, summary });
+        self.producers.record(&placed, appended_at_ms);
+        let same = |run: &mut Arc<Run>| (run.source, run.leader_epoch) == (source, leader_epoch);
+        let mut batches = Vec::new();
+        if let Some(run) = self.runs.pop_back_if(same) {
+            self.discount(&run);
+            batches =
+                Arc::into_inner(run).expect("nobody reads a log that is being restored").batches;
+        }
+        batches.push(placed);
+        self.push(Run { source, leader_epoch, appended_at_ms, batches });
+    }
+
+    /// Leaves the offsets up to `end` without records.
+    pub fn skip_to(&mut self, end: Offset, now_ms: i64) {
+        while self.end_offset < end {
+            let offsets = (end.0 - self.end_offset.0).min(MAX_GAP) as u32;
+            self.push_inline(Source::Gap, &builder::gap(offsets), now_ms);
+        }
+    }
+
+    /// Only a log that has never been written to takes the restored one's place.
+    pub(super) fn install(&mut self, restored: Self) -> Verdict {
+        if self.end_offset.0 == 0 {
+            let epoch = self.leader_epoch();
+            *self = restored;
+            self.reach_epoch(epoch);
+        }
+        Verdict::Appended(self.end_offset)
+    }
+
+    pub(super) fn lose(&mut self, object: L0Id) {
+        for run in std::mem::take(&mut self.runs) {
+            self.discount(&run);
+            if run.object().is_none_or(|it| it.id != object) {
+                self.count(run);
+                continue;
+            }
+            let (mut base_offset, end) = (run.base_offset(), run.end_offset());
+            while base_offset < end {
+                let offsets = (end.0 - base_offset.0).min(MAX_GAP) as u32;
+                let batches = vec![Placed::inline(base_offset, &builder::gap(offsets))];
+                self.count(Arc::new(Run { source: Source::Gap, batches, ..*run }));
+                base_offset = base_offset + offsets;
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! An L1 file's way into the bucket: it is registered, then built and uploaded a part at a time.
+
+use std::io;
+
+use alluvion_metadata::metastore::Command;
+use alluvion_partition::Services;
+use alluvion_protocol::{GroupId, Shard};
+use alluvion_storage::{
+    Multipart,
+    l1::{Extent, FileBuilder, L1Id},
+};
+use bytes::Bytes;
+
+use crate::Error;
+
+const MIN_PART_BYTES: usize = 16 << 20;
+const MAX_PART_BYTES: usize = 32 << 20;
+/// Room for what crosses the end of a part, so that the buffer seldom has to grow.
+const SLACK_BYTES: usize = 1 << 20;
+
+/// A file's contents.
+pub(crate) trait Feed: Send + 'static {
+    /// Adds a few more batches, or returns false. It may block.
+    fn feed(&mut self, builder: &mut FileBuilder) -> io::Result<bool>;
+}
+
+struct Source<F> {
+    feed: F,
+    builder: FileBuilder,
+    /// Set once the last batch has been built.
+    extents: Option<Vec<Extent>>,
+}
+
+impl<F: Feed> Source<F> {
+    /// Builds the next `size` bytes, or the rest if that is less.
+    async fn next_part(
+        mut self,
+        services: &Services,
+        size: usize,
+        capacity: usize,
+    ) -> io::Result<(Self, Bytes)> {
+        let build = move || {
+            self.builder.reserve(capacity);
+            while self.builder.buffered() < size && self.extents.is_none() {
+                if !self.feed.feed(&mut self.builder)? {
+                    self.extents = Some(self.builder.finish());
+                }
+            }
+            let part = self.builder.take(size);
+            Ok((self, part))
+        };
+        services.runtime.blocking(build).await
+    }
+}
+
+pub(crate) fn group_of(services: &Services, shard: Shard) -> GroupId {
+    services.controller.read().shards[shard.0 as usize]
+}
+
+pub(crate) async fn register(
+    services: &Services,
+    shard: Shard,
+    count: u32,
+) -> Result<Vec<L1Id>, Error> {
+    let (incarnation, now_ms) = (services.controller.read().incarnation, services.runtime.now_ms());
+    let command = Command::Register { incarnation, writer: services.writer_id, count, now_ms };
+    Ok(services.change_metastore(group_of(services, shard), &command).await?)
+}
+
+/// If this fails, the registration expires.
+pub(crate) async fn abandon(services: &Services, file: L1Id) {
+    let command = Command::Abandon { files: vec![file], now_ms: services.runtime.now_ms() };
+    let _ = services.change_metastore::<()>(group_of(services, file.shard), &command).await;
+}
+
+/// `size` and `extents` are about what the file will have.
+pub(crate) async fn upload<F: Feed>(
+    services: &Services,
+    id: L1Id,
+    feed: F,
+    (size, extents): (u64, usize),
+) -> Result<(F, Vec<Extent>), Error> {
+    let source = Source { feed, builder: FileBuilder::new(id), extents: None };
+    let (key, size) = (id.to_string(), size as usize);
+    let part_bytes = (services.budget.uploads.capacity_bytes() / 4 - SLACK_BYTES)
+        .clamp(MIN_PART_BYTES, MAX_PART_BYTES);
+    // Beginning and completing a multipart upload are billed as PUTs, so two parts go as one.
+    let source = if size <= 2 * part_bytes {
+        let capacity = size + size / 1024 + 256 * extents;
+        let _memory = services.budget.uploads.reserve(capacity).await;
+        let (source, body) = source.next_part(services, usize::MAX, capacity).await?;
+        services.bucket.put(&key, body).await?;
+        source
+    } else {
+        let mut multipart = services.bucket.multipart(&key).await?;
+        let result = upload_parts(services, source, &mut multipart, part_bytes).await;
+        if result.is_err() {
+            multipart.abort().await;
+        }
+        result?
+    };
+    Ok((source.feed, source.extents.unwrap_or_default()))
+}
+
+async fn upload_parts<F: Feed>(
+    services: &Services,
+    mut source: Source<F>,
+    multipart: &mut Multipart,
+    part_bytes: usize,
+) -> Result<Source<F>, Error> {
+    let mut parts = Vec::new();
+    while source.extents.is_none() || source.builder.buffered() > 0 {
+        let memory = services.budget.uploads.reserve(part_bytes + SLACK_BYTES).await;
+        let body;
+        (source, body) = source.next_part(services, part_bytes, part_bytes + SLACK_BYTES).await?;
+        let sent = multipart.part(body);
+        parts.push(services.runtime.start(async move {
+            let _memory = memory;
+            sent.await
+        }));
+    }
+    futures::future::join_all(parts).await.into_iter().collect::<Result<(), _>>()?;
+    multipart.complete().await?;
+    Ok(source)
+}

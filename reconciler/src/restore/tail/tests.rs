@@ -1,0 +1,117 @@
+use alluvion_protocol::{
+    BootId, LeaderEpoch,
+    batch::{Producer, Summary},
+};
+use alluvion_storage::l0::{L0Object, WriterId};
+
+use super::*;
+use alluvion_metadata::partition::Source;
+
+/// One record, which the result names by `name`.
+fn batch(name: u8, offset: Option<i64>) -> Candidate {
+    let writer = WriterId { node: Default::default(), boot: BootId(1) };
+    let id = L0Id {
+        incarnation: Default::default(),
+        epoch: Default::default(),
+        writer,
+        sequence: name.into(),
+    };
+    Candidate {
+        object: L0Object { id, size: 100 },
+        position: 0,
+        summary: Summary {
+            size: 70,
+            attributes: 0,
+            offsets: 1,
+            max_timestamp: 0,
+            producer: None,
+            transaction: None,
+        },
+        leader_epoch: LeaderEpoch(0),
+        written_at_ms: 0,
+        offset: offset.map(Offset),
+    }
+}
+
+fn sequenced(
+    name: u8,
+    offset: Option<i64>,
+    base_sequence: i32,
+    transaction: Option<u64>,
+) -> Candidate {
+    let mut batch = batch(name, offset);
+    batch.summary.producer = Some(Producer { id: ProducerId(1), epoch: 0, base_sequence });
+    batch.summary.transaction = transaction.map(TransactionNumber);
+    batch
+}
+
+/// A letter for each offset: a batch's name, `+` and `-` for markers, and `_` for a gap.
+fn restored(batches: &[Candidate], decision: Option<(Decision, Option<i64>)>) -> (String, Doubts) {
+    let (mut log, mut tail, mut decisions) =
+        (Log::default(), Tail::default(), Decisions::default());
+    tail.batches = batches.to_vec();
+    if let Some((decision, offset)) = decision {
+        let marker = Marker {
+            producer: Holder { id: ProducerId(1), epoch: 0 },
+            decision,
+            coordinator_epoch: 0,
+        };
+        decisions.0.insert((ProducerId(1), decision));
+        tail.markers.extend(offset.map(|at| (Offset(at), (marker, 0))));
+    }
+    let doubts = replay(&mut log, tail, &[], (&decisions, 1000), 0);
+    assert_eq!(log.stable_offset(), log.end_offset);
+    let letters = log.runs.iter().map(|run| match run.source {
+        Source::L0(object) => char::from(object.id.sequence as u8).to_string(),
+        Source::Marker(marker) => if marker.decision.commits() { "+" } else { "-" }.to_owned(),
+        Source::Gap => "_".repeat(run.batches[0].summary.offsets as usize),
+    });
+    (letters.collect(), doubts)
+}
+
+#[test]
+fn a_batch_without_an_outcome_stays_unless_the_anchors_leave_no_room() {
+    let (a, b) = (batch(b'a', None), batch(b'b', None));
+    assert_eq!(restored(&[a, b, batch(b'c', Some(0))], None), ("c".into(), Doubts::default()));
+    assert_eq!(restored(&[a, b, batch(b'c', Some(2))], None), ("abc".into(), Doubts::default()));
+    assert_eq!(restored(&[a, batch(b'c', Some(3)), b], None).0, "a__cb");
+    let (log, doubts) = restored(&[a, b, batch(b'c', Some(1))], None);
+    assert_eq!((log.as_str(), doubts.moved_from), ("abc", Some(Offset(1))));
+}
+
+#[test]
+fn a_retry_comes_back_once_and_in_order() {
+    let sent = |name, offset, sequence| sequenced(name, offset, sequence, None);
+    assert_eq!(
+        restored(&[sent(b'a', None, 0), sent(b'b', None, 1), sent(b'c', Some(1), 1)], None),
+        ("ac".into(), Doubts::default())
+    );
+    assert_eq!(
+        restored(&[sent(b'a', None, 0), sent(b'b', None, 0), sent(b'c', None, 1)], None).0,
+        "ac"
+    );
+    assert_eq!(
+        restored(&[sent(b'a', None, 1), sent(b'b', None, 0), sent(b'c', None, 1)], None).0,
+        "bc"
+    );
+}
+
+#[test]
+fn a_marker_that_never_reached_the_bucket_is_written_where_it_was() {
+    let batches = [
+        sequenced(b'a', Some(0), 0, Some(1)),
+        batch(b'b', Some(2)),
+        sequenced(b'c', Some(3), 1, Some(2)),
+    ];
+    let second = Decision::default().next(true).next(true);
+    assert_eq!(restored(&batches, Some((second, Some(4)))), ("a+bc+".into(), Doubts::default()));
+    let (log, doubts) = restored(&batches, Some((Decision::default().next(true), None)));
+    assert_eq!((log.as_str(), doubts.aborted.len()), ("a+bc-", 1));
+}
+
+#[test]
+fn a_commit_is_not_put_before_its_own_batch_and_an_abort_rejects_a_late_one() {
+    let (ghost, own) = (batch(b'a', None), sequenced(b'b', None, 0, Some(1)));
+    assert_eq!(restored(&[ghost, own], Some((Decision::default().next(true), Some(1)))).0, "ab+");
+    assert_eq!(restored(&[ghost, own], Some((Decision::default().next(false), Some(1)))).0, "a-");
+}

@@ -1,0 +1,162 @@
+//! Holds the extents that a rewrite reads: in memory if they are few, or else in a scratch file
+//! that has no name. One GET brings all that are near each other in a file.
+
+use std::{collections::BTreeMap, fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
+
+use alluvion_partition::Services;
+use alluvion_protocol::{Offset, envelope::FormatError};
+use alluvion_storage::{
+    StoreError,
+    l1::{Block, Extent, L1Id},
+};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use crate::Error;
+
+const FETCHES_AT_ONCE: usize = 8;
+const CHUNK_BYTES: u64 = 256 << 10;
+/// Reading through this much that is not wanted costs less than another GET.
+const MAX_SKIP_BYTES: u64 = 4 << 20;
+
+enum Medium {
+    Memory(Mutex<Vec<u8>>),
+    Scratch(File),
+}
+
+pub(crate) struct Spool {
+    medium: Medium,
+    /// Where each extent lies here, by where it lies in L1.
+    places: BTreeMap<(L1Id, u64), u64>,
+    /// The extents that did not arrive.
+    missing: Mutex<BTreeMap<(L1Id, u64), StoreError>>,
+}
+
+/// A block of an extent, or all of an extent whose index cannot be read.
+pub(crate) struct Piece {
+    pub offsets: Range<Offset>,
+    /// With its place in the spool.
+    block: Option<(Block, u64)>,
+}
+
+fn key(extent: &Extent) -> (L1Id, u64) {
+    (extent.file, extent.position)
+}
+
+impl Spool {
+    /// An extent that is damaged or missing is no error here: see [`Self::loss`].
+    pub async fn load(
+        services: &Arc<Services>,
+        mut extents: Vec<Extent>,
+    ) -> Result<Arc<Self>, Error> {
+        extents.sort_by_key(key);
+        let folder = &services.settings.data_dir;
+        let (mut places, mut size) = (BTreeMap::new(), 0);
+        for extent in &extents {
+            places.insert(key(extent), size);
+            size += extent.index_range().end - extent.position;
+        }
+        let medium = if size <= services.budget.spool_bytes as u64 {
+            Medium::Memory(Mutex::new(vec![0; size as usize]))
+        } else if size <= fs2::available_space(folder)? / 2 {
+            Medium::Scratch(tempfile::tempfile_in(folder)?)
+        } else {
+            // The Raft log shares the disk, and the broker stops if it cannot write that.
+            return Err(Error::Scratch(io::ErrorKind::StorageFull.into()));
+        };
+        let spool = Arc::new(Self { medium, places, missing: Default::default() });
+        let is_near = |a: &Extent, b: &Extent| {
+            a.file == b.file && b.position <= a.index_range().end + MAX_SKIP_BYTES
+        };
+        let groups: Vec<_> = extents.chunk_by(is_near).map(<[_]>::to_vec).collect();
+        let fetch = |group| services.runtime.start(spool.clone().fetch(services.clone(), group));
+        let results: Vec<_> =
+            stream::iter(groups).map(fetch).buffered(FETCHES_AT_ONCE).collect().await;
+        results.into_iter().collect::<Result<(), _>>().map(|()| spool)
+    }
+
+    async fn fetch(
+        self: Arc<Self>,
+        services: Arc<Services>,
+        extents: Vec<Extent>,
+    ) -> Result<(), Error> {
+        let (mut chunks, mut homes, mut at) = (Vec::new(), Vec::new(), extents[0].position);
+        for extent in &extents {
+            let (home, end) = (self.places[&key(extent)], extent.index_range().end);
+            while at < end {
+                let limit = if at < extent.position { extent.position } else { end };
+                homes.push(at.checked_sub(extent.position).map(|within| home + within));
+                chunks.push(at..limit.min(at + CHUNK_BYTES));
+                at = limit.min(at + CHUNK_BYTES);
+            }
+        }
+        let mut written = Ok(());
+        let deliver = |number: usize, bytes: bytes::Bytes| {
+            if let Some(home) = homes[number].filter(|_| written.is_ok()) {
+                written = self.write(home, &bytes);
+            }
+        };
+        match services.bucket.get_pieces(&extents[0].file.to_string(), &chunks, deliver).await {
+            Err(error) if error.is_loss() => {
+                self.missing.lock().extend(extents.iter().map(|it| (key(it), error.clone())));
+            }
+            result => result?,
+        }
+        Ok(written?)
+    }
+
+    fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        match &self.medium {
+            Medium::Memory(memory) => {
+                memory.lock()[at as usize..][..bytes.len()].copy_from_slice(bytes)
+            }
+            Medium::Scratch(file) => file.write_all_at(bytes, at)?,
+        }
+        Ok(())
+    }
+
+    fn bytes(&self, at: u64, size: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; size as usize];
+        match &self.medium {
+            Medium::Memory(memory) => {
+                bytes.copy_from_slice(&memory.lock()[at as usize..][..size as usize])
+            }
+            Medium::Scratch(file) => file.read_exact_at(&mut bytes, at)?,
+        }
+        Ok(bytes)
+    }
+
+    /// This and the rest may block.
+    pub fn pieces(&self, extent: &Extent) -> io::Result<Vec<Piece>> {
+        let (home, mut next) = (self.places[&key(extent)], extent.base_offset);
+        let index = extent.open_index(&self.bytes(home + extent.size, extent.index_size.into())?);
+        let Ok(index) = index else {
+            return Ok(vec![Piece { offsets: next..extent.end_offset, block: None }]);
+        };
+        let pieces = index.blocks.into_iter().map(|block| {
+            let offsets = std::mem::replace(&mut next, block.end_offset)..block.end_offset;
+            let at = home + block.range.start - extent.position;
+            Piece { offsets, block: Some((block, at)) }
+        });
+        Ok(pieces.collect())
+    }
+
+    /// `None` if it fails its checksum.
+    pub fn read(&self, piece: &Piece) -> io::Result<Option<Vec<u8>>> {
+        let Some((block, at)) = &piece.block else { return Ok(None) };
+        let bytes = self.bytes(*at, block.range.end - block.range.start)?;
+        Ok(block.verify(&bytes).is_ok().then_some(bytes))
+    }
+
+    /// What is wrong with an extent, and the offsets that cannot be read for it.
+    pub fn loss(&self, extent: &Extent) -> io::Result<Option<(StoreError, Vec<Range<Offset>>)>> {
+        let mut lost = Vec::new();
+        for piece in self.pieces(extent)? {
+            lost.extend(self.read(&piece)?.is_none().then_some(piece.offsets));
+        }
+        let error = self.missing.lock().get(&key(extent)).cloned();
+        let error =
+            error.unwrap_or_else(|| StoreError::damaged(extent.file, FormatError::Checksum));
+        Ok((!lost.is_empty()).then_some((error, lost)))
+    }
+}

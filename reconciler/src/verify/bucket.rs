@@ -1,0 +1,95 @@
+//! The bucket as a whole: objects that nothing accounts for, and the checkpoints.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alluvion_metadata::metastore::{Query, Standing};
+use alluvion_protocol::admin::Severity;
+use alluvion_storage::{StoreError, checkpoint, l0, l1::L1Id};
+
+use super::Check;
+use crate::{Error, files};
+
+const FILES_PER_QUERY: usize = 1000;
+
+impl Check<'_> {
+    pub(super) async fn bucket(&mut self) -> Result<(), Error> {
+        let services = self.services;
+        let (l0_keys, l1_keys) =
+            (services.bucket.list("l0").await?, services.bucket.list("l1").await?);
+        services.refresh().await?;
+        let (incarnation, current, collected, shards) = {
+            let cluster = services.controller.read();
+            (
+                cluster.incarnation,
+                cluster.epochs.current,
+                cluster.epochs.collected,
+                cluster.shards.len(),
+            )
+        };
+        let (mut standings, mut by_shard) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for key in l0_keys {
+            standings.push(match l0::parse_key(&key) {
+                Some(written) if written < (incarnation, collected) => (key, Standing::Forgotten),
+                Some(written) if written <= (incarnation, current) => continue,
+                _ => (key, Standing::NeverRegistered),
+            });
+        }
+        for key in l1_keys {
+            match L1Id::parse(&key)
+                .filter(|it| it.incarnation <= incarnation && (it.shard.0 as usize) < shards)
+            {
+                Some(file) => by_shard.entry(file.shard).or_default().push(file),
+                None => standings.push((key, Standing::NeverRegistered)),
+            }
+        }
+        for files in by_shard.values().flat_map(|files| files.chunks(FILES_PER_QUERY)) {
+            let (shard, query) = (
+                files::group_of(services, files[0].shard),
+                Query::Standings(incarnation, files.to_vec()),
+            );
+            let answer: Vec<Standing> = services.ask_metastore(shard, &query).await?;
+            standings.extend(files.iter().map(L1Id::to_string).zip(answer));
+        }
+        for (key, _) in
+            standings.iter().filter(|(_, standing)| *standing == Standing::NeverRegistered)
+        {
+            self.note(
+                Severity::Problem,
+                format!("object {key:?} is an orphan: this cluster did not write it"),
+            );
+        }
+        if let count @ 1.. = standings.iter().filter(|(_, it)| *it == Standing::Forgotten).count() {
+            self.note(
+                Severity::Note,
+                format!("{count} objects are no longer needed, and the next sweep deletes them"),
+            );
+        }
+
+        let keys = services.bucket.list(&format!("meta/{incarnation}")).await?;
+        for series in
+            BTreeSet::from_iter(keys.iter().filter_map(|key| Some(checkpoint::parse_key(key)?.1)))
+        {
+            let mut replayed = series.replay(&services.bucket, incarnation).await;
+            // A new full checkpoint may just have replaced the others.
+            if let Err(StoreError::Missing { .. }) = replayed {
+                replayed = series.replay(&services.bucket, incarnation).await;
+            }
+            match replayed {
+                Err(error) if error.is_loss() => self.renew(series, error).await?,
+                result => drop(result?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Raft has all that a checkpoint does, so a full one mends the series.
+    async fn renew(&mut self, series: checkpoint::Series, error: StoreError) -> Result<(), Error> {
+        if !self.accepts_loss {
+            self.note(Severity::Problem, format!("{error}, so the bucket cannot be restored from"));
+            return Ok(());
+        }
+        crate::checkpoints::record(self.services, series, None).await?;
+        self.note(Severity::Repaired, format!("{error}; the next checkpoint will be a full one"));
+        Ok(())
+    }
+}
