@@ -1,6 +1,20 @@
 //! Transactions with librdkafka and the CLI.
 
-use alluvion_harness::{Broker, PATIENCE, eventually, load::client_config};
+use alluvion_harness::{
+    Broker, PATIENCE, eventually,
+    kafka::{create_request, produce_request, record},
+    load::client_config,
+    transactor::Transactor,
+};
+use kafka_protocol::{
+    ResponseError::*,
+    messages::{
+        CreatePartitionsRequest, TxnOffsetCommitRequest,
+        create_partitions_request::CreatePartitionsTopic,
+        txn_offset_commit_request::TxnOffsetCommitRequestTopic,
+    },
+    protocol::StrBytes,
+};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -74,4 +88,39 @@ async fn the_offsets_topic_is_listed_and_empty_and_cannot_be_written_or_deleted(
         let arguments: Vec<_> = command.split(' ').chain(["__consumer_offsets"]).collect();
         assert!(!broker.try_cli(&arguments, b"record\n").await.status.success(), "{command}");
     }
+    let mut connection = broker.connect().await;
+    let created = connection.call(7, &create_request("__consumer_offsets", 1)).await.unwrap();
+    assert_eq!(created.topics[0].error_code, TopicAlreadyExists.code());
+    let topic = CreatePartitionsTopic::default().with_name(created.topics[0].name.clone());
+    let growth = CreatePartitionsRequest::default()
+        .with_topics(vec![topic.with_count(3).with_assignments(None)])
+        .with_validate_only(true);
+    let grown = connection.call(3, &growth).await.unwrap();
+    assert_eq!(grown.results[0].error_code, InvalidTopicException.code());
+}
+
+#[tokio::test]
+async fn a_write_outside_the_transaction_is_explained_and_offsets_need_a_group_id() {
+    let broker = Broker::started(&["offsets.topic.num.partitions=1"]).await;
+    broker.cli("topic create events").await;
+    let (mut connection, mut it) = (broker.connect().await, Transactor::new("t", "events", false));
+    eventually("it has an id", async || {
+        it.coordinator(&mut connection).await.is_ok() && it.init(&mut connection).await.is_ok()
+    })
+    .await;
+    let write = produce_request("events", [(0, it.batch(0, &record("stray")))])
+        .with_transactional_id(Some(StrBytes::from("t").into()));
+    let refused = connection.call(10, &write).await.unwrap();
+    let refused = &refused.responses[0].partition_responses[0];
+    assert_eq!(
+        (refused.error_code, refused.error_message.is_some()),
+        (InvalidTxnState.code(), true)
+    );
+
+    let topic = TxnOffsetCommitRequestTopic::default()
+        .with_name(write.topic_data[0].name.clone())
+        .with_partitions(vec![Default::default()]);
+    let commit = TxnOffsetCommitRequest::default().with_topics(vec![topic]);
+    let refused = connection.call(5, &commit).await.unwrap();
+    assert_eq!(refused.topics[0].partitions[0].error_code, InvalidGroupId.code());
 }

@@ -39,8 +39,9 @@ pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
 /// The name of the controller's log in DescribeQuorum.
 pub(crate) const METADATA_TOPIC: &str = "__cluster_metadata";
 
-pub(crate) fn check_new_name(name: &str) -> Result<(), Failure> {
-    if [METADATA_TOPIC, controller::OFFSETS_TOPIC].contains(&name) {
+pub(crate) fn check_new_name(cluster: &Cluster, name: &str) -> Result<(), Failure> {
+    if [METADATA_TOPIC, controller::OFFSETS_TOPIC].contains(&name) && cluster.topic(name).is_none()
+    {
         return Err(Failure::new(ResponseError::InvalidRequest, "the name is reserved"));
     }
     check_name(name)
@@ -54,7 +55,7 @@ impl Broker {
     ) -> Result<(TopicDescriptor, Vec<Vec<NodeId>>), Failure> {
         let (services, name, configs) = (&self.services, topic.name, topic.configs);
         let (settings, cluster) = (&services.settings, services.controller.read());
-        check_new_name(&name)?;
+        check_new_name(&cluster, &name)?;
         let partitions = topic.partitions.unwrap_or(settings.num_partitions);
         cluster.check_new_topic(&name, partitions.max(0) as usize)?;
         let configs = configs::check(Configured::Topic(TopicId::default()), configs)?;

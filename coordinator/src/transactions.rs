@@ -93,6 +93,10 @@ impl Coordinator {
         }
         let turn = &mut Turn { world, id, output: &mut self.output };
         live.stored.updated_ms = world.wall_ms;
+        // The abort of nothing is a transaction that begins as it ends.
+        if live.stored.decided != before.decided && before.phase != Phase::Ongoing {
+            live.stored.started_ms = world.wall_ms;
+        }
         if live.stored.phase != before.phase {
             turn.output.endings.extend(live.stored.ending(id));
             live.waiters.drain(..).for_each(|reply| turn.output.answer(reply, ()));
@@ -138,7 +142,7 @@ impl Coordinator {
         participants: &Participants,
     ) -> Result<TransactionNumber, ResponseError> {
         let (number, new) = self.verify((id, sender), participants)?;
-        if new.is_empty() {
+        if new.is_empty() && self.transactions.0[id].stored.phase == Phase::Ongoing {
             return Ok(number);
         }
         if !world.has_room && !new.groups.is_empty() {

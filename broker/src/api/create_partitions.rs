@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_metadata::controller::{Command, planner::Planner};
+use alluvion_metadata::controller::{Command, Refusal, planner::Planner};
 use alluvion_protocol::NodeId;
 use kafka_protocol::{
     ResponseError,
@@ -70,6 +70,9 @@ impl Handle for CreatePartitionsRequest {
 fn plan(broker: &Broker, asked: &CreatePartitionsTopic) -> Result<Command, Failure> {
     let cluster = broker.services.controller.read();
     let topic = cluster.topic(&asked.name).ok_or(ResponseError::UnknownTopicOrPartition)?;
+    if topic.is_internal() {
+        return Err(Refusal::Internal.into());
+    }
     let (has, width) =
         (topic.descriptor.partitions, cluster.placements[&topic.groups[0]].replicas.len());
     if asked.count <= has {

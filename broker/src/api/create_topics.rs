@@ -99,7 +99,7 @@ async fn create(
     deadline: Instant,
 ) -> Result<CreatableTopicResult, Failure> {
     // A fault in the name is reported before any other.
-    check_new_name(&topic.name)?;
+    check_new_name(&broker.services.controller.read(), &topic.name)?;
     broker.services.controller.read().check_new_topic(&topic.name, 0)?;
     let (descriptor, replicas) = broker.plan_topic(parse(topic)?)?;
     let configs = TOPIC_KEYS.iter().map(|key| {

@@ -13,7 +13,6 @@ use kafka_protocol::{
 use tokio::time::timeout;
 
 use super::{Context, Failure, Serve, text};
-use crate::Broker;
 
 /// Groups, and transactional ids.
 const KEY_TYPES: [i8; 2] = [0, 1];

@@ -15,7 +15,7 @@ use kafka_protocol::{
 
 use super::{
     Handle,
-    coordinated::code,
+    coordinated::{check_named, code},
     locate::TopicRef,
     offset_commit::commit_of,
     transactional::{Manner, holder},
@@ -64,6 +64,7 @@ async fn commit(
     commits: Vec<Commit>,
 ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
     let (group_id, manner) = (request.group_id.clone(), Manner::of(version, ABORTABLE_SINCE));
+    check_named(&group_id)?;
     // Only the group's coordinator may add it to a transaction.
     broker.ask_coordinator(&group_id, |_, _, _| Ok::<_, ResponseError>(())).await?;
     let producer = holder(request.producer_id, request.producer_epoch);

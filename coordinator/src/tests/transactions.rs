@@ -140,3 +140,14 @@ fn the_offset_written_last_wins_and_none_is_taken_after_its_marker() {
     rig.fail_over();
     assert_eq!((rig.propose(NOBODY, 5, 5), rig.stable_offset()), (Err(InvalidTxnState), Some(9)));
 }
+
+#[test]
+fn a_transaction_with_no_participants_has_a_start_and_an_end() {
+    let mut rig = Rig::default();
+    let first = rig.init(None, 1).unwrap();
+    let second = rig.run(|it, world| it.end_epoch(world, (ID, first), false, None)).unwrap();
+    assert_ne!(rig.reloaded().describe_transaction(ID).unwrap().started_ms, -1);
+    rig.run(|it, world| it.enlist(world, (ID, second), &Participants::default())).unwrap();
+    rig.run(|it, world| it.end_transaction(world, (ID, second), true)).unwrap();
+    assert_eq!(rig.reloaded().describe_transaction(ID).unwrap().state, "CompleteCommit");
+}

@@ -6,9 +6,10 @@ use alluvion_protocol::{GroupId, transaction::Holder};
 use kafka_protocol::{ResponseError::*, messages::TransactionalId};
 
 use super::{Checked, Context, Refusal};
-use crate::api::transactional::Manner;
+use crate::api::{Failure, transactional::Manner};
 
 const ABORTABLE_SINCE: i16 = 11;
+const NOT_ADDED: &str = "the partition has not been added to the transaction";
 
 /// The producer of a transactional batch that has no number yet.
 fn unnumbered(checked: &Result<Checked, Refusal>) -> Option<Holder> {
@@ -55,7 +56,12 @@ pub(super) async fn number(
     for (_, checked) in batches.iter_mut().filter(|(_, checked)| unnumbered(checked).is_some()) {
         let Ok(((partition, _), batch)) = checked else { continue };
         let error = match &answer {
-            Ok((_, outside)) if outside.partitions.contains(&partition.id) => manner.outside(),
+            Ok((_, outside)) if outside.partitions.contains(&partition.id) => {
+                match manner.outside() {
+                    InvalidTxnState => Failure::new(InvalidTxnState, NOT_ADDED),
+                    error => error.into(),
+                }
+            }
             Ok((number, _)) => {
                 batch.summary.transaction = Some(*number);
                 continue;
@@ -63,9 +69,9 @@ pub(super) async fn number(
             // Every client retries this, and none takes it for news of a leader or a coordinator.
             Err(ConcurrentTransactions | CoordinatorNotAvailable) => {
                 context.session.lane.fail(partition.group.id);
-                NotEnoughReplicas
+                NotEnoughReplicas.into()
             }
-            Err(error) => *error,
+            Err(error) => (*error).into(),
         };
         *checked = Err(error.into());
     }
