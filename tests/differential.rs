@@ -9,7 +9,7 @@
 mod message;
 
 mod allowed;
-mod apache;
+pub mod apache;
 mod compare;
 mod page;
 mod pair;
@@ -26,8 +26,10 @@ use tokio::time::Instant;
 
 use self::{apache::Kafka, pair::Pair, scenarios::SCENARIOS, side::Side};
 
-/// Without these, a reply would depend on how soon it is asked for.
+/// Most of these keep a reply from depending on how soon it is asked for.
 const SHARED_SETTINGS: &[&str] = &[
+    "offsets.topic.num.partitions=1",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms=50",
     "group.initial.rebalance.delay.ms=0",
     "group.consumer.assignment.interval.ms=0",
     "group.consumer.heartbeat.interval.ms=120000",
@@ -35,7 +37,7 @@ const SHARED_SETTINGS: &[&str] = &[
 ];
 /// With all records in L0, no fetch stops short at the end of an object.
 const IN_L0: &str = "reconciler.interval.ms=1h";
-/// For the last scenario, whose records move to L1 as it runs.
+/// For the scenarios whose records move to L1 as they run.
 const INTO_L1: &str = "reconciler.interval.ms=300";
 
 async fn start(reconciler: &str) -> Broker {
@@ -59,7 +61,7 @@ async fn replies_match_apache_kafka() {
     };
     let mut pair = Pair::new(Side::new(kafka.port.number, true).await, ours).await;
 
-    scenarios::await_coordinator(&mut pair).await;
+    scenarios::await_coordinators(&mut pair).await;
 
     let filter = env::var("SCENARIO").unwrap_or_default();
     for scenario in SCENARIOS
@@ -69,6 +71,7 @@ async fn replies_match_apache_kafka() {
         if scenario.name.ends_with("reconciled") && stand_in.is_none() {
             broker = start(INTO_L1).await;
             pair.ours = Side::new(broker.port.number, false).await;
+            scenarios::await_coordinators(&mut pair).await;
         }
         let (began, before) = (Instant::now(), pair.report.exchanges);
         for round in scenario.rounds(&pair) {

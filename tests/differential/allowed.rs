@@ -34,15 +34,29 @@ differences! {
     "Requests and features" {
         "*", "ApiVersions.api_keys[*]": "present" => "absent";
         "*", "ApiVersions.*_features[*]": "present" => "absent";
-        "*", "ApiVersions.finalized_features_epoch": "*" => "-1";
-    }
-    "Transactions" {
-        "*: a transactional id", "InitProducerId.error_code": "16" => "42";
+        "*", "ApiVersions.finalized_features_epoch": "*" => "0";
+        "*", "ApiVersions.api_keys[24].max_version": "5" => "3";
+        "*", "ApiVersions.supported_features[transaction.version]": "absent" => "present";
+        "*", "ApiVersions.supported_features[transaction.version].min_version": "0" => "2";
     }
     "Internal topics" {
-        "*", "*.topics[__consumer_offsets]": "present" => "absent";
-        "*", "ElectLeaders.*[__consumer_offsets]": "present" => "absent";
-        "*", "ListConfigResources.*[2:__consumer_offsets]": "present" => "absent";
+        "*", "*__transaction_state]": "present" => "absent";
+        "internal.*: its *", "ListOffsets.*.leader_epoch": "0" => "-1";
+        "internal.*: its end", "ListOffsets.*.offset": "*" => "0";
+        "internal.*: read", "Fetch.*.high_watermark": "*" => "0";
+        "internal.*: read", "Fetch.*.last_stable_offset": "*" => "0";
+        "internal.*: read", "Fetch.*.batches[0]": "present" => "absent";
+        "internal.*: changed *", "*.error_code": "0" => "17";
+        "internal.*: changed *", "*.error_message": "null" => "*";
+    }
+    "A stale InitProducerId" {
+        "*: after a wrong epoch, while open", "*.transaction_state": "\"CompleteAbort\"" => "\"Ongoing\"";
+        "*: after a wrong epoch, while open", "*.producer_epoch": "1" => "0";
+        "*: after a wrong epoch, while open", "*.topics[a]": "absent" => "present";
+    }
+    "A first sequence" {
+        "isolation.writes: a first batch from the middle", "Produce.*.error_code": "45" => "0";
+        "isolation.writes: a first batch from the middle", "Produce.*.base_offset": "-1" => "0";
     }
     "Configs" {
         "configs.*: a group*", "*Configs.*[32:g].error_code": "*0" => "42";
@@ -69,18 +83,21 @@ differences! {
     }
     "Time of a retried batch" {
         "produce.sequences: *retry*", "Produce.responses[a].*.log_append_time_ms": "*" => "-1";
-        "random.*: produce", "Produce.*.log_append_time_ms": "*" => "-1";
+        "isolation.writes: *", "Produce.*.log_append_time_ms": "*" => "-1";
+        "random*", "Produce.*.log_append_time_ms": "*" => "-1";
     }
     "Recompressed batches" {
         "configs.compression: recompressed*", "Fetch.*.batches[*].payload": "*" => "*";
     }
     "Latest record" {
         "admin.trim: the latest record after all", "ListOffsets.*": "*" => "-1";
+        "isolation.reads: the latest record*trimmed*", "ListOffsets.*[2].*": "*" => "-1";
     }
     "Where a fetch ends" {
-        "random.*: fetch", "Fetch.*.aborted_transactions": "null" => "a list of 0";
+        "random*: fetch", "Fetch.*.aborted_transactions": "null" => "a list of 0";
         "*", "Fetch.*.records.partial_batch": "true" => "false";
-        "random.reconciled: fetch", "Fetch.*.records.batches": "more" => "fewer";
+        "*", "Fetch.*.aborted_later": "*" => "0";
+        "random*.reconciled: fetch", "Fetch.*.records.batches": "more" => "fewer";
     }
     "Nonsense in a request" {
         "batches.malformed: *", "Produce.*.error_code": "-1" => "87";

@@ -20,7 +20,6 @@ group.consumer.assignor.offload.enable=false
 group.consumer.max.heartbeat.interval.ms=120000
 group.consumer.max.session.timeout.ms=900000
 offsets.topic.replication.factor=1
-offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::tree::Tree;
 
 /// Fields whose values a broker may draw at random.
-const DRAWN: &[&str] = &["topic_id", "member_id", "leader", "session_id", "cluster_id"];
+const DRAWN: &[&str] =
+    &["topic_id", "member_id", "leader", "session_id", "cluster_id", "producer_id"];
 /// The values of those fields that mean "none".
 const NO_ID: &[&str] = &["00000000-0000-0000-0000-000000000000", "\"\"", "null", "0"];
 /// What tells a list's elements apart: the first of these that an element has a value for.
@@ -29,6 +30,7 @@ const KEYS: &[&str] = &[
     "resource_name",
     "key",
     "api_key",
+    "transactional_id",
     "producer_id",
     "base_offset",
 ];
@@ -96,7 +98,12 @@ impl Comparer {
     }
 
     fn walk(&mut self, path: &str, kafka: &Tree, ours: &Tree, found: &mut Vec<Mismatch>) {
-        let (kafka, ours) = match (kafka, ours) {
+        let end = kafka.fetched_end().min(ours.fetched_end());
+        let split = end.map(|end| [kafka, ours].map(|tree| tree.with_aborted_split_at(end)));
+        let (kafka, ours) = match split
+            .as_ref()
+            .map_or((kafka, ours), |[kafka, ours]| (kafka, ours))
+        {
             (Tree::Leaf(kafka), Tree::Leaf(ours)) if self.agree(path, kafka, ours) => return,
             (Tree::Fields(kafka), Tree::Fields(ours)) => {
                 let named = |fields: &'_ [(String, Tree)]| -> Vec<String> {
@@ -177,7 +184,8 @@ impl Comparer {
         let is_now = |value: &str| {
             value.parse().is_ok_and(|time: i64| (self.began_ms..=now_ms()).contains(&time))
         };
-        if DRAWN.contains(&field) && !NO_ID.contains(&kafka) && !NO_ID.contains(&ours) {
+        let is_id = |value| !NO_ID.contains(&value) && value != "-1";
+        if DRAWN.contains(&field) && is_id(kafka) && is_id(ours) {
             if self.our_id(kafka).is_none() {
                 self.ids.entry(ours.to_owned()).or_insert_with(|| kafka.to_owned());
             }

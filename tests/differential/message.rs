@@ -145,6 +145,7 @@ fits! {
     &str => StrBytes: text;
     &str => TopicName: text;
     &str => GroupId: text;
+    &str => TransactionalId: text;
     &str => Option<StrBytes>: |value| Some(text(value));
     &str => Option<TopicName>: |value| Some(text(value));
     &str => Option<TransactionalId>: |value| Some(text(value));

@@ -1,6 +1,8 @@
 //! Both brokers, asked as one. A scenario sees Kafka's replies and uses Kafka's ids.
 
-use std::{collections::BTreeMap, fmt::Debug, marker::PhantomData, ops::RangeInclusive};
+use std::{
+    collections::BTreeMap, fmt::Debug, marker::PhantomData, ops::RangeInclusive, str::FromStr,
+};
 
 use alluvion_harness::eventually;
 use kafka_protocol::{
@@ -13,7 +15,7 @@ use uuid::Uuid;
 use super::{
     compare::{Comparer, Mismatch},
     report::Report,
-    side::{Side, encode},
+    side::{Outcome, Side, encode},
     tree::Tree,
 };
 
@@ -84,10 +86,14 @@ impl Pair {
         self.topics.clear();
     }
 
-    pub fn version<R: Request>(&self) -> i16 {
+    pub fn versions<R: Request>(&self) -> RangeInclusive<i16> {
         let served = &self.served[&R::KEY];
-        let (oldest, newest) = (R::VERSIONS.min.max(*served.start()), *served.end());
-        self.round.clamp(oldest as u64, newest.min(R::VERSIONS.max) as u64) as i16
+        R::VERSIONS.min.max(*served.start())..=R::VERSIONS.max.min(*served.end())
+    }
+
+    pub fn version<R: Request>(&self) -> i16 {
+        let (oldest, newest) = self.versions::<R>().into_inner();
+        self.round.clamp(oldest as u64, newest as u64) as i16
     }
 
     /// A time that is past, but within retention, and cannot be mistaken for a broker's clock.
@@ -137,7 +143,7 @@ impl Pair {
         case: &str,
         request: &[u8],
     ) {
-        let pending = self.send_bytes::<R>(version, case, [request; 2]).await;
+        let pending = self.send_bytes::<R>(version, case, request).await;
         self.outcome(pending).await;
     }
 
@@ -167,27 +173,45 @@ impl Pair {
     async fn send_in<R: Request>(&mut self, version: i16, case: &str, request: &R) -> Pending<R> {
         let bytes = encode(version, request);
         let bytes = bytes.unwrap_or_else(|| panic!("version {version} cannot express: {case}"));
-        self.send_bytes(version, case, [&bytes; 2]).await
+        self.send_bytes(version, case, &bytes).await
     }
 
-    /// A session's id is too short to be found among a request's bytes, so it is replaced here.
+    /// Our number for one that Kafka has drawn. It is too short to be found among a request's bytes.
+    pub fn our_number<T: FromStr<Err: Debug> + ToString>(&self, kafka: T) -> T {
+        self.comparer.our_id(&kafka.to_string()).map_or(kafka, |ours| ours.parse().unwrap())
+    }
+
+    /// Sends each broker its own form of a request, and again while it says that it is busy.
+    pub async fn call_each<R: Request<Response: Debug>>(
+        &mut self,
+        case: &str,
+        [kafka, ours]: [R; 2],
+        is_busy: impl Fn(&R::Response) -> bool,
+    ) -> Option<R::Response> {
+        let (version, connection) = (self.version::<R>(), self.connection);
+        let (kafka, ours) = (encode(version, &kafka)?, encode(version, &ours)?);
+        let ours = self.comparer.translate(&ours);
+        let replies = tokio::join!(
+            self.kafka.insist::<R>(connection, (version, &kafka), &is_busy),
+            self.ours.insist::<R>(connection, (version, &ours), &is_busy)
+        );
+        let case = case.to_owned();
+        self.judge::<R>(Pending { case, connection, version, request: PhantomData }, replies).await
+    }
+
     pub async fn fetch_in_session(
         &mut self,
         case: &str,
         request: &FetchRequest,
     ) -> <FetchRequest as Request>::Response {
-        let (version, id) = (self.version::<FetchRequest>(), request.session_id);
-        let id = self.comparer.our_id(&id.to_string()).map_or(id, |id| id.parse().unwrap());
-        let ours = encode(version, &request.clone().with_session_id(id)).unwrap();
-        let kafka = encode(version, request).unwrap();
-        let pending = self.send_bytes::<FetchRequest>(version, case, [&kafka, &ours]).await;
-        self.receive(pending).await
+        let ours = request.clone().with_session_id(self.our_number(request.session_id));
+        self.call_each(case, [request.clone(), ours], |_| false).await.unwrap()
     }
 
-    async fn send_bytes<R>(&mut self, version: i16, case: &str, bytes: [&[u8]; 2]) -> Pending<R> {
+    async fn send_bytes<R>(&mut self, version: i16, case: &str, bytes: &[u8]) -> Pending<R> {
         let connection = self.connection;
-        self.kafka.send(connection, bytes[0]).await;
-        self.ours.send(connection, &self.comparer.translate(bytes[1])).await;
+        self.kafka.send(connection, bytes).await;
+        self.ours.send(connection, &self.comparer.translate(bytes)).await;
         Pending { case: case.to_owned(), connection, version, request: PhantomData }
     }
 
@@ -202,12 +226,20 @@ impl Pair {
     /// Compares the replies, or the ways in which none came.
     pub async fn outcome<R: Request<Response: Debug>>(
         &mut self,
-        Pending { case, connection, version, .. }: Pending<R>,
+        pending: Pending<R>,
     ) -> Option<R::Response> {
-        let (kafka, ours) = tokio::join!(
-            self.kafka.receive::<R>(connection, version),
-            self.ours.receive::<R>(connection, version)
+        let replies = tokio::join!(
+            self.kafka.receive::<R>(pending.connection, pending.version),
+            self.ours.receive::<R>(pending.connection, pending.version)
         );
+        self.judge(pending, replies).await
+    }
+
+    async fn judge<R: Request<Response: Debug>>(
+        &mut self,
+        Pending { case, connection, version, .. }: Pending<R>,
+        (kafka, ours): (Outcome<R>, Outcome<R>),
+    ) -> Option<R::Response> {
         if kafka.is_err() || ours.is_err() {
             self.kafka.disconnect(connection);
             self.ours.disconnect(connection);

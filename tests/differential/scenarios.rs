@@ -8,21 +8,28 @@ mod commits;
 mod configs;
 mod consumer;
 mod fetch;
+mod internal;
+mod isolation;
 mod log;
 mod offsets;
 mod produce;
 mod random;
 mod random_groups;
+mod random_transactions;
 mod sessions;
 mod topics;
+mod transactions;
+mod transactor;
 
 use std::ops::Range;
 
 use futures::future::LocalBoxFuture;
-use kafka_protocol::messages::ApiKey::{self, *};
+use kafka_protocol::{
+    ResponseError,
+    messages::ApiKey::{self, *},
+};
 
-use super::pair::Pair;
-pub use classic::await_coordinator;
+use super::{message::Null, pair::Pair};
 
 const DEFAULT_SEEDS: Range<u64> = 0..4;
 
@@ -59,6 +66,7 @@ scenarios! {
     batches::well_formed: Produce;
     batches::malformed: Produce;
     batches::timestamps: Produce;
+    batches::decompressed_size;
     fetch::positions: Fetch;
     fetch::limits: Fetch;
     fetch::waiting: Fetch;
@@ -86,9 +94,20 @@ scenarios! {
     consumer::refusals: ConsumerGroupHeartbeat, ConsumerGroupDescribe;
     consumer::rebalance: ConsumerGroupHeartbeat;
     consumer::migration: ConsumerGroupHeartbeat;
+    transactions::list: ListTransactions;
+    transactions::init: InitProducerId;
+    transactions::add: AddPartitionsToTxn, AddOffsetsToTxn;
+    transactions::end: EndTxn;
+    transactions::timeout;
+    isolation::writes: Produce;
+    isolation::reads;
+    isolation::offsets: TxnOffsetCommit;
     random_groups::run;
+    random_transactions::run;
     random::records;
     random::reconciled;
+    random_transactions::reconciled;
+    internal::offsets_topic;
 }
 
 impl Scenario {
@@ -101,6 +120,24 @@ impl Scenario {
         let newest = self.requests.iter().map(|key| *pair.served[&(*key as i16)].end()).max();
         oldest.unwrap_or(0) as u64..newest.unwrap_or(0) as u64 + 1
     }
+}
+
+/// Kafka makes a coordinator's topic when it is first asked for, and then loads it. It asks its
+/// controller for a block of producer ids when the first is wanted.
+pub async fn await_coordinators(pair: &mut Pair) {
+    for kind in [0, 1] {
+        let find = message!(FindCoordinatorRequest { key: "any", key_type: kind });
+        pair.until("there is a coordinator", (1, &find), |reply| reply.error_code == 0).await;
+    }
+    let group = classic::description("any");
+    pair.until("groups have loaded", (0, &group), |reply| reply.groups[0].error_code == 0).await;
+    let id = message!(DescribeTransactionsRequest { transactional_ids: ["any"] });
+    pair.until("transactions have loaded", (0, &id), |reply| {
+        reply.transaction_states[0].error_code == ResponseError::TransactionalIdNotFound.code()
+    })
+    .await;
+    let init = message!(InitProducerIdRequest { transactional_id: Null });
+    pair.until("ids are at hand", (0, &init), |reply| reply.error_code == 0).await;
 }
 
 fn seeds() -> Range<u64> {

@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use alluvion_harness::eventually;
 use alluvion_protocol::frame;
 use bytes::Bytes;
 use kafka_protocol::{
-    messages::ResponseHeader,
+    messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse, ResponseHeader},
     protocol::{Decodable, HeaderVersion, Request},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::message::Null;
@@ -22,6 +21,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const CORRELATION_ID: i32 = 0x0102_0304;
 /// The connection for requests that are not compared.
 const ASIDE: usize = usize::MAX;
+
+/// The reply, or what came instead.
+pub type Outcome<R> = Result<<R as Request>::Response, &'static str>;
 
 pub struct Side {
     pub port: u16,
@@ -68,12 +70,7 @@ impl Side {
         let _ = self.connections.get_mut(&connection).unwrap().write_all(&frame).await;
     }
 
-    /// The reply, or what came instead.
-    pub async fn receive<R: Request>(
-        &mut self,
-        connection: usize,
-        version: i16,
-    ) -> Result<R::Response, &'static str> {
+    pub async fn receive<R: Request>(&mut self, connection: usize, version: i16) -> Outcome<R> {
         let stream = self.connections.get_mut(&connection).ok_or("closed")?;
         let read = async {
             let mut frame = vec![0; stream.read_u32().await? as usize];
@@ -85,6 +82,24 @@ impl Side {
         let is_ours = header.is_ok_and(|header| header.correlation_id == CORRELATION_ID);
         let response = R::Response::decode(&mut frame, version).ok();
         response.filter(|_| is_ours && frame.is_empty()).ok_or("malformed")
+    }
+
+    /// Sends a request until the reply is not one that `is_busy`, or patience is at an end.
+    pub async fn insist<R: Request>(
+        &mut self,
+        connection: usize,
+        (version, request): (i16, &[u8]),
+        is_busy: impl Fn(&R::Response) -> bool,
+    ) -> Outcome<R> {
+        let deadline = Instant::now() + REPLY_TIMEOUT;
+        loop {
+            self.send(connection, request).await;
+            let outcome = self.receive::<R>(connection, version).await;
+            if !outcome.as_ref().is_ok_and(&is_busy) || Instant::now() > deadline {
+                return outcome;
+            }
+            sleep(Duration::from_millis(1)).await;
+        }
     }
 
     /// Asks this broker alone.
@@ -105,15 +120,12 @@ impl Side {
                 ops: [{ key: "producer_byte_rate", value: mark }],
             }] });
             assert_eq!(self.ask(1, &alter).await.entries[0].error_code, 0);
-            let describe = message!(DescribeClientQuotasRequest {});
-            let mut shows = async || {
-                let entries = self.ask(1, &describe).await.entries.unwrap_or_default();
-                entries.iter().any(|entry| entry.values[0].value == mark)
+            let describe = encode(1, &message!(DescribeClientQuotasRequest {})).unwrap();
+            let lags = |reply: &DescribeClientQuotasResponse| {
+                !reply.entries.iter().flatten().any(|entry| entry.values[0].value == mark)
             };
-            // It mostly takes less than one of `eventually`'s pauses.
-            if !(shows().await || shows().await || shows().await) {
-                eventually("Kafka has caught up with its controller", shows).await;
-            }
+            let reply = self.insist::<DescribeClientQuotasRequest>(ASIDE, (1, &describe), lags);
+            assert!(!lags(&reply.await.unwrap()), "Kafka has not caught up with its controller");
         }
     }
 

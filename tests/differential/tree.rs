@@ -42,6 +42,35 @@ impl Tree {
         lists.next().unwrap()
     }
 
+    fn branch(&self, name: &str) -> Option<&Tree> {
+        let Self::Fields(fields) = self else { return None };
+        fields.iter().find(|field| field.0 == name).map(|field| &field.1)
+    }
+
+    /// For a partition in a fetch, the offset after its batches, or 0 if there are none.
+    pub fn fetched_end(&self) -> Option<i64> {
+        let Self::List(batches) = self.branch("records")?.branch("batches")? else { return None };
+        Some(batches.last().map_or(0, |last| last.number("base_offset") + last.number("offsets")))
+    }
+
+    fn number(&self, name: &str) -> i64 {
+        self.field(name).unwrap().parse().unwrap()
+    }
+
+    /// Moves the aborted transactions that begin at `end` or later to a field of their own. They are
+    /// of no use to a client, unlike the others.
+    pub fn with_aborted_split_at(&self, end: i64) -> Self {
+        let Self::Fields(mut fields) = self.clone() else { return self.clone() };
+        let mut later = Vec::new();
+        if let Some((_, Self::List(all))) =
+            fields.iter_mut().find(|it| it.0 == "aborted_transactions")
+        {
+            later.extend(all.extract_if(.., |aborted| aborted.number("first_offset") >= end));
+        }
+        fields.push(("aborted_later".to_owned(), Self::leaf(later.len())));
+        Self::Fields(fields)
+    }
+
     /// A leaf's value, or the kind of a branch.
     pub fn brief(&self) -> String {
         match self {
@@ -162,6 +191,13 @@ fn batch(batch: Batch<'_>) -> Tree {
             ("headers", Tree::leaf(format!("{:?}", record.headers))),
         ]));
     });
+    let producer = batch.summary.producer.map(|producer| {
+        fields([
+            ("producer_id", Tree::leaf(producer.id.0)),
+            ("epoch", Tree::leaf(producer.epoch)),
+            ("base_sequence", Tree::leaf(producer.base_sequence)),
+        ])
+    });
     fields([
         ("base_offset", Tree::leaf(batch.base_offset)),
         ("leader_epoch", Tree::leaf(batch.leader_epoch)),
@@ -170,7 +206,7 @@ fn batch(batch: Batch<'_>) -> Tree {
         ("offsets", Tree::leaf(batch.summary.offsets)),
         ("base_timestamp", Tree::leaf(batch.base_timestamp)),
         ("max_timestamp", Tree::leaf(batch.summary.max_timestamp)),
-        ("producer", Tree::leaf(format!("{:?}", batch.summary.producer))),
+        ("producer", producer.unwrap_or(Tree::leaf("null"))),
         ("payload", digest(batch.payload())),
         ("readable", Tree::leaf(scanned.is_ok())),
         ("contents", Tree::List(records)),

@@ -173,3 +173,21 @@ pub async fn timestamps(pair: &mut Pair) {
         pair.read_back("read back", topic, 0).await;
     }
 }
+
+pub async fn decompressed_size(pair: &mut Pair) {
+    pair.round = 12;
+    let limit = ("max.decompressed.message.bytes", "1000");
+    pair.create("a", 1, &[limit]).await;
+    pair.create("recompressed", 1, &[limit, ("compression.type", "lz4")]).await;
+    for topic in ["a", "recompressed"] {
+        for codec in Codec::ALL {
+            // A record takes 10 bytes beside its value and its own length.
+            for sizes in [&[900, 900][..], &[989], &[990], &[991], &[5, 2000]] {
+                let records: Vec<_> =
+                    sizes.iter().map(|size| record(pair.earlier_ms(), *size)).collect();
+                let request = pair.produce(&[(topic, 0, batch_of(&records, codec, None))]);
+                pair.check(&format!("{sizes:?} in {codec:?} to {topic}"), &request).await;
+            }
+        }
+    }
+}

@@ -136,18 +136,12 @@ async fn until_in_state(pair: &mut Pair, group: &str, state: &str) {
     pair.until(state, (5, &request), |reply| reply.groups[0].group_state.as_str() == state).await;
 }
 
-/// Kafka makes its offsets topic when a coordinator is first asked for, and then loads it.
-pub async fn await_coordinator(pair: &mut Pair) {
-    let find = message!(FindCoordinatorRequest { key: "any" });
-    pair.until("there is a coordinator", (0, &find), |reply| reply.error_code == 0).await;
-    let describe = description("any");
-    pair.until("it has loaded", (0, &describe), |reply| reply.groups[0].error_code == 0).await;
-}
-
 pub async fn find(pair: &mut Pair) {
     let batched = pair.version::<FindCoordinatorRequest>() >= 4;
     for (case, kind, keys) in [
         ("a group", 0, &["g"][..]),
+        ("a transaction", 1, &["t"]),
+        ("several transactions", 1, &["t", "", "t"]),
         ("an empty id", 0, &[""]),
         ("several", 0, &["g", "h", "g"]),
         ("a malformed share key", 2, &["g"]),

@@ -8,17 +8,13 @@ use crate::differential::{message::Null, pair::Pair, side::encode};
 
 pub async fn producer_ids(pair: &mut Pair) {
     let plain = message!(InitProducerIdRequest { transactional_id: Null });
-    // Kafka asks its controller for a block of ids when the first is wanted.
-    pair.until("ids are at hand", (0, &plain), |reply| reply.error_code == 0).await;
     for (case, id, epoch) in
         [("new", -1, -1), ("again", 5, 3), ("only an id", 5, -1), ("only an epoch", -1, 3)]
     {
         pair.check(case, &amend!(plain.clone(), { producer_id: id, producer_epoch: epoch })).await;
     }
     pair.check("any timeout", &amend!(plain.clone(), { transaction_timeout_ms: -5 })).await;
-    pair.check("an empty transactional id", &amend!(plain.clone(), { transactional_id: "" })).await;
-    let transactional = amend!(plain, { transactional_id: "t", transaction_timeout_ms: 1000 });
-    pair.check("a transactional id", &transactional).await;
+    pair.check("an empty transactional id", &amend!(plain, { transactional_id: "" })).await;
 }
 
 pub async fn routing(pair: &mut Pair) {
