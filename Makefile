@@ -1,5 +1,5 @@
 # `make run` and `make test` need only Rust and the usual build tools.
-.PHONY: run cluster test compat sim bench lint
+.PHONY: run cluster test compat ecosystem sim bench lint
 
 run:
 	cargo run --release --locked -p alluvion -- serve
@@ -15,7 +15,12 @@ test:
 # Real clients and servers. ONLY=name runs some of them.
 compat:
 	tests/compat/install
-	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 $(ONLY)
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: $(ONLY)
+
+# Kafka Streams, Flink, Connect and MirrorMaker. ONLY=flink runs one.
+ecosystem:
+	tests/compat/install minio kcat kafka streams connect flink
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads 1 ecosystem::$(ONLY)
 
 # All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
 sim:

@@ -1,8 +1,8 @@
 //! Real clients and real stores, which `tests/compat/install` puts in place.
 
 mod clients;
-mod program;
+pub mod program;
 mod stores;
-mod text;
+pub mod text;
 mod text_file;
 mod tools;

@@ -1,5 +1,5 @@
 //! The end-to-end tests: one binary, so that there is one to link. Those that need more than Rust
-//! are ignored by default, and `make compat` runs them.
+//! are ignored by default, and `make compat` or `make ecosystem` runs them.
 
 #![allow(clippy::disallowed_methods)]
 
@@ -10,6 +10,7 @@ mod commands;
 mod compat;
 mod crashes;
 mod differential;
+mod ecosystem;
 mod groups;
 mod librdkafka;
 mod listeners;

@@ -15,7 +15,7 @@ pub fn source(path: &str) -> PathBuf {
 }
 
 /// Runs a compiler, which is given the place for its output last, and returns that place.
-fn build(name: &str, compiler: &mut std::process::Command) -> PathBuf {
+pub fn build(name: &str, compiler: &mut std::process::Command) -> PathBuf {
     let output = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     assert!(compiler.arg(&output).status().unwrap().success(), "{compiler:?}");
     output
@@ -28,11 +28,17 @@ pub fn java(jars: &str, class: &str) -> Command {
         javac.args(["-proc:none", "-cp"]).arg(tool("kafka").join("*"));
         build("java", javac.args(["java/Lines.java", "java/Scenario.java"].map(source)).arg("-d"))
     });
+    let mut java = java_with(&[&CLASSES, &tool(jars).join("*")]);
+    java.arg(class);
+    java
+}
+
+pub fn java_with(class_path: &[&Path]) -> Command {
     let mut java = Command::new("java");
-    java.arg("-cp").arg(std::env::join_paths([&*CLASSES, &tool(jars).join("*")]).unwrap());
+    java.arg("-cp").arg(std::env::join_paths(class_path).unwrap());
     // These runs are too short for the optimising compiler to pay for itself.
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
-    java.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", class]);
+    java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
     java
 }
 

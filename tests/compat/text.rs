@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 use super::program::{java, kcat, run};
 
 pub struct Text {
-    whole: String,
+    pub whole: String,
     /// Where each line begins, and then the end of the last.
     starts: Vec<usize>,
     /// Each line after its number and a tab. The number is the record's key.
