@@ -102,6 +102,20 @@ impl Groups {
         Pending(answer)
     }
 
+    /// Gathers from every coordinator here. It fails rather than leave one out.
+    pub async fn list<T: Send + 'static>(
+        &self,
+        list: fn(&Coordinator) -> Vec<T>,
+    ) -> Result<Vec<T>, ResponseError> {
+        let lists = self.replicas.led_offsets().into_iter().map(|(partition, _)| async move {
+            self.ask(Some(partition), move |coordinator, _| list(coordinator)).await.answer().await
+        });
+        let lists = futures::future::try_join_all(lists)
+            .await
+            .map_err(|_| ResponseError::CoordinatorLoadInProgress)?;
+        Ok(lists.into_iter().flatten().collect())
+    }
+
     /// Queues a handler that answers at once.
     pub async fn ask<T: Send + 'static>(
         &self,

@@ -15,6 +15,9 @@ use crate::{
     turn::Turn,
 };
 
+/// Of one request's records, each of which repeats the names of its group and its topic.
+const MAX_COMMIT_BYTES: usize = 8 << 20;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Committed {
     pub topic_id: TopicId,
@@ -170,7 +173,7 @@ impl Coordinator {
         commits: Vec<Commit>,
     ) -> Results {
         if self.fences.has_ended(within) {
-            return Err(InvalidTxnState);
+            return Err(InvalidProducerEpoch);
         }
         self.write_offsets(world, group_id, (sender, i16::MAX, Some(within)), commits)
     }
@@ -182,6 +185,14 @@ impl Coordinator {
         (sender, version, within): (Identity<'_>, i16, Option<Within>),
         commits: Vec<Commit>,
     ) -> Results {
+        let size = |it: &Commit| {
+            group_id.len()
+                + it.topic.len()
+                + it.committed.metadata.len().min(world.settings.offset_metadata_max_bytes)
+        };
+        if commits.iter().map(size).sum::<usize>() > MAX_COMMIT_BYTES {
+            return Err(InvalidCommitOffsetSize);
+        }
         self.visit(group_id, world, |group, turn| {
             let fits = |commit: &Commit| {
                 commit.committed.metadata.len() <= world.settings.offset_metadata_max_bytes

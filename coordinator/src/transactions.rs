@@ -24,6 +24,9 @@ pub use admin::{Described, STATES};
 pub(crate) use transaction::{Phase, Transaction};
 
 const MAX_WAITERS: usize = 16;
+/// What a transaction may write to: at most, and even when the coordinators' memory is full.
+const MAX_BYTES: usize = 8 << 20;
+const ALWAYS_BYTES: usize = 2 << 10;
 
 /// What a transaction writes to.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +38,11 @@ pub struct Participants {
 impl Participants {
     pub fn is_empty(&self) -> bool {
         self.partitions.is_empty() && self.groups.is_empty()
+    }
+
+    fn size(&self) -> usize {
+        let groups = self.groups.iter().map(|group| size_of::<String>() + group.len());
+        self.partitions.len() * size_of::<PartitionId>() + groups.sum::<usize>()
     }
 
     fn without(&self, others: &Self) -> Self {
@@ -145,10 +153,14 @@ impl Coordinator {
         if new.is_empty() && self.transactions.0[id].stored.phase == Phase::Ongoing {
             return Ok(number);
         }
-        if !world.has_room && !new.groups.is_empty() {
-            return Err(PolicyViolation);
-        }
         self.change_transaction(world, id, |it| {
+            let size = it.participants.size() + new.size();
+            if size > MAX_BYTES {
+                return Err(PolicyViolation);
+            }
+            if size > ALWAYS_BYTES && !world.has_room {
+                return Err(CoordinatorLoadInProgress);
+            }
             it.phase = Phase::Ongoing;
             it.participants.partitions.extend(new.partitions);
             it.participants.groups.extend(new.groups);

@@ -13,11 +13,19 @@ use kafka_protocol::{
 use super::{Failure, Handle, locate::TopicRef};
 use crate::{Broker, topics::check_name};
 
+const MAX_PRODUCERS: usize = 500_000;
+
 impl Handle for DescribeProducersRequest {
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeProducersResponse {
+        // A small request can name a partition with many producers many times.
+        let mut listed = 0;
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|index| {
-                let producers = describe(broker, &topic.name, *index);
+                let producers = match listed {
+                    ..MAX_PRODUCERS => describe(broker, &topic.name, *index),
+                    _ => Err(ResponseError::PolicyViolation.into()),
+                };
+                listed += producers.as_ref().map_or(0, Vec::len);
                 let (code, message) = Failure::fields(&producers);
                 let response =
                     PartitionResponse::default().with_partition_index(*index).with_error_code(code);

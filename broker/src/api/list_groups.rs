@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::future::join_all;
 use kafka_protocol::{
     messages::{ListGroupsRequest, ListGroupsResponse},
     protocol::StrBytes,
@@ -13,11 +12,10 @@ use crate::Broker;
 
 impl Handle for ListGroupsRequest {
     async fn handle(self, broker: &Arc<Broker>, _: i16) -> ListGroupsResponse {
-        let lists = broker.groups.partitions().into_iter().map(|partition| async move {
-            let list = broker.groups.ask(Some(partition), |it, _| Vec::from_iter(it.list())).await;
-            list.answer().await
-        });
-        let groups = join_all(lists).await.into_iter().flatten().flatten();
+        let groups = match broker.groups.list(|it| it.list().collect()).await {
+            Ok(groups) => groups.into_iter(),
+            Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
+        };
         let (states, types) = (Filter::new(&self.states_filter), Filter::new(&self.types_filter));
         let groups =
             groups.filter(|it| states.passes(&it.group_state) && types.passes(&it.group_type));

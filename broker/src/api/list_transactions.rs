@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use alluvion_coordinator::{Described, STATES, compile_regex};
-use futures::future::join_all;
 use kafka_protocol::{
     ResponseError::InvalidRegularExpression,
     messages::{
@@ -34,18 +33,16 @@ impl Handle for ListTransactionsRequest {
                 && (self.duration_filter < 0 || now_ms - it.started_ms > self.duration_filter)
                 && pattern.as_ref().is_none_or(|regex| regex.is_match(&it.transactional_id))
         };
-        let lists = broker.groups.partitions().into_iter().map(|partition| async move {
-            let list =
-                broker.groups.ask(Some(partition), |it, _| Vec::from_iter(it.list_transactions()));
-            list.await.answer().await
+        let all = match broker.groups.list(|it| it.list_transactions().collect()).await {
+            Ok(all) => all,
+            Err(error) => return response.with_error_code(error.code()),
+        };
+        let listed = all.into_iter().filter(passes).map(|it| {
+            TransactionState::default()
+                .with_transactional_id(text(it.transactional_id).into())
+                .with_producer_id(it.holder.id.0.into())
+                .with_transaction_state(it.state.into())
         });
-        let listed =
-            join_all(lists).await.into_iter().flatten().flatten().filter(passes).map(|it| {
-                TransactionState::default()
-                    .with_transactional_id(text(it.transactional_id).into())
-                    .with_producer_id(it.holder.id.0.into())
-                    .with_transaction_state(it.state.into())
-            });
         let unknown = states.iter().filter(|state| !STATES.contains(state)).map(text);
         response
             .with_transaction_states(listed.collect())

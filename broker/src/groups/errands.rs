@@ -87,7 +87,7 @@ impl Groups {
         to: Participants,
         enlists: bool,
     ) -> Result<(TransactionNumber, Participants), ResponseError> {
-        let partition = self.partition_of(transactional_id).ok_or(InvalidProducerIdMapping)?;
+        let partition = self.partition_of(transactional_id).ok_or(CoordinatorNotAvailable)?;
         let transactional_id = transactional_id.to_owned();
         let errand = Errand::CheckWrite { transactional_id, sender, to, enlists };
         let checked = send(&self.replicas.services, partition, &errand).await;

@@ -84,6 +84,10 @@ fn a_producer_recovers_from_a_timeout_and_an_idle_id_expires() {
     rig.open(before).unwrap();
     rig.pass(100_000);
     assert!(!rig.finish().decision.commits());
+    assert_eq!(
+        rig.run(|it, world| it.end_epoch(world, (ID, before), true, None)),
+        Err(ProducerFenced)
+    );
     let after = rig.init(Some(before), 2).unwrap();
     assert_eq!((after.id, rig.init(Some(before), 3)), (before.id, Ok(after)));
     rig.pass(80_000);
@@ -104,6 +108,30 @@ fn a_producer_that_runs_out_of_epochs_gets_a_new_id_however_often_it_asks() {
     assert_eq!(rig.finish().producer, Holder { id: last.id, epoch: i16::MAX });
     assert_eq!(end(&mut rig, 3), Ok(next));
     assert_eq!(rig.open(next), Ok(TransactionNumber(2)));
+}
+
+#[test]
+fn without_room_a_small_transaction_goes_on_and_a_large_one_waits() {
+    let mut rig = Rig::default();
+    let sender = rig.init(None, 1).unwrap();
+    let mut enlist = |count| {
+        let partitions =
+            (0..count).map(|index| PartitionId { topic: TopicId::default(), index }).collect();
+        let to = Participants { partitions, groups: [GROUP.to_owned()].into() };
+        rig.run(|it, world| it.enlist(World { has_room: false, ..world }, (ID, sender), &to).err())
+    };
+    assert_eq!([enlist(10), enlist(1000)], [None, Some(CoordinatorLoadInProgress)]);
+}
+
+#[test]
+fn a_long_group_id_cannot_make_a_small_commit_a_huge_entry() {
+    let mut rig = Rig::default();
+    rig.catalog.set("a", 1000);
+    let committed = rig.run(|it, world| {
+        let commits = (0..1000).map(|index| commit_of(world, ("a", index), 1)).collect();
+        it.commit_offsets(world, &"g".repeat(30_000), (NOBODY, 9), commits)
+    });
+    assert_eq!(committed, Err(InvalidCommitOffsetSize));
 }
 
 #[test]
@@ -138,7 +166,10 @@ fn the_offset_written_last_wins_and_none_is_taken_after_its_marker() {
     rig.end_offsets(4, true);
     rig.end_offsets(5, false);
     rig.fail_over();
-    assert_eq!((rig.propose(NOBODY, 5, 5), rig.stable_offset()), (Err(InvalidTxnState), Some(9)));
+    assert_eq!(
+        (rig.propose(NOBODY, 5, 5), rig.stable_offset()),
+        (Err(InvalidProducerEpoch), Some(9))
+    );
 }
 
 #[test]

@@ -140,6 +140,10 @@ impl Transaction {
     ) -> Result<Holder, ResponseError> {
         let is_decided = matches!(self.phase, Phase::Ending(_) | Phase::Ended);
         if is_decided && self.previous == Some(sender) {
+            // The coordinator has aborted it for its timeout. Clients recover from this error alone.
+            if commits && !self.decided.commits() {
+                return Err(ProducerFenced);
+            }
             self.repeat(commits)?;
             return Ok(self.hand_out(spare));
         }
