@@ -53,6 +53,13 @@ async fn verify_finds_a_damaged_block_and_repair_gives_up_no_more_than_that() {
     let index = broker.cli_json(&format!("storage inspect {}", key(&broker, file))).await;
     assert_eq!(index["index"][0]["end_offset"], 6);
 
+    let index_at = index["index"][0]["bytes"].as_u64().unwrap() as usize;
+    flip(file, index_at + 10);
+    assert!(run(&broker, "storage verify").await.1.contains("a repair loses nothing"));
+    assert!(run(&broker, "storage repair --accept-loss").await.0);
+    eventually("the file has been replaced", async || !file.exists()).await;
+    let file = &broker.objects("l1")[0];
+
     flip(file, 700_000);
     let (is_clean, said) = run(&broker, "storage verify").await;
     assert!(
@@ -138,6 +145,11 @@ async fn a_restore_has_a_dry_run_and_refuses_what_would_do_harm() {
         new.spawn();
         assert!(!new.exited().await.success());
     }
+    // An unfinished incarnation has nothing to restore, and one that took its place would be empty.
+    let mut hasty = Broker::new(&[&format!("store={store}")]);
+    assert!(hasty.refusal().await.contains("--restore 1"));
+    hasty.settings.push("restore=2".into());
+    assert!(hasty.refusal().await.contains("is unfinished"));
     new.environment.clear();
     new.start().await;
     assert!(new.try_cli(&["produce", "t"], b"three\n").await.status.success());

@@ -154,12 +154,13 @@ impl<'a> Formation<'a> {
                 _ => break (marker, is_founder),
             }
         };
-        ensure!(
-            !self.is_new || is_founder || self.other_seeds().next().is_some(),
-            "{store} belongs to cluster {}, which this empty data directory is not part of; name its brokers with --seeds, use another prefix, or, if it is lost, replace it with --restore {}",
-            marker.cluster,
-            marker.incarnation
-        );
+        if self.is_new && !is_founder && self.other_seeds().next().is_none() {
+            bail!(
+                "{store} belongs to cluster {}, which this empty data directory is not part of; name its brokers with --seeds, use another prefix, or, if it is lost, replace it with --restore {}",
+                marker.cluster,
+                self.patiently(|bucket| marker.restorable(bucket)).await?
+            );
+        }
         self.patiently(|bucket| marker.check_store(bucket)).await?;
         Ok(marker)
     }

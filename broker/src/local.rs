@@ -14,7 +14,7 @@ use alluvion_protocol::Incarnation;
 use alluvion_reconciler::restore::Findings;
 use alluvion_replication::EngineDisk;
 use alluvion_runtime::{Runtime, Tcp};
-use alluvion_storage::{Bucket, Location, checkpoint::Series, marker::Marker, partial_files};
+use alluvion_storage::{Bucket, Location, marker::Marker, partial_files};
 use anyhow::{Context, bail};
 use futures::future::LocalBoxFuture;
 use tokio::{
@@ -66,12 +66,10 @@ pub async fn plan_restore(
         .await?
         .with_context(|| format!("{store} has no cluster to restore"))?;
     let old = Incarnation(old);
-    let is_unfinished = marker.restores == Some(old)
-        && Series::Controller.replay(&bucket, marker.incarnation).await?.is_none();
+    let restorable = marker.restorable(&bucket).await?;
     anyhow::ensure!(
-        marker.incarnation == old || is_unfinished,
-        "{store} is at incarnation {}",
-        marker.incarnation
+        old == restorable,
+        "{store} is at incarnation {restorable}; give that to --restore"
     );
     Ok(serde_json::to_value(
         Findings::read(&bucket, (marker.shards, old), &settings, &runtime).await?.report,

@@ -168,7 +168,15 @@ async fn await_restore(
         let (topics, groups, l0_objects) = (report.topics.len(), report.groups, report.l0_objects);
         tracing::info!(topics, groups, l0_objects, "restored");
     }
+    let has_lost_founder = || {
+        let cluster = services.controller.read();
+        cluster.is_restoring && cluster.is_retired(marker.founder.0, marker.founder.1)
+    };
     while !services.controller.read().is_open() {
+        ensure!(
+            !has_lost_founder(),
+            "the restore's founder has lost its disk; empty every data directory, and start again"
+        );
         sleep(5 * POLL).await;
     }
     Ok(())

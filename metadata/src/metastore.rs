@@ -7,7 +7,14 @@ mod remove;
 mod transaction;
 mod values;
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use alluvion_protocol::{Incarnation, Offset, PartitionId, Shard, TopicId, envelope};
 use alluvion_replication::{Applied, StateMachine};
@@ -16,7 +23,7 @@ use alluvion_storage::{
     l1::{Extent, L1Id},
 };
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -112,12 +119,14 @@ pub struct Metastore {
     view: Arc<dyn View>,
     /// Taken for writing while the view changes, so that readers of several keys see one state.
     head: RwLock<Head>,
+    /// Once set, the empty view must not be taken for the truth by work that is still under way.
+    is_cleared: AtomicBool,
 }
 
 impl Metastore {
     pub fn open(shard: Shard, view: Arc<dyn View>) -> io::Result<Self> {
         let head = Transaction::new(shard, &*view).get(Key::Head)?.unwrap_or_default();
-        Ok(Self { shard, view, head: RwLock::new(head) })
+        Ok(Self { shard, view, head: RwLock::new(head), is_cleared: AtomicBool::new(false) })
     }
 
     pub fn head(&self) -> Head {
@@ -137,14 +146,21 @@ impl Metastore {
 
     /// Reads this replica, which may be behind.
     pub fn look<T>(&self, look: impl FnOnce(&Transaction<'_>) -> io::Result<T>) -> io::Result<T> {
-        let _head = self.head.read();
-        look(&self.transaction())
+        look(&self.read()?.1)
+    }
+
+    fn read(&self) -> io::Result<(RwLockReadGuard<'_, Head>, Transaction<'_>)> {
+        let head = self.head.read();
+        if self.is_cleared.load(Ordering::Relaxed) {
+            return Err(io::Error::other("the metastore's replica has moved to another broker"));
+        }
+        Ok((head, self.transaction()))
     }
 
     /// The records for the next checkpoint: all of them if its chain wants a full one.
     #[expect(clippy::type_complexity)]
     pub fn capture(&self) -> io::Result<(Head, Vec<(Bytes, Option<Bytes>)>)> {
-        let (head, transaction) = (self.head.read(), self.transaction());
+        let (head, transaction) = self.read()?;
         let records = match head.checkpoints.wants_full() {
             true => transaction.all_records()?,
             false => transaction.changed_records()?,
@@ -156,6 +172,7 @@ impl Metastore {
     pub fn clear(&self) -> io::Result<()> {
         let mut head = self.head.write();
         *head = Head::default();
+        self.is_cleared.store(true, Ordering::Relaxed);
         self.transaction().replace_all(Vec::new())
     }
 }

@@ -54,7 +54,7 @@ pub enum Command {
         floor: ClusterEpoch,
         forget_before_ms: i64,
     },
-    /// Takes effect only if nothing is left in L0.
+    /// Takes effect only if the log is drained.
     Close,
     /// Deletes the records before this offset.
     Start(Offset),
@@ -183,7 +183,12 @@ impl Log {
     /// The oldest epoch of L0 that this partition holds or would accept. Under one ticket it only
     /// rises, so even a stale replica may report it.
     pub fn holds(&self) -> Option<ClusterEpoch> {
-        self.runs.iter().filter_map(|run| Some(run.object()?.id.epoch)).chain(self.floor).min()
+        self.runs.iter().filter_map(|run| run.holds()).chain(self.floor).min()
+    }
+
+    /// Whether it may close: everything is in L1, and no marker is to come.
+    pub fn is_drained(&self) -> bool {
+        self.runs.is_empty() && self.producers.first_unstable().is_none()
     }
 
     pub fn apply(&mut self, command: Command) -> Vec<Verdict> {
@@ -203,7 +208,7 @@ impl Log {
                 self.producers.forget(forget_before_ms);
                 self.trim(offset, l1_bytes);
             }
-            Command::Close if self.runs.is_empty() => self.floor = None,
+            Command::Close if self.is_drained() => self.floor = None,
             Command::Start(offset) => {
                 self.start_offset = offset.clamp(self.start_offset, self.end_offset);
                 let begun = self.epochs.partition_point(|(_, start)| *start <= self.start_offset);
@@ -280,7 +285,7 @@ impl Log {
         }
         let last = self.end_offset;
         let open = self.producers.record_marker(marker, last, now_ms);
-        self.push_inline(Source::Marker(marker), &marker.batch(now_ms), now_ms);
+        self.push_inline(Source::Marker(marker, self.floor), &marker.batch(now_ms), now_ms);
         if let Some(open) = open.filter(|_| !marker.decision.commits()) {
             let (producer, first) = (marker.producer.id, open.first_offset);
             let stable = self.producers.first_unstable().unwrap_or(self.end_offset);

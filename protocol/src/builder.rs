@@ -13,24 +13,20 @@ use crate::{
 pub struct BatchBuilder {
     plain: Vec<u8>,
     count: i32,
-    base_timestamp: i64,
-    pub(crate) max_timestamp: i64,
+    pub(crate) base_timestamp: i64,
+    max_timestamp: i64,
 }
 
 impl BatchBuilder {
     /// Adds a record at the next offset, whatever offset it names.
     pub fn push(&mut self, record: &Record) {
-        self.push_at(self.count.into(), record);
-    }
-
-    pub(crate) fn push_at(&mut self, offset_delta: i64, record: &Record) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (record.timestamp, NO_TIMESTAMP);
         }
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         let mut body = vec![0];
         put_varint(&mut body, record.timestamp.wrapping_sub(self.base_timestamp));
-        put_varint(&mut body, offset_delta);
+        put_varint(&mut body, self.count.into());
         put_field(&mut body, record.key.as_deref());
         put_field(&mut body, record.value.as_deref());
         put_varint(&mut body, record.headers.len() as i64);
@@ -39,6 +35,11 @@ impl BatchBuilder {
             put_field(&mut body, value.as_deref());
         }
         put_field(&mut self.plain, Some(&body));
+        self.count += 1;
+    }
+
+    pub(crate) fn push_encoded(&mut self, record: &[u8]) {
+        self.plain.extend_from_slice(record);
         self.count += 1;
     }
 

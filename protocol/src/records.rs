@@ -91,6 +91,40 @@ impl Batch<'_> {
     }
 }
 
+/// As much of a record as compaction goes by.
+pub struct Brief<'a> {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub has_value: bool,
+    pub encoded: &'a [u8],
+}
+
+/// `plain` is the batch's payload, decompressed.
+pub(crate) fn briefs(
+    batch: &Batch<'_>,
+    mut plain: &[u8],
+    mut visit: impl FnMut(Brief<'_>),
+) -> Result<(), RecordError> {
+    for _ in 0..batch.record_count {
+        let mut reader = Reader { source: plain, left: u64::MAX };
+        reader.left = reader.length()?.ok_or(CUT_SHORT)?;
+        let size = plain.len() - reader.source.len() + reader.left as usize;
+        let encoded = plain.split_off(..size).ok_or(CUT_SHORT)?;
+        let (offset, timestamp) = reader.place(batch)?;
+        let key =
+            reader.length()?.map(|size| reader.source.split_off(..size as usize).ok_or(CUT_SHORT));
+        visit(Brief {
+            offset,
+            timestamp,
+            key: key.transpose()?,
+            has_value: reader.length()?.is_some(),
+            encoded,
+        });
+    }
+    Ok(())
+}
+
 struct Reader<R> {
     source: R,
     /// Bytes of the current record that are still unread.
@@ -129,10 +163,15 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    fn record<F: Field>(&mut self, batch: &Batch<'_>) -> Result<Record<F>, RecordError> {
+    /// The offset and the timestamp, with which a record begins.
+    fn place(&mut self, batch: &Batch<'_>) -> Result<(Offset, i64), RecordError> {
         let _attributes = self.byte()?;
         let timestamp = batch.base_timestamp.wrapping_add(self.varint(10)?);
-        let offset = Offset(batch.base_offset.0.wrapping_add(self.varint(5)?));
+        Ok((Offset(batch.base_offset.0.wrapping_add(self.varint(5)?)), timestamp))
+    }
+
+    fn record<F: Field>(&mut self, batch: &Batch<'_>) -> Result<Record<F>, RecordError> {
+        let (offset, timestamp) = self.place(batch)?;
         let (key, value) = (self.field()?, self.field()?);
         let mut headers = Vec::new();
         let count = self.length()?.ok_or(RecordError::Malformed("a header count is negative"))?;

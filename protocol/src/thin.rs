@@ -1,12 +1,15 @@
-//! Removes records from a batch. Those that stay keep their offsets, and the batch its span.
+//! Removes records from a batch. Those that stay are copied as they are, and the batch keeps its span.
+
+use std::{borrow::Cow, io::Read};
 
 use bytes::Bytes;
 
 use crate::{
-    batch::{Batch, Summary},
+    batch::{Batch, NO_TIMESTAMP, Summary},
     builder::BatchBuilder,
+    compression::Codec,
     recompress::CODEC_BITS,
-    records::{MAX_PLAIN_BYTES, Record, RecordError},
+    records::{Brief, RecordError, briefs},
 };
 
 pub enum Thinned {
@@ -15,22 +18,44 @@ pub enum Thinned {
     Emptied,
 }
 
-impl Batch<'_> {
-    pub fn retain(&self, mut keep: impl FnMut(&Record) -> bool) -> Result<Thinned, RecordError> {
-        let mut builder = BatchBuilder::default();
-        self.scan(MAX_PLAIN_BYTES, |record: Record| {
+impl<'a> Batch<'a> {
+    fn plain(&self, max_bytes: u64) -> Result<Cow<'a, [u8]>, RecordError> {
+        let Some(codec) = self.summary.codec().filter(|codec| *codec != Codec::None) else {
+            return Ok(self.payload().into());
+        };
+        let mut plain = Vec::new();
+        if codec.decompress(self.payload())?.take(max_bytes + 1).read_to_end(&mut plain)? as u64
+            > max_bytes
+        {
+            return Err(RecordError::TooLarge(max_bytes));
+        }
+        Ok(plain.into())
+    }
+
+    /// Visits no record if the batch decompresses to more than `max_bytes`.
+    pub fn skim(&self, max_bytes: u64, visit: impl FnMut(Brief<'_>)) -> Result<(), RecordError> {
+        briefs(self, &self.plain(max_bytes)?, visit)
+    }
+
+    pub fn retain(
+        &self,
+        max_bytes: u64,
+        mut keep: impl FnMut(&Brief<'_>) -> bool,
+    ) -> Result<Thinned, RecordError> {
+        let (mut builder, mut latest) = (BatchBuilder::default(), NO_TIMESTAMP);
+        builder.base_timestamp = self.base_timestamp;
+        self.skim(max_bytes, |record| {
             if keep(&record) {
-                builder.push_at(record.offset.0 - self.base_offset.0, &record);
+                builder.push_encoded(record.encoded);
+                latest = latest.max(record.timestamp);
             }
         })?;
+        let max_timestamp =
+            if self.summary.has_append_time() { self.summary.max_timestamp } else { latest };
         Ok(match builder.count() {
             0 => Thinned::Emptied,
             count if count == self.record_count => Thinned::Unchanged,
-            _ if self.summary.has_append_time() => Thinned::To(builder.seal(self.summary)),
-            _ => {
-                let max_timestamp = builder.max_timestamp;
-                Thinned::To(builder.seal(Summary { max_timestamp, ..self.summary }))
-            }
+            _ => Thinned::To(builder.seal(Summary { max_timestamp, ..self.summary })),
         })
     }
 

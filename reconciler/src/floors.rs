@@ -67,7 +67,7 @@ async fn advance_one(
         let tip = tip.filter(|tip| tip.next_offset > log.reconciled_offset);
         let (offset, l1_bytes) =
             tip.map_or((log.reconciled_offset, log.l1_bytes), |tip| (tip.next_offset, tip.bytes));
-        let raises = log.floor.is_some_and(|old| old < floor) && !(idle && log.runs.is_empty());
+        let raises = log.floor.is_some_and(|old| old < floor) && !(idle && log.is_drained());
         let forget_before_ms = services.forget_before_ms();
         (tip.is_some() || raises).then_some(Command::Reconciled {
             offset,
@@ -81,7 +81,7 @@ async fn advance_one(
     }
     let closes = idle && {
         let log = partition.log();
-        log.floor.is_some() && log.runs.is_empty()
+        log.floor.is_some() && log.is_drained()
     };
     if closes {
         let _ = partition.submit(Command::Close).await;

@@ -36,8 +36,8 @@ enum Error {
     Metastore(#[from] CallError),
     #[error(transparent)]
     Controller(#[from] ControlError),
-    #[error("cannot use the scratch file: {0}")]
-    Scratch(#[from] std::io::Error),
+    #[error("cannot use a local file: {0}")]
+    Local(#[from] std::io::Error),
 }
 
 /// A loop's single step. It decides for itself whether it is due.

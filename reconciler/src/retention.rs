@@ -70,6 +70,14 @@ pub(crate) fn new_start(
             || config.retention_ms.is_some_and(|ms| now_ms.saturating_sub(extent.latest_ms()) > ms)
             || config.retention_bytes.is_some_and(|bytes| left >= bytes)
     })?;
+    // Records that went during the scan would have been counted as still there.
+    let after = metastore.look(|it| it.tip(partition))?;
+    if after.generation != tip.generation
+        || after.trimmed_offset != tip.trimmed_offset
+        || after.bytes < tip.bytes
+    {
+        return Ok(None);
+    }
     let start =
         expired.last().map_or(tip.start_offset, |last| last.end_offset.max(tip.start_offset));
     Ok((!expired.is_empty() || start > tip.trimmed_offset).then_some(start))

@@ -4,11 +4,16 @@
 use std::{collections::BTreeMap, fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use alluvion_partition::Services;
-use alluvion_protocol::{Offset, envelope::FormatError};
+use alluvion_protocol::{
+    Offset,
+    batch::{Batch, HEADER_BYTES},
+    envelope::{FormatError, checksum},
+};
 use alluvion_storage::{
     StoreError,
-    l1::{Block, Extent, L1Id},
+    l1::{Block, Extent, Index, L1Id},
 };
+use bytes::Buf;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
@@ -32,7 +37,7 @@ pub(crate) struct Spool {
     missing: Mutex<BTreeMap<(L1Id, u64), StoreError>>,
 }
 
-/// A block of an extent, or all of an extent whose index cannot be read.
+/// A block of an extent, or offsets that no block can be found for.
 pub(crate) struct Piece {
     pub offsets: Range<Offset>,
     /// With its place in the spool.
@@ -62,7 +67,7 @@ impl Spool {
             Medium::Scratch(tempfile::tempfile_in(folder)?)
         } else {
             // The Raft log shares the disk, and the broker stops if it cannot write that.
-            return Err(Error::Scratch(io::ErrorKind::StorageFull.into()));
+            return Err(Error::Local(io::ErrorKind::StorageFull.into()));
         };
         let spool = Arc::new(Self { medium, places, missing: Default::default() });
         let is_near = |a: &Extent, b: &Extent| {
@@ -126,19 +131,51 @@ impl Spool {
         Ok(bytes)
     }
 
+    fn index(&self, extent: &Extent) -> io::Result<Option<Index>> {
+        let at = self.places[&key(extent)] + extent.size;
+        Ok(extent.open_index(&self.bytes(at, extent.index_size.into())?).ok())
+    }
+
     /// This and the rest may block.
     pub fn pieces(&self, extent: &Extent) -> io::Result<Vec<Piece>> {
         let (home, mut next) = (self.places[&key(extent)], extent.base_offset);
-        let index = extent.open_index(&self.bytes(home + extent.size, extent.index_size.into())?);
-        let Ok(index) = index else {
-            return Ok(vec![Piece { offsets: next..extent.end_offset, block: None }]);
-        };
+        let Some(index) = self.index(extent)? else { return self.walk(extent) };
         let pieces = index.blocks.into_iter().map(|block| {
             let offsets = std::mem::replace(&mut next, block.end_offset)..block.end_offset;
             let at = home + block.range.start - extent.position;
             Piece { offsets, block: Some((block, at)) }
         });
         Ok(pieces.collect())
+    }
+
+    /// Without an index: the batches for as long as they are sound and in order, and then the rest.
+    fn walk(&self, extent: &Extent) -> io::Result<Vec<Piece>> {
+        let (mut at, mut next, mut pieces) =
+            (self.places[&key(extent)], extent.base_offset, Vec::new());
+        let end = at + extent.size;
+        while at + HEADER_BYTES as u64 <= end {
+            let size = 12 + u64::from((&self.bytes(at + 8, 4)?[..]).get_u32());
+            let bytes = self.bytes(at, size.min(end - at))?;
+            let is_sound = |it: &Batch<'_>| {
+                it.crc_matches()
+                    && (next..extent.end_offset).contains(&it.base_offset)
+                    && it.end_offset() <= extent.end_offset
+            };
+            let Some(batch) = Batch::first(&bytes).filter(is_sound) else { break };
+            let block = Block {
+                end_offset: batch.end_offset(),
+                max_timestamp: 0,
+                range: 0..size,
+                checksum: checksum(&bytes),
+            };
+            pieces.push(Piece { offsets: next..block.end_offset, block: Some((block, at)) });
+            (at, next) = (at + size, batch.end_offset());
+        }
+        pieces.extend(
+            (next < extent.end_offset)
+                .then_some(Piece { offsets: next..extent.end_offset, block: None }),
+        );
+        Ok(pieces)
     }
 
     /// `None` if it fails its checksum.
@@ -157,6 +194,6 @@ impl Spool {
         let error = self.missing.lock().get(&key(extent)).cloned();
         let error =
             error.unwrap_or_else(|| StoreError::damaged(extent.file, FormatError::Checksum));
-        Ok((!lost.is_empty()).then_some((error, lost)))
+        Ok((!lost.is_empty() || self.index(extent)?.is_none()).then_some((error, lost)))
     }
 }

@@ -3,7 +3,7 @@
 use alluvion_protocol::{ClusterId, DiskId, Incarnation, NodeId, envelope::Format};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bucket, Created, StoreError};
+use crate::{Bucket, Created, StoreError, checkpoint::Series};
 
 const FIRST_KEY: &str = "cluster";
 const LATER_FOLDER: &str = "meta/incarnations";
@@ -47,6 +47,16 @@ impl Marker {
             Some(key) => Self::open(&key, &bucket.get(&key).await?).map(Some),
             None => Ok(Some(first)),
         }
+    }
+
+    /// The incarnation whose data is in the bucket: this one, unless its restore is unfinished.
+    pub async fn restorable(self, bucket: &Bucket) -> Result<Incarnation, StoreError> {
+        Ok(match self.restores {
+            Some(old) if Series::Controller.replay(bucket, self.incarnation).await?.is_none() => {
+                old
+            }
+            _ => self.incarnation,
+        })
     }
 
     /// The id that its brokers know each other by, so that no two incarnations link.

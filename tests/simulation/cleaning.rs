@@ -151,6 +151,22 @@ fn a_consumer_reaches_the_end_of_a_compacted_log_that_ends_in_a_marker() {
     });
 }
 
+#[test]
+fn a_batch_too_large_to_open_is_kept_and_so_is_the_tombstone_that_hides_it() {
+    let settings = [SETTINGS, &["memory.limit.bytes=128MiB"]].concat();
+    with_broker(&settings, async |_, mut broker| {
+        let configs = [("cleanup.policy", "compact"), ("delete.retention.ms", "0")];
+        broker.create_with("t", 1, &configs).await.unwrap();
+        for value in [Some(vec![1]), Some(vec![0; 4 << 20]), None] {
+            let batch =
+                kafka::batch_of(&[Record { value, ..kafka::keyed("key") }], Codec::Lz4, None);
+            broker.produce("t", 0, batch).await.unwrap();
+        }
+        pass(10_000).await;
+        assert_eq!(Vec::from_iter(read(&mut broker).await.iter().map(|it| it.offset.0)), [1, 2]);
+    });
+}
+
 async fn expire_at_random(world: &Arc<World>, mut broker: Connection) {
     let by_time = world.chance(0.5);
     let (retention_ms, retention_bytes) =

@@ -22,11 +22,17 @@ impl Formation<'_> {
         newest: Marker,
         old: Incarnation,
     ) -> anyhow::Result<bool> {
+        let restorable = self.patiently(|bucket| newest.restorable(bucket)).await?;
+        ensure!(
+            old <= restorable,
+            "the restore of incarnation {restorable} is unfinished; give that to --restore"
+        );
+        if old < restorable {
+            return Ok(true);
+        }
         let is_first_try = newest.incarnation == old;
         if is_first_try {
             self.refuse_if_answering((peers, own_address), newest).await?;
-        } else if newest.restores != Some(old) || self.is_complete(newest).await? {
-            return Ok(true);
         }
         let (others, refusal) = self.probe_seeds(peers).await;
         let is_under_way = others.iter().any(|other| {
@@ -55,13 +61,6 @@ impl Formation<'_> {
         let founder = (self.identity.node, self.identity.disk);
         self.claim(Marker { incarnation, founder, restores: Some(old), ..newest }).await?;
         Ok(false)
-    }
-
-    async fn is_complete(&self, marker: Marker) -> anyhow::Result<bool> {
-        Ok(self
-            .patiently(|bucket| Series::Controller.replay(bucket, marker.incarnation))
-            .await?
-            .is_some())
     }
 
     async fn refuse_if_answering(

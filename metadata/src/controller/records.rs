@@ -15,7 +15,7 @@ use super::Cluster;
 /// All that carries over to the next incarnation but the topics, which have to be placed again.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Inheritance {
-    defaults: Option<BTreeMap<String, String>>,
+    defaults: BTreeMap<Option<NodeId>, BTreeMap<String, String>>,
     /// Topics that the metastore has yet to drop.
     pub deleted: BTreeSet<TopicId>,
 }
@@ -52,7 +52,7 @@ impl Cluster {
         let mut records = BTreeMap::from([
             ("version".into(), encode(&self.version)),
             ("brokers".into(), encode(&Vec::from_iter(brokers))),
-            ("defaults".into(), encode(&self.defaults.get(&None))),
+            ("defaults".into(), encode(&self.defaults)),
         ]);
         let topics = self.topics.iter().filter(|(_, topic)| !topic.is_internal());
         records.extend(
@@ -64,7 +64,7 @@ impl Cluster {
 
     pub(super) fn inherit(&mut self, Inheritance { defaults, deleted }: Inheritance) {
         if self.is_restoring {
-            self.defaults.extend(defaults.map(|defaults| (None, defaults)));
+            self.defaults = defaults;
             self.deleted.extend(deleted.into_iter().map(|topic| (topic, self.applied)));
         }
     }

@@ -110,6 +110,14 @@ fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
 }
 
 #[test]
+fn a_replica_that_has_moved_away_is_not_read_as_empty() {
+    let store = empty();
+    let file = register(&store);
+    store.clear().unwrap();
+    assert!(store.look(|it| it.standing(file, true)).is_err() && store.capture().is_err());
+}
+
+#[test]
 fn dead_is_final() {
     let store = empty();
     let file = register(&store);

@@ -155,7 +155,7 @@ impl Producers {
 
     pub fn record_run(&mut self, run: &Run) {
         match run.source {
-            Source::Marker(marker) => {
+            Source::Marker(marker, _) => {
                 self.record_marker(marker, run.base_offset(), run.appended_at_ms);
             }
             _ => run.batches.iter().for_each(|batch| self.record(batch, run.appended_at_ms)),

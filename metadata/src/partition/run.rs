@@ -1,7 +1,7 @@
 //! Batches that have their offsets, and are not in L1 yet.
 
 use alluvion_protocol::{
-    LeaderEpoch, Offset,
+    ClusterEpoch, LeaderEpoch, Offset,
     batch::{Batch, Summary},
     builder,
     transaction::Marker,
@@ -35,7 +35,8 @@ impl Placed {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     L0(L0Object),
-    Marker(Marker),
+    /// With the floor that it met, which it holds: its outcome is in an object from then on.
+    Marker(Marker, Option<ClusterEpoch>),
     /// An empty batch, in the place of records that are lost.
     Gap,
 }
@@ -59,14 +60,22 @@ impl Run {
     pub fn object(&self) -> Option<L0Object> {
         match self.source {
             Source::L0(object) => Some(object),
-            Source::Marker(_) | Source::Gap => None,
+            Source::Marker(..) | Source::Gap => None,
+        }
+    }
+
+    /// The oldest epoch of L0 that a restore needs for it.
+    pub(super) fn holds(&self) -> Option<ClusterEpoch> {
+        match self.source {
+            Source::Marker(_, floor) => floor,
+            _ => Some(self.object()?.id.epoch),
         }
     }
 
     pub fn contents(&self) -> Contents {
         match self.source {
             Source::L0(object) => Contents::L0(object),
-            Source::Marker(marker) => Contents::Inline(marker.batch(self.appended_at_ms)),
+            Source::Marker(marker, _) => Contents::Inline(marker.batch(self.appended_at_ms)),
             Source::Gap => Contents::Inline(builder::gap(self.batches[0].summary.offsets)),
         }
     }

@@ -54,6 +54,31 @@ fn reconciled(offset: Offset, floor: u64) -> Command {
 }
 
 #[test]
+fn a_transaction_holds_l0_until_its_marker_is_in_l1() {
+    let (mut log, decision) =
+        (open_log(), alluvion_protocol::transaction::Decision::default().next(true));
+    let mut batch = placeholder(5, Some((0, 0)));
+    batch.batches[0].1.transaction = Some(decision.number);
+    append(&mut log, vec![batch]);
+    let producer = alluvion_protocol::transaction::Holder { id: ProducerId(1), epoch: 0 };
+    let mark =
+        Command::Mark { marker: Marker { producer, decision, coordinator_epoch: 0 }, now_ms: 0 };
+    let commands = [
+        reconciled(Offset(2), 6),
+        Command::Close,
+        mark,
+        reconciled(Offset(2), 9),
+        reconciled(Offset(3), 9),
+        Command::Close,
+    ];
+    let holds = commands.map(|command| {
+        log.apply(command);
+        log.holds().map(|epoch| epoch.0)
+    });
+    assert_eq!(holds, [Some(6), Some(6), Some(6), Some(6), Some(9), None]);
+}
+
+#[test]
 fn ordered_once_follows_kafkas_rules_for_sequences() {
     let mut log = open_log();
     assert_eq!(send(&mut log, 1, i32::MAX - 1), Appended(Offset(0)));

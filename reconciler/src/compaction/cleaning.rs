@@ -145,7 +145,8 @@ async fn pass(
         services.runtime.blocking(move || survey::aborted(&metastore, partition, offsets)).await
     };
     let memory_bytes = services.budget.key_map_bytes.min(services.settings.dedupe_buffer_bytes);
-    let mut map = KeyMap::new(plan.dirty.clone(), memory_bytes, services.runtime.random_u128());
+    let limits = (memory_bytes, services.budget.key_map_bytes as u64 / 2);
+    let mut map = KeyMap::new(plan.dirty.clone(), limits, services.runtime.random_u128());
     for group in plan.groups.iter().filter(|group| group.offsets().end > plan.dirty.start) {
         if group.offsets().start >= map.end {
             break;

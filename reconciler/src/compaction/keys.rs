@@ -12,7 +12,7 @@ use alluvion_protocol::{
     LeaderEpoch, Offset, ProducerId,
     batch::Batch,
     builder,
-    records::{MAX_PLAIN_BYTES, Record},
+    records::{Brief, RecordError},
     thin::Thinned,
 };
 use alluvion_storage::l1::{Extent, FileBuilder};
@@ -49,6 +49,8 @@ impl Aborts {
 pub(super) struct KeyMap {
     latest: HashMap<Digest, Offset>,
     max_keys: usize,
+    /// A batch that decompresses to more is left as it is.
+    max_plain_bytes: u64,
     /// Secret, so that nobody can make one key's digest that of another.
     salt: u128,
     start: Offset,
@@ -57,10 +59,14 @@ pub(super) struct KeyMap {
 }
 
 impl KeyMap {
-    pub fn new(Range { start, end }: Range<Offset>, memory_bytes: usize, salt: u128) -> Self {
+    pub fn new(
+        Range { start, end }: Range<Offset>,
+        (memory_bytes, max_plain_bytes): (usize, u64),
+        salt: u128,
+    ) -> Self {
         let max_keys = (1 << (memory_bytes / SLOT_BYTES).max(8).ilog2()) / 8 * 7;
         let latest = HashMap::with_capacity(max_keys.min((end.0 - start.0) as usize));
-        Self { latest, max_keys, salt, start, end }
+        Self { latest, max_keys, max_plain_bytes, salt, start, end }
     }
 
     fn digest(&self, key: &[u8]) -> Digest {
@@ -88,21 +94,22 @@ impl KeyMap {
                 for batch in
                     Batch::all(&bytes).filter(|it| !it.summary.is_control() && !aborts.has(it))
                 {
-                    batch
-                        .scan(MAX_PLAIN_BYTES, |record| self.add_record(record))
-                        .map_err(io::Error::other)?;
+                    match batch.skim(self.max_plain_bytes, |record| self.add_record(record)) {
+                        Ok(()) | Err(RecordError::TooLarge(_)) => {}
+                        Err(error) => return Err(io::Error::other(error)),
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    fn add_record(&mut self, record: Record) {
+    fn add_record(&mut self, record: Brief<'_>) {
         let Some(key) = record.key.filter(|_| (self.start..self.end).contains(&record.offset))
         else {
             return;
         };
-        let digest = self.digest(&key);
+        let digest = self.digest(key);
         if let Some(latest) = self.latest.get_mut(&digest) {
             *latest = record.offset;
         } else if self.latest.len() < self.max_keys {
@@ -155,13 +162,12 @@ impl KeyFilter {
         offset >= self.expired_before
     }
 
-    fn keeps(&mut self, record: &Record) -> bool {
-        let is_latest = |key: &Vec<u8>| {
-            self.map.latest.get(&self.map.digest(key)).is_none_or(|at| *at <= record.offset)
-        };
+    fn keeps(&mut self, record: &Brief<'_>) -> bool {
+        let is_latest =
+            |key| self.map.latest.get(&self.map.digest(key)).is_none_or(|at| *at <= record.offset);
         record.offset >= self.map.end
-            || (record.key.as_ref().is_some_and(is_latest)
-                && (record.value.is_some() || self.waits(record.offset)))
+            || (record.key.is_some_and(is_latest)
+                && (record.has_value || self.waits(record.offset)))
     }
 }
 
@@ -189,7 +195,16 @@ impl Filter for KeyFilter {
         } else {
             let thinned = match self.aborts.has(batch) {
                 true => Thinned::Emptied,
-                false => batch.retain(|record| self.keeps(record)).map_err(io::Error::other)?,
+                false => {
+                    match batch.retain(self.map.max_plain_bytes, |record| self.keeps(record)) {
+                        // It may hold what the tombstones after it hide.
+                        Err(RecordError::TooLarge(_)) => {
+                            self.expired_before = self.expired_before.min(at);
+                            Thinned::Unchanged
+                        }
+                        thinned => thinned.map_err(io::Error::other)?,
+                    }
+                }
             };
             match thinned {
                 Thinned::Unchanged => builder.push(batch),

@@ -145,6 +145,14 @@ impl Check<'_> {
         let Some((error, lost)) = loss.filter(|_| now.first() == Some(&extent)) else {
             return Ok(());
         };
+        if lost.is_empty() {
+            let severity = if self.accepts_loss { Severity::Repaired } else { Severity::Problem };
+            let place = self.place(id, &(extent.base_offset..extent.end_offset));
+            self.note(
+                severity,
+                format!("{place}: {error}, but only in an index, so a repair loses nothing"),
+            );
+        }
         for offsets in lost {
             self.lose(id, offsets, (extent.file.to_string(), error.to_string())).await?;
         }

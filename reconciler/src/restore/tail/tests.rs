@@ -63,7 +63,7 @@ fn restored(batches: &[Candidate], decision: Option<(Decision, Option<i64>)>) ->
     assert_eq!(log.stable_offset(), log.end_offset);
     let letters = log.runs.iter().map(|run| match run.source {
         Source::L0(object) => char::from(object.id.sequence as u8).to_string(),
-        Source::Marker(marker) => if marker.decision.commits() { "+" } else { "-" }.to_owned(),
+        Source::Marker(marker, _) => if marker.decision.commits() { "+" } else { "-" }.to_owned(),
         Source::Gap => "_".repeat(run.batches[0].summary.offsets as usize),
     });
     (letters.collect(), doubts)
