@@ -6,6 +6,7 @@ mod cleaning;
 mod cluster;
 mod fences;
 mod host;
+mod modes;
 mod network;
 mod promises;
 mod restores;

@@ -10,8 +10,11 @@ mod latency;
 mod measure;
 mod model;
 mod throughput;
+mod zones;
 
-const BENCHMARKS: [&str; 9] = [
+const BENCHMARKS: [&str; 11] = [
+    "zones",
+    "modes",
     "latency",
     "throughput",
     "failover",
@@ -44,6 +47,8 @@ async fn main() {
             "growth" => cluster::growth().await,
             "slow" => compaction::slow_partitions().await,
             "busy" => compaction::busy_partitions().await,
+            "zones" => zones::crossings().await,
+            "modes" => zones::modes().await,
             "keys" => compaction::keys().await,
             _ => extents::run(),
         }

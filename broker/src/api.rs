@@ -47,6 +47,7 @@ mod produce;
 mod sync_group;
 mod transactional;
 mod txn_offset_commit;
+mod zones;
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 

@@ -131,6 +131,7 @@ pub(crate) fn set_gauges(broker: &Broker) {
         ("replies", budget.replies.used_bytes()),
         ("uploads", budget.uploads.used_bytes()),
         ("groups", broker.replicas.offsets_bytes()),
+        ("inline", services.inline_bytes.load(std::sync::atomic::Ordering::Relaxed)),
         ("tail_cache", tail),
         ("replay_cache", replay),
         ("backlog", services.backlog_bytes.load(std::sync::atomic::Ordering::Relaxed)),

@@ -30,18 +30,25 @@ pub struct Client {
     bootstrap: Vec<Address>,
     /// As of the last metadata.
     pub brokers: BTreeMap<i32, Address>,
+    pub zone: Option<String>,
 }
 
 impl Client {
     pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>) -> Self {
-        Self { network, bootstrap, brokers: BTreeMap::new() }
+        Self { network, bootstrap, brokers: BTreeMap::new(), zone: None }
+    }
+
+    async fn open(&self, address: &Address) -> anyhow::Result<Connection> {
+        let mut connection = Connection::open(&*self.network, address).await?;
+        connection.client_id.extend(self.zone.iter().map(|zone| format!(",az={zone}")));
+        Ok(connection)
     }
 
     /// Connects to the first broker that will have it.
     pub async fn any(&self) -> anyhow::Result<Connection> {
         let mut result = Err(anyhow!("no bootstrap server was given"));
         for address in self.bootstrap.iter().chain(self.brokers.values()) {
-            result = Connection::open(&*self.network, address).await;
+            result = self.open(address).await;
             if result.is_ok() {
                 break;
             }
@@ -50,11 +57,7 @@ impl Client {
     }
 
     pub async fn to(&self, node: i32) -> anyhow::Result<Connection> {
-        Connection::open(
-            &*self.network,
-            self.brokers.get(&node).ok_or(ResponseError::LeaderNotAvailable)?,
-        )
-        .await
+        self.open(self.brokers.get(&node).ok_or(ResponseError::LeaderNotAvailable)?).await
     }
 
     pub async fn call<R: Request>(&self, version: i16, request: &R) -> anyhow::Result<R::Response> {

@@ -23,6 +23,7 @@ const MAX_REPLY_BYTES: usize = 1 << 30;
 
 pub struct Connection {
     pub stream: Box<dyn Stream>,
+    pub client_id: String,
     sent: i32,
 }
 
@@ -33,6 +34,7 @@ impl Connection {
         };
         Ok(Self {
             stream: stream.await.with_context(|| format!("cannot reach a broker at {address}"))?,
+            client_id: "alluvion".to_owned(),
             sent: 0,
         })
     }
@@ -43,7 +45,7 @@ impl Connection {
             .with_request_api_key(key)
             .with_request_api_version(version)
             .with_correlation_id(self.sent)
-            .with_client_id(Some("alluvion".into()))
+            .with_client_id(Some(self.client_id.clone().into()))
     }
 
     /// Replies come in the order of the requests, so several may be sent before any is received.

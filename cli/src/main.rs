@@ -70,6 +70,9 @@ struct Common {
     /// How to print results. With json, a stream is one object a line.
     #[arg(long, short, global = true, value_enum, default_value_t)]
     output: Output,
+    /// The rack that this command runs in, so that records do not leave it.
+    #[arg(long, global = true, value_name = "RACK", env = "ALLUVION_ZONE")]
+    zone: Option<String>,
 }
 
 fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
@@ -77,7 +80,8 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
         .max_blocking_threads(32)
         .enable_all()
         .build()?;
-    let (client, output) = (Client::new(Arc::new(Tcp), common.bootstrap_server), common.output);
+    let (mut client, output) = (Client::new(Arc::new(Tcp), common.bootstrap_server), common.output);
+    client.zone = common.zone;
     let result = threads.block_on(async {
         match command {
             Command::Serve(serve) => serve.run(output).await,

@@ -48,6 +48,14 @@ registry! {
         /// 1 GiB without one.
         memory_limit_bytes: Option<u64> = "memory.limit.bytes", "", optional(size(128 << 20..=MAX));
 
+        /// The zones of the clients that come through these listeners: `LISTENER:ZONE,...`. It must be
+        /// the same on every broker.
+        listener_zones: Option<Vec<(String, String)>> = "listener.zones", "", optional(list(listener_zone));
+
+        /// The default for a topic's `storage.mode`.
+        storage_mode: StorageMode = "storage.mode", "object", parsed;
+        /// While the broker is sent less than this, its topics in `auto` mode go inline.
+        auto_bytes_per_second: u64 = "storage.auto.bytes.per.second", "512KiB", size(0..=MAX);
         /// The longest that a batch waits for others before its L0 object is uploaded.
         window: Duration = "l0.window.ms", "250", duration(1);
         /// A window closes once it holds this much.

@@ -61,6 +61,13 @@ impl Settings {
                 return invalid(format!("advertise gives listener {name} two addresses"));
             }
         }
+        let is_unknown =
+            |(name, _): &&(String, String)| listeners.iter().all(|it| it.name != *name);
+        if let Some((name, _)) = self.listener_zones.iter().flatten().find(is_unknown) {
+            return invalid(format!(
+                "listener.zones names {name}, but listen has no such listener"
+            ));
+        }
         Ok(listeners)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use alluvion_protocol::compression::Codec;
 
-use crate::Settings;
+use crate::{Settings, StorageMode};
 pub use keys::{Kind, TOPIC_KEYS, TopicKey, items};
 
 pub type Overrides = BTreeMap<String, String>;
@@ -53,6 +53,7 @@ pub struct TopicConfig {
     pub min_lag_ms: i64,
     pub max_lag_ms: i64,
     pub is_protected: bool,
+    pub mode: StorageMode,
 }
 
 impl<'a> Layers<'a> {
@@ -115,6 +116,7 @@ impl<'a> Layers<'a> {
             dirty_ratio: text("min.cleanable.dirty.ratio").parse().unwrap_or_default(),
             min_lag_ms: number("min.compaction.lag.ms"),
             max_lag_ms: number("max.compaction.lag.ms"),
+            mode: text("storage.mode").parse().unwrap_or_default(),
             is_protected: text("deletion.protection") == "true",
         }
     }

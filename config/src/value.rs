@@ -63,6 +63,31 @@ pub(crate) fn duration(min_ms: i64) -> impl Fn(&str) -> Parsed<Duration> {
     }
 }
 
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum StorageMode {
+    #[default]
+    Object,
+    Replicated,
+    Auto,
+}
+
+impl FromStr for StorageMode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        choice(
+            text,
+            &[("object", Self::Object), ("replicated", Self::Replicated), ("auto", Self::Auto)],
+        )
+    }
+}
+
+/// A listener's name, and its zone.
+pub(crate) fn listener_zone(text: &str) -> Parsed<(String, String)> {
+    let (name, zone) = text.split_once(':').ok_or("expected LISTENER:ZONE")?;
+    Ok((name.trim().to_uppercase(), parsed(zone.trim())?))
+}
+
 fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     chosen.map(|(_, value)| *value).ok_or_else(|| {

@@ -12,16 +12,16 @@ use alluvion_protocol::{
     batch::{NO_TIMESTAMP, Summary},
     transaction::Marker,
 };
-use alluvion_storage::l0::{L0Id, L0Object};
+use alluvion_storage::l0::L0Id;
 use serde::{Deserialize, Serialize};
 
 pub use producers::{Open, Producers};
 pub use run::{Contents, Placed, Run, Source};
 
-/// Batches of one partition in one L0 object, each with its position there.
+/// Batches of one partition, each with its position in an L0 object or in the entry's own bytes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Placeholder {
-    pub object: L0Object,
+    pub source: Source,
     /// The epoch that the batches were admitted in. Under any other they are rejected.
     pub leader_epoch: LeaderEpoch,
     pub batches: Vec<(u32, Summary)>,
@@ -86,6 +86,8 @@ pub enum Verdict {
     StaleLeaderEpoch,
     /// Its transaction has ended, or it has none while its producer has one open.
     OutsideTransaction,
+    /// A marker's offset, now or when it first came, and how many batches its transaction has here.
+    Marked(Offset, u32),
 }
 
 /// An aborted transaction that has records in a partition.
@@ -108,8 +110,10 @@ pub struct Log {
     pub runs: VecDeque<Arc<Run>>,
     pub l0_bytes: u64,
     pub l1_bytes: u64,
-    /// What `runs` take of memory.
+    /// What `runs` take of memory, apart from the batches that are inline, and what those take.
     pub backlog_bytes: usize,
+    pub inline_bytes: usize,
+    pub has_inlined: bool,
     pub max_timestamp: i64,
     /// Each leader epoch and its first offset. Only the last may have no records.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
@@ -134,6 +138,8 @@ impl Default for Log {
             l0_bytes: 0,
             l1_bytes: 0,
             backlog_bytes: 0,
+            inline_bytes: 0,
+            has_inlined: false,
             max_timestamp: NO_TIMESTAMP,
             epochs: Vec::new(),
             producers: Producers::default(),
@@ -244,7 +250,9 @@ impl Log {
     fn refusal(&self, placeholder: &Placeholder) -> Option<Verdict> {
         if placeholder.leader_epoch != self.leader_epoch() {
             Some(Verdict::StaleLeaderEpoch)
-        } else if self.floor.is_none_or(|floor| placeholder.object.id.epoch < floor) {
+        } else if let Source::L0(object) = placeholder.source
+            && self.floor.is_none_or(|floor| object.id.epoch < floor)
+        {
             Some(Verdict::Fenced)
         } else {
             None
@@ -257,7 +265,7 @@ impl Log {
         (now_ms, forget_before_ms): (i64, i64),
         verdicts: &mut Vec<Verdict>,
     ) {
-        let Placeholder { object, leader_epoch, batches } = placeholder;
+        let Placeholder { source, leader_epoch, batches } = placeholder;
         let mut accepted = Vec::with_capacity(batches.len());
         for (position, summary) in batches {
             let verdict = self.producers.judge(&summary, forget_before_ms);
@@ -270,12 +278,7 @@ impl Log {
             }
         }
         if !accepted.is_empty() {
-            self.push(Run {
-                source: Source::L0(object),
-                leader_epoch,
-                appended_at_ms: now_ms,
-                batches: accepted,
-            });
+            self.push(Run { source, leader_epoch, appended_at_ms: now_ms, batches: accepted });
         }
     }
 
@@ -292,7 +295,7 @@ impl Log {
             self.aborted.push_back(Aborted { producer, first, last, stable });
             self.last_abort = Some(last);
         }
-        Verdict::Appended(last)
+        Verdict::Marked(last, open.map_or(0, |open| open.batches))
     }
 
     fn push_inline(&mut self, source: Source, batch: &[u8], appended_at_ms: i64) {
@@ -310,12 +313,15 @@ impl Log {
     fn count(&mut self, run: Arc<Run>) {
         self.l0_bytes += run.size();
         self.backlog_bytes += run.memory_bytes();
+        self.inline_bytes += run.inline_bytes();
+        self.has_inlined |= run.inline_bytes() > 0;
         self.runs.push_back(run);
     }
 
     fn discount(&mut self, run: &Run) {
         self.l0_bytes -= run.size();
         self.backlog_bytes -= run.memory_bytes();
+        self.inline_bytes -= run.inline_bytes();
     }
 
     fn trim(&mut self, offset: Offset, l1_bytes: u64) {

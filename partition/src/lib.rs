@@ -7,6 +7,7 @@ mod extents;
 mod grants;
 mod lane;
 mod markers;
+mod mode;
 mod outcomes;
 mod partition;
 mod queue;

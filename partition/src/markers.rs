@@ -24,11 +24,11 @@ impl Services {
         }
         let Some(group) = self.controller.read().partition_group(partition) else { return Ok(()) };
         let command = Command::Mark { marker, now_ms: self.runtime.now_ms() };
-        if let [Verdict::Appended(offset) | Verdict::Duplicate(offset, _)] =
+        if let [Verdict::Marked(offset, batches)] =
             self.change_partition(group, &command).await?[..]
         {
             let epoch = self.controller.read().epochs.current;
-            self.outcomes.record(epoch, Outcome::Marked { partition, offset, marker });
+            self.outcomes.record(epoch, Outcome::Marked { partition, offset, marker, batches });
         }
         Ok(())
     }

@@ -6,24 +6,31 @@ use std::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
 use alluvion_metadata::{
     controller::OFFSETS_TOPIC_ID,
-    partition::{Command, Log, Run},
+    partition::{Command, Log, Run, Source},
 };
 use alluvion_protocol::{LeaderEpoch, Offset, PartitionId, envelope};
-use alluvion_replication::{Applied, Group, StateMachine};
+use alluvion_replication::{Applied, Call, CallError, Group, StateMachine};
 use alluvion_storage::StoreError;
 use bytes::Bytes;
 use metrics::counter;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
 use crate::{Services, extents::Extents, queue::Queue};
 
 /// How many of the runs that were last reconciled stay readable from the tail cache.
 const RECENT_RUNS: usize = 32;
+/// When inline batches have filled their share of memory, a partition may still have this much.
+const MIN_INLINE_BYTES: usize = 4 << 10;
+const CATCH_UP_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -31,6 +38,8 @@ pub(crate) struct State {
     /// So that a tailing reader that is a moment behind the reconciler makes no GET.
     pub recent: Vec<Arc<Run>>,
     watchers: Vec<Weak<Notify>>,
+    /// When an entry last opened the partition to L0, or appended from there.
+    last_upload: Option<Instant>,
 }
 
 /// The [`Log`] under Raft, with the readers that wait on it.
@@ -38,6 +47,7 @@ pub(crate) struct Machine {
     pub state: Mutex<State>,
     pub extents: Mutex<Extents>,
     backlog_bytes: Arc<AtomicUsize>,
+    inline_bytes: Arc<AtomicUsize>,
 }
 
 impl Machine {
@@ -46,15 +56,18 @@ impl Machine {
             state: Default::default(),
             extents: Default::default(),
             backlog_bytes: services.backlog_bytes.clone(),
+            inline_bytes: services.inline_bytes.clone(),
         })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let before = state.log.backlog_bytes;
+        let before = (state.log.backlog_bytes, state.log.inline_bytes);
         let result = change(&mut state);
         self.backlog_bytes
-            .fetch_add(state.log.backlog_bytes.wrapping_sub(before), Ordering::Relaxed);
+            .fetch_add(state.log.backlog_bytes.wrapping_sub(before.0), Ordering::Relaxed);
+        self.inline_bytes
+            .fetch_add(state.log.inline_bytes.wrapping_sub(before.1), Ordering::Relaxed);
         state
             .watchers
             .drain(..)
@@ -65,21 +78,33 @@ impl Machine {
 
     /// For a replica that has been removed: frees its backlog and wakes its readers.
     pub fn clear(&self) {
-        self.change(|state| state.log.backlog_bytes = 0);
+        self.change(|state| (state.log.backlog_bytes, state.log.inline_bytes) = (0, 0));
+    }
+
+    pub fn last_upload(&self) -> Option<Instant> {
+        self.state.lock().last_upload
     }
 }
 
 impl StateMachine for Machine {
     fn apply(&self, _: u64, command: &[u8]) -> io::Result<Applied> {
         let command = envelope::decode(command)?;
-        Ok(self.change(|State { log, recent, .. }| {
+        Ok(self.change(|State { log, recent, last_upload, .. }| {
             let reconciled = log.reconciled_offset;
-            match command {
-                Command::Reconciled { offset, .. } if offset > reconciled => {
-                    let end = log.runs.partition_point(|run| run.end_offset() <= offset);
-                    *recent =
-                        log.runs.range(end.saturating_sub(RECENT_RUNS)..end).cloned().collect();
+            match &command {
+                Command::Reconciled { offset, .. } if *offset > reconciled => {
+                    let end = log.runs.partition_point(|run| run.end_offset() <= *offset);
+                    // Inline batches would stay in memory, outside the budget.
+                    let last = log.runs.range(..end).rev().take(RECENT_RUNS);
+                    *recent = last
+                        .take_while(|run| !matches!(run.source, Source::Inline(_)))
+                        .cloned()
+                        .collect();
+                    recent.reverse();
                 }
+                Command::Append { placeholders, .. }
+                    if placeholders.iter().all(|it| matches!(it.source, Source::Inline(_))) => {}
+                Command::Append { .. } | Command::Open(_) => *last_upload = Some(Instant::now()),
                 Command::Close => *recent = Vec::new(),
                 Command::Rewritten { .. } => {
                     *recent = Vec::new();
@@ -142,6 +167,32 @@ impl Partition {
     /// `None` unless this replica leads.
     pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
         self.group.leading().map(LeaderEpoch::of_term)
+    }
+
+    /// `None` unless this replica follows a live leader, and that counts it as in sync.
+    pub fn followed_epoch(&self) -> Option<LeaderEpoch> {
+        let node = &self.services.node;
+        let leader = node
+            .leader(self.group.id)
+            .filter(|it| it.node != node.id && it.in_sync.contains(&node.id));
+        leader.map(|leader| LeaderEpoch::of_term(leader.term))
+    }
+
+    /// Returns once this replica has all that was committed before the call.
+    pub async fn confirm(&self) -> Result<(), CallError> {
+        if self.followed_epoch().is_none() {
+            return self.group.confirm().await.map(drop);
+        }
+        let catch_up = async {
+            let answer = self.services.node.call(self.group.id, Call::Query(Bytes::new())).await?;
+            self.group.await_applied(answer.index).await.then_some(()).ok_or(CallError::NoLeader)
+        };
+        timeout(CATCH_UP_FOR, catch_up).await.unwrap_or(Err(CallError::NoLeader))
+    }
+
+    pub fn has_inline_room(&self) -> bool {
+        self.services.inline_bytes.load(Ordering::Relaxed) < self.services.budget.inline_bytes
+            || self.log().inline_bytes < MIN_INLINE_BYTES
     }
 
     pub fn log(&self) -> MappedMutexGuard<'_, Log> {

@@ -1,32 +1,28 @@
-//! A partition's one ordered queue. Windows upload side by side, and commit through it in order.
+//! A partition's one ordered queue. Windows upload side by side, and commit through it in order,
+//! with the inline batches between them.
 //!
-//! It proposes one entry at a time, with every window that is ready by then. So it knows what
-//! became of a connection's batch before it proposes the next.
+//! It proposes one entry at a time, with all that is ready by then. So it knows what became of a
+//! connection's batch before it proposes the next. On a follower, the entries go to the leader.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+mod slot;
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use alluvion_metadata::partition::{Command, Placeholder, Verdict};
 use alluvion_protocol::{LeaderEpoch, Offset, batch::Summary, envelope};
 use alluvion_replication::CallError;
-use alluvion_storage::l0::{L0Id, L0Object, Outcome};
+use alluvion_storage::l0::{L0Id, Outcome};
 use metrics::counter;
-use tokio::{
-    sync::{SetOnce, oneshot},
-    time::Instant,
-};
+use tokio::{sync::oneshot, time::Instant};
 
-use crate::{Lane, Partition, Services, services::decode};
+use crate::{Partition, services::decode};
+pub(crate) use slot::{Carrier, Slot, Upload, Waiter};
 
 /// A leader that has been quiet for this long renews its lease while the upload is in flight.
 const RENEW_LEASE_AFTER: Duration = Duration::from_millis(800);
-const MAX_WINDOWS_PER_ENTRY: usize = 16;
+const MAX_SLOTS_PER_ENTRY: usize = 16;
+/// No further batch joins an entry that has this much inline.
+const INLINE_ENTRY_BYTES: u32 = 1 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Appended {
@@ -63,41 +59,6 @@ impl AppendError {
     }
 }
 
-pub(crate) struct Upload {
-    pub id: L0Id,
-    /// `None` if it failed.
-    result: SetOnce<Option<L0Object>>,
-    /// How many queues have this upload at their head.
-    awaited_by: AtomicUsize,
-}
-
-impl Upload {
-    pub fn new(id: L0Id) -> Self {
-        Self { id, result: SetOnce::new(), awaited_by: AtomicUsize::new(0) }
-    }
-
-    pub fn finish(&self, object: Option<L0Object>, services: &Services) {
-        if object.is_some() {
-            services.node.wal.expect_appends(self.awaited_by.load(Ordering::Relaxed));
-        }
-        let _ = self.result.set(object);
-    }
-}
-
-pub(crate) struct Waiter {
-    pub position: u32,
-    pub summary: Summary,
-    pub lane: Arc<Lane>,
-    pub reply: oneshot::Sender<Result<Appended, AppendError>>,
-}
-
-/// A partition's batches in one window.
-pub(crate) struct Slot {
-    pub upload: Arc<Upload>,
-    pub leader_epoch: LeaderEpoch,
-    pub waiters: Vec<Waiter>,
-}
-
 enum Item {
     Slot(Slot),
     Command(Command, oneshot::Sender<Result<(), CallError>>),
@@ -108,11 +69,25 @@ pub(crate) struct Queue {
     items: VecDeque<Item>,
     running: bool,
     last_append: Option<Instant>,
+    has_inlined: bool,
 }
 
 impl Partition {
     pub(crate) fn enqueue(self: &Arc<Self>, slot: Slot) {
-        self.push(Item::Slot(slot));
+        let mut queue = self.queue.lock();
+        queue.has_inlined |= slot.inline_bytes() > 0;
+        let unabsorbed = match queue.items.back_mut() {
+            Some(Item::Slot(last)) if last.inline_bytes() < INLINE_ENTRY_BYTES => last.absorb(slot),
+            _ => Some(slot),
+        };
+        drop(queue);
+        unabsorbed.into_iter().for_each(|slot| self.push(Item::Slot(slot)));
+    }
+
+    /// Whether any batch has gone inline, or is about to.
+    pub(crate) fn has_inlined(&self) -> bool {
+        let is_queued = self.queue.lock().has_inlined;
+        is_queued || self.log().has_inlined
     }
 
     /// Proposes `command` behind the windows that have closed so far.
@@ -125,10 +100,12 @@ impl Partition {
         async { result.await.unwrap_or(Err(CallError::Unknown)) }
     }
 
-    /// Whether nothing is queued, and this replica has proposed no records for `duration`.
+    /// Whether no upload is queued here, and no writer has appended one for `duration`.
     pub fn is_idle_for(&self, duration: Duration) -> bool {
-        let queue = self.queue.lock();
-        queue.items.is_empty() && queue.last_append.is_none_or(|at| at.elapsed() >= duration)
+        let (applied, queue) = (self.machine.last_upload(), self.queue.lock());
+        let has_upload =
+            queue.items.iter().any(|it| matches!(it, Item::Slot(slot) if slot.inline_bytes() == 0));
+        !has_upload && queue.last_append.max(applied).is_none_or(|at| at.elapsed() >= duration)
     }
 
     fn push(self: &Arc<Self>, item: Item) {
@@ -145,62 +122,80 @@ impl Partition {
         queue.items.pop_front()
     }
 
-    fn pop_uploaded(&self) -> Option<Slot> {
-        let uploaded =
-            |item: &mut Item| matches!(item, Item::Slot(slot) if slot.upload.result.initialized());
-        match self.queue.lock().items.pop_front_if(uploaded) {
-            Some(Item::Slot(slot)) => Some(slot),
-            _ => None,
+    /// `first` and the slots behind it that are ready too.
+    fn fill_entry(&self, first: Slot) -> Vec<Slot> {
+        let (mut slots, mut queue) = (vec![first], self.queue.lock());
+        while slots.len() < MAX_SLOTS_PER_ENTRY
+            && slots.iter().map(Slot::inline_bytes).sum::<u32>() < INLINE_ENTRY_BYTES
+            && let Some(Item::Slot(slot)) =
+                queue.items.pop_front_if(|it| matches!(it, Item::Slot(slot) if slot.is_ready()))
+        {
+            slots.push(slot);
         }
+        slots
     }
 
     async fn drain(self: Arc<Self>) {
         while let Some(item) = self.pop() {
             match item {
                 Item::Command(command, reply) => {
-                    let _ = reply.send(self.propose(&command).await.map(drop));
+                    let _ = reply.send(self.propose(&command, None).await.map(drop));
                 }
                 Item::Slot(slot) => {
-                    self.prepare(&slot).await;
-                    slot.upload.awaited_by.fetch_add(1, Ordering::Relaxed);
-                    slot.upload.result.wait().await;
-                    let more = std::iter::from_fn(|| self.pop_uploaded());
-                    let slots =
-                        std::iter::once(slot).chain(more).take(MAX_WINDOWS_PER_ENTRY).collect();
-                    self.commit(slots).await;
+                    if let Carrier::Upload(upload) = &slot.carrier {
+                        self.prepare(upload.id, slot.leader_epoch).await;
+                        upload.ended(self.leader_epoch().is_some()).await;
+                    }
+                    self.commit(self.fill_entry(slot)).await;
                 }
             }
         }
     }
 
-    async fn propose(&self, command: &Command) -> Result<Vec<Verdict>, CallError> {
-        self.leader_epoch().filter(|_| !self.is_internal()).ok_or(CallError::NoLeader)?;
-        decode(&self.group.propose(envelope::encode(command)).await?.body)
+    /// A follower forwards only what it has admitted under the leader that it still follows.
+    async fn propose(
+        &self,
+        command: &Command,
+        admitted: Option<LeaderEpoch>,
+    ) -> Result<Vec<Verdict>, CallError> {
+        if self.is_internal() {
+            Err(CallError::NoLeader)
+        } else if self.leader_epoch().is_some() {
+            decode(&self.group.propose(envelope::encode(command)).await?.body)
+        } else if admitted.is_some() && admitted == self.followed_epoch() {
+            self.services.change_partition(self.group.id, command).await
+        } else {
+            Err(CallError::NoLeader)
+        }
     }
 
     /// Does, while the upload is in flight, what would otherwise delay the commit. If any of it
     /// fails, the commit is refused.
-    async fn prepare(&self, slot: &Slot) {
+    async fn prepare(&self, upload: L0Id, admitted: LeaderEpoch) {
         let last_append = self.queue.lock().last_append.replace(Instant::now());
-        if self.leader_epoch() != Some(slot.leader_epoch) {
+        if self.leader_epoch().or(self.followed_epoch()) != Some(admitted) {
             return;
         }
-        if self.log().floor.is_none() {
-            if let Some(grant) = self.services.grant(self.group.id, slot.upload.id.epoch).await {
-                self.services.runtime.step("write-granted");
-                let _ = self.propose(&Command::Open(grant)).await;
-            }
-        } else if last_append.is_none_or(|at| at.elapsed() > RENEW_LEASE_AFTER) {
-            let _ = self.group.confirm().await;
+        // A follower also learns from this whether the partition has closed.
+        if self.log().floor.is_some()
+            && last_append.is_none_or(|at| at.elapsed() > RENEW_LEASE_AFTER)
+        {
+            let _ = self.confirm().await;
+        }
+        if self.log().floor.is_none()
+            && let Some(grant) = self.services.grant(self.group.id, upload.epoch).await
+        {
+            self.services.runtime.step("write-granted");
+            let _ = self.propose(&Command::Open(grant), Some(admitted)).await;
         }
     }
 
     async fn commit(&self, slots: Vec<Slot>) {
-        let (services, group) = (&self.services, self.group.id);
+        let (services, group, admitted) = (&self.services, self.group.id, slots[0].leader_epoch);
         // Batches that fail here are answered first, so that their lanes hold back later ones.
         let (mut placeholders, mut proposed) = (Vec::new(), Vec::new());
-        for Slot { upload, leader_epoch, waiters } in slots {
-            let Some(&Some(object)) = upload.result.get() else {
+        for Slot { carrier, leader_epoch, waiters } in slots {
+            let Some(source) = carrier.source() else {
                 waiters
                     .into_iter()
                     .for_each(|waiter| self.answer(waiter, Err(AppendError::Upload)));
@@ -218,20 +213,24 @@ impl Partition {
             let batches: Vec<_> =
                 waiters.iter().flatten().map(|waiter| (waiter.position, waiter.summary)).collect();
             if !batches.is_empty() {
-                placeholders.push(Placeholder { object, leader_epoch, batches });
+                placeholders.push(Placeholder { source, leader_epoch, batches });
             }
-            proposed.push((object.id, position, waiters));
+            proposed.push((carrier, position, waiters));
         }
         let mut verdicts = Ok(Vec::new());
         if !placeholders.is_empty() {
             let (now_ms, forget_before_ms) =
                 (services.runtime.now_ms(), services.forget_before_ms());
-            verdicts =
-                self.propose(&Command::Append { placeholders, now_ms, forget_before_ms }).await;
+            verdicts = self
+                .propose(
+                    &Command::Append { placeholders, now_ms, forget_before_ms },
+                    Some(admitted),
+                )
+                .await;
             services.runtime.step("write-committed");
         }
         let mut verdicts = verdicts.map(Vec::into_iter);
-        for (L0Id { epoch, sequence, .. }, position, waiters) in proposed {
+        for (carrier, position, waiters) in proposed {
             let offsets = waiters.into_iter().map(|waiter| {
                 let verdict = match &mut verdicts {
                     Ok(verdicts) => {
@@ -242,6 +241,8 @@ impl Partition {
                 self.judge(waiter?, verdict)
             });
             let offsets = offsets.collect();
+            let Carrier::Upload(upload) = carrier else { continue };
+            let L0Id { epoch, sequence, .. } = upload.id;
             let outcome = match verdicts {
                 Err(CallError::Unknown) => Outcome::Unknown { sequence, position },
                 _ => Outcome::Decided { sequence, position, offsets },
@@ -263,7 +264,7 @@ impl Partition {
             Ok(Verdict::OutsideTransaction) => Err(AppendError::OutsideTransaction),
             Ok(Verdict::Fenced) => Err(AppendError::Fenced),
             Ok(Verdict::StaleLeaderEpoch) | Err(CallError::NoLeader) => Err(AppendError::NotLeader),
-            Err(CallError::Unknown) => Err(AppendError::Unknown),
+            Ok(Verdict::Marked(..)) | Err(CallError::Unknown) => Err(AppendError::Unknown),
         };
         self.answer(waiter, result);
         let Ok(Verdict::Appended(offset)) = verdict else { return None };

@@ -75,7 +75,7 @@ impl Partition {
         urgency: Urgency,
     ) -> Result<(), ReadError> {
         let mut result = self.read_once(recent, gather, urgency).await;
-        if gather.records.is_empty() && self.may_have_moved(&result) {
+        if gather.records.is_empty() && self.may_have_moved(&result).await? {
             result = self.read_once(recent, gather, urgency).await;
         }
         // An error that came after some records is met again by the next read.
@@ -88,19 +88,21 @@ impl Partition {
         timestamp: i64,
     ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
         let mut result = self.find_time_once(timestamp).await;
-        if self.may_have_moved(&result) {
+        if self.may_have_moved(&result).await? {
             result = self.find_time_once(timestamp).await;
         }
         self.reported(result)
     }
 
-    /// A missing object may just have been replaced, so the offset is looked up afresh.
-    fn may_have_moved<T>(&self, result: &Result<T, ReadError>) -> bool {
+    /// A missing object may just have been replaced, or this replica be behind. So the offset is looked
+    /// up afresh, before a consumer is told of a loss.
+    async fn may_have_moved<T>(&self, result: &Result<T, ReadError>) -> Result<bool, ReadError> {
         let missing = matches!(result, Err(ReadError::Store(StoreError::Missing { .. })));
         if missing {
             self.machine.extents.lock().clear();
+            self.confirm().await?;
         }
-        missing
+        Ok(missing)
     }
 
     fn reported<T>(&self, result: Result<T, ReadError>) -> Result<T, ReadError> {

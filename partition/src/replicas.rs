@@ -112,6 +112,8 @@ impl Replicas {
         let (node, cluster) = (&self.services.node, self.services.controller.read());
         for member in cluster.members.values() {
             node.peers.set_address(member.broker.node, member.broker.peer_address.clone());
+            node.peers
+                .set_far(member.broker.node, member.broker.rack != self.services.settings.rack);
         }
         let seat_in = |group: &GroupId| cluster.placements.get(group)?.seat_of(node.id);
         let mut unwanted: Vec<_> =

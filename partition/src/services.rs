@@ -32,6 +32,8 @@ pub struct Services {
     pub writer_id: WriterId,
     /// The memory that placeholders take, in all replicas here.
     pub backlog_bytes: Arc<AtomicUsize>,
+    /// And that which inline batches take.
+    pub inline_bytes: Arc<AtomicUsize>,
     pub(crate) grants: Grants,
     pub(crate) outcomes: Outcomes,
 }
@@ -68,6 +70,7 @@ impl Services {
             controller,
             controller_group,
             backlog_bytes: Default::default(),
+            inline_bytes: Default::default(),
             grants: Default::default(),
             outcomes: Default::default(),
         })

@@ -1,10 +1,12 @@
-//! Gathers the batches of all partitions into windows, and uploads each as one L0 object.
+//! Gathers the batches of all partitions into windows, and uploads each as one L0 object. Batches
+//! that go inline pass here too, so that both kinds reach a partition's queue in one order.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
 };
 
+use alluvion_config::StorageMode;
 use alluvion_protocol::{ClusterEpoch, GroupId, LeaderEpoch, validate::ValidBatch};
 use alluvion_runtime::Reservation;
 use alluvion_storage::l0::{L0Id, L0Object, Outcome, Sections, Span};
@@ -18,7 +20,8 @@ use tokio::{
 
 use crate::{
     AppendError, Appended, Lane, Partition, Services,
-    queue::{Slot, Upload, Waiter},
+    mode::Meter,
+    queue::{Carrier, Slot, Upload, Waiter},
     window::Window,
 };
 
@@ -35,6 +38,7 @@ struct Admitted {
 
 struct State {
     window: Window,
+    meter: Meter,
     admitted: BTreeMap<(GroupId, LeaderEpoch), (Arc<Partition>, Vec<Admitted>)>,
     memory: Vec<Arc<Reservation>>,
     next_sequence: u64,
@@ -62,6 +66,7 @@ impl Writer {
     pub fn start(services: Arc<Services>) -> Arc<Self> {
         let state = State {
             window: Window::new(&services.settings, Instant::now()),
+            meter: Meter::new(services.settings.auto_bytes_per_second, Instant::now()),
             admitted: BTreeMap::new(),
             memory: Vec::new(),
             next_sequence: 0,
@@ -75,11 +80,11 @@ impl Writer {
         writer
     }
 
-    /// Admits a batch behind all earlier ones. `memory` is held until its upload has ended.
+    /// Admits a batch behind all earlier ones. `memory` is held until it has left this broker.
     pub fn append(
         self: &Arc<Self>,
         (partition, leader_epoch): (Arc<Partition>, LeaderEpoch),
-        batch: ValidBatch,
+        (batch, mode): (ValidBatch, StorageMode),
         lane: Arc<Lane>,
         memory: Arc<Reservation>,
     ) -> impl Future<Output = Result<Appended, AppendError>> + use<> {
@@ -91,19 +96,47 @@ impl Writer {
             lane.fail(partition.group.id);
             let _ = reply.send(Err(AppendError::Backlog));
         } else {
+            let may_inline = mode == StorageMode::Replicated || partition.has_inline_room();
             let mut state = self.state.lock();
-            if state.window.closes_at().is_none() {
-                self.opened.notify_one();
-            }
-            state.window.add(batch.bytes.len(), Instant::now());
-            state.memory.push(memory);
-            let entry = state.admitted.entry((partition.group.id, leader_epoch));
-            entry.or_insert((partition, Vec::new())).1.push(Admitted { batch, lane, reply });
-            if state.window.is_full() {
-                self.seal(&mut state);
+            // The open window has no place in the queue yet, so what it has must not be overtaken.
+            if state.meter.wants_inline(mode, batch.bytes.len(), Instant::now())
+                && may_inline
+                && !state.admitted.contains_key(&(partition.group.id, leader_epoch))
+            {
+                counter!("alluvion_inline_bytes_total").increment(batch.bytes.len() as u64);
+                let waiters = vec![Waiter { position: 0, summary: batch.summary, lane, reply }];
+                partition.enqueue(Slot {
+                    carrier: Carrier::Inline(vec![(batch.bytes, memory)]),
+                    leader_epoch,
+                    waiters,
+                });
+            } else {
+                state.memory.push(memory);
+                self.add_to_window(
+                    &mut state,
+                    (partition, leader_epoch),
+                    Admitted { batch, lane, reply },
+                );
             }
         }
         async { result.await.unwrap_or(Err(AppendError::Unknown)) }
+    }
+
+    fn add_to_window(
+        self: &Arc<Self>,
+        state: &mut State,
+        (partition, leader_epoch): (Arc<Partition>, LeaderEpoch),
+        admitted: Admitted,
+    ) {
+        if state.window.closes_at().is_none() {
+            self.opened.notify_one();
+        }
+        state.window.add(admitted.batch.bytes.len(), Instant::now());
+        let entry = state.admitted.entry((partition.group.id, leader_epoch));
+        entry.or_insert((partition, Vec::new())).1.push(admitted);
+        if state.window.is_full() {
+            self.seal(state);
+        }
     }
 
     /// The cluster epoch. Every window of an older one already has its place in the partitions'
@@ -177,7 +210,14 @@ impl Writer {
         let mut position = 0;
         for ((group, leader_epoch), (partition, admitted)) in std::mem::take(&mut state.admitted) {
             let batches = admitted.iter().map(|admitted| admitted.batch.summary).collect();
-            sealed.spans.push(Span { partition: partition.id, leader_epoch, position, batches });
+            let follows_inline = partition.has_inlined();
+            sealed.spans.push(Span {
+                partition: partition.id,
+                leader_epoch,
+                position,
+                batches,
+                follows_inline,
+            });
             let waiters = admitted.into_iter().map(|Admitted { batch, lane, reply }| {
                 sealed.batches.push(batch.bytes);
                 sealed.lanes.push((lane.clone(), group));
@@ -190,7 +230,11 @@ impl Writer {
                 }
             });
             let waiters = waiters.collect();
-            partition.enqueue(Slot { upload: sealed.upload.clone(), leader_epoch, waiters });
+            partition.enqueue(Slot {
+                carrier: Carrier::Upload(sealed.upload.clone()),
+                leader_epoch,
+                waiters,
+            });
         }
         state.sealed_bytes += u64::from(position);
         self.services.runtime.spawn(self.clone().upload(sealed));

@@ -40,7 +40,7 @@ impl Feed for Runs {
         let contents = run.contents();
         let bytes = match &contents {
             Contents::L0(object) => self.staging.read(object.id, start..end, &mut self.buffer)?,
-            Contents::Inline(bytes) => bytes,
+            Contents::Inline(bytes) => &bytes[start..end],
         };
         for placed in &run.batches {
             let batch =

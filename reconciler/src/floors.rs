@@ -1,7 +1,7 @@
 //! The end of a round: each partition drops what is now in L1 and raises its floor, or closes if it
 //! is drained and idle. The controller then learns what each still holds.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use alluvion_metadata::{
     controller,
@@ -11,18 +11,43 @@ use alluvion_metadata::{
 use alluvion_partition::{Partition, Services, Writer};
 use alluvion_protocol::ClusterEpoch;
 use futures::{StreamExt, stream};
+use tokio::time::Instant;
 
 use crate::{Error, round::Tips};
 
 const PARTITIONS_AT_ONCE: usize = 256;
 
+/// How long other brokers' uploads are given, before a floor fences their epoch.
+const AWAIT_WRITERS_FOR: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Floors {
+    /// An epoch and when it was seen to be current, and the one that was seen before.
+    seen: Option<(ClusterEpoch, Instant)>,
+    aged: ClusterEpoch,
+}
+
+impl Floors {
+    /// This broker's own windows are ahead of a floor in each queue. Where there are zones, followers
+    /// write too, and theirs are not.
+    pub fn next(&mut self, services: &Services, writer: &Writer) -> ClusterEpoch {
+        let current = writer.safe_floor();
+        if let Some((epoch, _)) = self.seen.take_if(|(_, at)| at.elapsed() >= AWAIT_WRITERS_FOR) {
+            self.aged = epoch;
+        }
+        self.seen.get_or_insert((current, Instant::now()));
+        let has_zones =
+            services.controller.read().members.values().any(|it| it.broker.rack.is_some());
+        if has_zones { self.aged } else { current }
+    }
+}
+
 pub(crate) async fn advance(
     services: &Services,
-    writer: &Writer,
+    floor: ClusterEpoch,
     partitions: &[Arc<Partition>],
     tips: &Tips,
 ) -> Result<(), Error> {
-    let floor = writer.safe_floor();
     let hold_of = |partition: &Partition| {
         services.controller.read().epochs.holds.get(&partition.group.id).copied()
     };

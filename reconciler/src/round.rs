@@ -45,6 +45,7 @@ pub(crate) struct Reconciler {
     lost: BTreeSet<L0Id>,
     /// The last round left some of the backlog.
     behind: bool,
+    floors: floors::Floors,
 }
 
 impl Task for Reconciler {
@@ -55,6 +56,8 @@ impl Task for Reconciler {
         let (settings, (began, bytes, _)) = (&self.services.settings, self.last);
         let due = std::mem::take(&mut self.behind)
             || self.services.controller.read().is_restoring
+            || self.services.inline_bytes.load(Ordering::Relaxed)
+                > self.services.budget.inline_bytes / 3
             || began.elapsed() >= settings.reconciler_interval
             || self.writer.sealed_bytes() - bytes >= settings.reconciler_round_bytes
             || self.services.backlog_bytes.load(Ordering::Relaxed)
@@ -75,6 +78,7 @@ impl Reconciler {
             last,
             lost: BTreeSet::new(),
             behind: false,
+            floors: Default::default(),
         }
     }
 
@@ -86,7 +90,13 @@ impl Reconciler {
         let partitions = self.replicas.led_partitions();
         let mut tips = Tips::new();
         let reconciled = self.reconcile(&partitions, &mut tips).await;
-        let advanced = floors::advance(&self.services, &self.writer, &partitions, &tips).await;
+        let advanced = floors::advance(
+            &self.services,
+            self.floors.next(&self.services, &self.writer),
+            &partitions,
+            &tips,
+        )
+        .await;
         announced.and(raised).and(reconciled).and(advanced)
     }
 

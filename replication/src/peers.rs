@@ -51,6 +51,8 @@ pub struct Peers {
     cluster: OnceLock<ClusterId>,
     handler: OnceLock<Arc<dyn Handler>>,
     addresses: Mutex<BTreeMap<NodeId, Address>>,
+    /// Whether each is in another zone.
+    far: RwLock<BTreeMap<NodeId, bool>>,
     links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
     /// Held while the handler hears of a link, and while one is replaced.
     events: Mutex<()>,
@@ -74,6 +76,7 @@ impl Peers {
             cluster,
             handler,
             addresses,
+            far: Default::default(),
             links,
             events,
             refusals,
@@ -122,6 +125,10 @@ impl Peers {
     /// Asks who is at `address`. For use before [`Self::enter`].
     pub async fn probe(&self, address: &Address) -> Result<Greeting, PeerError> {
         self.dial(address).await.map(|(_, greeting)| greeting)
+    }
+
+    pub fn set_far(&self, node: NodeId, is_far: bool) {
+        self.far.write().insert(node, is_far);
     }
 
     pub(crate) async fn call(

@@ -23,6 +23,8 @@ pub struct Budget {
     pub replay_cache_bytes: usize,
     /// Placeholders that wait for the reconciler.
     pub backlog_bytes: usize,
+    /// Inline batches that wait for it.
+    pub inline_bytes: usize,
     pub view_cache_bytes: usize,
     /// Extents that compaction holds before it spills to disk, and the keys of one of its passes.
     pub spool_bytes: usize,
@@ -40,6 +42,7 @@ impl Budget {
             tail_cache_bytes: percent(12),
             replay_cache_bytes: percent(20),
             backlog_bytes: percent(4),
+            inline_bytes: percent(8),
             view_cache_bytes: percent(1),
             spool_bytes: percent(1),
             key_map_bytes: percent(5),

@@ -62,6 +62,8 @@ pub struct Span {
     pub leader_epoch: LeaderEpoch,
     pub position: u32,
     pub batches: Vec<Summary>,
+    /// Whether batches before these may have gone inline, and so be in no object.
+    pub follows_inline: bool,
 }
 
 /// Enough to create a topic again if no checkpoint has it.
@@ -84,8 +86,8 @@ pub enum Outcome {
     Unknown { sequence: u64, position: u32 },
     /// The upload failed, so nothing in it was appended, even if it has landed since.
     Abandoned { sequence: u64 },
-    /// A transaction that the writer coordinates has its marker at this offset.
-    Marked { partition: PartitionId, offset: Offset, marker: Marker },
+    /// A transaction that the writer coordinates has its marker at this offset, after so many batches.
+    Marked { partition: PartitionId, offset: Offset, marker: Marker, batches: u32 },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -199,6 +201,7 @@ mod tests {
                 leader_epoch: LeaderEpoch(0),
                 position: 0,
                 batches: vec![summary],
+                follows_inline: false,
             }],
             topics: Vec::new(),
             topics_version: 3,

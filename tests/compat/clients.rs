@@ -153,7 +153,17 @@ enum Groups {
 
 /// `program` is given the bootstrap servers, and then `variant`.
 async fn play(program: impl Fn() -> Command, variant: &str, groups: Groups) {
-    let cluster = Cluster::started(3, FAST).await;
+    let mut cluster = Cluster::new(3, FAST);
+    if std::env::var_os("ZONES").is_some() {
+        // Clients are then in one broker's zone, and on a budget that their records keep crossing.
+        let zoned = [
+            "listener.zones=PLAINTEXT:zone-1",
+            "storage.mode=auto",
+            "storage.auto.bytes.per.second=1000",
+        ];
+        cluster = Cluster::new(3, &[FAST, &zoned].concat()).in_zones();
+    }
+    cluster.start().await;
     let player = || {
         let mut command = program();
         command.args([&cluster.bootstrap(), variant]);

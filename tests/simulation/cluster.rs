@@ -10,10 +10,10 @@ use kafka_protocol::messages::DeleteTopicsRequest;
 
 use super::{
     changelogs::{self, Changelogs},
-    promises, restores,
+    modes, promises, restores,
     store::{Fate, Verb},
     transactors::{self, Transactors},
-    workload::{TOPIC, Workload},
+    workload::{REQUEST_TIMEOUT, TOPIC, Workload},
     world::{self, World, pass},
 };
 
@@ -30,6 +30,7 @@ const SETTINGS: &[&str] = &[
     "metastore.checkpoint.interval.ms=800",
     "log.retention.check.interval.ms=1500",
     "log.roll.ms=6s",
+    "storage.auto.bytes.per.second=600",
     "gc.grace.ms=0",
     "gc.sweep.interval.ms=3s",
 ];
@@ -80,6 +81,13 @@ async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
         3 | 4 => {
             machine.pause();
             "pauses".to_owned()
+        }
+        5 if members.len() == 4 => {
+            members
+                .iter()
+                .filter(|other| *other % 3 == node % 3)
+                .for_each(|other| world.crash(*other));
+            "goes down with all its zone".to_owned()
         }
         5 | 6 => {
             cut(members.iter().flat_map(|other| [(node, *other), (*other, node)]).collect());
@@ -143,7 +151,21 @@ fn mend(world: &Arc<World>, members: &[usize]) {
     }
 }
 
+async fn switch_modes(world: Arc<World>, topics: Vec<&'static str>) {
+    while world.is_faulty() {
+        let topic = topics[world.between(0..topics.len() as u64) as usize];
+        let mode = ["object", "replicated", "auto"][world.between(0..3) as usize];
+        let switch = async { modes::set_mode(&mut world.client().any().await?, topic, mode).await };
+        let _ = tokio::time::timeout(REQUEST_TIMEOUT, switch).await;
+        pass(world.between(100..1500)).await;
+    }
+}
+
 async fn scenario(world: Arc<World>) {
+    let (is_restored, switches) = (world.chance(0.4), world.chance(0.6));
+    if world.chance(0.6) {
+        world.spread_over_zones();
+    }
     let mut members: Vec<usize> = (0..if world.chance(0.15) { 1 } else { 3 }).collect();
     world.start_cluster(members.len(), SETTINGS).await;
     world.connect(0).await.create(TOPIC, PARTITIONS).await.unwrap();
@@ -155,11 +177,20 @@ async fn scenario(world: Arc<World>) {
     let restore_point = tokio::spawn(promises::watch_restore_point(workload.clone(), SHARDS));
     let producers =
         [0, 2, 4, 6, 1, 3].map(|producer| workload.clone().produce(producer, producer as i32 / 2));
+    let producers_count = producers.len();
     let mut clients: Vec<_> = producers.into_iter().map(tokio::spawn).collect();
     clients
         .extend((0..PARTITIONS).map(|partition| tokio::spawn(workload.clone().consume(partition))));
 
     clients.extend(transactors.start().into_iter().chain(changelogs.start()));
+
+    if switches {
+        // A restore can tear a transaction whose records were inline.
+        let topics = [TOPIC, TOPIC, changelogs::TOPICS[0]]
+            .into_iter()
+            .chain((!is_restored).then_some(transactors::TOPIC));
+        clients.push(tokio::task::spawn_local(switch_modes(world.clone(), topics.collect())));
+    }
 
     for _ in 0..FAULTS {
         pass(world.between(0..3000)).await;
@@ -170,15 +201,16 @@ async fn scenario(world: Arc<World>) {
         }
     }
     world.set_faulty(false);
-    let is_restored = world.chance(0.4);
     if is_restored {
+        // A producer cannot go on past a hole in its sequence.
+        clients.iter().take(producers_count).filter(|_| switches).for_each(|client| client.abort());
         restore_point.abort();
         (0..4).for_each(|node| world.wipe(node));
         world.wires.cuts.send_modify(|cuts| cuts.clear());
         unreliable_store(&world);
         // The last answers are still on their way.
         pass(10_000).await;
-        workload.ledger.lock().begin_incarnation();
+        workload.ledger.lock().begin_incarnation(switches);
         changelogs.forget();
         restores::lose_all_and_restore(&world, size).await;
         members = (0..size).collect();

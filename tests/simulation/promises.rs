@@ -5,7 +5,7 @@ use std::{
     sync::atomic::Ordering,
 };
 
-use alluvion_harness::kafka::{self, Requests};
+use alluvion_harness::{kafka, transactor::read_committed};
 use alluvion_protocol::{batch::Batch, envelope, records::Record};
 use alluvion_storage::{
     checkpoint::Checkpoint,
@@ -78,8 +78,8 @@ pub async fn watch_restore_point(workload: Workload, shards: u32) {
             continue;
         }
         let restorable = restorable(&world.store, shards);
-        if let Some(lost) =
-            workload.ledger.lock().records.values().find(|value| !restorable.contains(*value))
+        if let Some((_, lost)) =
+            workload.ledger.lock().through_l0.iter().find(|(_, value)| !restorable.contains(value))
         {
             return world.violate(format!(
                 "nothing live is deleted, the bucket is a restore point: {lost} is not in it"
@@ -90,34 +90,34 @@ pub async fn watch_restore_point(workload: Workload, shards: u32) {
 
 /// Reads a partition whole, and holds it against all that was acknowledged or read before.
 pub async fn check_partition(workload: &Workload, partition: i32) {
-    let (world, mut values) = (&workload.world, Vec::new());
+    let (world, mut records) = (&workload.world, Vec::new());
     let read = async || {
-        let records = async { workload.leader(partition).await?.read_all(TOPIC, partition).await };
-        records.await.map(|records| values = kafka::values(&records)).is_ok()
+        let read = async {
+            read_committed(&mut workload.leader(partition).await?, (TOPIC, partition), 1 << 20)
+                .await
+        };
+        read.await.map(|read| records = read).is_ok()
     };
     world.until("a partition can be read", read).await;
-    if let Some((place, _)) = workload
-        .ledger
-        .lock()
-        .records
-        .range((partition, values.len() as i64)..(partition + 1, 0))
-        .next()
+    let values: BTreeMap<_, _> =
+        records.iter().map(|it| it.offset.0).zip(kafka::values(&records)).collect();
+    let (all, ledger) = (BTreeSet::from_iter(values.values()), workload.ledger.lock());
+    if let Some((place, _)) =
+        ledger.records.iter().find(|(at, _)| at.0 == partition && !values.contains_key(&at.1))
     {
         world.violate(format!("durable: {place:?} is gone"));
     }
-    let restored = workload.ledger.lock().restored.clone();
-    let mut in_order = values.iter();
-    if let Some((_, lost)) = restored
-        .iter()
-        .filter(|(of, _)| *of == partition)
-        .find(|(_, value)| !in_order.any(|it| it == value))
+    if let Some((_, lost)) =
+        ledger.through_l0.iter().find(|(of, value)| *of == partition && !all.contains(value))
     {
-        world.violate(format!(
-            "the bucket is a restore point: {lost} has not come back in its order"
-        ));
+        world.violate(format!("the bucket is a restore point: {lost} has not come back"));
     }
-    let mut last_numbers = BTreeMap::new();
-    for (offset, value) in (0..).zip(&values) {
+    if all.len() < values.len() {
+        world.violate(format!("ordered, once: {partition} has a record twice"));
+    }
+    let (has_holes, mut last_numbers) = (ledger.has_holes, BTreeMap::new());
+    drop(ledger);
+    for (&offset, value) in &values {
         workload.witness(partition, offset, value);
         let (producer, number) = value
             .split_once(':')
@@ -126,12 +126,7 @@ pub async fn check_partition(workload: &Workload, partition: i32) {
         let last = last_numbers.insert(producer, number).unwrap_or(-1);
         // A producer that is not idempotent skips what failed, and a batch that it gave up on may
         // still land behind those of its next connection. It must only never be doubled.
-        let fits = if producer % 2 == 0 {
-            number == last + 1
-        } else {
-            !values[..offset as usize].contains(value)
-        };
-        if !fits {
+        if producer % 2 == 0 && (number <= last || (number > last + 1 && !has_holes)) {
             world.violate(format!("ordered, once: {value} follows {last} at {partition}@{offset}"));
         }
     }
@@ -162,6 +157,7 @@ pub async fn check_bounded(world: &World, node: usize) {
     let pools = [&services.budget.requests, &services.budget.replies, &services.budget.uploads];
     let held = || {
         pools.iter().map(|pool| pool.used_bytes()).sum::<usize>()
+            + services.inline_bytes.load(Ordering::Relaxed)
             + services.backlog_bytes.load(Ordering::Relaxed)
     };
     world.until("bounded: all memory has been given back", async || held() == 0).await;

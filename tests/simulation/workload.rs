@@ -32,14 +32,17 @@ pub struct Ledger {
     pub records: BTreeMap<(i32, i64), String>,
     /// The greatest end offset that each partition has shown.
     ends: BTreeMap<i32, i64>,
-    /// What was in `records` before a restore, by partition. The last may have other offsets since.
-    pub restored: Vec<(i32, String)>,
+    /// By partition, the acknowledged records that were seen to have gone through L0.
+    pub through_l0: Vec<(i32, String)>,
+    /// Whether a restore has lost records that were inline.
+    pub has_holes: bool,
 }
 
 impl Ledger {
-    pub fn begin_incarnation(&mut self) {
-        let records = std::mem::take(self).records.into_iter();
-        self.restored = records.map(|((partition, _), value)| (partition, value)).collect();
+    /// The last records may have other offsets after a restore.
+    pub fn begin_incarnation(&mut self, has_holes: bool) {
+        *self =
+            Self { through_l0: std::mem::take(&mut self.through_l0), has_holes, ..Self::default() };
     }
 }
 
@@ -66,6 +69,20 @@ impl Workload {
 
     pub async fn leader(&self, partition: i32) -> anyhow::Result<Connection> {
         self.world.leader(TOPIC, partition).await
+    }
+
+    fn is_in_l0(&self, index: i32, offset: i64) -> bool {
+        let mut replicas = (0..4).filter_map(|node| {
+            let broker = self.world.broker(node)?;
+            let group = broker.services.controller.read().topic(TOPIC)?.group(index)?;
+            broker.replicas.partition(group)
+        });
+        replicas.any(|it| {
+            it.log().runs.iter().any(|run| {
+                run.object().is_some()
+                    && (run.base_offset().0..run.end_offset().0).contains(&offset)
+            })
+        })
     }
 
     /// Any error that a client would not retry is a violation.
@@ -133,6 +150,9 @@ impl Workload {
             self.world
                 .note(format!("{producer}:{number} is at {partition}@{}", answer.base_offset));
             self.witness(partition, answer.base_offset, &format!("{producer}:{number}"));
+            if self.is_in_l0(partition, answer.base_offset) {
+                self.ledger.lock().through_l0.push((partition, format!("{producer}:{number}")));
+            }
             numbers.pop_front();
         }
         Ok(())

@@ -48,6 +48,7 @@ pub struct World {
     began: Instant,
     /// While set, disks and wires stall now and then.
     faulty: AtomicBool,
+    has_zones: AtomicBool,
     settings: Mutex<Vec<String>>,
     slots: Mutex<BTreeMap<usize, Slot>>,
     history: Mutex<Vec<String>>,
@@ -81,6 +82,7 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
             history,
             violations,
             expected_failure: Default::default(),
+            has_zones: Default::default(),
         });
         scenario(world.clone()).await;
         world
@@ -130,6 +132,11 @@ impl World {
 
     pub fn set_faulty(&self, faulty: bool) {
         self.faulty.store(faulty, Ordering::Relaxed);
+    }
+
+    /// Before the brokers start. Broker `n` is then in zone `n % 3`, and most clients in one of those.
+    pub fn spread_over_zones(&self) {
+        self.has_zones.store(true, Ordering::Relaxed);
     }
 
     pub fn note(&self, event: String) {
@@ -205,6 +212,8 @@ impl World {
         let peer =
             [("peer.listen", format!("{host}:9093")), ("peer.advertise", format!("{host}:9093"))];
         own.iter().chain(&peer).for_each(|(key, value)| settings.set(key, value).unwrap());
+        settings.rack =
+            self.has_zones.load(Ordering::Relaxed).then(|| format!("zone-{}", node % 3));
         let shared = self.settings.lock().clone();
         shared
             .iter()
@@ -292,6 +301,10 @@ impl World {
     ) -> anyhow::Result<Connection> {
         let connect = async {
             let mut client = self.client();
+            client.zone = self
+                .has_zones
+                .load(Ordering::Relaxed)
+                .then(|| format!("zone-{}", self.between(0..4)));
             let leader = client.topic(topic, false).await?.partitions[partition as usize].leader_id;
             client.to(leader.0).await
         };

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use alluvion_metadata::partition::Aborted;
 use alluvion_partition::{Partition, ReadError};
-use alluvion_protocol::{GroupId, LeaderEpoch, Offset, chunks::Chunks, frame};
+use alluvion_protocol::{GroupId, LeaderEpoch, NodeId, Offset, chunks::Chunks, frame};
 use alluvion_runtime::Reservation;
 use alluvion_storage::{Gather, Urgency};
 use bytes::Bytes;
@@ -31,6 +31,7 @@ use tokio::{
 use super::{
     Context, Failure, Frame, Reply,
     locate::{ANY_EPOCH, Hints, TopicRef, with_address},
+    zones,
 };
 
 /// A read from the store may outlast `max_wait_ms`, but not the client's own timeout.
@@ -46,6 +47,8 @@ struct Target {
     offset: Offset,
     max_bytes: usize,
     diverging: Option<(LeaderEpoch, Offset)>,
+    /// The replica in the consumer's rack, which it is to read from instead (KIP-392).
+    nearer: Option<NodeId>,
     records: Chunks,
     aborted: Vec<Aborted>,
     /// The offset after `records`.
@@ -53,9 +56,13 @@ struct Target {
 }
 
 impl Target {
+    /// Whether the consumer is told something other than records.
+    fn has_news(&self) -> bool {
+        self.partition.is_err() || self.diverging.is_some() || self.nearer.is_some()
+    }
     /// The partition, if it has records to read, with their end and a bound on their size.
     fn unread(&self, committed: bool) -> Option<(Arc<Partition>, Offset, usize)> {
-        let partition = self.partition.as_ref().ok().filter(|_| self.diverging.is_none())?;
+        let partition = self.partition.as_ref().ok().filter(|_| !self.has_news())?;
         let log = partition.log();
         let bytes = log.l0_bytes + if self.next < log.reconciled_offset { log.l1_bytes } else { 0 };
         let end = if committed { log.stable_offset() } else { log.end_offset };
@@ -89,6 +96,8 @@ async fn poll(
     mut deadline: Instant,
 ) -> anyhow::Result<Frame> {
     let changed = Arc::new(Notify::new());
+    let zone =
+        context.zone().or((!request.rack_id.is_empty()).then(|| request.rack_id.to_string()));
     loop {
         let asked = request.topics.iter().flat_map(|topic| {
             let name = TopicRef::of(context.version, &topic.topic, topic.topic_id);
@@ -96,15 +105,15 @@ async fn poll(
         });
         let mut targets = Vec::new();
         for (topic, asked) in asked.collect::<Vec<_>>() {
-            targets.push(target(context, topic, asked, &changed).await);
+            targets.push(target(context, topic, asked, (&changed, zone.as_deref())).await);
         }
         let (memory, left_some) = read(context, request, &mut targets).await;
         let bytes: usize = targets.iter().map(|target| target.records.len()).sum();
-        let has_news =
-            targets.iter().any(|target| target.partition.is_err() || target.diverging.is_some());
+        let has_news = targets.iter().any(Target::has_news);
         let is_enough = bytes >= request.min_bytes.max(0) as usize || left_some;
         if is_enough || has_news || targets.is_empty() || Instant::now() >= deadline {
             counter!("alluvion_fetched_bytes_total").increment(bytes as u64);
+            context.count_crossing(zone.as_deref(), "fetch", bytes);
             return Ok(Frame { bytes: respond(context, request, targets)?, memory });
         }
         drop((targets, memory));
@@ -120,7 +129,7 @@ async fn target(
     context: &Context,
     topic: TopicRef<'_>,
     asked: &FetchPartition,
-    changed: &Arc<Notify>,
+    (changed, zone): (&Arc<Notify>, Option<&str>),
 ) -> Target {
     let (offset, group) = (
         Offset(asked.fetch_offset),
@@ -128,8 +137,11 @@ async fn target(
     );
     let mut diverging = None;
     let partition = async {
-        let (partition, _) =
-            context.broker.led(group?, asked.current_leader_epoch.max(ANY_EPOCH))?;
+        let (partition, _) = context.broker.served(
+            group?,
+            asked.current_leader_epoch.max(ANY_EPOCH),
+            context.is_in(zone),
+        )?;
         partition.watch(changed);
         let mut check = || {
             let (log, last_epoch) = (partition.log(), LeaderEpoch(asked.last_fetched_epoch));
@@ -142,7 +154,7 @@ async fn target(
         };
         // Either answer makes a consumer give up its position, so it must not be a stale one.
         if !check() {
-            partition.group.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
+            partition.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
             if !check() && diverging.is_none() {
                 return Err(ResponseError::OffsetOutOfRange);
             }
@@ -150,7 +162,13 @@ async fn target(
         Ok(partition)
     };
     let (partition, max_bytes) = (partition.await, asked.partition_max_bytes.max(0) as usize);
+    let services = &context.broker.services;
+    let leader =
+        group.ok().filter(|_| zone.is_some() && context.version >= 11 && !context.is_in(zone));
+    let leader = leader.and_then(|group| services.node.leader(group));
+    let nearer = leader.map(|leader| zones::nearest(&services.controller.read(), &leader, zone));
     Target {
+        nearer: nearer.filter(|node| *node != services.node.id),
         group: group.ok(),
         partition,
         offset,
@@ -279,6 +297,7 @@ fn describe(
             let bounds = partition.bounds();
             (data.high_watermark, data.last_stable_offset) = (bounds.end.0, bounds.stable.0);
             data.log_start_offset = bounds.start.0;
+            data.preferred_read_replica = BrokerId(target.nearer.map_or(-1, |node| node.0));
             let aborted = target.aborted.iter().map(|it| {
                 AbortedTransaction::default()
                     .with_producer_id(it.producer.0.into())
@@ -300,7 +319,7 @@ fn describe(
             // Kafka leaves this empty if it knows no such partition, and null if it does.
             data.aborted_transactions = target.group.is_none().then(Vec::new);
             let group = target.group.filter(|_| context.version >= 16);
-            if let Some((leader, epoch)) = hints.hint(&context.broker, group, error) {
+            if let Some((leader, epoch)) = hints.hint(context, group, error) {
                 data.current_leader =
                     LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
             }

@@ -9,6 +9,7 @@ use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::{ResponseError, messages::BrokerId};
 use uuid::Uuid;
 
+use super::{Context, zones};
 use crate::Broker;
 
 #[derive(Debug, Clone, Copy, Hash)]
@@ -39,19 +40,18 @@ impl Hints {
     /// The leader and its epoch, if `error` is one that they would mend.
     pub fn hint(
         &mut self,
-        broker: &Broker,
+        context: &Context,
         group: Option<GroupId>,
         error: ResponseError,
     ) -> Option<(BrokerId, i32)> {
         let group = group.filter(|_| {
             matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch)
         })?;
-        let leader = broker.services.node.leader(group)?;
-        self.0.insert(
-            leader.node,
-            broker.services.controller.read().members.get(&leader.node)?.broker.clone(),
-        );
-        Some((BrokerId(leader.node.0), LeaderEpoch::of_term(leader.term).0))
+        let (services, zone) = (&context.broker.services, context.zone());
+        let (leader, cluster) = (services.node.leader(group)?, services.controller.read());
+        let node = zones::nearest(&cluster, &leader, zone.as_deref());
+        self.0.insert(node, cluster.members.get(&node)?.broker.clone());
+        Some((BrokerId(node.0), LeaderEpoch::of_term(leader.term).0))
     }
 
     pub fn brokers(&self) -> impl Iterator<Item = &Member> {
@@ -95,13 +95,20 @@ impl Broker {
         ))
     }
 
-    pub(super) fn led(
+    /// A partition that this broker leads, or for a client that `is_near`, one that it follows.
+    pub(super) fn served(
         &self,
         group: GroupId,
         expected_epoch: i32,
+        is_near: bool,
     ) -> Result<(Arc<Partition>, LeaderEpoch), ResponseError> {
         let partition = self.replicas.partition(group).ok_or(ResponseError::NotLeaderOrFollower)?;
-        match partition.leader_epoch().ok_or(ResponseError::NotLeaderOrFollower)? {
+        let followed = || partition.followed_epoch().filter(|_| is_near);
+        match partition
+            .leader_epoch()
+            .or_else(followed)
+            .ok_or(ResponseError::NotLeaderOrFollower)?
+        {
             epoch if expected_epoch == ANY_EPOCH || expected_epoch == epoch.0 => {
                 Ok((partition, epoch))
             }
@@ -110,16 +117,20 @@ impl Broker {
         }
     }
 
-    /// For answers that would make a consumer reset if they were stale.
+    /// For answers that would make a consumer reset if they were stale. A follower's are as fresh as
+    /// the leader's, so where there are zones it gives them to anyone.
     pub(super) async fn confirmed(
         &self,
         topic: &str,
         index: i32,
         expected_epoch: i32,
     ) -> Result<Arc<Partition>, ResponseError> {
-        let (partition, _) =
-            self.led(self.locate(TopicRef::Name(topic), index)?.0, expected_epoch)?;
-        partition.group.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
+        let (partition, _) = self.served(
+            self.locate(TopicRef::Name(topic), index)?.0,
+            expected_epoch,
+            self.services.settings.rack.is_some(),
+        )?;
+        partition.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
         Ok(partition)
     }
 }

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use alluvion_metadata::controller::{self, Cluster, Topic};
 use alluvion_protocol::{LeaderEpoch, NodeId, TopicId};
+use alluvion_replication::Leader;
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -163,6 +164,7 @@ pub(super) fn describe(
         let listener = &context.session.listener.name;
         cluster.members.get(&node).is_none_or(|member| member.broker.address(listener).is_some())
     };
+    let zone = context.zone();
     let partitions = (0..).zip(&topic.groups).map(|(index, group)| {
         let replicas = || cluster.placements[group].seats().map(|seat| seat.node);
         let partition = MetadataResponsePartition::default()
@@ -171,7 +173,11 @@ pub(super) fn describe(
             .with_offline_replicas(broker_ids(
                 replicas().filter(|replica| !node.is_live(*replica)),
             ));
-        match node.leader(*group) {
+        let nearest = |it: Leader| Leader {
+            node: super::zones::nearest(cluster, &it, zone.as_deref()),
+            ..it
+        };
+        match node.leader(*group).map(nearest) {
             Some(leader) if !is_reachable(leader.node) => {
                 let error = match context.version {
                     ..6 => ResponseError::LeaderNotAvailable,

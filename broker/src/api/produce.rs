@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use alluvion_config::StorageMode;
 use alluvion_partition::{AppendError, Partition};
 use alluvion_protocol::{
     GroupId, LeaderEpoch, Offset,
@@ -39,6 +40,8 @@ use super::{
 /// A batch that decompresses to more is validated off the request threads, one such at a time.
 const INLINE_PLAIN_BYTES: u64 = 4 << 20;
 const AWAIT_MEMORY_FOR: Duration = Duration::from_secs(2);
+/// How long a batch that must go inline waits for the reconciler to make room.
+const AWAIT_ROUND_FOR: Duration = Duration::from_secs(5);
 const YIELD_AFTER: Duration = Duration::from_millis(2);
 /// Memory is counted by a request's size, and each entry takes some however small it is. So beyond
 /// the first few, they must be as large as ones with a batch are.
@@ -46,7 +49,7 @@ const FREE_ENTRIES: usize = 64;
 const MIN_ENTRY_BYTES: usize = 32;
 const MAX_TURNED_AWAY: usize = 10_000;
 
-type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch);
+type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch, StorageMode);
 
 /// Why a batch was not appended, with as much as Kafka tells of it.
 struct Refusal {
@@ -128,13 +131,13 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
     }
     transactions::number(&context, request.transactional_id.as_ref(), &mut checked).await;
     let appends = checked.into_iter().map(|(group, checked)| {
-        let append = checked.map(|(led, batch)| {
+        let append = checked.map(|(led, batch, mode)| {
             let (partition, append_time) = (led.0.clone(), batch.summary.has_append_time());
             let lane = context.session.lane.clone();
             (
                 partition,
                 append_time,
-                context.broker.writer.append(led, batch, lane, context.memory.clone()),
+                context.broker.writer.append(led, (batch, mode), lane, context.memory.clone()),
             )
         });
         (group, append)
@@ -204,7 +207,7 @@ fn refuse(
     (answer.error_code, answer.error_message, answer.base_offset) =
         (error.code(), failure.message, -1);
     if let Some((leader, epoch)) =
-        hints.hint(&context.broker, group.filter(|_| context.version >= 10), error)
+        hints.hint(context, group.filter(|_| context.version >= 10), error)
     {
         answer.current_leader =
             LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
@@ -217,9 +220,11 @@ async fn check(
     records: Bytes,
 ) -> Result<Checked, Refusal> {
     let (broker, session) = (&context.broker, &context.session);
-    let located = broker
-        .locate(target.0, target.1)
-        .and_then(|(group, topic)| Ok((broker.led(group, ANY_EPOCH)?, topic)));
+    let zone = context.zone();
+    context.count_crossing(zone.as_deref(), "produce", records.len());
+    let located = broker.locate(target.0, target.1).and_then(|(group, topic)| {
+        Ok((broker.served(group, ANY_EPOCH, context.is_in(zone.as_deref()))?, topic))
+    });
     // A batch that is turned away will be sent again. If the partition then comes here, later
     // batches that are already on their way must not overtake it.
     let mut hasher = DefaultHasher::new();
@@ -296,5 +301,13 @@ async fn check(
         };
         batch.bytes = memory.attach(batch.bytes);
     }
-    Ok((led, batch))
+    let deadline = Instant::now() + AWAIT_ROUND_FOR;
+    while config.mode == StorageMode::Replicated && !led.0.has_inline_room() {
+        if Instant::now() >= deadline || session.lane.has_failed(led.0.group.id) {
+            session.lane.fail(led.0.group.id);
+            return Err(AppendError::Backlog.into());
+        }
+        tokio::time::sleep(AWAIT_ROUND_FOR / 500).await;
+    }
+    Ok((led, batch, config.mode))
 }

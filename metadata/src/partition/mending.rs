@@ -49,7 +49,7 @@ impl Log {
         let (source, placed) =
             (Source::L0(object), Placed { base_offset: self.end_offset, position, summary });
         self.producers.record(&placed, appended_at_ms);
-        let same = |run: &mut Arc<Run>| (run.source, run.leader_epoch) == (source, leader_epoch);
+        let same = |run: &mut Arc<Run>| run.source == source && run.leader_epoch == leader_epoch;
         let mut batches = Vec::new();
         if let Some(run) = self.runs.pop_back_if(same) {
             self.discount(&run);

@@ -35,12 +35,15 @@ struct State {
     /// Of this epoch.
     batches: VecDeque<Sent>,
     marker: Option<(Marker, Offset)>,
+    /// Of that marker's transaction.
+    marked_batches: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Open {
     pub number: TransactionNumber,
     pub first_offset: Offset,
+    pub batches: u32,
 }
 
 /// What DescribeProducers tells.
@@ -117,10 +120,11 @@ impl Producers {
 
     /// `None` if the marker is to be appended. Its coordinator may send it any number of times.
     pub(super) fn judge_marker(&self, marker: &Marker) -> Option<Verdict> {
-        let (last, offset) = self.states.get(&marker.producer.id)?.marker?;
+        let state = self.states.get(&marker.producer.id)?;
+        let (last, offset) = state.marker?;
         match marker.decision.number.cmp(&last.decision.number) {
             std::cmp::Ordering::Less => Some(Verdict::OutsideTransaction),
-            std::cmp::Ordering::Equal => Some(Verdict::Duplicate(offset, -1)),
+            std::cmp::Ordering::Equal => Some(Verdict::Marked(offset, state.marked_batches)),
             std::cmp::Ordering::Greater => None,
         }
     }
@@ -136,8 +140,23 @@ impl Producers {
             max_timestamp: summary.max_timestamp,
         });
         if let Some(number) = summary.transaction {
-            self.open.entry(producer.id).or_insert(Open { number, first_offset: base_offset });
+            self.extend_open(producer.id, Open { number, first_offset: base_offset, batches: 1 });
         }
+    }
+
+    fn extend_open(&mut self, id: ProducerId, more: Open) {
+        let open = self.open.entry(id).or_insert(Open { batches: 0, ..more });
+        open.batches = open.batches.saturating_add(more.batches);
+    }
+
+    /// Whether the batch lies further on in its producer's sequence than the last one here.
+    pub fn is_ahead(&self, summary: &Summary) -> bool {
+        summary.producer.is_some_and(|producer| {
+            let last =
+                |state: &State| (state.epoch, state.batches.back().map(|it| it.last_sequence));
+            self.states.get(&producer.id).map(last)
+                < Some((producer.epoch, Some(producer.base_sequence)))
+        })
     }
 
     /// Returns the transaction that the marker ends, if that has records here.
@@ -150,7 +169,9 @@ impl Producers {
         let state = self.states.entry(marker.producer.id).or_default();
         state.see(marker.producer.epoch.max(state.epoch), now_ms);
         state.marker = Some((marker, at));
-        self.open.remove(&marker.producer.id)
+        let open = self.open.remove(&marker.producer.id);
+        state.marked_batches = open.map_or(0, |open| open.batches);
+        open
     }
 
     pub fn record_run(&mut self, run: &Run) {
@@ -217,9 +238,7 @@ impl Producers {
                 self.open.remove(&id);
             }
         }
-        for (id, open) in later.open {
-            self.open.entry(id).or_insert(open);
-        }
+        later.open.into_iter().for_each(|(id, open)| self.extend_open(id, open));
     }
 
     pub(crate) fn forget(&mut self, before_ms: i64) {

@@ -32,9 +32,10 @@ impl Placed {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     L0(L0Object),
+    Inline(Bytes),
     /// With the floor that it met, which it holds: its outcome is in an object from then on.
     Marker(Marker, Option<ClusterEpoch>),
     /// An empty batch, in the place of records that are lost.
@@ -60,7 +61,7 @@ impl Run {
     pub fn object(&self) -> Option<L0Object> {
         match self.source {
             Source::L0(object) => Some(object),
-            Source::Marker(..) | Source::Gap => None,
+            Source::Inline(_) | Source::Marker(..) | Source::Gap => None,
         }
     }
 
@@ -75,6 +76,7 @@ impl Run {
     pub fn contents(&self) -> Contents {
         match self.source {
             Source::L0(object) => Contents::L0(object),
+            Source::Inline(ref bytes) => Contents::Inline(bytes.clone()),
             Source::Marker(marker, _) => Contents::Inline(marker.batch(self.appended_at_ms)),
             Source::Gap => Contents::Inline(builder::gap(self.batches[0].summary.offsets)),
         }
@@ -90,6 +92,10 @@ impl Run {
 
     pub fn size(&self) -> u64 {
         self.batches.iter().map(|batch| u64::from(batch.summary.size)).sum()
+    }
+
+    pub(super) fn inline_bytes(&self) -> usize {
+        if let Source::Inline(bytes) = &self.source { bytes.len() } else { 0 }
     }
 
     pub(super) fn memory_bytes(&self) -> usize {

@@ -1,5 +1,5 @@
 use alluvion_protocol::{ProducerId, batch::Producer, envelope};
-use alluvion_storage::l0::{L0Id, WriterId};
+use alluvion_storage::l0::{L0Id, L0Object, WriterId};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{Verdict::*, *};
@@ -35,7 +35,7 @@ fn placeholder(cluster_epoch: u64, producer: Option<(i16, i32)>) -> Placeholder 
         transaction: None,
     };
     Placeholder {
-        object: L0Object { id, size: 200 },
+        source: Source::L0(L0Object { id, size: 200 }),
         leader_epoch: LeaderEpoch(0),
         batches: vec![(0, summary)],
     }

@@ -150,7 +150,7 @@ impl Findings {
 
     fn rebuild(
         &mut self,
-        mut tails: BTreeMap<PartitionId, Tail>,
+        tails: BTreeMap<PartitionId, Tail>,
         (expiration_ms, now_ms): (i64, i64),
     ) -> io::Result<()> {
         let stores = (0..)
@@ -159,14 +159,14 @@ impl Findings {
         let stores = stores.collect::<io::Result<Vec<_>>>()?;
         let mut decisions = Decisions::default();
         let marked = tails.values().flat_map(|tail| tail.markers.values());
-        decisions.0.extend(marked.map(|(marker, _)| (marker.producer.id, marker.decision)));
+        decisions.known.extend(marked.map(|it| (it.marker.producer.id, it.marker.decision)));
         decisions
-            .0
+            .known
             .extend(self.salvage.producers.iter().map(|(id, (_, decision))| (*id, *decision)));
         for store in &stores {
             for partition in store.look(|it| it.partitions())? {
                 let carried = store.look(|it| it.carried(partition))?;
-                decisions.0.extend(
+                decisions.known.extend(
                     carried.producers.last_markers().map(|it| (it.producer.id, it.decision)),
                 );
                 if !self.topics.contains_key(&partition.topic) {
@@ -174,6 +174,39 @@ impl Findings {
                 }
             }
         }
+        let replay = |id: PartitionId, decisions: &Decisions| {
+            let (tip, carried, aborts) =
+                stores[id.shard(stores.len() as u32).0 as usize].look(|it| {
+                    Ok((it.tip(id)?, it.carried(id)?, it.aborted(id, Offset(0), Offset(i64::MAX))?))
+                })?;
+            let (sources, tail) =
+                (carried.sources.clone(), tails.get(&id).cloned().unwrap_or_default());
+            let mut log = Log::resume(tip, carried, !aborts.aborted.is_empty());
+            let doubts = tail::replay(&mut log, tail, &sources, (decisions, expiration_ms), now_ms);
+            io::Result::Ok((tip, log, doubts))
+        };
+        // A trial run finds the commits that lack batches, which went inline or whose object has gone.
+        let mut in_l1 = BTreeSet::new();
+        for (id, tail) in tails
+            .iter()
+            .filter(|(id, tail)| self.topics.contains_key(&id.topic) && !tail.markers.is_empty())
+        {
+            let (tip, _, doubts) = replay(*id, &decisions)?;
+            decisions.vetoed.extend(doubts.incomplete);
+            in_l1.extend(
+                tail.markers
+                    .range(..tip.next_offset)
+                    .map(|(_, it)| (it.marker.producer.id, it.marker.decision.number)),
+            );
+        }
+        self.report.warnings.extend(decisions.vetoed.iter().map(|within @ (producer, number)| {
+            let fate = if in_l1.contains(within) {
+                "is torn, since L1 has part of it as committed"
+            } else {
+                "is aborted"
+            };
+            format!("transaction {number} of producer {producer} has lost records, and {fate}")
+        }));
         let mut aborted = BTreeMap::<ProducerId, Vec<String>>::new();
         for topic in self.topics.values() {
             let mut report = TopicReport {
@@ -185,19 +218,7 @@ impl Findings {
             for index in 0..topic.partitions {
                 let (id, name) =
                     (PartitionId { topic: topic.id, index }, format!("{}-{index}", topic.name));
-                let (tip, carried, aborts) = stores[id.shard(stores.len() as u32).0 as usize]
-                    .look(|it| {
-                        Ok((
-                            it.tip(id)?,
-                            it.carried(id)?,
-                            it.aborted(id, Offset(0), Offset(i64::MAX))?,
-                        ))
-                    })?;
-                let (sources, tail) =
-                    (carried.sources.clone(), tails.remove(&id).unwrap_or_default());
-                let mut log = Log::resume(tip, carried, !aborts.aborted.is_empty());
-                let doubts =
-                    tail::replay(&mut log, tail, &sources, (&decisions, expiration_ms), now_ms);
+                let (tip, mut log, doubts) = replay(id, &decisions)?;
                 log.skip_to(tip.start_offset, now_ms);
                 log.apply(Command::Start(tip.start_offset));
                 let warnings = &mut self.report.warnings;

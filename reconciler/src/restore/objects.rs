@@ -15,15 +15,23 @@ pub(super) struct Candidate {
     pub summary: Summary,
     pub leader_epoch: LeaderEpoch,
     pub written_at_ms: i64,
+    pub follows_inline: bool,
     /// `None` if its outcome has not reached the bucket.
     pub offset: Option<Offset>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Marked {
+    pub marker: Marker,
+    /// Of its transaction, in this partition.
+    pub batches: u32,
+    pub written_at_ms: i64,
+}
+
+#[derive(Debug, Default, Clone)]
 pub(super) struct Tail {
     pub batches: Vec<Candidate>,
-    /// Each with about when it was written.
-    pub markers: BTreeMap<Offset, (Marker, i64)>,
+    pub markers: BTreeMap<Offset, Marked>,
 }
 
 #[derive(Default)]
@@ -52,26 +60,36 @@ impl Objects {
                     self.decided.insert((id.writer, sequence, position), offsets);
                 }
                 Outcome::Abandoned { sequence } => _ = self.abandoned.insert((id.writer, sequence)),
-                Outcome::Marked { partition, offset, marker } => {
+                Outcome::Marked { partition, offset, marker, batches } => {
                     self.tails
                         .entry(partition)
                         .or_default()
                         .markers
-                        .insert(offset, (marker, written_at_ms));
+                        .insert(offset, Marked { marker, batches, written_at_ms });
                 }
                 Outcome::Unknown { .. } => {}
             }
         }
     }
 
-    /// Each partition's batches come in the order of its log. A leader epoch has one writer.
+    /// Each partition's batches come by leader epoch, each writer's in their order, and otherwise by time.
     pub fn into_tails(mut self) -> BTreeMap<PartitionId, Tail> {
         self.spans.retain(|(object, ..)| {
             !self.abandoned.contains(&(object.id.writer, object.id.sequence))
         });
-        self.spans.sort_by_key(|(object, _, span)| (span.leader_epoch, object.id.sequence));
-        for (object, written_at_ms, Span { partition, leader_epoch, mut position, batches }) in
-            self.spans
+        self.spans.sort_by_key(|(object, ..)| (object.id.writer, object.id.sequence));
+        let mut clocks = BTreeMap::new();
+        for (object, written_at_ms, _) in &mut self.spans {
+            let clock = clocks.entry(object.id.writer).or_insert(i64::MIN);
+            *clock = i64::max(*clock, *written_at_ms);
+            *written_at_ms = *clock;
+        }
+        self.spans.sort_by_key(|(_, written_at_ms, span)| (span.leader_epoch, *written_at_ms));
+        for (
+            object,
+            written_at_ms,
+            Span { partition, leader_epoch, mut position, batches, follows_inline },
+        ) in self.spans
         {
             let offsets = self.decided.remove(&(object.id.writer, object.id.sequence, position));
             for (at, summary) in batches.into_iter().enumerate() {
@@ -83,6 +101,7 @@ impl Objects {
                         summary,
                         leader_epoch,
                         written_at_ms,
+                        follows_inline,
                         offset,
                     };
                     self.tails.entry(partition).or_default().batches.push(candidate);

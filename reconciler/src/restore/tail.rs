@@ -4,34 +4,21 @@
 //! acknowledged, so it is left out only where it cannot have been: if the anchors leave no room, if a
 //! retry of it was appended, or if its producer's sequence rules it out.
 
+mod markers;
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
 };
 
-use alluvion_metadata::partition::{Command, Log, Open};
-use alluvion_protocol::{
-    Offset, ProducerId, TransactionNumber,
-    transaction::{Decision, Holder, Marker},
-};
-use alluvion_storage::l0::L0Id;
+use alluvion_metadata::partition::{Log, Verdict};
+use alluvion_protocol::{Offset, ProducerId, TransactionNumber};
+use alluvion_storage::l0::{L0Id, WriterId};
 
-use super::objects::{Candidate, Tail};
+use super::objects::{Candidate, Marked, Tail};
+pub(super) use markers::Decisions;
 
-type Within = (ProducerId, TransactionNumber);
-
-/// All that the bucket says of how transactions ended.
-#[derive(Default)]
-pub(super) struct Decisions(pub BTreeSet<(ProducerId, Decision)>);
-
-impl Decisions {
-    pub fn of(&self, (producer, number): Within) -> Option<Decision> {
-        let from = Decision { number, last_aborted: TransactionNumber(0) };
-        let (_, next) =
-            self.0.range((producer, from)..).next().filter(|(id, _)| *id == producer)?;
-        next.says_of(number).map(|_| Decision { number, ..*next })
-    }
-}
+pub(super) type Within = (ProducerId, TransactionNumber);
 
 /// Where the log differs from the one that was lost, or may.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -41,120 +28,141 @@ pub(super) struct Doubts {
     pub gaps: Vec<Range<Offset>>,
     /// The producers of the transactions that were aborted for want of a commit.
     pub aborted: BTreeSet<ProducerId>,
+    /// The transactions that committed with more batches than have been found.
+    pub incomplete: BTreeSet<Within>,
+}
+
+struct Undecided {
+    batch: Candidate,
+    /// Whether there has been a gap that it could lie in.
+    had_room: bool,
 }
 
 struct Replay<'a> {
     log: &'a mut Log,
     decisions: &'a Decisions,
-    markers: BTreeMap<Offset, (Marker, i64)>,
+    markers: BTreeMap<Offset, Marked>,
+    undecided: Vec<Undecided>,
     /// How many batches of each transaction are still to come.
     ahead: BTreeMap<Within, usize>,
+    expiration_ms: i64,
     now_ms: i64,
     doubts: Doubts,
 }
 
-fn within(batch: &Candidate) -> Option<Within> {
-    Some((batch.summary.producer?.id, batch.summary.transaction?))
-}
+impl Candidate {
+    fn within(&self) -> Option<Within> {
+        Some((self.summary.producer?.id, self.summary.transaction?))
+    }
 
-fn sequence(batch: &Candidate) -> Option<(ProducerId, i16, i32)> {
-    batch.summary.producer.map(|it| (it.id, it.epoch, it.base_sequence))
+    fn sequence(&self) -> Option<(ProducerId, i16, i32)> {
+        self.summary.producer.map(|it| (it.id, it.epoch, it.base_sequence))
+    }
+
+    fn writer(&self) -> WriterId {
+        self.object.id.writer
+    }
+
+    /// Its place among its writer's batches.
+    fn turn(&self) -> (u64, u32) {
+        (self.object.id.sequence, self.position)
+    }
+
+    fn was_sent_before(&self, other: &Self) -> bool {
+        self.sequence()
+            .zip(other.sequence())
+            .is_some_and(|(ours, theirs)| ours.0 == theirs.0 && ours < theirs)
+    }
+
+    /// Whether it can only have been appended before `other`.
+    fn precedes(&self, other: &Self) -> bool {
+        self.leader_epoch < other.leader_epoch
+            || (self.writer() == other.writer() && self.turn() < other.turn())
+            || self.was_sent_before(other)
+    }
 }
 
 /// `log` ends where L1 does, and `sources` are the last objects whose batches are in that.
 pub(super) fn replay(
     log: &mut Log,
-    Tail { mut batches, mut markers }: Tail,
+    Tail { batches, mut markers }: Tail,
     sources: &[L0Id],
-    (decisions, producer_expiration_ms): (&Decisions, i64),
+    (decisions, expiration_ms): (&Decisions, i64),
     now_ms: i64,
 ) -> Doubts {
-    let appended: BTreeSet<_> =
-        batches.iter().filter(|it| it.offset.is_some()).filter_map(sequence).collect();
-    batches.retain(|batch| match (batch.offset, batch.object.id) {
-        (Some(offset), _) => offset >= log.end_offset,
-        (None, id) => {
-            batch.leader_epoch >= log.leader_epoch()
-                && !sources
-                    .iter()
-                    .any(|last| last.writer == id.writer && last.sequence >= id.sequence)
-                && sequence(batch).is_none_or(|sequence| !appended.contains(&sequence))
-        }
+    let (mut anchors, mut undecided): (Vec<_>, Vec<_>) =
+        batches.into_iter().partition(|it| it.offset.is_some());
+    let appended: BTreeSet<_> = anchors.iter().filter_map(Candidate::sequence).collect();
+    undecided.retain(|batch| {
+        batch.leader_epoch >= log.leader_epoch()
+            && !sources
+                .iter()
+                .any(|last| last.writer == batch.writer() && last.sequence >= batch.turn().0)
+            && batch.sequence().is_none_or(|sequence| !appended.contains(&sequence))
     });
-    let markers = markers.split_off(&log.end_offset);
-    let (mut ahead, marked) = (BTreeMap::new(), BTreeSet::from_iter(markers.keys().copied()));
-    batches.iter().filter_map(within).for_each(|within| *ahead.entry(within).or_default() += 1);
-    let mut known_end = log.end_offset;
-    let mut replay = Replay { log, decisions, markers, ahead, now_ms, doubts: Doubts::default() };
-    for stretch in batches.split_inclusive(|batch| batch.offset.is_some()) {
-        let anchor = stretch[stretch.len() - 1].offset;
-        let has_room = anchor.is_none_or(|at| {
-            at.0 - known_end.0 > marked.range(known_end..at.max(known_end)).count() as i64
-        });
-        for (at, batch) in stretch.iter().enumerate() {
-            if let Some(offset) = batch.offset {
-                replay.anchor(batch, offset);
-                known_end = offset + batch.summary.offsets;
-            } else if has_room && !replay.overtakes(batch, &stretch[at + 1..]) {
-                replay.try_undecided(batch, producer_expiration_ms);
-            }
-            if let Some(within) = within(batch) {
-                *replay.ahead.entry(within).or_default() -= 1;
-            }
+    anchors.retain(|anchor| anchor.offset >= Some(log.end_offset));
+    anchors.sort_by_key(|anchor| anchor.offset);
+    let (mut ahead, mut turns) = (BTreeMap::new(), BTreeMap::<_, VecDeque<_>>::new());
+    anchors
+        .iter()
+        .chain(&undecided)
+        .filter_map(Candidate::within)
+        .for_each(|it| *ahead.entry(it).or_default() += 1);
+    anchors
+        .iter()
+        .for_each(|anchor| turns.entry(anchor.writer()).or_default().push_back(anchor.turn()));
+
+    let (markers, mut known_end) = (markers.split_off(&log.end_offset), log.end_offset);
+    let marked = BTreeSet::from_iter(markers.keys().copied());
+    let undecided =
+        undecided.into_iter().map(|batch| Undecided { batch, had_room: false }).collect();
+    let doubts = Doubts::default();
+    let mut replay =
+        Replay { log, decisions, markers, undecided, ahead, expiration_ms, now_ms, doubts };
+    for (anchor, offset) in anchors.iter().filter_map(|anchor| Some((anchor, anchor.offset?))) {
+        if offset.0 - known_end.0 > marked.range(known_end..offset.max(known_end)).count() as i64 {
+            let may_precede = |batch: &Candidate| {
+                let next_of_writer = turns.get(&batch.writer()).and_then(VecDeque::front);
+                batch.leader_epoch <= anchor.leader_epoch
+                    && next_of_writer.is_none_or(|next| batch.turn() < *next)
+            };
+            replay.undecided.iter_mut().for_each(|it| it.had_room |= may_precede(&it.batch));
         }
+        replay.reach(anchor, offset);
+        turns.entry(anchor.writer()).or_default().pop_front();
+        known_end = offset + anchor.summary.offsets;
     }
-    replay.place_markers_before(Offset(i64::MAX));
-    for (holder, open) in Vec::from_iter(replay.log.producers.all_open()) {
-        replay.close(holder, open);
-    }
+    replay.settle(|_| true);
+    replay.end_all();
     replay.doubts
 }
 
 impl Replay<'_> {
-    fn has_ahead(&self, within: Within) -> bool {
-        self.ahead.get(&within).is_some_and(|count| *count > 0)
+    fn reach(&mut self, anchor: &Candidate, offset: Offset) {
+        self.settle(|it| it.had_room && it.batch.precedes(anchor));
+        while let Some(at) = self.undecided.iter().position(|it| it.batch.precedes(anchor)) {
+            self.dismiss(at, false);
+        }
+        // Other writers' batches may fill what is left, each writer's in their order.
+        let mut too_large = BTreeSet::new();
+        self.place_in_sequence(|replay, it| {
+            let markers = replay.markers.range(..offset).count() as u32;
+            if it.had_room && replay.log.end_offset + markers + it.batch.summary.offsets > offset {
+                too_large.insert(it.batch.writer());
+            }
+            it.had_room && !too_large.contains(&it.batch.writer())
+        });
+        self.place_markers_before(offset);
+        self.fill_to(offset, None);
+        self.end_earlier(anchor.within());
+        self.note_place(offset);
+        self.put_back(anchor);
+        self.count_off(anchor);
     }
 
     fn note_place(&mut self, original: Offset) {
         if self.log.end_offset > original {
             self.doubts.moved_from.get_or_insert(original);
-        }
-    }
-
-    /// A partition takes any sequence from a producer that it does not know. So a first batch counts
-    /// only if none from earlier in the sequence is sent after it, without having been sent before.
-    fn overtakes(&self, batch: &Candidate, later: &[Candidate]) -> bool {
-        let Some((id, epoch, first)) =
-            sequence(batch).filter(|(id, ..)| !self.log.producers.knows(*id))
-        else {
-            return false;
-        };
-        later
-            .iter()
-            .filter_map(sequence)
-            .any(|other| (other.0, other.1) == (id, epoch) && other.2 < first)
-    }
-
-    fn anchor(&mut self, batch: &Candidate, offset: Offset) {
-        self.place_markers_before(offset);
-        self.fill_to(offset);
-        self.end_earlier(within(batch));
-        self.note_place(offset);
-        self.put_back(batch);
-    }
-
-    fn try_undecided(&mut self, batch: &Candidate, expiration_ms: i64) {
-        // A commit waits for its batches, should one that was never appended have taken their place.
-        while let Some((offset, (marker, _))) = self.markers.first_key_value()
-            && *offset <= self.log.end_offset
-            && !(marker.decision.commits()
-                && self.has_ahead((marker.producer.id, marker.decision.number)))
-        {
-            self.place_markers_before(*offset + 1);
-        }
-        self.end_earlier(within(batch));
-        if self.log.producers.judge(&batch.summary, batch.written_at_ms - expiration_ms).is_none() {
-            self.put_back(batch);
         }
     }
 
@@ -166,77 +174,65 @@ impl Replay<'_> {
         );
     }
 
-    fn place_markers_before(&mut self, before: Offset) {
-        while let Some((offset, (marker, now_ms))) =
-            self.markers.first_entry().filter(|it| *it.key() < before).map(|it| it.remove_entry())
-        {
-            self.fill_to_except(offset, Some(marker));
-            self.end_earlier(Some((marker.producer.id, marker.decision.number)));
-            self.note_place(offset);
-            self.log.apply(Command::Mark { marker, now_ms });
+    fn count_off(&mut self, batch: &Candidate) {
+        batch.within().inspect(|within| *self.ahead.entry(*within).or_default() -= 1);
+    }
+
+    fn judge(&mut self, at: usize) -> Option<Verdict> {
+        let batch = self.undecided[at].batch;
+        self.place_due_markers();
+        self.log.producers.judge(&batch.summary, batch.written_at_ms - self.expiration_ms)
+    }
+
+    fn dismiss(&mut self, at: usize, appends: bool) {
+        let batch = self.undecided.remove(at).batch;
+        if appends {
+            self.end_earlier(batch.within());
+            self.put_back(&batch);
         }
+        self.count_off(&batch);
     }
 
-    fn known_marker(&self, (producer, number): Within) -> Option<Offset> {
-        let mut markers = self.markers.iter();
-        markers
-            .find(|(_, (it, _))| (it.producer.id, it.decision.number) == (producer, number))
-            .map(|(at, _)| *at)
+    /// A partition takes any sequence from a producer that it does not know, and 0 in any later epoch.
+    /// Then the batches that such a one would overtake go first.
+    fn would_overtake(&self, batch: &Candidate) -> bool {
+        let Some((id, epoch, _)) = batch.sequence() else { return false };
+        let mut earlier = self.undecided.iter().filter(|it| it.batch.was_sent_before(batch));
+        earlier.any(|it| {
+            !self.log.producers.knows(id) || it.batch.sequence().is_some_and(|it| it.1 < epoch)
+        })
     }
 
-    /// Ends the producer's open transaction, if `next` is a later one.
-    fn end_earlier(&mut self, next: Option<Within>) {
-        let open = next.and_then(|(id, number)| {
-            self.log.producers.open_of(id).filter(|(_, it)| it.number < number)
-        });
-        let Some((holder, open)) = open else { return };
-        match self.known_marker((holder.id, open.number)) {
-            Some(offset) => self.place_markers_before(offset + 1),
-            None => self.close(holder, open),
-        }
-    }
-
-    /// Writes a marker in the place of one that has not reached the bucket, or was never written.
-    fn close(&mut self, producer: Holder, Open { number, .. }: Open) {
-        let decision = self.decisions.of((producer.id, number)).unwrap_or_else(|| {
-            self.doubts.aborted.insert(producer.id);
-            Decision { number, last_aborted: number }
-        });
-        let marker = Marker { producer, decision, coordinator_epoch: 0 };
-        self.log.apply(Command::Mark { marker, now_ms: self.now_ms });
-    }
-
-    fn fill_to(&mut self, offset: Offset) {
-        self.fill_to_except(offset, None);
-    }
-
-    /// Offsets that nothing accounts for were most likely those of markers. A transaction that has
-    /// no more batches to come can be closed there, first of all one that another follows.
-    fn fill_to_except(&mut self, offset: Offset, coming: Option<Marker>) {
-        let coming = coming.map(|marker| (marker.producer.id, marker.decision.number));
-        while self.log.end_offset < offset {
-            let closable = self.log.producers.all_open().filter(|(holder, open)| {
-                let within = (holder.id, open.number);
-                Some(within) != coming
-                    && !self.has_ahead(within)
-                    && self.known_marker(within).is_none()
-            });
-            let is_followed = |(holder, _): &(Holder, Open)| {
-                let mut later = self
-                    .ahead
-                    .iter()
-                    .filter(|(_, count)| **count > 0)
-                    .map(|(within, _)| *within)
-                    .chain(coming);
-                later.any(|(id, _)| id == holder.id)
-            };
-            match closable.max_by_key(is_followed) {
-                Some((holder, open)) => self.close(holder, open),
-                None => {
-                    self.doubts.gaps.push(self.log.end_offset..offset);
-                    self.log.skip_to(offset, self.now_ms);
+    /// Deals with those of the `chosen` that are next for their producers, for as long as any is.
+    fn place_in_sequence(&mut self, mut chosen: impl FnMut(&Self, &Undecided) -> bool) {
+        loop {
+            let (before, mut at) = (self.undecided.len(), 0);
+            while let Some(next) = self.undecided.get(at) {
+                let is_next = chosen(self, next) && !self.would_overtake(&next.batch);
+                match is_next.then(|| self.judge(at)) {
+                    None | Some(Some(Verdict::OutOfOrder)) => at += 1,
+                    Some(verdict) => self.dismiss(at, verdict.is_none()),
                 }
             }
+            if self.undecided.len() == before {
+                return;
+            }
+        }
+    }
+
+    /// Deals with all of the `chosen`. A sequence may skip the batches that went inline, and are lost.
+    fn settle(&mut self, chosen: impl Fn(&Undecided) -> bool) {
+        loop {
+            self.place_in_sequence(|_, it| chosen(it));
+            let left = self.undecided.iter().enumerate().filter(|(_, it)| chosen(it));
+            let Some((at, first)) = left.min_by_key(|(_, it)| it.batch.sequence()) else { return };
+            let may_skip =
+                first.batch.follows_inline && self.log.producers.is_ahead(&first.batch.summary);
+            let verdict = self.judge(at);
+            self.dismiss(
+                at,
+                verdict.is_none_or(|verdict| verdict == Verdict::OutOfOrder && may_skip),
+            );
         }
     }
 }

@@ -83,7 +83,7 @@ impl Link {
             let result = tokio::select! {
                 biased;
                 () = this.closed() => Ok(()),
-                result = write_loop(writer, queue) => result,
+                result = write_loop(writer, queue, || peers.far.read().get(&this.peer) == Some(&true)) => result,
                 result = this.read_loop(&peers, reader) => result,
             };
             peers.unlink(&this, &result.err().map(|error| error.to_string()).unwrap_or_default());
@@ -158,8 +158,10 @@ impl Link {
 async fn write_loop(
     mut writer: WriteHalf<Box<dyn Stream>>,
     mut queue: mpsc::UnboundedReceiver<Frame>,
+    is_far: impl Fn() -> bool,
 ) -> io::Result<()> {
     let sent = counter!("alluvion_peer_sent_bytes_total");
+    let crossed = counter!("alluvion_cross_zone_bytes_total", "traffic" => "peer");
     loop {
         let mut next =
             timeout(PING_INTERVAL, queue.recv()).await.unwrap_or(Some((PING, 0, Bytes::new())));
@@ -174,5 +176,6 @@ async fn write_loop(
         }
         writer.write_all(&batch).await?;
         sent.increment(batch.len() as u64);
+        crossed.increment(if is_far() { batch.len() as u64 } else { 0 });
     }
 }

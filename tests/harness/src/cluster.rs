@@ -44,6 +44,14 @@ impl Cluster {
         self
     }
 
+    /// Broker `n` is in `zone-n`.
+    pub fn in_zones(mut self) -> Self {
+        (0..)
+            .zip(&mut self.brokers)
+            .for_each(|(node, it)| it.settings.push(format!("rack=zone-{node}")));
+        self
+    }
+
     /// Sends the brokers' links through relays, so that they can be cut.
     pub async fn with_relays(mut self) -> Self {
         let (relays, mut ports) = (Relays::default(), Vec::new());

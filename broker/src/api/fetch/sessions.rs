@@ -195,6 +195,7 @@ impl Sessions {
                     || has_records
                     || now.is_none()
                     || data.diverging_epoch.epoch >= 0
+                    || data.preferred_read_replica.0 >= 0
                     || request.session_epoch == OPEN
             });
         }

@@ -36,8 +36,12 @@ pub(super) async fn number(
             (Some(holder), _) if holder != sender => {
                 *checked = Err(InvalidProducerIdMapping.into())
             }
-            (Some(_), Ok(((partition, _), batch))) => {
-                match partition.log().producers.open_of(sender.id) {
+            (Some(_), Ok(((partition, _), batch, _))) => {
+                // A follower may not have the last transaction's marker yet.
+                match partition
+                    .leader_epoch()
+                    .and_then(|_| partition.log().producers.open_of(sender.id))
+                {
                     Some((holder, open)) if holder == sender => {
                         batch.summary.transaction = Some(open.number)
                     }
@@ -54,7 +58,7 @@ pub(super) async fn number(
     let answer =
         context.broker.groups.check_write((id, sender), unopened, manner == Manner::Implicit).await;
     for (_, checked) in batches.iter_mut().filter(|(_, checked)| unnumbered(checked).is_some()) {
-        let Ok(((partition, _), batch)) = checked else { continue };
+        let Ok(((partition, _), batch, _)) = checked else { continue };
         let error = match &answer {
             Ok((_, outside)) if outside.partitions.contains(&partition.id) => {
                 match manner.outside() {

@@ -1,6 +1,7 @@
 use alluvion_protocol::{
     BootId, LeaderEpoch,
     batch::{Producer, Summary},
+    transaction::{Decision, Holder, Marker},
 };
 use alluvion_storage::l0::{L0Object, WriterId};
 
@@ -29,6 +30,7 @@ fn batch(name: u8, offset: Option<i64>) -> Candidate {
         },
         leader_epoch: LeaderEpoch(0),
         written_at_ms: 0,
+        follows_inline: false,
         offset: offset.map(Offset),
     }
 }
@@ -56,15 +58,16 @@ fn restored(batches: &[Candidate], decision: Option<(Decision, Option<i64>)>) ->
             decision,
             coordinator_epoch: 0,
         };
-        decisions.0.insert((ProducerId(1), decision));
-        tail.markers.extend(offset.map(|at| (Offset(at), (marker, 0))));
+        decisions.known.insert((ProducerId(1), decision));
+        tail.markers
+            .extend(offset.map(|at| (Offset(at), Marked { marker, batches: 1, written_at_ms: 0 })));
     }
     let doubts = replay(&mut log, tail, &[], (&decisions, 1000), 0);
     assert_eq!(log.stable_offset(), log.end_offset);
     let letters = log.runs.iter().map(|run| match run.source {
         Source::L0(object) => char::from(object.id.sequence as u8).to_string(),
         Source::Marker(marker, _) => if marker.decision.commits() { "+" } else { "-" }.to_owned(),
-        Source::Gap => "_".repeat(run.batches[0].summary.offsets as usize),
+        Source::Gap | Source::Inline(_) => "_".repeat(run.batches[0].summary.offsets as usize),
     });
     (letters.collect(), doubts)
 }
@@ -77,6 +80,23 @@ fn a_batch_without_an_outcome_stays_unless_the_anchors_leave_no_room() {
     assert_eq!(restored(&[a, batch(b'c', Some(3)), b], None).0, "a__cb");
     let (log, doubts) = restored(&[a, b, batch(b'c', Some(1))], None);
     assert_eq!((log.as_str(), doubts.moved_from), ("abc", Some(Offset(1))));
+}
+
+#[test]
+fn another_writers_batches_fill_the_gaps_and_keep_their_producers_order() {
+    let far = |mut batch: Candidate| {
+        batch.object.id.writer.boot = BootId(2);
+        batch
+    };
+    let anchors = [batch(b'a', Some(0)), batch(b'b', Some(2))];
+    let others = [far(batch(b'x', None)), far(batch(b'y', None))];
+    assert_eq!(restored(&[anchors, others].concat(), None), ("axby".into(), Doubts::default()));
+    let moved = [
+        sequenced(b'a', Some(0), 0, None),
+        sequenced(b'c', None, 2, None),
+        far(sequenced(b'b', None, 1, None)),
+    ];
+    assert_eq!(restored(&moved, None).0, "abc");
 }
 
 #[test]
@@ -94,6 +114,7 @@ fn a_retry_comes_back_once_and_in_order() {
         restored(&[sent(b'a', None, 1), sent(b'b', None, 0), sent(b'c', None, 1)], None).0,
         "bc"
     );
+    assert_eq!(restored(&[sent(b'a', Some(0), 0), sent(b'b', None, 2)], None).0, "a");
 }
 
 #[test]

@@ -1,0 +1,132 @@
+//! Ends the transactions in a tail: with the markers that reached the bucket, or with new ones.
+
+use std::collections::BTreeSet;
+
+use alluvion_metadata::partition::{Command, Open};
+use alluvion_protocol::{
+    Offset, ProducerId, TransactionNumber,
+    transaction::{Decision, Holder, Marker},
+};
+
+use super::{Marked, Replay, Within};
+
+/// All that the bucket says of how transactions ended.
+#[derive(Default)]
+pub(in crate::restore) struct Decisions {
+    pub known: BTreeSet<(ProducerId, Decision)>,
+    /// Those that must be aborted, whatever was decided.
+    pub vetoed: BTreeSet<Within>,
+}
+
+fn abort(number: TransactionNumber) -> Decision {
+    Decision { number, last_aborted: number }
+}
+
+fn within(marker: &Marker) -> Within {
+    (marker.producer.id, marker.decision.number)
+}
+
+impl Decisions {
+    pub fn of(&self, (producer, number): Within) -> Option<Decision> {
+        if self.vetoed.contains(&(producer, number)) {
+            return Some(abort(number));
+        }
+        let from = Decision { number, last_aborted: TransactionNumber(0) };
+        let (_, next) =
+            self.known.range((producer, from)..).next().filter(|(id, _)| *id == producer)?;
+        next.says_of(number).map(|_| Decision { number, ..*next })
+    }
+}
+
+impl Replay<'_> {
+    fn has_ahead(&self, within: Within) -> bool {
+        self.ahead.get(&within).is_some_and(|count| *count > 0)
+    }
+
+    /// A commit waits for its batches, should one that was never appended have taken their place.
+    pub(super) fn place_due_markers(&mut self) {
+        while let Some((offset, Marked { marker, .. })) = self.markers.first_key_value()
+            && *offset <= self.log.end_offset
+            && !(marker.decision.commits() && self.has_ahead(within(marker)))
+        {
+            self.place_markers_before(*offset + 1);
+        }
+    }
+
+    pub(super) fn place_markers_before(&mut self, before: Offset) {
+        while let Some((offset, Marked { mut marker, batches, written_at_ms })) =
+            self.markers.first_entry().filter(|it| *it.key() < before).map(|it| it.remove_entry())
+        {
+            let within = within(&marker);
+            self.fill_to(offset, Some(within));
+            self.end_earlier(Some(within));
+            self.note_place(offset);
+            let found = self.log.producers.open_of(within.0).map_or(0, |(_, open)| open.batches);
+            self.doubts
+                .incomplete
+                .extend((marker.decision.commits() && found < batches).then_some(within));
+            if self.decisions.vetoed.contains(&within) {
+                marker.decision = abort(within.1);
+            }
+            self.log.apply(Command::Mark { marker, now_ms: written_at_ms });
+        }
+    }
+
+    fn known_marker(&self, of: Within) -> Option<Offset> {
+        self.markers.iter().find(|(_, it)| within(&it.marker) == of).map(|(at, _)| *at)
+    }
+
+    /// Ends the producer's open transaction, if `next` is a later one.
+    pub(super) fn end_earlier(&mut self, next: Option<Within>) {
+        let open = next.and_then(|(id, number)| {
+            self.log.producers.open_of(id).filter(|(_, it)| it.number < number)
+        });
+        let Some((holder, open)) = open else { return };
+        match self.known_marker((holder.id, open.number)) {
+            Some(offset) => self.place_markers_before(offset + 1),
+            None => self.close(holder, open),
+        }
+    }
+
+    pub(super) fn end_all(&mut self) {
+        self.place_markers_before(Offset(i64::MAX));
+        for (holder, open) in Vec::from_iter(self.log.producers.all_open()) {
+            self.close(holder, open);
+        }
+    }
+
+    /// Writes a marker in the place of one that has not reached the bucket, or was never written.
+    fn close(&mut self, producer: Holder, Open { number, .. }: Open) {
+        let decision = self.decisions.of((producer.id, number)).unwrap_or_else(|| {
+            self.doubts.aborted.insert(producer.id);
+            abort(number)
+        });
+        let marker = Marker { producer, decision, coordinator_epoch: 0 };
+        self.log.apply(Command::Mark { marker, now_ms: self.now_ms });
+    }
+
+    /// Offsets that nothing accounts for may have been those of markers. A transaction that has no
+    /// more batches to come can be closed there, first of all one that another follows.
+    pub(super) fn fill_to(&mut self, offset: Offset, coming: Option<Within>) {
+        while self.log.end_offset < offset {
+            let closable = self.log.producers.all_open().filter(|(holder, open)| {
+                let within = (holder.id, open.number);
+                Some(within) != coming
+                    && !self.has_ahead(within)
+                    && self.known_marker(within).is_none()
+            });
+            let is_followed = |(holder, _): &(Holder, Open)| {
+                let later =
+                    self.ahead.iter().filter(|(_, count)| **count > 0).map(|(within, _)| *within);
+                later.chain(coming).any(|(id, _)| id == holder.id)
+            };
+            match closable.max_by_key(is_followed) {
+                Some((holder, open)) => self.close(holder, open),
+                None => {
+                    self.doubts.gaps.push(self.log.end_offset..offset);
+                    self.log.skip_to(offset, self.now_ms);
+                }
+            }
+        }
+    }
+}
