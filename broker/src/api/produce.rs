@@ -112,7 +112,9 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
             checked.push((
                 group.ok(),
                 match acks {
-                    -1..=1 => check(&context, target, partition.records.unwrap_or_default()).await,
+                    -1..=1 => {
+                        check(&context, target, partition.records.unwrap_or_default(), began).await
+                    }
                     _ => Err(group.err().unwrap_or(ResponseError::InvalidRequiredAcks).into()),
                 },
             ));
@@ -131,6 +133,12 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
     }
     transactions::number(&context, request.transactional_id.as_ref(), &mut checked).await;
     let appends = checked.into_iter().map(|(group, checked)| {
+        // Only now, since a lane that fails ends whatever the connection is still waiting for.
+        if let (Some(group), Err(refusal)) = (group, &checked)
+            && refusal.failure.error == ResponseError::KafkaStorageError
+        {
+            context.session.lane.fail(group);
+        }
         let append = checked.map(|(led, batch, mode)| {
             let (partition, append_time) = (led.0.clone(), batch.summary.has_append_time());
             let lane = context.session.lane.clone();
@@ -218,6 +226,7 @@ async fn check(
     context: &Context,
     target: (TopicRef<'_>, i32),
     records: Bytes,
+    began: Instant,
 ) -> Result<Checked, Refusal> {
     let (broker, session) = (&context.broker, &context.session);
     let zone = context.zone();
@@ -296,15 +305,12 @@ async fn check(
         // Not for ever, since this very request may be what fills the pool.
         let Ok(memory) = timeout(AWAIT_MEMORY_FOR, services.budget.requests.reserve(growth)).await
         else {
-            session.lane.fail(led.0.group.id);
             return Err(AppendError::Backlog.into());
         };
         batch.bytes = memory.attach(batch.bytes);
     }
-    let deadline = Instant::now() + AWAIT_ROUND_FOR;
     while config.mode == StorageMode::Replicated && !led.0.has_inline_room() {
-        if Instant::now() >= deadline || session.lane.has_failed(led.0.group.id) {
-            session.lane.fail(led.0.group.id);
+        if began.elapsed() >= AWAIT_ROUND_FOR {
             return Err(AppendError::Backlog.into());
         }
         tokio::time::sleep(AWAIT_ROUND_FOR / 500).await;
