@@ -152,3 +152,29 @@ async fn kafkas_performance_tools() {
     let report = tools.run("ConsumerPerformance", read).await;
     assert_eq!(report.lines().last().unwrap().split(", ").nth(4), Some("20000"), "{report}");
 }
+
+#[tokio::test]
+#[ignore = "needs Java; make compat runs it"]
+async fn kafkas_transaction_tool() {
+    let tools = Tools::start().await;
+    let broker = &tools.0.brokers[0];
+    broker.cli("topic create events").await;
+    let write = "--topic events --num-records 100 --record-size 10 --throughput -1 \
+                 --transactional-id writer";
+    tools.run("ProducerPerformance", write).await;
+    let is_committed = async || broker.cli("consume events").await.lines().count() == 100;
+    eventually("the records can be read", is_committed).await;
+    let is_over = async || broker.cli("transaction list").await.contains("CompleteCommit");
+    eventually("the transaction is over", is_over).await;
+
+    let transactions = async |arguments| tools.run("TransactionsCommand", arguments).await;
+    let (listed, described) =
+        (transactions("list").await, transactions("describe --transactional-id writer").await);
+    assert!(
+        listed.contains("writer") && described.contains("CompleteCommit"),
+        "{listed}{described}"
+    );
+    let producers = transactions("describe-producers --topic events --partition 0").await;
+    assert_eq!(total(&producers, "ProducerId"), total(&described, "ProducerId"));
+    assert_eq!(transactions("find-hanging --broker-id 0").await.lines().count(), 1);
+}
