@@ -64,6 +64,7 @@ differences! {
         "configs.*: a group*", "DescribeConfigs.results[32:g].configs[*]": "present" => "absent";
         "*: a logger", "DescribeConfigs.results[8:1].error_code": "0" => "42";
         "*: client metrics", "DescribeConfigs.results[16:m].error_code": "0" => "42";
+        "*", "*.configs[deletion.protection]": "absent" => "present";
         "*", "ListConfigResources.*[8:1]": "present" => "absent";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_code": "40" => "0";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_message": "*" => "null";
