@@ -129,3 +129,20 @@ async fn no_mutation_of_a_request_stops_the_broker() {
     assert!(answered > 300, "{answered}");
     assert_eq!(bystander.produce("t", 0, kafka::batch("fine")).await.unwrap().error_code, 0);
 }
+
+#[tokio::test]
+async fn a_request_that_closes_its_connection_is_answered_however_long_it_takes_to_admit() {
+    let broker = Broker::started(&[]).await;
+    let mut connection = broker.connect().await;
+    let mut request = kafka::produce_request("late", [(0, kafka::batch("refused"))]);
+    connection.call(12, &request).await.unwrap();
+    broker.cli("topic create late").await;
+    // Its batches are compressed on another thread, so their admission has to wait.
+    broker.cli("topic create slow --config compression.type=gzip").await;
+    let batches = (0..20).map(|_| (0, kafka::batch("taken")));
+    request.topic_data.extend(kafka::produce_request("slow", batches).topic_data);
+    let topics = connection.call(12, &request).await.unwrap().responses;
+    let codes: Vec<_> = topics.iter().map(|it| it.partition_responses[0].error_code).collect();
+    assert_eq!(codes, [NotLeaderOrFollower.code(), 0]);
+    assert!(connection.call(12, &request).await.is_err());
+}

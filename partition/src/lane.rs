@@ -17,8 +17,20 @@ pub struct Lane {
 
 impl Lane {
     pub fn fail(&self, partition: GroupId) {
-        self.failed.lock().insert(partition);
+        self.bar(partition);
         self.close();
+    }
+
+    /// Fails a partition from within a request that is still being admitted. To close now would drop
+    /// that request without a reply, so [`Self::close_if_failed`] follows.
+    pub fn bar(&self, partition: GroupId) {
+        self.failed.lock().insert(partition);
+    }
+
+    pub fn close_if_failed(&self) {
+        if !self.failed.lock().is_empty() {
+            self.close();
+        }
     }
 
     pub fn has_failed(&self, partition: GroupId) -> bool {

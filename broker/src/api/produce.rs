@@ -140,6 +140,7 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
         (group, append)
     });
     let appends: Vec<_> = appends.collect();
+    context.session.lane.close_if_failed();
     let finish = async move {
         let (mut hints, mut failed) = (Hints::default(), false);
         let answers =
@@ -234,7 +235,7 @@ async fn check(
         }
         let (led, topic) = located?;
         if turned_away.contains(&hasher.finish()) {
-            session.lane.fail(led.0.group.id);
+            session.lane.bar(led.0.group.id);
             return Err(AppendError::AfterFailure.into());
         }
         (led, topic)
@@ -291,7 +292,7 @@ async fn check(
         // Not for ever, since this very request may be what fills the pool.
         let Ok(memory) = timeout(AWAIT_MEMORY_FOR, services.budget.requests.reserve(growth)).await
         else {
-            session.lane.fail(led.0.group.id);
+            session.lane.bar(led.0.group.id);
             return Err(AppendError::Backlog.into());
         };
         batch.bytes = memory.attach(batch.bytes);
