@@ -54,6 +54,11 @@ differences! {
         "*: after a wrong epoch, while open", "*.producer_epoch": "1" => "0";
         "*: after a wrong epoch, while open", "*.topics[a]": "absent" => "present";
     }
+    "A commit after an abort" {
+        "transactions.end: abort, then the opposite", "EndTxn.error_code": "48" => "90";
+        "transactions.timeout: commit afterwards", "EndTxn.error_code": "48" => "90";
+        "random_transactions.*: end", "EndTxn.error_code": "48" => "90";
+    }
     "A first sequence" {
         "isolation.writes: a first batch from the middle", "Produce.*.error_code": "45" => "0";
         "isolation.writes: a first batch from the middle", "Produce.*.base_offset": "-1" => "0";
