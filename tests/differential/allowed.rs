@@ -54,6 +54,11 @@ differences! {
         "*: after a wrong epoch, while open", "*.producer_epoch": "1" => "0";
         "*: after a wrong epoch, while open", "*.topics[a]": "absent" => "present";
     }
+    "A commit after an abort" {
+        "transactions.end: abort, then the opposite", "EndTxn.error_code": "48" => "90";
+        "transactions.timeout: commit afterwards", "EndTxn.error_code": "48" => "90";
+        "random_transactions.*: end", "EndTxn.error_code": "48" => "90";
+    }
     "A first sequence" {
         "isolation.writes: a first batch from the middle", "Produce.*.error_code": "45" => "0";
         "isolation.writes: a first batch from the middle", "Produce.*.base_offset": "-1" => "0";
@@ -64,6 +69,7 @@ differences! {
         "configs.*: a group*", "DescribeConfigs.results[32:g].configs[*]": "present" => "absent";
         "*: a logger", "DescribeConfigs.results[8:1].error_code": "0" => "42";
         "*: client metrics", "DescribeConfigs.results[16:m].error_code": "0" => "42";
+        "*", "*.configs[deletion.protection]": "absent" => "present";
         "*", "ListConfigResources.*[8:1]": "present" => "absent";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_code": "40" => "0";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_message": "*" => "null";

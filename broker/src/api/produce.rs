@@ -133,12 +133,6 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
     }
     transactions::number(&context, request.transactional_id.as_ref(), &mut checked).await;
     let appends = checked.into_iter().map(|(group, checked)| {
-        // Only now, since a lane that fails ends whatever the connection is still waiting for.
-        if let (Some(group), Err(refusal)) = (group, &checked)
-            && refusal.failure.error == ResponseError::KafkaStorageError
-        {
-            context.session.lane.fail(group);
-        }
         let append = checked.map(|(led, batch, mode)| {
             let (partition, append_time) = (led.0.clone(), batch.summary.has_append_time());
             let lane = context.session.lane.clone();
@@ -151,6 +145,7 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
         (group, append)
     });
     let appends: Vec<_> = appends.collect();
+    context.session.lane.close_if_failed();
     let finish = async move {
         let (mut hints, mut failed) = (Hints::default(), false);
         let answers =
@@ -248,7 +243,7 @@ async fn check(
         }
         let (led, topic) = located?;
         if turned_away.contains(&hasher.finish()) {
-            session.lane.fail(led.0.group.id);
+            session.lane.bar(led.0.group.id);
             return Err(AppendError::AfterFailure.into());
         }
         (led, topic)
@@ -305,12 +300,14 @@ async fn check(
         // Not for ever, since this very request may be what fills the pool.
         let Ok(memory) = timeout(AWAIT_MEMORY_FOR, services.budget.requests.reserve(growth)).await
         else {
+            session.lane.bar(led.0.group.id);
             return Err(AppendError::Backlog.into());
         };
         batch.bytes = memory.attach(batch.bytes);
     }
     while config.mode == StorageMode::Replicated && !led.0.has_inline_room() {
         if began.elapsed() >= AWAIT_ROUND_FOR {
+            session.lane.bar(led.0.group.id);
             return Err(AppendError::Backlog.into());
         }
         tokio::time::sleep(AWAIT_ROUND_FOR / 500).await;
