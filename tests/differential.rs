@@ -6,7 +6,7 @@
 //! whether a scenario's outcome depends on timing or chance. `VERBOSE=1` prints every reply.
 
 #[macro_use]
-mod message;
+pub mod message;
 
 mod allowed;
 pub mod apache;
@@ -15,6 +15,7 @@ mod page;
 mod pair;
 mod report;
 mod scenarios;
+mod secured;
 mod side;
 mod tree;
 

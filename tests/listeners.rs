@@ -31,7 +31,13 @@ async fn told_by(connection: &mut Connection) -> Addresses {
 
 #[tokio::test]
 async fn a_client_hears_the_same_node_ids_with_the_addresses_of_its_own_listener() {
-    let mut cluster = Cluster::new(2, &["offsets.topic.num.partitions=1"]);
+    let mut cluster = Cluster::new(
+        2,
+        &[
+            "offsets.topic.num.partitions=1",
+            "listener.security.protocol.map=SIX:PLAINTEXT, lone:plaintext",
+        ],
+    );
     let (ports, lone) = ([Port::reserve(), Port::reserve()], Port::reserve());
     for (broker, port) in cluster.brokers.iter_mut().zip(&ports) {
         broker.listen += &format!(",six://[::1]:{}", port.number);
@@ -74,8 +80,13 @@ async fn a_client_hears_the_same_node_ids_with_the_addresses_of_its_own_listener
     let mut lone = open(&lone.to_string()).await.unwrap();
     assert_eq!(told_by(&mut lone).await, [(0, ("outside.test".into(), 7))].into());
     let topics = lone.call(12, &MetadataRequest::default().with_topics(None)).await.unwrap().topics;
-    let mut leaders: Vec<_> =
-        topics[0].partitions.iter().map(|it| (it.leader_id.0, it.error_code)).collect();
+    let mut leaders: Vec<_> = topics
+        .last()
+        .unwrap()
+        .partitions
+        .iter()
+        .map(|it| (it.leader_id.0, it.error_code))
+        .collect();
     leaders.sort();
     assert_eq!(leaders, [(-1, ResponseError::ListenerNotFound.code()), (0, 0)]);
 }

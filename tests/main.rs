@@ -10,6 +10,7 @@ mod cluster;
 mod commands;
 mod compat;
 mod crashes;
+#[macro_use]
 mod differential;
 mod ecosystem;
 mod groups;
@@ -17,6 +18,7 @@ mod librdkafka;
 mod listeners;
 mod requests;
 mod s3_faults;
+mod security;
 mod simulation;
 mod startup;
 mod transactions;

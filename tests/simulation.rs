@@ -7,6 +7,7 @@ mod cluster;
 mod fences;
 mod host;
 mod network;
+mod pace;
 mod promises;
 mod restores;
 mod store;

@@ -1,19 +1,26 @@
 //! Kafka's requests, a file each. One registry drives both dispatch and ApiVersions.
 
+mod access;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod alluvion;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod coordinated;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -22,6 +29,7 @@ mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod errors;
@@ -44,14 +52,17 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod rules;
+mod sasl_authenticate;
+mod sasl_handshake;
+mod secured;
+mod session;
 mod sync_group;
 mod transactional;
 mod txn_offset_commit;
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use alluvion_config::Listener;
-use alluvion_partition::Lane;
 use alluvion_protocol::{admin, chunks::Chunks, frame};
 use alluvion_runtime::Reservation;
 use anyhow::{Context as _, bail};
@@ -62,11 +73,14 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange},
 };
 use metrics::counter;
-use parking_lot::Mutex;
 
 use crate::Broker;
 pub(crate) use errors::Failure;
 pub(crate) use fetch::sessions::Sessions as FetchSessions;
+use rules::{PartitionRule, Rule, Verdict};
+pub(crate) use session::Session;
+
+const MAX_HEADER_FIELDS: usize = 1000;
 
 const APIS: &[Api] = &[
     Api::of::<ProduceRequest>("Produce", |context, body| produce::admit(context, body).boxed()),
@@ -113,22 +127,16 @@ const APIS: &[Api] = &[
     Api::plain::<DescribeClusterRequest>("DescribeCluster"),
     Api::plain::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"),
     Api::plain::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
+    Api::plain::<SaslHandshakeRequest>("SaslHandshake"),
+    Api::plain::<SaslAuthenticateRequest>("SaslAuthenticate"),
+    Api::plain::<DescribeAclsRequest>("DescribeAcls"),
+    Api::plain::<CreateAclsRequest>("CreateAcls"),
+    Api::plain::<DeleteAclsRequest>("DeleteAcls"),
+    Api::plain::<DescribeUserScramCredentialsRequest>("DescribeUserScramCredentials"),
+    Api::plain::<AlterUserScramCredentialsRequest>("AlterUserScramCredentials"),
+    Api::plain::<DescribeClientQuotasRequest>("DescribeClientQuotas"),
+    Api::plain::<AlterClientQuotasRequest>("AlterClientQuotas"),
 ];
-
-/// What a connection's requests share.
-pub(crate) struct Session {
-    pub client: SocketAddr,
-    listener: Arc<Listener>,
-    pub lane: Arc<Lane>,
-    /// Hashes of the partitions for which a batch was turned away with a retriable error.
-    turned_away: Mutex<BTreeSet<u64>>,
-}
-
-impl Session {
-    pub fn new(client: SocketAddr, listener: Arc<Listener>) -> Self {
-        Self { client, listener, lane: Default::default(), turned_away: Default::default() }
-    }
-}
 
 pub(crate) struct Frame {
     pub bytes: Chunks,
@@ -145,12 +153,16 @@ struct Api {
     key: i16,
     versions: VersionRange,
     header_version: fn(i16) -> i16,
+    /// Of a body in a version, up to a limit.
+    count_fields: fn(Bytes, i16, usize) -> anyhow::Result<usize>,
     admit: Admit,
 }
 
 struct Context {
     broker: Arc<Broker>,
     session: Arc<Session>,
+    /// The request's name.
+    api: &'static str,
     version: i16,
     correlation_id: i32,
     client_id: Option<StrBytes>,
@@ -158,7 +170,7 @@ struct Context {
 }
 
 /// A request that is decoded, answered and encoded with no more ado.
-trait Serve: Request + Send + 'static {
+trait Serve: Request<Response: Send> + Send + 'static {
     /// Whether it changes something that the connection's next request may count on.
     const BLOCKS: bool = false;
     /// Whether clients find their way by it. A broker that is cut off from the others answers as
@@ -169,7 +181,7 @@ trait Serve: Request + Send + 'static {
 }
 
 /// One whose answer does not depend on who asks, or through which listener.
-trait Handle: Request + Send + 'static {
+trait Handle: Request<Response: Send> + Send + 'static {
     const BLOCKS: bool = false;
 
     fn handle(
@@ -188,8 +200,15 @@ impl<R: Handle> Serve for R {
 }
 
 impl Api {
-    const fn of<R: Request>(name: &'static str, admit: Admit) -> Self {
-        Self { name, key: R::KEY, versions: R::VERSIONS, header_version: R::header_version, admit }
+    const fn new<R: Request>(name: &'static str, admit: Admit) -> Self {
+        let header_version = R::header_version;
+        let count_fields =
+            |mut body, version, limit| Ok(frame::decode_within::<R>(&mut body, version, limit)?.1);
+        Self { name, key: R::KEY, versions: R::VERSIONS, header_version, count_fields, admit }
+    }
+
+    const fn of<R: PartitionRule>(name: &'static str, admit: Admit) -> Self {
+        Self::new::<R>(name, admit)
     }
 
     const fn up_to(mut self, version: i16) -> Self {
@@ -197,15 +216,23 @@ impl Api {
         self
     }
 
-    const fn plain<R: Serve>(name: &'static str) -> Self {
-        Self::of::<R>(name, |context, body| {
+    const fn plain<R: Serve + Rule>(name: &'static str) -> Self {
+        Self::new::<R>(name, |context, body| {
             Box::pin(async move {
-                let request: R = context.decode(body)?;
+                let mut request: R = context.decode(body)?;
+                request.check_counts(&context)?;
                 let reply = async move {
                     if R::GUIDES && context.broker.is_cut_off() {
                         context.session.lane.close();
                     }
-                    context.frame(&request.serve(&context).await)
+                    let amend = match request.screen(&context) {
+                        Verdict::Refuse(response) => return context.frame(&response),
+                        Verdict::Amend(amend) => Some(amend),
+                        Verdict::Pass => None,
+                    };
+                    let mut response = request.serve(&context).await;
+                    amend.into_iter().for_each(|amend| amend(&context, &mut response));
+                    context.frame(&response)
                 };
                 Ok(if R::BLOCKS { ready(reply.await) } else { reply.boxed() })
             })
@@ -247,12 +274,21 @@ pub(crate) async fn admit(
     mut frame: Bytes,
     memory: Reservation,
 ) -> anyhow::Result<Reply> {
+    if session.login.lock().expects_bare_token() {
+        return Ok(sasl_authenticate::admit_bare(&broker, &session, &frame).await);
+    }
     let mut start = &frame[..];
     let (key, version, correlation_id) =
         (start.try_get_i16()?, start.try_get_i16()?, start.try_get_i32()?);
-    let mut context = Context {
-        broker,
-        session,
+    if !session.listener.mechanisms.is_empty()
+        && let Some(objection) = session.login.lock().objection_to(key)
+    {
+        bail!(objection);
+    }
+    let context = |api, memory| Context {
+        broker: broker.clone(),
+        session: session.clone(),
+        api,
         version,
         correlation_id,
         client_id: None,
@@ -261,18 +297,28 @@ pub(crate) async fn admit(
     match APIS.iter().find(|api| api.key == key) {
         Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
             counter!("alluvion_requests_total", "api" => api.name).increment(1);
-            let header: RequestHeader = frame::decode(&mut frame, (api.header_version)(version))?;
-            context.client_id = header.client_id;
-            (api.admit)(context, frame)
-                .await
-                .with_context(|| format!("{} version {version}", api.name))
+            let admitted = async {
+                let header = frame::decode_within(
+                    &mut frame,
+                    (api.header_version)(version),
+                    MAX_HEADER_FIELDS,
+                );
+                let (RequestHeader { client_id, .. }, _) = header?;
+                let budget = &broker.services.budget;
+                let count = |limit| (api.count_fields)(frame.clone(), version, limit);
+                let memory =
+                    memory.with(session.reserve_decoded(budget, (key, frame.len()), count).await?);
+                (api.admit)(Context { client_id, ..context(api.name, memory) }, frame).await
+            };
+            admitted.await.with_context(|| format!("{} version {version}", api.name))
         }
-        Some(_) if key == ApiVersionsRequest::KEY => {
-            Ok(ready(Context { version: 0, ..context }.frame(&api_versions::unsupported())))
-        }
+        Some(_) if key == ApiVersionsRequest::KEY => Ok(ready(
+            Context { version: 0, ..context("ApiVersions", memory) }
+                .frame(&api_versions::unsupported()),
+        )),
         None if (key, version) == (admin::API_KEY, 0) => {
-            frame::decode::<RequestHeader>(&mut frame, 1)?;
-            alluvion::admit(context, &frame)
+            frame::decode_within::<RequestHeader>(&mut frame, 1, MAX_HEADER_FIELDS)?;
+            alluvion::admit(context("Alluvion", memory), &frame)
         }
         _ => bail!("version {version} of request {key} is not supported"),
     }

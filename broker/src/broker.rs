@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::groups::Groups;
+use crate::{connection::Census, groups::Groups, security::Security};
 
 const HAND_OVER_FOR: Duration = Duration::from_secs(15);
 const ASK_IF_RETIRED_EVERY: Duration = Duration::from_millis(250);
@@ -24,6 +24,8 @@ pub struct Broker {
     pub(crate) groups: Arc<Groups>,
     pub(crate) view: Arc<dyn View>,
     pub(crate) disk: DiskId,
+    pub(crate) security: Security,
+    pub(crate) census: parking_lot::Mutex<Census>,
     /// Ids that the controller has given this broker to hand out.
     pub(crate) producer_ids: Mutex<Range<ProducerId>>,
     pub(crate) fetch_sessions: parking_lot::Mutex<crate::api::FetchSessions>,

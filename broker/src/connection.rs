@@ -1,42 +1,39 @@
 //! A client's connection. One half reads and admits requests while earlier ones wait; the other
 //! finishes them, and replies in order.
 
+mod census;
+mod read;
+mod write;
+
 use std::{io, sync::Arc, time::Duration};
 
 use alluvion_config::Listener;
-use alluvion_runtime::{Pool, Reservation, Stream};
-use anyhow::ensure;
-use bytes::{Buf, BufMut, Bytes};
-use kafka_protocol::messages::ApiKey;
-use metrics::gauge;
+use alluvion_runtime::Stream;
+use anyhow::Context;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf},
+    io::{AsyncBufReadExt, BufReader},
     sync::mpsc,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
 use crate::{
     Broker,
-    api::{self, Frame, Reply, Session},
+    api::{self, Reply, Session},
 };
+pub(crate) use census::Census;
+use read::Reader;
 
-/// An API key, a version and a correlation id.
-const MIN_FRAME_BYTES: usize = 8;
-/// What a request takes while it waits, beyond its own bytes.
-const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
-/// Small requests other than Produce count against this, for each connection. They must not wait
-/// behind producers that a slow store has stalled.
-const OWN_POOL_BYTES: usize = 128 << 10;
-/// A client is cut off if it takes nothing of a reply for this long, or if a request, which holds
-/// memory from its first byte, comes this much later than it would at the slowest pace.
+/// From connecting until the end of the TLS handshake, and of the login.
+const LOG_IN_WITHIN: Duration = Duration::from_secs(30);
+/// A client is cut off if it takes nothing of a reply for this long, or if a request comes this
+/// much later than it would at the slowest pace.
 const STALL: Duration = Duration::from_secs(30);
-const MIN_BYTES_PER_SECOND: usize = 1 << 20;
-/// A reply that takes longer than this stops sharing the cache's memory.
-const UNSHARE_AFTER: Duration = Duration::from_secs(1);
+/// Or after this long, if it holds memory that others wait for and moves less than a step.
+const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(5);
+const STEP_BYTES: usize = 64 << 10;
+const READ_BUFFER_BYTES: usize = 4 << 10;
 /// Closing a socket with unread input resets it, which can destroy replies on their way.
 const LINGER: Duration = Duration::from_millis(500);
-
-type Reader = BufReader<ReadHalf<Box<dyn Stream>>>;
 
 pub(crate) async fn accept(
     broker: Arc<Broker>,
@@ -52,8 +49,14 @@ pub(crate) async fn accept(
         };
         match accepted {
             Ok((stream, client)) => {
-                let session = Arc::new(Session::new(client, listener.clone()));
-                broker.services.runtime.spawn(serve(broker.clone(), stream, session))
+                let Some(place) = census::Place::take(&broker, client) else { continue };
+                let session = Session::new(client, listener.clone(), &broker.services.budget);
+                broker.services.runtime.spawn(serve(
+                    broker.clone(),
+                    stream,
+                    Arc::new(session),
+                    place,
+                ));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -63,21 +66,56 @@ pub(crate) async fn accept(
     }
 }
 
-async fn serve(broker: Arc<Broker>, stream: Box<dyn Stream>, session: Arc<Session>) {
-    let connections = gauge!("alluvion_connections");
-    connections.increment(1);
+/// Starts TLS, if the listener has it. Without SASL, that also settles who the client is.
+async fn greet(
+    broker: &Broker,
+    stream: Box<dyn Stream>,
+    session: &Session,
+) -> Option<Box<dyn Stream>> {
+    let (stream, subject) = match broker.security.acceptors.get(&session.listener.name) {
+        None => (stream, None),
+        Some(acceptor) => match Box::pin(acceptor.get().accept(stream)).await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                // Anything else is a client that went away, as health checks do.
+                if error.kind() == io::ErrorKind::InvalidData {
+                    session.note_refused_login("TLS", None, &error.to_string());
+                }
+                return None;
+            }
+        },
+    };
+    if session.listener.mechanisms.is_empty() {
+        session.user.get_or_init(|| subject.unwrap_or("ANONYMOUS".to_owned()));
+    }
+    Some(stream)
+}
+
+async fn serve(
+    broker: Arc<Broker>,
+    stream: Box<dyn Stream>,
+    session: Arc<Session>,
+    _place: census::Place,
+) {
+    let login_deadline = Instant::now() + LOG_IN_WITHIN;
+    let Ok(Some(stream)) = timeout_at(login_deadline, greet(&broker, stream, &session)).await
+    else {
+        return;
+    };
     let mut stopping = broker.stopping.subscribe();
     let (reader, writer) = tokio::io::split(stream);
-    let mut reader = BufReader::new(reader);
+    let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, reader);
     let (replies, queue) = mpsc::unbounded_channel();
-    let written = broker.services.runtime.start(write_replies(writer, queue, session.clone()));
+    let written = Box::pin(write::replies(broker.clone(), writer, queue, session.clone()));
+    let written = broker.services.runtime.start(written);
     tokio::select! {
         biased;
         _ = stopping.wait_for(|stopping| *stopping) => {}
         () = session.lane.closed() => {}
-        result = admit_requests(&broker, &session, &mut reader, replies) => match result {
-            Err(error) if !error.is::<io::Error>() => {
-                tracing::warn!(client = %session.client, error = ?format!("{error:#}"), "closing a connection after a bad request");
+        result = admit_requests(&broker, &session, &mut reader, replies, login_deadline) => match result {
+            Err(error) if !error.is::<io::Error>() && broker.security.may_log() => {
+                let (client, user) = (session.client, session.user.get());
+                tracing::warn!(%client, user, error = ?format!("{error:#}"), "closing a connection after a bad request");
             }
             _ => {}
         },
@@ -86,7 +124,6 @@ async fn serve(broker: Arc<Broker>, stream: Box<dyn Stream>, session: Arc<Sessio
     if written.await.is_ok() {
         let _ = timeout(LINGER, tokio::io::copy_buf(&mut reader, &mut tokio::io::sink())).await;
     }
-    connections.decrement(1);
 }
 
 /// May be dropped at any point where it waits: a request is admitted whole or not at all.
@@ -95,69 +132,43 @@ async fn admit_requests(
     session: &Arc<Session>,
     reader: &mut Reader,
     replies: mpsc::UnboundedSender<Reply>,
+    login_deadline: Instant,
 ) -> anyhow::Result<()> {
-    let own_pool = Pool::new(OWN_POOL_BYTES);
     loop {
-        let (frame, memory) = read_frame(broker, &own_pool, reader).await?;
-        let reply = api::admit(broker.clone(), session.clone(), frame, memory).await?;
-        if replies.send(reply).is_err() {
+        let next = async {
+            await_request(broker, session, reader).await?;
+            // Boxed, so that an idle connection does not carry it.
+            Box::pin(async {
+                let (frame, memory) = read::frame(broker, session, reader).await?;
+                api::admit(broker.clone(), session.clone(), frame, memory).await
+            })
+            .await
+        };
+        let reply = match session.user.get() {
+            Some(_) => next.await?,
+            None => timeout_at(login_deadline, next).await.context("no login within 30 s")??,
+        };
+        session.pace.lock().unanswered += 1;
+        if replies.send(reply).is_err() || session.lane.is_closed() {
             return Ok(());
         }
     }
 }
 
-async fn read_frame(
-    broker: &Broker,
-    own_pool: &Pool,
-    reader: &mut Reader,
-) -> anyhow::Result<(Bytes, Reservation)> {
-    let (size, limit) =
-        (reader.read_u32().await? as usize, broker.services.settings.request_max_bytes);
-    ensure!(
-        (MIN_FRAME_BYTES..=limit).contains(&size),
-        "a frame of {size} bytes, with socket.request.max.bytes at {limit}"
-    );
-    let key = timeout(STALL, reader.read_i16()).await??;
-    let is_small = key != ApiKey::Produce as i16 && size <= OWN_POOL_BYTES / 2;
-    let pool = if is_small { own_pool } else { &broker.services.budget.requests };
-    let memory = pool.reserve(size + REQUEST_OVERHEAD_BYTES).await;
-    let mut frame = Vec::with_capacity(size);
-    frame.put_i16(key);
-    let deadline =
-        Instant::now() + STALL + Duration::from_secs((size / MIN_BYTES_PER_SECOND) as u64);
-    while let left @ 1.. = size - frame.len() {
-        if timeout_at(deadline, reader.read_buf(&mut (&mut frame).limit(left))).await?? == 0 {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+/// Waits for a request's first byte, and for the end of any throttling.
+async fn await_request(broker: &Broker, session: &Session, reader: &mut Reader) -> io::Result<()> {
+    let max_idle = broker.services.settings.max_idle;
+    let mut idle_since = Instant::now();
+    while timeout_at(idle_since + max_idle, reader.fill_buf()).await.is_err() {
+        let pace = *session.pace.lock();
+        idle_since = if pace.unanswered > 0 { Instant::now() } else { pace.answered };
+        if idle_since.elapsed() >= max_idle {
+            return Err(io::ErrorKind::TimedOut.into());
         }
     }
-    Ok((frame.into(), memory))
-}
-
-async fn write_replies(
-    mut writer: WriteHalf<Box<dyn Stream>>,
-    mut queue: mpsc::UnboundedReceiver<Reply>,
-    session: Arc<Session>,
-) -> anyhow::Result<()> {
-    let written = async {
-        while let Some(reply) = queue.recv().await {
-            let frame = reply
-                .await
-                .inspect_err(|error| tracing::error!(%error, "cannot encode a reply"))?;
-            let Some(Frame { mut bytes, memory: _memory }) = frame else { continue };
-            if let Ok(written) = timeout(UNSHARE_AFTER, writer.write_all_buf(&mut bytes)).await {
-                written?;
-            }
-            bytes.unshare();
-            while bytes.has_remaining() {
-                ensure!(
-                    timeout(STALL, writer.write_buf(&mut bytes)).await?? > 0,
-                    "the socket has closed"
-                );
-            }
-        }
-        Ok(writer.shutdown().await?)
-    };
-    let result = written.await;
-    session.lane.close();
-    result
+    let muted_until = session.pace.lock().muted_until;
+    if muted_until > Instant::now() && !reader.buffer().is_empty() {
+        sleep_until(muted_until).await;
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@ mod groups;
 mod http;
 mod inspect;
 mod local;
+mod security;
 mod startup;
 mod status;
 mod topics;

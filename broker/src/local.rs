@@ -17,6 +17,10 @@ use alluvion_runtime::{Runtime, Tcp};
 use alluvion_storage::{Bucket, Location, marker::Marker, partial_files};
 use anyhow::{Context, bail};
 use futures::future::LocalBoxFuture;
+use rustix::{
+    fs::Mode,
+    process::{self, Resource, Rlimit},
+};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
@@ -24,6 +28,8 @@ use tokio::{
 
 use crate::{Platform, http};
 
+/// For the log, the view, the store, peers and the admin port.
+const OWN_FILES: usize = 1024;
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 fn lock(folder: &Path) -> anyhow::Result<File> {
@@ -82,7 +88,18 @@ pub fn serve(settings: Settings, runtime: Runtime) -> LocalBoxFuture<'static, an
     Box::pin(run(settings, runtime))
 }
 
-async fn run(settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
+/// Keeps files private, and makes sure that clients cannot use up the descriptors that the log needs.
+fn prepare_process(settings: &mut Settings) {
+    process::umask(Mode::RWXG | Mode::RWXO);
+    let limit = process::getrlimit(Resource::Nofile);
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let files = process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
+    let room = files - OWN_FILES.min(files / 2);
+    settings.max_connections = Some(settings.connection_limit().min(room));
+}
+
+async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
+    prepare_process(&mut settings);
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled = async || {
@@ -94,7 +111,7 @@ async fn run(settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let folder = settings.data_dir.clone();
     let _lock = lock(&folder)?;
     let ready = Arc::new(OnceLock::new());
-    http::start(&settings.admin_listen, ready.clone(), &runtime).await?;
+    http::start(&settings, ready.clone(), &runtime).await?;
     let store = settings.store_location();
     let location = Location::open(&store).with_context(|| format!("cannot use {store}"))?;
     let disk = EngineDisk::open(&folder.join("raft")).context("cannot open the Raft log")?;

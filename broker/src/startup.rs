@@ -20,7 +20,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Broker, balancer, connection, formation::Formation, groups::Groups};
+use crate::{
+    Broker, balancer, connection,
+    formation::Formation,
+    groups::Groups,
+    security::{self, Security},
+};
 
 /// Clients are let in after this, even if some partitions still have no leader.
 const ADMIT_AFTER: Duration = Duration::from_secs(3);
@@ -40,16 +45,19 @@ pub struct Platform {
     pub store: Arc<dyn ObjectStore>,
 }
 
-/// Binds `listen`, and works out what to tell others.
+/// Binds `listen`, and works out what to tell others. With an `objection`, it must be on loopback.
 async fn bind(
     network: &dyn Network,
-    listen: &Address,
+    (listen, objection): (&Address, Option<String>),
     (advertise, flag): (Option<&Address>, &str),
 ) -> anyhow::Result<(Box<dyn Listener>, Address)> {
     let listener = network
         .bind(&listen.to_string())
         .await
         .with_context(|| format!("cannot listen on {listen}"))?;
+    if let Some(objection) = objection {
+        ensure!(listener.address()?.ip().to_canonical().is_loopback(), objection);
+    }
     let bound = Address { port: listener.address()?.port(), ..listen.clone() };
     let address = advertise.cloned().unwrap_or(bound);
     let unspecified = address.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
@@ -64,28 +72,35 @@ async fn bind(
 pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc<Broker>> {
     let Platform { runtime, network, disk, open_view, store } = platform;
     let (settings, node_id) = (Arc::new(settings.clone()), settings.node_id);
+    let security = Security::start(&settings, &runtime)?;
     let (mut sockets, mut listeners) = (Vec::new(), Vec::new());
     for listener in settings.listeners()? {
         let advertise = (listener.advertise.as_ref(), "--advertise");
-        let (socket, address) = bind(&*network, &listener.listen, advertise).await?;
+        let objection = (listener.admits_anonymous() && !settings.allow_anonymous).then(|| {
+            format!(
+                "anyone who can reach {0} could read and change everything; either require a login, as with --listen SASL_SSL://{0} (see docs/security.md), or accept that with --set allow.anonymous=true",
+                listener.listen
+            )
+        });
+        let (socket, address) = bind(&*network, (&listener.listen, objection), advertise).await?;
         listeners.push((listener.name.clone(), address));
         sockets.push((socket, Arc::new(listener)));
     }
     let own_seed =
         settings.seeds.iter().find(|seed| seed.node == node_id).map(|seed| &seed.address);
     let peer_advertise = (settings.peer_advertise.as_ref().or(own_seed), "--peer-advertise");
-    let secret = settings.cluster_secret.clone().map(|secret| secret.0);
+    let secrets = security::cluster_secrets(&settings, &runtime)?;
+    let objection = secrets.get().is_empty().then(|| {
+        "the peer port may only leave loopback with a secret; give every broker the same one, in cluster.secret.file or ALLUVION_CLUSTER_SECRET".to_owned()
+    });
+    let tls = security::peer_tls(&settings, &runtime)?;
     let (peer_listener, peer_address) =
-        bind(&*network, &settings.peer_listen, peer_advertise).await?;
-    ensure!(
-        secret.is_some() || peer_listener.address()?.ip().is_loopback(),
-        "the peer port may only leave loopback with a secret; set ALLUVION_CLUSTER_SECRET to the same value on every broker"
-    );
+        bind(&*network, (&settings.peer_listen, objection), peer_advertise).await?;
 
     let (wal, bucket) = (Wal::start(disk, &runtime), Arc::new(Bucket::new(store, runtime.clone())));
     let mut formation = Formation::open(&settings, &runtime, &wal, &bucket).await?;
     let disk = formation.disk();
-    let config = PeerConfig { node: node_id, disk, address: peer_address.clone(), secret };
+    let config = PeerConfig { node: node_id, disk, address: peer_address.clone(), secrets, tls };
     let peers = Peers::start(config, network, peer_listener, &runtime);
     let marker = formation.find_cluster(&peers, &peer_address).await?;
 
@@ -126,7 +141,8 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         (Replicas::start(services.clone(), view.clone()), Writer::start(services.clone()));
     alluvion_reconciler::start(&replicas, writer.clone());
     await_restore(&services, marker, disk).await?;
-    let (producer_ids, fetch_sessions, stopping) = Default::default();
+    security::bootstrap(&services).await?;
+    let (producer_ids, fetch_sessions, stopping, census) = Default::default();
     let large_batches = Semaphore::new(1);
     let running = Arc::new(Broker {
         groups: Groups::start(replicas.clone()),
@@ -135,6 +151,8 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         writer,
         view,
         disk,
+        security,
+        census,
         producer_ids,
         fetch_sessions,
         large_batches,

@@ -128,6 +128,7 @@ pub(crate) fn set_gauges(broker: &Broker) {
     let (budget, (tail, replay)) = (&services.budget, services.reader.cached_bytes());
     for (share, bytes) in [
         ("requests", budget.requests.used_bytes()),
+        ("decoded", budget.decoded.used_bytes()),
         ("replies", budget.replies.used_bytes()),
         ("uploads", budget.uploads.used_bytes()),
         ("groups", broker.replicas.offsets_bytes()),

@@ -14,7 +14,7 @@ use kafka_protocol::{
     protocol::{Request, StrBytes},
 };
 
-use crate::Connection;
+use crate::{Connection, Credentials};
 
 /// Turns a response's error fields into an error that can be downcast to [`ResponseError`].
 pub fn check(code: i16, message: Option<&StrBytes>) -> anyhow::Result<()> {
@@ -28,21 +28,27 @@ pub fn check(code: i16, message: Option<&StrBytes>) -> anyhow::Result<()> {
 pub struct Client {
     network: Arc<dyn Network>,
     bootstrap: Vec<Address>,
+    credentials: Credentials,
     /// As of the last metadata.
     pub brokers: BTreeMap<i32, Address>,
 }
 
 impl Client {
     pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>) -> Self {
-        Self { network, bootstrap, brokers: BTreeMap::new() }
+        Self { network, bootstrap, credentials: Credentials::default(), brokers: BTreeMap::new() }
+    }
+
+    pub fn with_credentials(self, credentials: Credentials) -> Self {
+        Self { credentials, ..self }
     }
 
     /// Connects to the first broker that will have it.
     pub async fn any(&self) -> anyhow::Result<Connection> {
         let mut result = Err(anyhow!("no bootstrap server was given"));
         for address in self.bootstrap.iter().chain(self.brokers.values()) {
-            result = Connection::open(&*self.network, address).await;
-            if result.is_ok() {
+            result = Connection::open_with(&*self.network, address, &self.credentials).await;
+            // A login that one broker refuses, all do.
+            if !result.as_ref().is_err_and(|error| !error.is::<ResponseError>()) {
                 break;
             }
         }
@@ -50,9 +56,10 @@ impl Client {
     }
 
     pub async fn to(&self, node: i32) -> anyhow::Result<Connection> {
-        Connection::open(
+        Connection::open_with(
             &*self.network,
             self.brokers.get(&node).ok_or(ResponseError::LeaderNotAvailable)?,
+            &self.credentials,
         )
         .await
     }

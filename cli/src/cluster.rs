@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use alluvion::Client;
+use alluvion::{Client, Refused};
 use alluvion_protocol::{
     NodeId,
     admin::{ClusterStatus, Request},
 };
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
+use kafka_protocol::ResponseError;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -61,7 +62,9 @@ impl Limit {
         let _ = client.metadata(Some(&[]), false).await;
         loop {
             let status = ask(client, Request::ClusterStatus).await;
-            if status.as_ref().is_ok_and(&done) || Instant::now() >= deadline {
+            let is_refused =
+                |error: &anyhow::Error| error.is::<Refused>() || error.is::<ResponseError>();
+            if status.as_ref().map_or_else(is_refused, &done) || Instant::now() >= deadline {
                 return status;
             }
             sleep(Duration::from_millis(200)).await;

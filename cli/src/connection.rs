@@ -16,6 +16,8 @@ use tokio::{
     time::timeout,
 };
 
+use crate::Credentials;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than any timeout that our requests carry.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(70);
@@ -24,17 +26,40 @@ const MAX_REPLY_BYTES: usize = 1 << 30;
 pub struct Connection {
     pub stream: Box<dyn Stream>,
     sent: i32,
+    is_answered: bool,
 }
+
+/// The broker's own words against a request of [`admin`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(String);
 
 impl Connection {
     pub async fn open(network: &dyn Network, address: &Address) -> anyhow::Result<Self> {
+        Self::open_with(network, address, &Credentials::default()).await
+    }
+
+    pub async fn open_with(
+        network: &dyn Network,
+        address: &Address,
+        credentials: &Credentials,
+    ) -> anyhow::Result<Self> {
         let stream = async {
-            anyhow::Ok(timeout(CONNECT_TIMEOUT, network.connect(&address.to_string())).await??)
+            let stream = timeout(CONNECT_TIMEOUT, network.connect(&address.to_string())).await??;
+            let Some(tls) = &credentials.tls else { return Ok(stream) };
+            timeout(REPLY_TIMEOUT, tls.connect(stream, &address.host)).await?.context("TLS failed")
         };
-        Ok(Self {
-            stream: stream.await.with_context(|| format!("cannot reach a broker at {address}"))?,
-            sent: 0,
-        })
+        let stream = stream.await.with_context(|| format!("cannot reach a broker at {address}"))?;
+        let mut connection = Self { stream, sent: 0, is_answered: false };
+        if let Some(sasl) = &credentials.sasl {
+            connection.log_in(sasl).await.with_context(|| format!("cannot log in at {address}"))?;
+        }
+        Ok(connection)
+    }
+
+    async fn write(&mut self, frame: &[u8]) -> anyhow::Result<()> {
+        timeout(REPLY_TIMEOUT, self.stream.write_all(frame)).await??;
+        Ok(timeout(REPLY_TIMEOUT, self.stream.flush()).await??)
     }
 
     fn header(&mut self, key: i16, version: i16) -> RequestHeader {
@@ -52,7 +77,7 @@ impl Connection {
             (&self.header(R::KEY, version), R::header_version(version)),
             (request, version),
         )?;
-        Ok(timeout(REPLY_TIMEOUT, self.stream.write_all(&frame)).await??)
+        self.write(&frame).await
     }
 
     pub async fn receive<R: Request>(&mut self, version: i16) -> anyhow::Result<R::Response> {
@@ -79,16 +104,22 @@ impl Connection {
         let mut body = Vec::new();
         self.header(admin::API_KEY, 0).encode(&mut body, 1)?;
         serde_json::to_writer(&mut body, request)?;
-        self.stream.write_all(&[&(body.len() as u32).to_be_bytes(), &body[..]].concat()).await?;
+        self.write(&[&(body.len() as u32).to_be_bytes(), &body[..]].concat()).await?;
         let mut reply = self.read_frame().await?;
         reply.try_get_i32()?;
-        serde_json::from_slice::<Result<T, String>>(&reply)?.map_err(|message| anyhow!(message))
+        serde_json::from_slice::<Result<T, String>>(&reply)?
+            .map_err(|message| anyhow!(Refused(message)))
     }
 
     async fn read_frame(&mut self) -> anyhow::Result<Bytes> {
         let read = async {
-            let size =
-                self.stream.read_u32().await.context("the broker closed the connection")? as usize;
+            let size = self.stream.read_u32().await.context(match self.is_answered {
+                true => "the broker closed the connection",
+                false => "the broker closed the connection; its listener may need --tls or a login",
+            })? as usize;
+            // The first bytes of a TLS alert.
+            ensure!(self.is_answered || size >> 16 != 0x1503, "the listener needs --tls");
+            self.is_answered = true;
             ensure!(size <= MAX_REPLY_BYTES, "that is not a Kafka port");
             let mut frame = vec![0; size];
             self.stream.read_exact(&mut frame).await.context("the broker closed the connection")?;

@@ -2,6 +2,8 @@
 
 mod client;
 mod connection;
+mod login;
 
 pub use client::{Client, check};
-pub use connection::Connection;
+pub use connection::{Connection, Refused};
+pub use login::{Credentials, Sasl};

@@ -1,5 +1,6 @@
 //! The `alluvion` command.
 
+mod acl;
 mod cluster;
 mod consume;
 mod group;
@@ -7,17 +8,18 @@ mod member;
 mod offsets;
 mod output;
 mod produce;
+mod properties;
+mod quota;
+mod reach;
 mod retry;
 mod serve;
 mod storage;
 mod topic;
 mod transaction;
+mod user;
 
-use std::{io, process::ExitCode, sync::Arc};
+use std::{io, process::ExitCode};
 
-use alluvion::Client;
-use alluvion_protocol::Address;
-use alluvion_runtime::Tcp;
 use clap::{Args, Parser, Subcommand};
 
 use crate::output::Output;
@@ -58,15 +60,22 @@ enum Command {
     /// See and change the cluster's brokers.
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Create and delete the users who log in with a password.
+    #[command(subcommand)]
+    User(user::Command),
+    /// Say who may do what.
+    #[command(subcommand)]
+    Acl(acl::Command),
+    /// Limit how fast clients produce and fetch.
+    #[command(subcommand)]
+    Quota(quota::Command),
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command but serve")]
 struct Common {
-    /// Brokers to connect to first.
-    #[arg(long, short, global = true, value_name = "HOST:PORT,...", value_delimiter = ',')]
-    #[arg(env = "ALLUVION_BOOTSTRAP_SERVER", default_value = "127.0.0.1:9092")]
-    bootstrap_server: Vec<Address>,
+    #[command(flatten)]
+    reach: reach::Reach,
     /// How to print results. With json, a stream is one object a line.
     #[arg(long, short, global = true, value_enum, default_value_t)]
     output: Output,
@@ -77,17 +86,20 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
         .max_blocking_threads(32)
         .enable_all()
         .build()?;
-    let (client, output) = (Client::new(Arc::new(Tcp), common.bootstrap_server), common.output);
+    let (client, output) = (|| common.reach.client(), common.output);
     let result = threads.block_on(async {
         match command {
             Command::Serve(serve) => serve.run(output).await,
-            Command::Topic(command) => command.run(client, output).await,
-            Command::Produce(produce) => produce.run(client, output).await,
-            Command::Consume(consume) => consume.run(client, output).await,
-            Command::Group(command) => command.run(client, output).await,
-            Command::Transaction(command) => command.run(client, output).await,
-            Command::Storage(command) => command.run(client, output).await,
-            Command::Cluster(command) => command.run(client, output).await,
+            Command::Topic(command) => command.run(client()?, output).await,
+            Command::Produce(produce) => produce.run(client()?, output).await,
+            Command::Consume(consume) => consume.run(client()?, output).await,
+            Command::Group(command) => command.run(client()?, output).await,
+            Command::Transaction(command) => command.run(client()?, output).await,
+            Command::Storage(command) => command.run(client()?, output).await,
+            Command::User(command) => command.run(client()?, output).await,
+            Command::Acl(command) => command.run(client()?, output).await,
+            Command::Quota(command) => command.run(client()?, output).await,
+            Command::Cluster(command) => command.run(client()?, output).await,
         }
     });
     // The process is about to end, and tearing tasks down would only have them report each other.

@@ -35,8 +35,11 @@ registry! {
         seeds: Vec<Seed> = "seeds", "", seeds;
         /// This broker's zone. A partition's replicas are spread over racks.
         rack: Option<String> = "rack", "", optional(parsed);
-        /// The secret that brokers prove to each other. Give it in a file or the environment.
+        /// The secret that brokers prove to each other. It cannot be given by `--set`.
         cluster_secret: Option<Secret> = "cluster.secret", "", optional(secret);
+        /// A file of such secrets, one a line. The first is proved and all are accepted. Changes
+        /// need no restart.
+        cluster_secret_file: Option<PathBuf> = "cluster.secret.file", "", optional(parsed);
         /// On an empty data directory: rebuild the cluster from its bucket, in the place of this
         /// incarnation. Once that is done, it has no effect.
         restore: Option<u32> = "restore", "", optional(number(1..=MAX_INT));
@@ -47,6 +50,64 @@ registry! {
         /// The memory that the broker keeps within. If not set, half the container's limit, or
         /// 1 GiB without one.
         memory_limit_bytes: Option<u64> = "memory.limit.bytes", "", optional(size(128 << 20..=MAX));
+
+        /// `NAME:PROTOCOL,...`, for listeners that are not named after their protocol: `PLAINTEXT`,
+        /// `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
+        protocol_map: Option<Vec<(String, Protocol)>> = "listener.security.protocol.map", "", optional(list(named_protocol));
+        /// Allow a listener off loopback that lets clients in without a login.
+        allow_anonymous: bool = "allow.anonymous", "false", flag;
+        /// The PEM file with this broker's certificate chain. Changes to the three TLS files need
+        /// no restart.
+        certificate: Option<PathBuf> = "ssl.certificate.location", "", optional(parsed);
+        /// The PEM file with its private key, not encrypted. If not set, the certificate's file.
+        key: Option<PathBuf> = "ssl.key.location", "", optional(parsed);
+        /// The PEM file with the authorities that sign the certificates of clients and peers.
+        authorities: Option<PathBuf> = "ssl.ca.location", "", optional(parsed);
+        /// Whether clients of an `SSL` listener show a certificate: `none`, `requested` or
+        /// `required`.
+        client_auth: ClientAuth = "ssl.client.auth", "none", parsed;
+        /// Use mutual TLS between brokers. All must agree.
+        peer_tls: bool = "peer.ssl", "false", flag;
+        /// Serve the admin port over TLS.
+        admin_tls: bool = "admin.ssl", "false", flag;
+        /// As `ssl.client.auth`, for the admin port.
+        admin_client_auth: ClientAuth = "admin.ssl.client.auth", "none", parsed;
+        /// If not set, `SCRAM-SHA-256` and `SCRAM-SHA-512`; under TLS also `PLAIN`, and
+        /// `OAUTHBEARER` if there is a JWKS.
+        mechanisms: Option<Vec<Mechanism>> = "sasl.enabled.mechanisms", "", optional(list(parsed));
+        /// The keys that sign tokens: an `https:` or `file:` URL, or `http:` on loopback.
+        jwks_url: Option<String> = "sasl.oauthbearer.jwks.endpoint.url", "", optional(parsed);
+        /// How often they are fetched again. A token with an unknown key also has them fetched.
+        jwks_refresh: Duration = "sasl.oauthbearer.jwks.endpoint.refresh.ms", "1h", duration(100);
+        /// A token's `iss`. Required with a JWKS.
+        token_issuer: Option<String> = "sasl.oauthbearer.expected.issuer", "", optional(parsed);
+        /// A token's `aud` must have one of these. Required with a JWKS.
+        token_audiences: Option<Vec<String>> = "sasl.oauthbearer.expected.audience", "", optional(list(parsed));
+        /// The claim that names the user.
+        token_subject_claim: String = "sasl.oauthbearer.sub.claim.name", "sub", parsed;
+        /// How far the issuer's clock may be from the broker's.
+        token_clock_skew_seconds: i64 = "sasl.oauthbearer.clock.skew.seconds", "30", number(0..=MAX_INT);
+        /// A SASL client must log in again this often. At 0, only when its token expires.
+        max_reauth: Duration = "connections.max.reauth.ms", "0", duration(0);
+        /// How long a failed login waits for its answer.
+        failed_login_delay: Duration = "connection.failed.authentication.delay.ms", "100", duration(0);
+        /// A superuser to create, unless the cluster has already been given one this way.
+        bootstrap_user: Option<String> = "bootstrap.user", "", optional(parsed);
+        /// That user's password. It cannot be given by `--set`.
+        bootstrap_password: Option<Secret> = "bootstrap.password", "", optional(secret);
+        /// A file with that password.
+        bootstrap_password_file: Option<PathBuf> = "bootstrap.password.file", "", optional(parsed);
+        /// More users to whom ACLs do not apply: `User:NAME;User:NAME`.
+        super_users: Vec<String> = "super.users", "", users;
+        /// Let everyone use a resource that has no ACL at all.
+        allow_without_acl: bool = "allow.everyone.if.no.acl.found", "false", flag;
+        /// The most client connections. If not set, one for each 32 KiB of `memory.limit.bytes`.
+        /// The limit on open files may lower it.
+        max_connections: Option<usize> = "max.connections", "", optional(number(1..=MAX_INT));
+        /// The most client connections from one address.
+        max_connections_per_ip: usize = "max.connections.per.ip", "2147483647", number(1..=MAX_INT);
+        /// A connection with no request under way is closed after this long.
+        max_idle: Duration = "connections.max.idle.ms", "10m", duration(1);
 
         /// The longest that a batch waits for others before its L0 object is uploaded.
         window: Duration = "l0.window.ms", "250", duration(1);
@@ -119,7 +180,7 @@ registry! {
         compression_type: String = "compression.type", "producer", parsed;
         /// How long a partition remembers the sequences of an idle producer.
         producer_expiration: Duration = "producer.id.expiration.ms", "1d", duration(1);
-        /// The largest request. A larger one closes its connection.
+        /// The largest request, up to 6.5% of `memory.limit.bytes`. A larger one closes its connection.
         request_max_bytes: usize = "socket.request.max.bytes", "100MiB", size(1..=MAX_INT);
         /// The most that one fetch returns, unless its first batch is larger.
         fetch_max_bytes: usize = "fetch.max.bytes", "55MiB", size(1024..=1 << 30);
@@ -165,6 +226,10 @@ registry! {
 }
 
 impl Settings {
+    pub fn connection_limit(&self) -> usize {
+        self.max_connections.unwrap_or((self.memory_bytes() >> 15) as usize)
+    }
+
     pub fn store_location(&self) -> String {
         self.store.clone().unwrap_or_else(|| self.data_dir.join("bucket").display().to_string())
     }

@@ -12,4 +12,7 @@ pub use listeners::{Endpoint, Listener};
 pub use registry::{ConfigError, Setting};
 pub use sources::Sources;
 pub use topic::{Kind, Layers, Overrides, Source, TOPIC_KEYS, TopicConfig, TopicKey, items};
-pub use value::{Assignor, LogFormat, LogLevel, MigrationPolicy, Secret, Seed};
+pub use value::{
+    Assignor, ClientAuth, LogFormat, LogLevel, Mechanism, MigrationPolicy, Protocol, Secret, Seed,
+    parse_size,
+};

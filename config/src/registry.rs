@@ -11,6 +11,15 @@ pub struct Setting {
 }
 
 impl Setting {
+    pub fn is_secret(&self) -> bool {
+        self.name.ends_with(".secret") || self.name.ends_with(".password")
+    }
+
+    /// Its environment variable.
+    pub fn variable(&self) -> String {
+        format!("ALLUVION_{}", self.name.replace('.', "_").to_uppercase())
+    }
+
     /// A valid value as Kafka would report it: a duration or a size as a bare number.
     pub fn plain(&self, value: &str) -> String {
         let number = match self.name.rsplit('.').next() {

@@ -24,12 +24,18 @@ impl Sources {
         }
         // Only known names are looked up: Kubernetes injects ALLUVION_PORT and its like.
         for setting in Settings::ALL {
-            let variable = format!("ALLUVION_{}", setting.name.replace('.', "_").to_uppercase());
+            let variable = setting.variable();
             if let Some((_, value)) = self.environment.iter().find(|(name, _)| *name == variable) {
                 settings.set(setting.name, value).map_err(|error| error.within(variable))?;
             }
         }
         for (key, value) in &self.flags {
+            if let Some(secret) = Settings::ALL.iter().find(|it| it.name == key && it.is_secret()) {
+                return Err(invalid(format!(
+                    "other users can read a process's arguments; give {key} as {key}.file, or in {}",
+                    secret.variable()
+                )));
+            }
             settings.set(key, value)?;
         }
         settings.memory_limit_bytes = settings.memory_limit_bytes.or_else(half_the_container);

@@ -51,6 +51,11 @@ pub(crate) fn size<T: TryFrom<i64>>(range: RangeInclusive<i64>) -> impl Fn(&str)
     move |text| within(scaled(text, &UNITS), &range, "bytes (or KiB, MiB, GiB)")
 }
 
+/// A size above 0, for the CLI's options.
+pub fn parse_size(text: &str) -> Parsed<u64> {
+    size(1..=i64::MAX)(text)
+}
+
 /// The longest duration, a century, keeps every deadline from overflowing.
 pub(crate) fn duration(min_ms: i64) -> impl Fn(&str) -> Parsed<Duration> {
     const DAY: i64 = 86_400_000;
@@ -98,6 +103,9 @@ macro_rules! choices {
 
 choices!(Assignor { Uniform = "uniform", Range = "range" });
 choices!(MigrationPolicy { Bidirectional = "bidirectional", Upgrade = "upgrade", Downgrade = "downgrade", Disabled = "disabled" });
+choices!(Protocol { Plaintext = "PLAINTEXT", Ssl = "SSL", SaslPlaintext = "SASL_PLAINTEXT", SaslSsl = "SASL_SSL" });
+choices!(Mechanism { Plain = "PLAIN", ScramSha256 = "SCRAM-SHA-256", ScramSha512 = "SCRAM-SHA-512", OauthBearer = "OAUTHBEARER" });
+choices!(ClientAuth { None = "none", Requested = "requested", Required = "required" });
 choices!(LogFormat { Text = "text", Json = "json" });
 choices!(LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" });
 
@@ -123,6 +131,15 @@ pub(crate) fn seeds(text: &str) -> Parsed<Vec<Seed>> {
         seeds.push(seed);
     }
     Ok(seeds)
+}
+
+/// Principals between semicolons, since a certificate's subject has commas. Returns the users' names.
+pub(crate) fn users(text: &str) -> Parsed<Vec<String>> {
+    let principals = text.split(';').map(str::trim).filter(|principal| !principal.is_empty());
+    let users =
+        principals.map(|it| it.strip_prefix("User:").filter(|user| !user.contains(",User:")));
+    let users = users.map(|user| user.map(str::to_owned)).collect::<Option<_>>();
+    users.ok_or("expected User:NAME;User:NAME".to_owned())
 }
 
 /// Text that is never printed.

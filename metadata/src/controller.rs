@@ -7,6 +7,7 @@ mod epochs;
 mod placement;
 pub mod planner;
 mod records;
+mod security;
 mod topics;
 
 use std::{
@@ -34,6 +35,7 @@ pub use configs::Configured;
 pub use epochs::Epochs;
 pub use placement::{Owner, Placement};
 pub use records::{Inheritance, Recorded};
+pub use security::{MAX_SECURITY_ENTRIES, Security, SecurityChange};
 pub use topics::{OFFSETS_TOPIC, OFFSETS_TOPIC_ID, Topic};
 
 pub const GROUP: GroupId = GroupId(1);
@@ -103,6 +105,7 @@ pub enum Command {
     },
     /// The replicas of each partition. Does nothing if the topic exists.
     CreateOffsetsTopic(Vec<Vec<NodeId>>),
+    Secure(SecurityChange),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +143,8 @@ pub enum Refusal {
     Outdated,
     #[error("the topic is internal")]
     Internal,
+    #[error("a cluster holds at most {MAX_SECURITY_ENTRIES} each of users, ACLs and quotas")]
+    TooManySecurityEntries,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +165,7 @@ pub struct Cluster {
     pub names: BTreeMap<String, TopicId>,
     /// Altered defaults for topics, on one broker or with `None` on all.
     pub defaults: BTreeMap<Option<NodeId>, BTreeMap<String, String>>,
+    pub security: Security,
     /// Topics that the metastore has yet to drop, each with the entry that deleted it.
     pub deleted: BTreeMap<TopicId, u64>,
     pub placements: BTreeMap<GroupId, Placement>,
@@ -182,9 +188,12 @@ impl Cluster {
         self.applied = index;
         let (reshapes, changes) = match command {
             AddPartitions { .. } => (true, true),
-            Configure { .. } | Inherit(_) | Restored | RaiseVersion(_) | ForgetTopic(_) => {
-                (false, true)
-            }
+            Configure { .. }
+            | Secure(_)
+            | Inherit(_)
+            | Restored
+            | RaiseVersion(_)
+            | ForgetTopic(_) => (false, true),
             Found { .. } | CreateTopic { .. } | DeleteTopic(_) | Reassign(..) => (true, true),
             CreateOffsetsTopic(_) | Register(_) | Remove(_) => (true, true),
             Decommission(_) | Move { .. } | RequestRebalance | Settled(_) => (true, false),
@@ -216,6 +225,7 @@ impl Cluster {
             }
             Command::Configure { of, before, after } => self.configure(of, before, after)?,
             Command::CreateOffsetsTopic(replicas) => self.create_offsets_topic(replicas)?,
+            Command::Secure(change) => self.security.change(change)?,
             Command::DeleteTopic(topic) => self.delete_topic(topic)?,
             Command::ForgetTopic(topic) => drop(self.deleted.remove(&topic)),
             Command::Reassign(group, replicas) => self.reassign(group, replicas)?,

@@ -30,6 +30,10 @@ impl Lane {
         let _ = self.broken.set(());
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.broken.initialized()
+    }
+
     pub async fn closed(&self) {
         self.broken.wait().await;
     }

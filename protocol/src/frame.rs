@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use anyhow::Context;
 use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::protocol::{
     Decodable, Encodable,
@@ -16,7 +17,21 @@ pub const MAX_FIELDS: usize = 1_000_000;
 /// Decodes a message that a client sent. A one-byte field can decode to a hundred bytes, so the
 /// number of fields is bounded as well as the frame.
 pub fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> anyhow::Result<T> {
-    T::decode(&mut Metered { bytes, fields_left: MAX_FIELDS }, version)
+    decode_within(bytes, version, MAX_FIELDS).map(|(message, _)| message)
+}
+
+/// Decodes within a lower limit than [`decode`], and also returns how many fields there were.
+pub fn decode_within<T: Decodable>(
+    bytes: &mut Bytes,
+    version: i16,
+    max_fields: usize,
+) -> anyhow::Result<(T, usize)> {
+    let limit = max_fields.min(MAX_FIELDS);
+    let mut metered = Metered { bytes, fields_left: limit };
+    let message = T::decode(&mut metered, version);
+    let message =
+        message.with_context(|| format!("it is malformed, or has more than {limit} fields"))?;
+    Ok((message, limit - metered.fields_left))
 }
 
 /// Understates what remains, which is how the decoder bounds an array before it allocates one.

@@ -23,7 +23,7 @@ pub use leaders::Leader;
 pub use machine::{Applied, StateMachine};
 pub use network::Call;
 pub use node::{GroupSpec, Node};
-pub use peers::{Greeting, PeerConfig, PeerError, Peers};
+pub use peers::{Greeting, PeerConfig, PeerError, PeerTls, Peers};
 pub use steer::Target;
 pub use types::Seat;
 pub use wal::{Disk, EngineDisk, MemoryDisk, Op, Wal};

@@ -5,21 +5,31 @@ mod link;
 
 use std::{
     collections::BTreeMap,
+    net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use alluvion_protocol::{Address, ClusterId, DiskId, NodeId};
 use alluvion_runtime::{Listener, Network, Runtime, Stream};
+use alluvion_security::{
+    files::Watched,
+    tls::{Acceptor, Connector},
+};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 
 pub use handshake::{Greeting, PeerError};
 use link::Link;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Connections that have yet to prove the secret. More are closed at once.
+const MAX_STRANGERS: usize = 128;
 const MIN_REDIAL: Duration = Duration::from_millis(100);
 const MAX_REDIAL: Duration = Duration::from_secs(1);
 
@@ -28,8 +38,12 @@ pub struct PeerConfig {
     pub disk: DiskId,
     /// Where others reach this broker.
     pub address: Address,
-    pub secret: Option<String>,
+    /// The first is proved, and all are accepted. With none, the secret is empty.
+    pub secrets: Arc<Watched<Vec<String>>>,
+    pub tls: Option<PeerTls>,
 }
+
+pub type PeerTls = Arc<Watched<(Acceptor, Connector)>>;
 
 /// Hears what happens on links. For one peer, calls never overlap or come out of order.
 pub(crate) trait Handler: Send + Sync {
@@ -80,9 +94,17 @@ impl Peers {
         });
         let this = peers.clone();
         peers.runtime.spawn(async move {
+            let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => this.runtime.spawn(this.clone().accept(stream)),
+                    Ok((stream, remote)) => {
+                        let Ok(place) = strangers.clone().try_acquire_owned() else { continue };
+                        let accepted = this.clone().accept(stream, remote);
+                        this.runtime.spawn(async move {
+                            accepted.await;
+                            drop(place);
+                        });
+                    }
                     Err(_) => sleep(MIN_REDIAL).await,
                 }
             }
@@ -145,6 +167,9 @@ impl Peers {
     async fn dial(&self, address: &Address) -> Result<(Box<dyn Stream>, Greeting), PeerError> {
         let attempt = async {
             let mut stream = self.network.connect(&address.to_string()).await?;
+            if let Some(tls) = &self.config.tls {
+                stream = tls.get().1.connect(stream, &address.host).await?;
+            }
             let greeting = self.shake_hands(&mut stream, true).await?;
             Ok((stream, greeting))
         };
@@ -178,13 +203,22 @@ impl Peers {
         }
     }
 
-    async fn accept(self: Arc<Self>, mut stream: Box<dyn Stream>) {
-        match timeout(HANDSHAKE_TIMEOUT, self.shake_hands(&mut stream, false)).await {
-            Ok(Ok(greeting)) => {
+    async fn accept(self: Arc<Self>, mut stream: Box<dyn Stream>, remote: SocketAddr) {
+        let attempt = async {
+            if let Some(tls) = &self.config.tls {
+                stream = tls.get().0.accept(stream).await?.0;
+            }
+            self.shake_hands(&mut stream, false).await.map(|greeting| (stream, greeting))
+        };
+        match timeout(HANDSHAKE_TIMEOUT, attempt).await {
+            Ok(Ok((stream, greeting))) => {
                 let dialer = greeting.node;
                 self.link(stream, greeting, dialer);
             }
-            Ok(Err(error)) => tracing::debug!(%error, "refused a peer"),
+            Ok(Err(PeerError::Secret)) => {
+                tracing::warn!(%remote, "refused a peer with another secret")
+            }
+            Ok(Err(error)) => tracing::debug!(%remote, %error, "refused a peer"),
             Err(_) => {}
         }
     }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// `memory.limit.bytes`, divided. The shares add up to 70%; the rest is left to the allocator,
+/// `memory.limit.bytes`, divided. The shares add up to 81%; the rest is left to the allocator,
 /// Raft, the HTTP client and the binary itself.
 #[derive(Clone)]
 pub struct Budget {
     /// Requests, from their first byte until their reply.
     pub requests: Pool,
+    /// What requests with many fields decode to.
+    pub decoded: Pool,
     /// Fetch replies, until the socket has taken them.
     pub replies: Pool,
     /// L1 files being built and uploaded.
@@ -34,6 +36,7 @@ impl Budget {
         let percent = |share: u64| (limit_bytes / 100 * share) as usize;
         Self {
             requests: Pool::new(percent(13)),
+            decoded: Pool::new(percent(5)),
             replies: Pool::new(percent(5)),
             uploads: Pool::new(percent(13)),
             staging_bytes: percent(2),
@@ -57,7 +60,7 @@ pub struct Pool {
 }
 
 /// Bytes taken from a [`Pool`] until this is dropped.
-pub struct Reservation(OwnedSemaphorePermit);
+pub struct Reservation(OwnedSemaphorePermit, Option<Box<Reservation>>);
 
 impl Pool {
     pub fn new(bytes: usize) -> Self {
@@ -73,11 +76,21 @@ impl Pool {
         self.capacity_bytes() - self.free.available_permits() * UNIT_BYTES
     }
 
+    /// True while a caller waits, since the first in line is given all that comes free.
+    pub fn is_exhausted(&self) -> bool {
+        self.free.available_permits() == 0
+    }
+
+    pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+        let units = u32::try_from(bytes.div_ceil(UNIT_BYTES)).ok()?;
+        self.free.clone().try_acquire_many_owned(units).ok().map(|permit| Reservation(permit, None))
+    }
+
     /// Waits for room. More than the whole pool gets the whole pool, so that it can still proceed.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
         let units = bytes.div_ceil(UNIT_BYTES).min(self.units as usize) as u32;
         let permit = self.free.clone().acquire_many_owned(units).await;
-        Reservation(permit.expect("a pool is never closed"))
+        Reservation(permit.expect("a pool is never closed"), None)
     }
 }
 
@@ -97,6 +110,23 @@ impl Reservation {
     pub fn attach(self, bytes: Bytes) -> Bytes {
         Bytes::from_owner(Attached { bytes, _memory: self })
     }
+
+    /// `more` must come from the same pool.
+    pub fn merge(&mut self, more: Self) {
+        self.0.merge(more.0);
+    }
+
+    /// Holds `other` for as long as this.
+    pub fn with(self, other: Self) -> Self {
+        Self(
+            self.0,
+            Some(Box::new(match self.1 {
+                Some(held) => held.with(other),
+                None => other,
+            })),
+        )
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         let excess = self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES));
         drop(self.0.split(excess));

@@ -26,7 +26,12 @@ pub fn java(jars: &str, class: &str) -> Command {
     static CLASSES: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut javac = std::process::Command::new("javac");
         javac.args(["-proc:none", "-cp"]).arg(tool("kafka").join("*"));
-        build("java", javac.args(["java/Lines.java", "java/Scenario.java"].map(source)).arg("-d"))
+        build(
+            "java",
+            javac
+                .args(["java/Lines.java", "java/Logins.java", "java/Scenario.java"].map(source))
+                .arg("-d"),
+        )
     });
     let mut java = java_with(&[&CLASSES, &tool(jars).join("*")]);
     java.arg(class);

@@ -113,6 +113,10 @@ differences! {
         "*: an unknown operation", "IncrementalAlterConfigs.*.error_message": "null" => "*";
         "topics.metadata: neither name nor id", "Metadata.*": "*" => "*";
     }
+    "Quotas" {
+        "security.quotas: request time", "AlterClientQuotas.*.error_code": "0" => "42";
+        "security.quotas: request time", "AlterClientQuotas.*.error_message": "null" => "*";
+    }
     "Log directories" {
         "*", "DescribeLogDirs.results[#0].log_dir": "*" => "*";
         "*", "DescribeLogDirs.results[#0].*_bytes": "*" => "-1";

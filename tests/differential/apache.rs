@@ -64,10 +64,15 @@ fn log(folder: &TempDir) -> String {
 
 impl Kafka {
     pub async fn started(cluster_id: &str, settings: &[&str]) -> Self {
+        Self::with_listener(cluster_id, settings, "").await
+    }
+
+    /// `listener` is empty, or ends in a comma.
+    pub async fn with_listener(cluster_id: &str, settings: &[&str], listener: &str) -> Self {
         let (folder, port, controller) =
             (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
         let settings = format!(
-            "listeners=PLAINTEXT://{port},CONTROLLER://{controller}\n\
+            "listeners={listener}PLAINTEXT://{port},CONTROLLER://{controller}\n\
              controller.quorum.voters=1@{controller}{SETTINGS}{}",
             settings.join("\n")
         );

@@ -25,6 +25,10 @@ const THROUGH_CONTROLLER: &[ApiKey] = &[
     ApiKey::DeleteTopics,
     ApiKey::CreatePartitions,
     ApiKey::AlterConfigs,
+    ApiKey::AlterClientQuotas,
+    ApiKey::AlterUserScramCredentials,
+    ApiKey::CreateAcls,
+    ApiKey::DeleteAcls,
     ApiKey::IncrementalAlterConfigs,
 ];
 /// How long a broker may take to reach a state before that counts as a difference.
@@ -253,7 +257,7 @@ impl Pair {
         }
         let found = self.comparer.compare(&name_of(R::KEY), &trees[0], &trees[1]);
         self.note(&case, (R::KEY, version), found);
-        if THROUGH_CONTROLLER.iter().any(|key| *key as i16 == R::KEY) {
+        if THROUGH_CONTROLLER.iter().any(|key| *key as i16 == R::KEY) && kafka.is_ok() {
             self.settle().await;
         }
         kafka.ok()

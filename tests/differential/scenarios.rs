@@ -16,6 +16,7 @@ mod produce;
 mod random;
 mod random_groups;
 mod random_transactions;
+mod security;
 mod sessions;
 mod topics;
 mod transactions;
@@ -84,6 +85,9 @@ scenarios! {
     configs::change: IncrementalAlterConfigs;
     configs::list: ListConfigResources;
     configs::compression;
+    security::off: SaslHandshake, SaslAuthenticate, DescribeAcls, CreateAcls, DeleteAcls;
+    security::users: AlterUserScramCredentials;
+    security::quotas: AlterClientQuotas;
     commits::list: ListGroups;
     classic::find: FindCoordinator;
     classic::alone: JoinGroup, SyncGroup, Heartbeat, LeaveGroup, DescribeGroups;

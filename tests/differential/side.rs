@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use alluvion::{Connection, Credentials, Sasl};
 use alluvion_protocol::frame;
+use alluvion_runtime::{Stream, Tcp};
 use bytes::Bytes;
 use kafka_protocol::{
     messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse, ResponseHeader},
@@ -10,7 +12,6 @@ use kafka_protocol::{
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     time::{Instant, sleep, timeout},
 };
 
@@ -28,7 +29,9 @@ pub type Outcome<R> = Result<<R as Request>::Response, &'static str>;
 pub struct Side {
     pub port: u16,
     is_kafka: bool,
-    connections: BTreeMap<usize, TcpStream>,
+    connections: BTreeMap<usize, Box<dyn Stream>>,
+    /// By connection.
+    pub logins: Vec<Sasl>,
     marks: u32,
 }
 
@@ -46,7 +49,8 @@ pub fn encode<R: Request>(version: i16, request: &R) -> Option<Bytes> {
 
 impl Side {
     pub async fn new(port: u16, is_kafka: bool) -> Self {
-        let mut side = Self { port, is_kafka, connections: BTreeMap::new(), marks: 0 };
+        let mut side =
+            Self { port, is_kafka, connections: BTreeMap::new(), logins: Vec::new(), marks: 0 };
         // A new Kafka cluster makes this change to itself, and every topic's configs show it.
         let default = message!(IncrementalAlterConfigsRequest { resources: [
             { resource_type: 4, configs: [{ name: "min.insync.replicas", value: "1" }] },
@@ -61,9 +65,10 @@ impl Side {
 
     pub async fn send(&mut self, connection: usize, request: &[u8]) {
         if !self.connections.contains_key(&connection) {
-            let stream = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
-            stream.set_nodelay(true).unwrap();
-            self.connections.insert(connection, stream);
+            let address = format!("127.0.0.1:{}", self.port).parse().unwrap();
+            let credentials = Credentials { tls: None, sasl: self.logins.get(connection).cloned() };
+            let opened = Connection::open_with(&Tcp, &address, &credentials).await.unwrap();
+            self.connections.insert(connection, opened.stream);
         }
         let frame = [&(request.len() as u32).to_be_bytes(), request].concat();
         // If the connection has closed, the wait for the reply says so.

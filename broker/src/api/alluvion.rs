@@ -2,20 +2,20 @@
 
 use alluvion_metadata::controller::{self, Command};
 use alluvion_protocol::admin::Request;
+use alluvion_security::acl::Operation;
+use anyhow::Context as _;
 use bytes::Bytes;
 use futures::FutureExt;
 use serde_json::{Value, to_value};
 
-use super::{Context, Reply};
-use crate::{Broker, status};
+use super::{Context, Reply, access::THE_CLUSTER};
+use crate::status;
 
 pub(super) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
     let request = serde_json::from_slice(body);
     let reply = async move {
         let result = match request {
-            Ok(request) => {
-                answer(&context.broker, request).await.map_err(|error| error.to_string())
-            }
+            Ok(request) => answer(&context, request).await.map_err(|error| error.to_string()),
             Err(error) => Err(format!("this broker does not understand the request: {error}")),
         };
         let body = serde_json::to_vec(&result)?;
@@ -27,13 +27,25 @@ pub(super) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
     Ok(reply.boxed())
 }
 
-async fn answer(broker: &Broker, request: Request) -> anyhow::Result<Value> {
+async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
+    let operation = match request {
+        Request::StorageStatus | Request::ClusterStatus => Operation::Describe,
+        // These two can have the whole bucket read.
+        Request::Verify { .. } | Request::Inspect(_) => Operation::Alter,
+        Request::Rebalance | Request::Decommission(_) | Request::Upgrade => Operation::Alter,
+    };
+    let (broker, demanded) = (&context.broker, context.demand(operation, THE_CLUSTER));
+    demanded
+        .with_context(|| format!("this needs an ACL that allows {operation} on the cluster"))?;
     let command = match request {
         Request::StorageStatus => return Ok(to_value(status::storage(broker))?),
         Request::Inspect(key) => {
             return crate::inspect::inspect(&broker.services.bucket, &key).await;
         }
         Request::Verify { part, accepts_loss } => {
+            if accepts_loss {
+                context.audit(&format!("accepted any loss in {part:?}"));
+            }
             let verified = alluvion_reconciler::verify(&broker.replicas, part, accepts_loss).await;
             return Ok(to_value(verified.map_err(anyhow::Error::msg)?)?);
         }
@@ -44,7 +56,7 @@ async fn answer(broker: &Broker, request: Request) -> anyhow::Result<Value> {
     };
     if let Some(command) = command {
         broker.services.control(&command).await?;
-        tracing::info!(?request, "an operator's request was accepted");
+        context.audit(&format!("{request:?}"));
         broker.spread().await;
     } else if broker.is_ready() {
         // A stale view could call the cluster healthy. Without a controller, the status says so.

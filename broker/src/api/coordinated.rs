@@ -15,8 +15,8 @@ pub(super) const MAX_STRING_BYTES: usize = i16::MAX as usize;
 /// Of a member's protocols or subscription.
 pub(super) const MAX_MEMBER_BYTES: usize = 1 << 20;
 /// A small request can name a large group many times.
-const MAX_REPLY_BYTES: usize = 256 << 20;
-/// The bit set of Kafka's ACL operations: all that apply to a group, since nothing is denied.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+/// The bit set of Kafka's ACL operations that apply to a group. The request's rule narrows it.
 pub(super) const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 pub(super) fn code<T>(result: &Result<T, ResponseError>) -> i16 {

@@ -116,8 +116,7 @@ fn fixed(settings: &Settings) -> impl Iterator<Item = Entry> {
     let own =
         Settings::ALL.iter().filter(|setting| TopicKey::of_broker_setting(setting.name).is_none());
     own.map(|setting| {
-        let (is_secret, default) =
-            (setting.name.ends_with(".secret"), setting.plain(setting.default));
+        let (is_secret, default) = (setting.is_secret(), setting.plain(setting.default));
         let given = settings
             .given
             .get(setting.name)

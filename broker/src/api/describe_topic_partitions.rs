@@ -42,7 +42,7 @@ impl Serve for DescribeTopicPartitionsRequest {
             asked
         };
         let mut room = self.response_partition_limit.clamp(1, MAX_PARTITIONS) as usize;
-        for name in names.range(first..) {
+        for name in names.range(first..).filter(|name| context.sees_topic(name)) {
             let from = if *name == first { first_index as usize } else { 0 };
             let cursor = |index: usize| {
                 Some(

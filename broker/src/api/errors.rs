@@ -97,7 +97,7 @@ impl From<Refusal> for Failure {
             TopicExists => TopicAlreadyExists,
             NameCollides(_) | Internal => InvalidTopicException,
             UnknownTopic => UnknownTopicOrPartition,
-            TooManyPartitions => PolicyViolation,
+            TooManyPartitions | TooManySecurityEntries => PolicyViolation,
             UnknownBroker(_) | BadReplicas => InvalidReplicaAssignment,
             Outdated => InvalidPartitions,
             NotReassigning => return NoReassignmentInProgress.into(),

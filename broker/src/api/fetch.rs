@@ -8,6 +8,7 @@ use alluvion_metadata::partition::Aborted;
 use alluvion_partition::{Partition, ReadError};
 use alluvion_protocol::{GroupId, LeaderEpoch, Offset, chunks::Chunks, frame};
 use alluvion_runtime::Reservation;
+use alluvion_security::quota::Traffic;
 use alluvion_storage::{Gather, Urgency};
 use bytes::Bytes;
 use futures::{FutureExt, future::join_all};
@@ -31,6 +32,7 @@ use tokio::{
 use super::{
     Context, Failure, Frame, Reply,
     locate::{ANY_EPOCH, Hints, TopicRef, with_address},
+    rules::{PartitionRule, Permit},
 };
 
 /// A read from the store may outlast `max_wait_ms`, but not the client's own timeout.
@@ -88,7 +90,7 @@ async fn poll(
     request: &FetchRequest,
     mut deadline: Instant,
 ) -> anyhow::Result<Frame> {
-    let changed = Arc::new(Notify::new());
+    let (changed, permit) = (Arc::new(Notify::new()), request.permit(context));
     loop {
         let asked = request.topics.iter().flat_map(|topic| {
             let name = TopicRef::of(context.version, &topic.topic, topic.topic_id);
@@ -96,9 +98,13 @@ async fn poll(
         });
         let mut targets = Vec::new();
         for (topic, asked) in asked.collect::<Vec<_>>() {
-            targets.push(target(context, topic, asked, &changed).await);
+            targets.push(target((context, permit), topic, asked, &changed).await);
         }
-        let (memory, left_some) = read(context, request, &mut targets).await;
+        // A client that is over its quota is told so at once, and gets no records.
+        let (memory, left_some) = match context.fetch_allowance() {
+            Some(allowance) => read(context, (request, allowance), &mut targets).await,
+            None => (None, true),
+        };
         let bytes: usize = targets.iter().map(|target| target.records.len()).sum();
         let has_news =
             targets.iter().any(|target| target.partition.is_err() || target.diverging.is_some());
@@ -117,14 +123,14 @@ async fn poll(
 }
 
 async fn target(
-    context: &Context,
+    (context, permit): (&Context, Permit),
     topic: TopicRef<'_>,
     asked: &FetchPartition,
     changed: &Arc<Notify>,
 ) -> Target {
     let (offset, group) = (
         Offset(asked.fetch_offset),
-        context.broker.locate(topic, asked.partition).map(|(group, _)| group),
+        permit.locate(context, topic, asked.partition).map(|(group, _)| group),
     );
     let mut diverging = None;
     let partition = async {
@@ -166,7 +172,7 @@ async fn target(
 /// Returns the reply's memory, and whether records that were already there have been left.
 async fn read(
     context: &Context,
-    request: &FetchRequest,
+    (request, allowance): (&FetchRequest, usize),
     targets: &mut [Target],
 ) -> (Option<Reservation>, bool) {
     let (services, deadline) = (&context.broker.services, Instant::now() + READ_TIMEOUT);
@@ -183,6 +189,7 @@ async fn read(
     let free = services.budget.replies.capacity_bytes() - services.budget.replies.used_bytes();
     let limit = services.settings.fetch_max_bytes.min((free / 2).max(MIN_REPLY_BYTES));
     let limit = limit
+        .min(allowance)
         .min(request.max_bytes.max(0) as usize)
         .min(wanted.iter().map(|(_, _, bytes, _)| bytes).sum());
     let mut memory = services.budget.replies.reserve(limit).await;
@@ -245,6 +252,8 @@ fn respond(
             .with_topic_id(topic.topic_id);
         response.responses.push(answer.with_partitions(partitions.collect()));
     }
+    response.throttle_time_ms =
+        context.throttle_ms(Traffic::Fetch, records.iter().map(Chunks::len).sum());
     if context.version >= 16 {
         let endpoints = hints.brokers().filter_map(|leader| {
             with_address!(

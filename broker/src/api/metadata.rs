@@ -25,7 +25,7 @@ use crate::{
     topics::{NewTopic, check_name},
 };
 
-/// Bit sets of Kafka's ACL operations: all that apply, since nothing is denied.
+/// Bit sets of Kafka's ACL operations: all that apply. The request's rule narrows them.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 /// The two versions before it have the field, but may not use it.

@@ -13,7 +13,7 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 
-use super::{Context, Reply, coordinated::code, locate::TopicRef, ready};
+use super::{Context, Reply, coordinated::code, locate::TopicRef, ready, rules::PartitionRule};
 use crate::Broker;
 
 pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
@@ -71,22 +71,24 @@ fn locate(
     let committed_ms = context.broker.services.runtime.now_ms();
     let retention_ms = Some(request.retention_time_ms).filter(|retention| *retention != -1);
     let expires_ms = retention_ms.map(|retention| committed_ms.saturating_add(retention));
-    let (mut topics, mut commits) = (Vec::new(), Vec::new());
+    let (mut topics, mut commits, permit) = (Vec::new(), Vec::new(), request.permit(context));
     for topic in request.topics.drain(..).filter(|topic| !topic.partitions.is_empty()) {
         let named = match context.version {
             ..10 => TopicRef::Name(&topic.name),
             _ => TopicRef::Id(topic.topic_id),
         };
-        let mut partitions = Vec::new();
+        let (demanded, mut partitions) = (permit.demand(context, named), Vec::new());
         for partition in topic.partitions {
             let index = partition.partition_index;
             let place = (partition.committed_offset, partition.committed_leader_epoch);
-            let located =
-                commit_of(&context.broker, (named, index), place, partition.committed_metadata)
-                    .map(|mut commit| {
-                        commit.committed.expires_ms = expires_ms;
-                        commits.push(commit);
-                    });
+            let located = demanded
+                .and_then(|()| {
+                    commit_of(&context.broker, (named, index), place, partition.committed_metadata)
+                })
+                .map(|mut commit| {
+                    commit.committed.expires_ms = expires_ms;
+                    commits.push(commit);
+                });
             let answer = OffsetCommitResponsePartition::default().with_partition_index(index);
             partitions.push(answer.with_error_code(code(&located)));
         }

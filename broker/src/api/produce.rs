@@ -14,6 +14,7 @@ use alluvion_protocol::{
     records::{MAX_PLAIN_BYTES, RecordError},
     validate::{BatchError, Rules, ValidBatch, validate},
 };
+use alluvion_security::quota::Traffic;
 use anyhow::ensure;
 use bytes::Bytes;
 use futures::FutureExt;
@@ -33,7 +34,9 @@ use tokio::time::{Duration, Instant, timeout, timeout_at};
 use super::{
     Context, Failure, Reply,
     locate::{ANY_EPOCH, Hints, TopicRef, with_address},
-    patience, text,
+    patience,
+    rules::PartitionRule,
+    text,
 };
 
 /// A batch that decompresses to more is validated off the request threads, one such at a time.
@@ -97,7 +100,7 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
         entries <= FREE_ENTRIES + size / MIN_ENTRY_BYTES,
         "{entries} topics and partitions without records"
     );
-    let mut yielded = began;
+    let (permit, mut yielded) = (request.permit(&context), began);
     // Everything that waits comes first, so that all of the request is admitted or none of it.
     let (mut response, mut checked) = (ProduceResponse::default(), Vec::new());
     for topic in request.topic_data {
@@ -105,11 +108,14 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
         for partition in topic.partition_data {
             let target =
                 (TopicRef::of(context.version, &topic.name, topic.topic_id), partition.index);
-            let group = context.broker.locate(target.0, target.1).map(|(group, _)| group);
+            let group = permit.locate(&context, target.0, target.1).map(|(group, _)| group);
             checked.push((
                 group.ok(),
-                match acks {
-                    -1..=1 => check(&context, target, partition.records.unwrap_or_default()).await,
+                match (group, acks) {
+                    (Err(denied), _) if !denied.is_retriable() => Err(denied.into()),
+                    (_, -1..=1) => {
+                        check(&context, target, partition.records.unwrap_or_default()).await
+                    }
                     _ => Err(group.err().unwrap_or(ResponseError::InvalidRequiredAcks).into()),
                 },
             ));
@@ -127,6 +133,7 @@ pub(super) async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply
         response.responses.push(topic.with_partition_responses(partitions));
     }
     transactions::number(&context, request.transactional_id.as_ref(), &mut checked).await;
+    response.throttle_time_ms = context.throttle_ms(Traffic::Produce, size);
     let appends = checked.into_iter().map(|(group, checked)| {
         let append = checked.map(|(led, batch)| {
             let (partition, append_time) = (led.0.clone(), batch.summary.has_append_time());

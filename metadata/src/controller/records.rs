@@ -10,12 +10,13 @@ use alluvion_storage::l0::TopicDescriptor;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Cluster;
+use super::{Cluster, Security};
 
 /// All that carries over to the next incarnation but the topics, which have to be placed again.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Inheritance {
     defaults: BTreeMap<Option<NodeId>, BTreeMap<String, String>>,
+    security: Security,
     /// Topics that the metastore has yet to drop.
     pub deleted: BTreeSet<TopicId>,
 }
@@ -36,6 +37,7 @@ impl Recorded {
                 b"version" if super::VERSIONS.contains(&decode(value)?) => {}
                 b"brokers" => recorded.brokers = decode(value)?,
                 b"defaults" => recorded.inheritance.defaults = decode(value)?,
+                b"security" => recorded.inheritance.security = decode(value)?,
                 b"topic" => recorded.topics.push(decode(value)?),
                 b"deleted" => drop(recorded.inheritance.deleted.insert(decode(value)?)),
                 // It is from a later release, and this one would lose it.
@@ -53,6 +55,7 @@ impl Cluster {
             ("version".into(), encode(&self.version)),
             ("brokers".into(), encode(&Vec::from_iter(brokers))),
             ("defaults".into(), encode(&self.defaults)),
+            ("security".into(), encode(&self.security)),
         ]);
         let topics = self.topics.iter().filter(|(_, topic)| !topic.is_internal());
         records.extend(
@@ -62,9 +65,9 @@ impl Cluster {
         records
     }
 
-    pub(super) fn inherit(&mut self, Inheritance { defaults, deleted }: Inheritance) {
+    pub(super) fn inherit(&mut self, Inheritance { defaults, security, deleted }: Inheritance) {
         if self.is_restoring {
-            self.defaults = defaults;
+            (self.defaults, self.security) = (defaults, security);
             self.deleted.extend(deleted.into_iter().map(|topic| (topic, self.applied)));
         }
     }

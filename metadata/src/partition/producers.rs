@@ -18,6 +18,8 @@ const REMEMBERED_BATCHES: usize = 5;
 const NO_EPOCH: i16 = -1;
 /// A marker fences late batches for this much longer than its producer is otherwise remembered.
 const FENCE_MS: i64 = 3_600_000;
+/// Of producers without transactions. Past this, those that have been idle longest expire early.
+const MAX_PRODUCERS: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Sent {
@@ -127,6 +129,10 @@ impl Producers {
 
     pub(super) fn record(&mut self, &Placed { base_offset, summary, .. }: &Placed, now_ms: i64) {
         let Some(producer) = summary.producer else { return };
+        // Only now and then, since it looks at them all.
+        if self.states.len().is_multiple_of(MAX_PRODUCERS / 10) && !self.knows(producer.id) {
+            self.make_room();
+        }
         let state = self.states.entry(producer.id).or_default();
         state.see(producer.epoch, now_ms);
         state.push(Sent {
@@ -219,6 +225,22 @@ impl Producers {
         }
         for (id, open) in later.open {
             self.open.entry(id).or_insert(open);
+        }
+        self.make_room();
+    }
+
+    fn make_room(&mut self) {
+        if self.states.len() < MAX_PRODUCERS {
+            return;
+        }
+        let plain = self
+            .states
+            .iter()
+            .filter(|(id, it)| it.marker.is_none() && !self.open.contains_key(id));
+        let mut by_age: Vec<_> = plain.map(|(id, state)| (state.last_seen_ms, *id)).collect();
+        by_age.sort_unstable();
+        for (_, id) in by_age.iter().rev().skip(MAX_PRODUCERS / 10 * 9) {
+            self.states.remove(id);
         }
     }
 

@@ -154,3 +154,19 @@ fn nothing_live_is_deleted_since_a_hold_only_rises_under_its_ticket() {
         assert_eq!(envelope::decode::<Log>(&envelope::encode(&log)), Ok(log));
     }
 }
+
+#[test]
+fn a_flood_of_producer_ids_pushes_out_only_those_that_have_been_idle_longest() {
+    let mut log = open_log();
+    for now_ms in 0..25_000 {
+        let mut placeholder = placeholder(5, None);
+        let (id, base_sequence) = if now_ms % 5000 == 0 { (0, now_ms / 2500) } else { (now_ms, 0) };
+        let producer = Producer { id: ProducerId(id.into()), epoch: 0, base_sequence };
+        placeholder.batches[0].1.producer = Some(producer);
+        let placeholders = vec![placeholder];
+        log.apply(Command::Append { placeholders, now_ms: now_ms.into(), forget_before_ms: 0 });
+        assert!(log.producers.knows(ProducerId(0)));
+    }
+    assert!((9000..=10_000).contains(&log.producers.active(0).count()));
+    assert_eq!([1, 16_001].map(|id| log.producers.knows(ProducerId(id))), [false, true]);
+}

@@ -35,11 +35,17 @@ pub enum PeerError {
     ForeignCluster(ClusterId, ClusterId),
     #[error("node id {0} is already in use by a running broker")]
     DuplicateNode(NodeId),
+    #[error("TLS with a peer failed; check peer.ssl and the certificates of both: {0}")]
+    Tls(String),
 }
 
 impl From<io::Error> for PeerError {
     fn from(error: io::Error) -> Self {
-        Self::Unreachable(error.to_string())
+        // Which is how TLS reports a bad certificate, or a peer that does not speak it.
+        match error.kind() {
+            io::ErrorKind::InvalidData => Self::Tls(error.to_string()),
+            _ => Self::Unreachable(error.to_string()),
+        }
     }
 }
 
@@ -65,7 +71,8 @@ type Proof = Option<(Bytes, Vec<u8>)>;
 
 async fn send(stream: &mut Box<dyn Stream>, message: &impl Serialize) -> io::Result<()> {
     let sealed = FORMAT.seal(message);
-    stream.write_all(&[&(sealed.len() as u32).to_be_bytes(), &sealed[..]].concat()).await
+    stream.write_all(&[&(sealed.len() as u32).to_be_bytes(), &sealed[..]].concat()).await?;
+    stream.flush().await
 }
 
 async fn receive<T: DeserializeOwned>(stream: &mut Box<dyn Stream>) -> io::Result<T> {
@@ -89,22 +96,26 @@ impl Peers {
             return Err(PeerError::Version);
         }
         let nonces = if dialer { (nonce, opening.nonce) } else { (opening.nonce, nonce) };
-        let mac = |by_dialer: bool, greeting: &[u8]| {
-            let secret = self.config.secret.as_deref().unwrap_or_default();
+        let secrets = self.config.secrets.get();
+        let secrets = if secrets.is_empty() { &[String::new()][..] } else { &secrets };
+        let mac = |secret: &str, by_dialer: bool, greeting: &[u8]| {
             let mac =
                 Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("any key length will do");
             mac.chain_update(envelope::encode(&(nonces, by_dialer))).chain_update(greeting)
         };
         let ours = self.greeting();
         let encoded = envelope::encode(&ours);
-        let proof: Proof =
-            Some((encoded.clone(), mac(dialer, &encoded).finalize().into_bytes().to_vec()));
+        let proof: Proof = Some((
+            encoded.clone(),
+            mac(&secrets[0], dialer, &encoded).finalize().into_bytes().to_vec(),
+        ));
         if dialer {
             send(stream, &proof).await?;
         }
         let theirs = receive::<Proof>(stream).await?;
-        let theirs =
-            theirs.filter(|(greeting, tag)| mac(!dialer, greeting).verify_slice(tag).is_ok());
+        let theirs = theirs.filter(|(greeting, tag)| {
+            secrets.iter().any(|secret| mac(secret, !dialer, greeting).verify_slice(tag).is_ok())
+        });
         if !dialer {
             send(stream, &proof.filter(|_| theirs.is_some())).await?;
         }

@@ -173,6 +173,7 @@ async fn write_loop(
             next = if batch.len() < BATCH_BYTES { queue.try_recv().ok() } else { None };
         }
         writer.write_all(&batch).await?;
+        writer.flush().await?;
         sent.increment(batch.len() as u64);
     }
 }

@@ -1,5 +1,5 @@
 // The verbs of clients.rs, with the Go clients. The arguments are the bootstrap servers and one of
-// sarama, franz-go and franz-go-848.
+// sarama, franz-go and franz-go-848; or "logins" and those of logins.go.
 package main
 
 import (
@@ -23,6 +23,10 @@ type client interface {
 }
 
 func main() {
+	if os.Args[1] == "logins" {
+		logIn(os.Args[2:])
+		return
+	}
 	seeds := strings.Split(os.Args[1], ",")
 	var chosen client
 	if os.Args[2] == "sarama" {

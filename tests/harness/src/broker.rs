@@ -32,11 +32,13 @@ pub struct Broker {
     pub settings: Vec<String>,
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
+    /// Added to every command, for logging in.
+    pub cli_arguments: Vec<String>,
     child: Option<Child>,
 }
 
 /// The `alluvion` beside this benchmark, or a level above this test.
-fn binary() -> PathBuf {
+pub fn binary() -> PathBuf {
     let this = std::env::current_exe().unwrap();
     let found = this
         .ancestors()
@@ -60,6 +62,7 @@ impl Broker {
             settings: settings.iter().map(ToString::to_string).collect(),
             arguments: Vec::new(),
             environment: Vec::new(),
+            cli_arguments: Vec::new(),
             child: None,
         }
     }
@@ -106,9 +109,16 @@ impl Broker {
         ]);
         // Many tests write records with times from 1970.
         command.args(["--set", "log.initial.task.delay.ms=1d"]);
-        command
-            .args(&self.arguments)
-            .args(self.settings.iter().flat_map(|setting| ["--set", setting]));
+        command.args(&self.arguments);
+        for setting in &self.settings {
+            match setting.split_once('=') {
+                Some(("cluster.secret", secret)) => command.env("ALLUVION_CLUSTER_SECRET", secret),
+                Some(("bootstrap.password", secret)) => {
+                    command.env("ALLUVION_BOOTSTRAP_PASSWORD", secret)
+                }
+                _ => command.args(["--set", setting]),
+            };
+        }
         self.child = Some(command.stdin(Stdio::null()).stderr(log).spawn().unwrap());
     }
 
@@ -201,7 +211,11 @@ impl Broker {
     /// Runs a command against this broker, with `input` on its standard input.
     pub async fn try_cli(&self, arguments: &[&str], input: &[u8]) -> Output {
         let mut command = tokio::process::Command::new(binary());
-        command.args(arguments).args(["--bootstrap-server", &self.address()]).kill_on_drop(true);
+        command
+            .args(arguments)
+            .args(&self.cli_arguments)
+            .args(["--bootstrap-server", &self.address()])
+            .kill_on_drop(true);
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

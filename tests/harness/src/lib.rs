@@ -17,7 +17,7 @@ use std::{path::PathBuf, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-pub use broker::{Broker, FAST};
+pub use broker::{Broker, FAST, binary};
 pub use cluster::Cluster;
 pub use minio::Minio;
 pub use port::Port;

@@ -1,0 +1,120 @@
+//! What the sender of a request may do, and how fast.
+
+use alluvion_metadata::controller::Security;
+use alluvion_security::{
+    acl::{CLUSTER, Caller, Kind, Operation},
+    quota::Traffic,
+};
+use kafka_protocol::ResponseError;
+use metrics::counter;
+use tokio::time::Instant;
+
+use super::Context;
+
+/// A name in the log is cut off here.
+const MAX_NAME_CHARS: usize = 256;
+/// Kafka's value for authorized operations that were not asked for.
+const NOT_ASKED: i32 = i32::MIN;
+
+pub(super) type Resource<'a> = (Kind, &'a str);
+
+pub(super) const THE_CLUSTER: Resource<'static> = (Kind::Cluster, CLUSTER);
+
+pub(super) fn refusal(kind: Kind) -> ResponseError {
+    match kind {
+        Kind::Topic => ResponseError::TopicAuthorizationFailed,
+        Kind::Group => ResponseError::GroupAuthorizationFailed,
+        Kind::TransactionalId => ResponseError::TransactionalIdAuthorizationFailed,
+        Kind::Cluster | Kind::DelegationToken | Kind::User => {
+            ResponseError::ClusterAuthorizationFailed
+        }
+    }
+}
+
+impl Context {
+    fn user(&self) -> &str {
+        self.session.user.get().map_or("", String::as_str)
+    }
+
+    /// `by_acls` gives `None` for a resource that has none.
+    fn judge(&self, by_acls: impl FnOnce(&Security, Caller<'_>) -> Option<bool>) -> bool {
+        let Some(user) = self.session.user.get() else { return false };
+        let settings = &self.broker.services.settings;
+        if !self.broker.security.enforces_acls || settings.super_users.contains(user) {
+            return true;
+        }
+        let security = &self.broker.services.controller.read().security;
+        let caller = Caller { user, host: self.session.client.ip().to_canonical() };
+        security.superuser.as_ref() == Some(user)
+            || by_acls(security, caller).unwrap_or(settings.allow_without_acl)
+    }
+
+    /// For choosing what to show, or which right to go by. Nothing is logged.
+    pub(super) fn may(&self, operation: Operation, (kind, name): Resource<'_>) -> bool {
+        self.judge(|security, caller| security.acls.allow(caller, operation, kind, name))
+    }
+
+    pub(super) fn may_write_some_topic(&self) -> bool {
+        let (write, topic) = (Operation::Write, Kind::Topic);
+        // No ACL has this name, so only those that cover every topic decide on it.
+        self.may(write, (topic, ""))
+            || self.judge(|security, caller| Some(security.acls.allow_some(caller, write, topic)))
+    }
+
+    /// For what the request asks outright. Logs a refusal, and who was allowed to change something.
+    pub(super) fn demand(
+        &self,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> Result<(), ResponseError> {
+        use Operation::*;
+        let is_allowed = self.may(operation, resource);
+        let (user, client, request) = (self.user(), self.session.client, self.api);
+        let named = || format!("{} {:.MAX_NAME_CHARS$}", resource.0, resource.1);
+        if !is_allowed {
+            counter!("alluvion_denied_total", "api" => request).increment(1);
+            if self.broker.security.may_log() {
+                tracing::warn!(user, %client, request, %operation, resource = named(), "denied");
+            }
+        } else if matches!(operation, Create | Delete | Alter | AlterConfigs) {
+            tracing::info!(user, %client, request, %operation, resource = named(), "allowed");
+        }
+        is_allowed.then_some(()).ok_or(refusal(resource.0))
+    }
+
+    /// Logs a change that `demand` cannot name.
+    pub(super) fn audit(&self, change: &str) {
+        tracing::info!(user = self.user(), client = %self.session.client, change, "changed");
+    }
+
+    /// Keeps those of a reply's authorized operations that the caller really has.
+    pub(super) fn narrow(&self, operations: &mut i32, resource: Resource<'_>) {
+        for code in (0..31).filter(|_| *operations != NOT_ASKED).collect::<Vec<_>>() {
+            let is_denied = |operation| !self.may(operation, resource);
+            if *operations & 1 << code != 0 && Operation::from_code(code).is_some_and(is_denied) {
+                *operations &= !(1 << code);
+            }
+        }
+    }
+
+    fn quota(&self, traffic: Traffic) -> Option<alluvion_security::quota::Quota> {
+        let client_id = self.client_id.as_deref().unwrap_or_default();
+        self.broker.services.controller.read().security.quotas.find(self.user(), client_id, traffic)
+    }
+
+    /// Counts `bytes` against the client's quota, and returns its throttle time. As in Kafka, the
+    /// reply goes at once and the connection is not read until that time is over.
+    pub(super) fn throttle_ms(&self, traffic: Traffic, bytes: usize) -> i32 {
+        let (Some(quota), now) = (self.quota(traffic), Instant::now()) else { return 0 };
+        let wait = self.broker.security.meter.lock().charge(quota, bytes, now);
+        let mut pace = self.session.pace.lock();
+        pace.muted_until = pace.muted_until.max(now + wait);
+        wait.as_millis() as i32
+    }
+
+    /// The most that the client's quota lets one fetch return; `None` while it is throttled.
+    pub(super) fn fetch_allowance(&self) -> Option<usize> {
+        let Some(quota) = self.quota(Traffic::Fetch) else { return Some(usize::MAX) };
+        (self.throttle_ms(Traffic::Fetch, 0) == 0).then_some(quota.burst_bytes() as usize)
+    }
+}

@@ -1,0 +1,132 @@
+//! Each request's access rule, as Kafka has it. The registry takes no request without one.
+
+mod cluster;
+mod configs;
+mod groups;
+mod offsets;
+mod records;
+mod topics;
+mod transactions;
+
+use std::sync::Arc;
+
+use alluvion_protocol::{GroupId, TopicId};
+use alluvion_security::acl::{Kind, Operation};
+use alluvion_storage::l0::TopicDescriptor;
+use kafka_protocol::{ResponseError, protocol::Request};
+
+use super::{Context, locate::TopicRef};
+
+const TOPIC_DENIED: i16 = 29;
+const GROUP_DENIED: i16 = 30;
+const CLUSTER_DENIED: i16 = 31;
+
+/// Stands in front of a request's handler, which then knows nothing of ACLs.
+pub(super) trait Rule: Request {
+    /// Takes out of the request what its sender may not ask.
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response>;
+
+    /// Fails if a list in it is so long that the reply would not fit in memory.
+    fn check_counts(&self, _: &Context) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+type Amend<T> = Box<dyn FnOnce(&Context, &mut T) + Send>;
+
+pub(super) enum Verdict<T> {
+    Pass,
+    /// The handler's reply gains the refusals, and loses what the sender may not see.
+    Amend(Amend<T>),
+    Refuse(T),
+}
+
+fn amend<T>(change: impl FnOnce(&Context, &mut T) + Send + 'static) -> Verdict<T> {
+    Verdict::Amend(Box::new(change))
+}
+
+/// For a request that is allowed or refused whole.
+fn whole<T>(demanded: Result<(), ResponseError>, refusal: impl FnOnce(i16) -> T) -> Verdict<T> {
+    demanded.map_or_else(|error| Verdict::Refuse(refusal(error.code())), |()| Verdict::Pass)
+}
+
+/// Takes out and returns the items whose resource the sender may not use so.
+fn withhold<T>(
+    context: &Context,
+    items: &mut Vec<T>,
+    (operation, kind): (Operation, Kind),
+    name: impl Fn(&T) -> &str,
+) -> Vec<T> {
+    items.extract_if(.., |item| context.demand(operation, (kind, name(item))).is_err()).collect()
+}
+
+fn check_count(count: usize, limit: usize, what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(count <= limit, "{count} {what}, where the limit is {limit}");
+    Ok(())
+}
+
+/// The rule of a request on the path of records, whose handler finds each partition by a [`Permit`].
+pub(super) trait PartitionRule: Request {
+    fn permit(&self, context: &Context) -> Permit;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Permit {
+    /// What the request as a whole is refused with.
+    whole: Result<(), ResponseError>,
+    on_topics: Operation,
+}
+
+impl Permit {
+    pub fn demand(self, context: &Context, topic: TopicRef<'_>) -> Result<(), ResponseError> {
+        self.whole?;
+        let demand = |name: &str| context.demand(self.on_topics, (Kind::Topic, name));
+        match topic {
+            _ if !context.broker.security.enforces_acls => Ok(()),
+            TopicRef::Name(name) => demand(name),
+            TopicRef::Id(id) => demand(&context.name_of(id).ok_or(ResponseError::UnknownTopicId)?),
+        }
+    }
+
+    /// Someone who may not use a name is not told whether a topic has it.
+    pub fn locate(
+        self,
+        context: &Context,
+        topic: TopicRef<'_>,
+        index: i32,
+    ) -> Result<(GroupId, Arc<TopicDescriptor>), ResponseError> {
+        self.demand(context, topic)?;
+        context.broker.locate(topic, index)
+    }
+}
+
+impl Context {
+    fn name_of(&self, id: uuid::Uuid) -> Option<String> {
+        let cluster = self.broker.services.controller.read();
+        cluster.topics.get(&TopicId(id)).map(|topic| topic.descriptor.name.clone())
+    }
+
+    fn has_topic(&self, name: &str) -> bool {
+        self.broker.services.controller.read().names.contains_key(name)
+    }
+
+    pub(super) fn sees_topic(&self, name: &str) -> bool {
+        self.may(Operation::Describe, (Kind::Topic, name))
+    }
+
+    /// By a right on the whole cluster, or else on the topic.
+    fn demand_of_cluster_or(&self, operation: Operation, topic: &str) -> Result<(), ResponseError> {
+        if self.may(operation, (Kind::Topic, topic))
+            || !self.may(operation, super::access::THE_CLUSTER)
+        {
+            return self.demand(operation, (Kind::Topic, topic));
+        }
+        self.audit(&format!("{operation} topic {topic:.256}"));
+        Ok(())
+    }
+}
+
+/// For the replies in which Kafka gives a refusal a message.
+fn denial() -> Option<kafka_protocol::protocol::StrBytes> {
+    Some("the ACLs do not allow this".into())
+}

@@ -1,0 +1,152 @@
+//! The options that say which brokers to reach, and how to log in.
+
+use std::{path::PathBuf, sync::Arc};
+
+use alluvion::{Client, Credentials, Sasl};
+use alluvion_config::{Mechanism, Protocol};
+use alluvion_protocol::Address;
+use alluvion_runtime::Tcp;
+use alluvion_security::{files, scram::Hash, tls};
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::Args;
+
+use crate::properties::Properties;
+
+const PASSWORD_VARIABLE: &str = "ALLUVION_SASL_PASSWORD";
+
+#[derive(Args)]
+pub struct Reach {
+    /// Brokers to connect to first [default: 127.0.0.1:9092]
+    #[arg(long, short, global = true, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(env = "ALLUVION_BOOTSTRAP_SERVER")]
+    bootstrap_server: Vec<Address>,
+    /// A Kafka client's properties file, for its servers, TLS and SASL. Other options beat it.
+    #[arg(long, global = true, value_name = "FILE", env = "ALLUVION_COMMAND_CONFIG")]
+    command_config: Option<PathBuf>,
+    /// Use TLS. The other --tls options imply this.
+    #[arg(long, global = true)]
+    tls: bool,
+    /// The PEM authorities to trust [default: the system's]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// A PEM certificate to show.
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its PEM key [default: --tls-cert]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The user to log in as.
+    #[arg(long, global = true, value_name = "NAME")]
+    sasl_user: Option<String>,
+    /// A file with the password, unless that is in ALLUVION_SASL_PASSWORD.
+    #[arg(long, global = true, value_name = "FILE")]
+    sasl_password_file: Option<PathBuf>,
+    /// A file with a JWT, to log in by OAUTHBEARER.
+    #[arg(long, global = true, value_name = "FILE", conflicts_with = "sasl_user")]
+    sasl_token_file: Option<PathBuf>,
+    /// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER [default: SCRAM-SHA-512]
+    #[arg(long, global = true, value_name = "NAME")]
+    sasl_mechanism: Option<Mechanism>,
+}
+
+/// The first of `keys` that is set.
+fn parse<T: std::str::FromStr<Err = String>>(
+    file: &Properties,
+    keys: &[&str],
+) -> anyhow::Result<Option<T>> {
+    file.get(keys).map(str::parse).transpose().map_err(|error| anyhow!("{}: {error}", keys[0]))
+}
+
+impl Reach {
+    pub fn client(self) -> anyhow::Result<Client> {
+        let file =
+            self.command_config.as_deref().map(Properties::read).transpose()?.unwrap_or_default();
+        let protocol: Option<Protocol> = parse(&file, &["security.protocol"])?;
+        ensure!(
+            protocol.is_some()
+                || file
+                    .get(&[
+                        "sasl.jaas.config",
+                        "sasl.username",
+                        "ssl.ca.location",
+                        "ssl.truststore.location"
+                    ])
+                    .is_none(),
+            "the properties file has TLS or SASL settings, but no security.protocol"
+        );
+        let protocol = protocol.unwrap_or(Protocol::Plaintext);
+        let credentials =
+            Credentials { tls: self.tls(&file, protocol)?, sasl: self.sasl(&file, protocol)? };
+        let mut servers = self.bootstrap_server;
+        if servers.is_empty() {
+            for server in file.get(&["bootstrap.servers"]).unwrap_or("127.0.0.1:9092").split(',') {
+                let address = server.trim().rsplit("://").next().unwrap_or_default().parse();
+                servers.push(address.map_err(|error| anyhow!("bootstrap.servers: {error}"))?);
+            }
+        }
+        Ok(Client::new(Arc::new(Tcp), servers).with_credentials(credentials))
+    }
+
+    fn tls(&self, file: &Properties, protocol: Protocol) -> anyhow::Result<Option<tls::Connector>> {
+        if !(self.tls
+            || protocol.has_tls()
+            || self.tls_ca.is_some()
+            || self.tls_cert.is_some()
+            || self.tls_key.is_some())
+        {
+            return Ok(None);
+        }
+        for key in ["ssl.truststore.certificates", "ssl.keystore.key", "ssl.ca.pem", "ssl.key.pem"]
+        {
+            ensure!(file.get(&[key]).is_none(), "{key} is not supported; name a PEM file instead");
+        }
+        let path =
+            |given: &Option<PathBuf>, keys| given.clone().or(file.get(keys).map(PathBuf::from));
+        let chain = path(&self.tls_cert, &["ssl.certificate.location", "ssl.keystore.location"]);
+        let identity = match (chain, path(&self.tls_key, &["ssl.key.location"])) {
+            (None, Some(_)) => bail!("there is a TLS key, but no certificate"),
+            (chain, key) => chain.map(|chain| (chain.clone(), key.unwrap_or(chain))),
+        };
+        let authorities = path(&self.tls_ca, &["ssl.ca.location", "ssl.truststore.location"]);
+        tls::Files { identity, authorities }.connector().map(Some)
+    }
+
+    fn sasl(&self, file: &Properties, protocol: Protocol) -> anyhow::Result<Option<Sasl>> {
+        let is_asked = self.sasl_user.is_some()
+            || self.sasl_mechanism.is_some()
+            || self.sasl_password_file.is_some();
+        let mechanism = match (&self.sasl_token_file, self.sasl_mechanism) {
+            (Some(path), None | Some(Mechanism::OauthBearer)) => {
+                return Ok(Some(Sasl::Token(path.clone())));
+            }
+            _ if !is_asked && !protocol.has_sasl() => return Ok(None),
+            (_, None) => parse(file, &["sasl.mechanism", "sasl.mechanisms"])?,
+            (_, given) => given,
+        };
+        let hash = match mechanism.unwrap_or(Mechanism::ScramSha512) {
+            Mechanism::Plain => None,
+            Mechanism::ScramSha256 => Some(Hash::Sha256),
+            Mechanism::ScramSha512 => Some(Hash::Sha512),
+            Mechanism::OauthBearer => {
+                let path = file
+                    .get(&["sasl.oauthbearer.token.endpoint.url"])
+                    .and_then(|url| url.strip_prefix("file:"));
+                let path = path.context(
+                    "OAUTHBEARER needs --sasl-token-file; tokens are not fetched from an issuer",
+                )?;
+                return Ok(Some(Sasl::Token(path.into())));
+            }
+        };
+        let in_file = |name: &str| {
+            file.get(&[&format!("sasl.{name}")]).map(str::to_owned).or(file.jaas(name))
+        };
+        let user =
+            self.sasl_user.clone().or(in_file("username")).context("a login needs --sasl-user")?;
+        let password = self.sasl_password_file.as_deref().map(files::read_secret).transpose()?;
+        let password = password.or(std::env::var(PASSWORD_VARIABLE).ok()).or(in_file("password"));
+        let password = password.with_context(|| {
+            format!("a login needs --sasl-password-file, or {PASSWORD_VARIABLE}")
+        })?;
+        Ok(Some(Sasl::Password { hash, user, password }))
+    }
+}
