@@ -8,6 +8,7 @@ mod fences;
 mod host;
 mod modes;
 mod network;
+mod pace;
 mod promises;
 mod restores;
 mod store;

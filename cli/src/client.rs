@@ -14,7 +14,7 @@ use kafka_protocol::{
     protocol::{Request, StrBytes},
 };
 
-use crate::Connection;
+use crate::{Connection, Credentials};
 
 /// Turns a response's error fields into an error that can be downcast to [`ResponseError`].
 pub fn check(code: i16, message: Option<&StrBytes>) -> anyhow::Result<()> {
@@ -28,6 +28,7 @@ pub fn check(code: i16, message: Option<&StrBytes>) -> anyhow::Result<()> {
 pub struct Client {
     network: Arc<dyn Network>,
     bootstrap: Vec<Address>,
+    credentials: Credentials,
     /// As of the last metadata.
     pub brokers: BTreeMap<i32, Address>,
     pub zone: Option<String>,
@@ -35,13 +36,28 @@ pub struct Client {
 
 impl Client {
     pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>) -> Self {
-        Self { network, bootstrap, brokers: BTreeMap::new(), zone: None }
+        Self {
+            network,
+            bootstrap,
+            credentials: Credentials::default(),
+            brokers: BTreeMap::new(),
+            zone: None,
+        }
     }
 
     async fn open(&self, address: &Address) -> anyhow::Result<Connection> {
-        let mut connection = Connection::open(&*self.network, address).await?;
+        let mut connection =
+            Connection::open_with(&*self.network, address, &self.credentials).await?;
         connection.client_id.extend(self.zone.iter().map(|zone| format!(",az={zone}")));
         Ok(connection)
+    }
+
+    pub fn in_zone(self, zone: Option<String>) -> Self {
+        Self { zone, ..self }
+    }
+
+    pub fn with_credentials(self, credentials: Credentials) -> Self {
+        Self { credentials, ..self }
     }
 
     /// Connects to the first broker that will have it.
@@ -49,7 +65,8 @@ impl Client {
         let mut result = Err(anyhow!("no bootstrap server was given"));
         for address in self.bootstrap.iter().chain(self.brokers.values()) {
             result = self.open(address).await;
-            if result.is_ok() {
+            // A login that one broker refuses, all do.
+            if !result.as_ref().is_err_and(|error| !error.is::<ResponseError>()) {
                 break;
             }
         }

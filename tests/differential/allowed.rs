@@ -70,6 +70,7 @@ differences! {
         "*: a logger", "DescribeConfigs.results[8:1].error_code": "0" => "42";
         "*: client metrics", "DescribeConfigs.results[16:m].error_code": "0" => "42";
         "*", "*.configs[deletion.protection]": "absent" => "present";
+        "*", "*.configs[storage.mode]": "absent" => "present";
         "*", "ListConfigResources.*[8:1]": "present" => "absent";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_code": "40" => "0";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_message": "*" => "null";
@@ -118,6 +119,10 @@ differences! {
         "*: an unknown operation", "IncrementalAlterConfigs.*.error_code": "-1" => "42";
         "*: an unknown operation", "IncrementalAlterConfigs.*.error_message": "null" => "*";
         "topics.metadata: neither name nor id", "Metadata.*": "*" => "*";
+    }
+    "Quotas" {
+        "security.quotas: request time", "AlterClientQuotas.*.error_code": "0" => "42";
+        "security.quotas: request time", "AlterClientQuotas.*.error_message": "null" => "*";
     }
     "Log directories" {
         "*", "DescribeLogDirs.results[#0].log_dir": "*" => "*";
