@@ -190,9 +190,9 @@ impl Partition {
         timeout(CATCH_UP_FOR, catch_up).await.unwrap_or(Err(CallError::NoLeader))
     }
 
-    pub fn has_inline_room(&self) -> bool {
+    pub fn has_inline_room(&self, bytes: usize) -> bool {
         self.services.inline_bytes.load(Ordering::Relaxed) < self.services.budget.inline_bytes
-            || self.log().inline_bytes < MIN_INLINE_BYTES
+            || self.log().inline_bytes + bytes <= MIN_INLINE_BYTES
     }
 
     pub fn log(&self) -> MappedMutexGuard<'_, Log> {

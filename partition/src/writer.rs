@@ -2,7 +2,7 @@
 //! that go inline pass here too, so that both kinds reach a partition's queue in one order.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::Ordering},
 };
 
@@ -96,12 +96,15 @@ impl Writer {
             lane.fail(partition.group.id);
             let _ = reply.send(Err(AppendError::Backlog));
         } else {
-            let may_inline = mode == StorageMode::Replicated || partition.has_inline_room();
+            let may_inline =
+                mode == StorageMode::Replicated || partition.has_inline_room(batch.bytes.len());
+            let group = partition.group.id;
+            let in_any_epoch = (group, LeaderEpoch(i32::MIN))..=(group, LeaderEpoch(i32::MAX));
             let mut state = self.state.lock();
             // The open window has no place in the queue yet, so what it has must not be overtaken.
             if state.meter.wants_inline(mode, batch.bytes.len(), Instant::now())
                 && may_inline
-                && !state.admitted.contains_key(&(partition.group.id, leader_epoch))
+                && state.admitted.range(in_any_epoch).next().is_none()
             {
                 counter!("alluvion_inline_bytes_total").increment(batch.bytes.len() as u64);
                 let waiters = vec![Waiter { position: 0, summary: batch.summary, lane, reply }];
@@ -247,14 +250,20 @@ impl Writer {
         if !lanes.is_empty() && lanes.iter().all(|(lane, group)| lane.has_failed(*group)) {
             return upload.finish(None, services);
         }
-        let (topics, topics_version, collected) = {
+        let collected = services.controller.read().epochs.collected;
+        let (epochs, outcomes): (Vec<_>, Vec<_>) =
+            services.outcomes.take(collected).into_iter().unzip();
+        let (topics, topics_version) = {
             let cluster = services.controller.read();
-            let topics = spans.iter().filter_map(|span| cluster.topics.get(&span.partition.topic));
-            let topics: BTreeMap<_, _> =
-                topics.map(|topic| (topic.descriptor.id, &*topic.descriptor)).collect();
-            (topics.into_values().cloned().collect(), cluster.applied, cluster.epochs.collected)
+            let marked = outcomes.iter().filter_map(|outcome| match outcome {
+                Outcome::Marked { partition, .. } => Some(partition.topic),
+                _ => None,
+            });
+            let ids: BTreeSet<_> =
+                spans.iter().map(|span| span.partition.topic).chain(marked).collect();
+            let topics = ids.iter().filter_map(|id| cluster.topics.get(id));
+            (topics.map(|topic| (*topic.descriptor).clone()).collect(), cluster.applied)
         };
-        let (epochs, outcomes): (Vec<_>, _) = services.outcomes.take(collected).into_iter().unzip();
         let sections = Sections {
             id,
             written_at_ms: services.runtime.now_ms(),

@@ -94,13 +94,14 @@ fn without_the_store_replicated_records_gather_up_to_a_cap_and_then_leave_the_lo
     let settings =
         ["storage.mode=replicated", "memory.limit.bytes=128MiB", "reconciler.interval.ms=1h"];
     with_broker(&settings, async |world, mut broker| {
-        broker.create("t", 1).await.unwrap();
+        broker.create("t", 2).await.unwrap();
         world.store.set_rule(|_, _| Fate::FAILS);
         let (batch, mut taken) = (kafka::batch(&"x".repeat(1_000_000)), 0);
         while broker.produce("t", 0, batch.clone()).await.unwrap().error_code == 0 {
             taken += 1;
         }
         assert_eq!(taken, 11, "8% of the limit, and the batch that passes it");
+        assert_ne!(world.connect(0).await.produce("t", 1, batch).await.unwrap().error_code, 0);
         world.restart(0).await;
         assert_eq!(world.connect(0).await.read_all("t", 0).await.unwrap().len(), taken);
     });
@@ -141,6 +142,30 @@ fn a_restore_skips_what_was_inline_and_aborts_a_transaction_that_lacks_some_of_i
         let records = read_committed(&mut world.connect(0).await, ("t", 0), 1 << 20).await.unwrap();
         assert_eq!(kafka::values(&records), ["0", "2"]);
     });
+}
+
+#[test]
+fn an_inline_batch_does_not_overtake_a_window_from_before_a_change_of_leader() {
+    let report = world::run(1, async |world| {
+        world.spread_over_zones();
+        world.start_cluster(3, &["l0.window.ms=8s", "l0.window.early.close=false"]).await;
+        world.connect(0).await.create("t", 1).await.unwrap();
+        world.until("the replicas are in sync", async || world.is_healthy().await).await;
+        let leader =
+            world.client().topic("t", false).await.unwrap().partitions[0].leader_id.0 as usize;
+        let mut broker = in_zone(&world, (leader + 1) % 3).await.1;
+        broker
+            .send(PRODUCE, &kafka::produce_request("t", [(0, kafka::batch("first"))]))
+            .await
+            .unwrap();
+        pass(100).await;
+        world.stop(leader).await;
+        pass(1000).await;
+        set_mode(&mut world.connect((leader + 1) % 3).await, "t", "replicated").await.unwrap();
+        assert_ne!(broker.produce("t", 0, kafka::batch("second")).await.unwrap().error_code, 0);
+        assert_eq!(world.leader("t", 0).await.unwrap().read_all("t", 0).await.unwrap(), []);
+    });
+    assert_eq!(report.violations, [""; 0]);
 }
 
 async fn in_zone(world: &Arc<World>, zone: usize) -> (i32, Connection) {

@@ -310,7 +310,7 @@ async fn check(
         };
         batch.bytes = memory.attach(batch.bytes);
     }
-    while config.mode == StorageMode::Replicated && !led.0.has_inline_room() {
+    while config.mode == StorageMode::Replicated && !led.0.has_inline_room(batch.bytes.len()) {
         if began.elapsed() >= AWAIT_ROUND_FOR {
             session.lane.bar(led.0.group.id);
             return Err(AppendError::Backlog.into());

@@ -139,8 +139,12 @@ pub(super) fn replay(
 
 impl Replay<'_> {
     fn reach(&mut self, anchor: &Candidate, offset: Offset) {
-        self.settle(|it| it.had_room && it.batch.precedes(anchor));
-        while let Some(at) = self.undecided.iter().position(|it| it.batch.precedes(anchor)) {
+        let committed = self.commits_before(offset);
+        let is_due = |it: &Undecided| {
+            it.batch.precedes(anchor) || it.batch.within().is_some_and(|it| committed.contains(&it))
+        };
+        self.settle(|it| it.had_room && is_due(it));
+        while let Some(at) = self.undecided.iter().position(is_due) {
             self.dismiss(at, false);
         }
         // Other writers' batches may fill what is left, each writer's in their order.
@@ -154,7 +158,7 @@ impl Replay<'_> {
         });
         self.place_markers_before(offset);
         self.fill_to(offset, None);
-        self.end_earlier(anchor.within());
+        anchor.within().inspect(|within| self.close_earlier(*within));
         self.note_place(offset);
         self.put_back(anchor);
         self.count_off(anchor);

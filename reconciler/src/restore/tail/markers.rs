@@ -59,9 +59,10 @@ impl Replay<'_> {
         {
             let within = within(&marker);
             self.fill_to(offset, Some(within));
-            self.end_earlier(Some(within));
+            self.close_earlier(within);
             self.note_place(offset);
-            let found = self.log.producers.open_of(within.0).map_or(0, |(_, open)| open.batches);
+            let open = self.log.producers.open_of(within.0).filter(|(_, it)| it.number == within.1);
+            let found = open.map_or(0, |(_, open)| open.batches);
             self.doubts
                 .incomplete
                 .extend((marker.decision.commits() && found < batches).then_some(within));
@@ -76,16 +77,28 @@ impl Replay<'_> {
         self.markers.iter().find(|(_, it)| within(&it.marker) == of).map(|(at, _)| *at)
     }
 
-    /// Ends the producer's open transaction, if `next` is a later one.
+    /// Ends the producer's transactions before `next`, also those of which no batch has been found.
     pub(super) fn end_earlier(&mut self, next: Option<Within>) {
-        let open = next.and_then(|(id, number)| {
-            self.log.producers.open_of(id).filter(|(_, it)| it.number < number)
-        });
-        let Some((holder, open)) = open else { return };
-        match self.known_marker((holder.id, open.number)) {
-            Some(offset) => self.place_markers_before(offset + 1),
-            None => self.close(holder, open),
+        let Some((id, number)) = next else { return };
+        let is_earlier =
+            |it: &Marked| it.marker.producer.id == id && it.marker.decision.number < number;
+        if let Some((last, _)) = self.markers.iter().rfind(|(_, it)| is_earlier(it)) {
+            self.place_markers_before(*last + 1);
         }
+        self.close_earlier((id, number));
+    }
+
+    pub(super) fn close_earlier(&mut self, (id, number): Within) {
+        if let Some((holder, open)) =
+            self.log.producers.open_of(id).filter(|(_, it)| it.number < number)
+        {
+            self.close(holder, open);
+        }
+    }
+
+    pub(super) fn commits_before(&self, offset: Offset) -> BTreeSet<Within> {
+        let markers = self.markers.range(..offset).map(|(_, it)| &it.marker);
+        markers.filter(|marker| marker.decision.commits()).map(within).collect()
     }
 
     pub(super) fn end_all(&mut self) {

@@ -100,6 +100,18 @@ fn another_writers_batches_fill_the_gaps_and_keep_their_producers_order() {
 }
 
 #[test]
+fn a_batch_after_lost_inline_ones_stays_in_its_own_transaction() {
+    let first = Decision::default().next(true);
+    let (log, doubts) = restored(&[sequenced(b'b', None, 0, Some(2))], Some((first, Some(2))));
+    assert_eq!((log.as_str(), doubts.incomplete.len()), ("__+b-", 1));
+
+    let mut late = Candidate { follows_inline: true, ..sequenced(b'b', None, 2, Some(1)) };
+    late.object.id.writer.boot = BootId(2);
+    let batches = [sequenced(b'a', Some(0), 0, None), late, batch(b'c', Some(4))];
+    assert_eq!(restored(&batches, Some((first, Some(3)))).0, "ab_+c");
+}
+
+#[test]
 fn a_retry_comes_back_once_and_in_order() {
     let sent = |name, offset, sequence| sequenced(name, offset, sequence, None);
     assert_eq!(
