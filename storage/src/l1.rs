@@ -107,7 +107,14 @@ impl Extent {
     pub fn open_index(&self, bytes: &[u8]) -> Result<Index, FormatError> {
         let index: Index = INDEX.open(bytes)?;
         let ends = index.blocks.first().zip(index.blocks.last());
+        let in_order = index
+            .blocks
+            .is_sorted_by(|a, b| a.range.end == b.range.start && a.end_offset <= b.end_offset);
         let fits = index.file == self.file
+            && in_order
+            && index.blocks.iter().all(|block| {
+                block.range.start < block.range.end && block.range.end <= self.position + self.size
+            })
             && ends.is_some_and(|(first, last)| {
                 (first.range.start, last.end_offset) == (self.position, self.end_offset)
             });
