@@ -1,5 +1,5 @@
 # `make run` and `make test` need only Rust and the usual build tools.
-.PHONY: run cluster test compat ecosystem sim bench lint
+.PHONY: run cluster test compat ecosystem sim fuzz bench lint
 
 run:
 	cargo run --release --locked -p alluvion -- serve
@@ -25,6 +25,10 @@ ecosystem:
 # All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
 sim:
 	SEED=$(SEED) cargo test --workspace --locked --test e2e -- --nocapture $(if $(SEED),under_random_faults,simulation::)
+
+# Five minutes for each target. ONLY="l0 l1" runs some, and FUZZ_SECONDS=10 is quicker.
+fuzz:
+	fuzz/run $(or $(FUZZ_SECONDS),300) $(ONLY)
 
 # ONLY=name runs some of the benchmarks.
 bench:
