@@ -1,4 +1,4 @@
-//! Kafka's requests, a file each. One registry drives both dispatch and ApiVersions.
+//! Kafka's requests, a file each.
 
 mod access;
 mod add_offsets_to_txn;
@@ -52,6 +52,7 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod registry;
 mod rules;
 mod sasl_authenticate;
 mod sasl_handshake;
@@ -78,66 +79,11 @@ use metrics::counter;
 use crate::Broker;
 pub(crate) use errors::Failure;
 pub(crate) use fetch::sessions::Sessions as FetchSessions;
+use registry::APIS;
 use rules::{PartitionRule, Rule, Verdict};
 pub(crate) use session::Session;
 
 const MAX_HEADER_FIELDS: usize = 1000;
-
-const APIS: &[Api] = &[
-    Api::of::<ProduceRequest>("Produce", |context, body| produce::admit(context, body).boxed()),
-    Api::of::<FetchRequest>("Fetch", |context, body| fetch::admit(context, body).boxed()),
-    Api::plain::<ListOffsetsRequest>("ListOffsets"),
-    Api::plain::<MetadataRequest>("Metadata"),
-    Api::of::<OffsetCommitRequest>("OffsetCommit", |context, body| {
-        offset_commit::admit(context, body).boxed()
-    }),
-    Api::plain::<OffsetFetchRequest>("OffsetFetch"),
-    Api::plain::<FindCoordinatorRequest>("FindCoordinator"),
-    Api::plain::<JoinGroupRequest>("JoinGroup"),
-    Api::plain::<HeartbeatRequest>("Heartbeat"),
-    Api::plain::<LeaveGroupRequest>("LeaveGroup"),
-    Api::plain::<SyncGroupRequest>("SyncGroup"),
-    Api::plain::<DescribeGroupsRequest>("DescribeGroups"),
-    Api::plain::<ListGroupsRequest>("ListGroups"),
-    Api::plain::<ApiVersionsRequest>("ApiVersions"),
-    Api::plain::<CreateTopicsRequest>("CreateTopics"),
-    Api::plain::<DeleteTopicsRequest>("DeleteTopics"),
-    Api::plain::<CreatePartitionsRequest>("CreatePartitions"),
-    Api::plain::<DeleteRecordsRequest>("DeleteRecords"),
-    Api::plain::<DescribeConfigsRequest>("DescribeConfigs"),
-    Api::plain::<AlterConfigsRequest>("AlterConfigs"),
-    Api::plain::<IncrementalAlterConfigsRequest>("IncrementalAlterConfigs"),
-    Api::plain::<ListConfigResourcesRequest>("ListConfigResources"),
-    Api::plain::<DescribeTopicPartitionsRequest>("DescribeTopicPartitions"),
-    Api::plain::<DescribeLogDirsRequest>("DescribeLogDirs"),
-    Api::plain::<DescribeProducersRequest>("DescribeProducers"),
-    Api::plain::<InitProducerIdRequest>("InitProducerId"),
-    Api::plain::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
-    Api::plain::<AddPartitionsToTxnRequest>("AddPartitionsToTxn").up_to(3),
-    Api::plain::<AddOffsetsToTxnRequest>("AddOffsetsToTxn"),
-    Api::plain::<EndTxnRequest>("EndTxn"),
-    Api::plain::<TxnOffsetCommitRequest>("TxnOffsetCommit"),
-    Api::plain::<DescribeTransactionsRequest>("DescribeTransactions"),
-    Api::plain::<ListTransactionsRequest>("ListTransactions"),
-    Api::plain::<DeleteGroupsRequest>("DeleteGroups"),
-    Api::plain::<ElectLeadersRequest>("ElectLeaders"),
-    Api::plain::<AlterPartitionReassignmentsRequest>("AlterPartitionReassignments"),
-    Api::plain::<ListPartitionReassignmentsRequest>("ListPartitionReassignments"),
-    Api::plain::<OffsetDeleteRequest>("OffsetDelete"),
-    Api::plain::<DescribeQuorumRequest>("DescribeQuorum"),
-    Api::plain::<DescribeClusterRequest>("DescribeCluster"),
-    Api::plain::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"),
-    Api::plain::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
-    Api::plain::<SaslHandshakeRequest>("SaslHandshake"),
-    Api::plain::<SaslAuthenticateRequest>("SaslAuthenticate"),
-    Api::plain::<DescribeAclsRequest>("DescribeAcls"),
-    Api::plain::<CreateAclsRequest>("CreateAcls"),
-    Api::plain::<DeleteAclsRequest>("DeleteAcls"),
-    Api::plain::<DescribeUserScramCredentialsRequest>("DescribeUserScramCredentials"),
-    Api::plain::<AlterUserScramCredentialsRequest>("AlterUserScramCredentials"),
-    Api::plain::<DescribeClientQuotasRequest>("DescribeClientQuotas"),
-    Api::plain::<AlterClientQuotasRequest>("AlterClientQuotas"),
-];
 
 pub(crate) struct Frame {
     pub bytes: Chunks,

@@ -1,0 +1,62 @@
+//! The requests that are served. This one list drives both dispatch and ApiVersions.
+
+use futures::FutureExt;
+use kafka_protocol::messages::*;
+
+use super::{Api, fetch, offset_commit, produce};
+
+pub(super) const APIS: &[Api] = &[
+    Api::of::<ProduceRequest>("Produce", |context, body| produce::admit(context, body).boxed()),
+    Api::of::<FetchRequest>("Fetch", |context, body| fetch::admit(context, body).boxed()),
+    Api::plain::<ListOffsetsRequest>("ListOffsets"),
+    Api::plain::<MetadataRequest>("Metadata"),
+    Api::of::<OffsetCommitRequest>("OffsetCommit", |context, body| {
+        offset_commit::admit(context, body).boxed()
+    }),
+    Api::plain::<OffsetFetchRequest>("OffsetFetch"),
+    Api::plain::<FindCoordinatorRequest>("FindCoordinator"),
+    Api::plain::<JoinGroupRequest>("JoinGroup"),
+    Api::plain::<HeartbeatRequest>("Heartbeat"),
+    Api::plain::<LeaveGroupRequest>("LeaveGroup"),
+    Api::plain::<SyncGroupRequest>("SyncGroup"),
+    Api::plain::<DescribeGroupsRequest>("DescribeGroups"),
+    Api::plain::<ListGroupsRequest>("ListGroups"),
+    Api::plain::<ApiVersionsRequest>("ApiVersions"),
+    Api::plain::<CreateTopicsRequest>("CreateTopics"),
+    Api::plain::<DeleteTopicsRequest>("DeleteTopics"),
+    Api::plain::<CreatePartitionsRequest>("CreatePartitions"),
+    Api::plain::<DeleteRecordsRequest>("DeleteRecords"),
+    Api::plain::<DescribeConfigsRequest>("DescribeConfigs"),
+    Api::plain::<AlterConfigsRequest>("AlterConfigs"),
+    Api::plain::<IncrementalAlterConfigsRequest>("IncrementalAlterConfigs"),
+    Api::plain::<ListConfigResourcesRequest>("ListConfigResources"),
+    Api::plain::<DescribeTopicPartitionsRequest>("DescribeTopicPartitions"),
+    Api::plain::<DescribeLogDirsRequest>("DescribeLogDirs"),
+    Api::plain::<DescribeProducersRequest>("DescribeProducers"),
+    Api::plain::<InitProducerIdRequest>("InitProducerId"),
+    Api::plain::<OffsetForLeaderEpochRequest>("OffsetForLeaderEpoch"),
+    Api::plain::<AddPartitionsToTxnRequest>("AddPartitionsToTxn").up_to(3),
+    Api::plain::<AddOffsetsToTxnRequest>("AddOffsetsToTxn"),
+    Api::plain::<EndTxnRequest>("EndTxn"),
+    Api::plain::<TxnOffsetCommitRequest>("TxnOffsetCommit"),
+    Api::plain::<DescribeTransactionsRequest>("DescribeTransactions"),
+    Api::plain::<ListTransactionsRequest>("ListTransactions"),
+    Api::plain::<DeleteGroupsRequest>("DeleteGroups"),
+    Api::plain::<ElectLeadersRequest>("ElectLeaders"),
+    Api::plain::<AlterPartitionReassignmentsRequest>("AlterPartitionReassignments"),
+    Api::plain::<ListPartitionReassignmentsRequest>("ListPartitionReassignments"),
+    Api::plain::<OffsetDeleteRequest>("OffsetDelete"),
+    Api::plain::<DescribeQuorumRequest>("DescribeQuorum"),
+    Api::plain::<DescribeClusterRequest>("DescribeCluster"),
+    Api::plain::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"),
+    Api::plain::<ConsumerGroupDescribeRequest>("ConsumerGroupDescribe"),
+    Api::plain::<SaslHandshakeRequest>("SaslHandshake"),
+    Api::plain::<SaslAuthenticateRequest>("SaslAuthenticate"),
+    Api::plain::<DescribeAclsRequest>("DescribeAcls"),
+    Api::plain::<CreateAclsRequest>("CreateAcls"),
+    Api::plain::<DeleteAclsRequest>("DeleteAcls"),
+    Api::plain::<DescribeUserScramCredentialsRequest>("DescribeUserScramCredentials"),
+    Api::plain::<AlterUserScramCredentialsRequest>("AlterUserScramCredentials"),
+    Api::plain::<DescribeClientQuotasRequest>("DescribeClientQuotas"),
+    Api::plain::<AlterClientQuotasRequest>("AlterClientQuotas"),
+];
