@@ -274,7 +274,8 @@ fn bounded_a_slow_store_slows_producers() {
             }
         };
         assert!(tokio::time::timeout(std::time::Duration::from_secs(5), flood).await.is_err());
-        assert!((10..=18).contains(&sent), "{sent} MB were taken in");
+        // One connection gets half of the 17 MB for requests.
+        assert!((5..=9).contains(&sent), "{sent} MB were taken in");
         for offset in 0..sent - 1 {
             assert_eq!(connection.produced().await.unwrap().base_offset, offset);
         }

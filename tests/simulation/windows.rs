@@ -72,6 +72,8 @@ fn l0_is_empty_within_ten_seconds_and_an_idle_broker_leaves_the_store_alone() {
         let requests = world.store.requests.lock().len();
         pass(600_000).await;
         assert_eq!(world.store.requests.lock().len(), requests);
+        // The first has been closed for being idle.
+        let mut connection = world.connect(0).await;
         assert_eq!(
             connection.produce("t", 0, kafka::batch("reopens")).await.unwrap().base_offset,
             10
