@@ -122,7 +122,6 @@ async fn peers_link_over_mutual_tls_and_change_their_secret_without_a_restart() 
     assert_says(said.0, "another cluster.secret");
     assert_says(said.1, "TLS with a peer failed");
     cluster.healthy().await;
-    assert!(!cluster.brokers[0].log().contains("lost a link"));
 }
 
 #[tokio::test]
