@@ -1,27 +1,20 @@
 //! Fetch 4–18.
 
+mod response;
 pub(super) mod sessions;
 
 use std::{sync::Arc, time::Duration};
 
 use alluvion_metadata::partition::Aborted;
 use alluvion_partition::{Partition, ReadError};
-use alluvion_protocol::{GroupId, LeaderEpoch, NodeId, Offset, chunks::Chunks, frame};
+use alluvion_protocol::{GroupId, LeaderEpoch, NodeId, Offset, chunks::Chunks};
 use alluvion_runtime::Reservation;
-use alluvion_security::quota::Traffic;
 use alluvion_storage::{Gather, Urgency};
 use bytes::Bytes;
 use futures::{FutureExt, future::join_all};
 use kafka_protocol::{
     ResponseError,
-    messages::{
-        BrokerId, FetchRequest, FetchResponse,
-        fetch_request::FetchPartition,
-        fetch_response::{
-            AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch,
-            NodeEndpoint, PartitionData,
-        },
-    },
+    messages::{FetchRequest, FetchResponse, fetch_request::FetchPartition},
 };
 use metrics::counter;
 use tokio::{
@@ -31,15 +24,15 @@ use tokio::{
 
 use super::{
     Context, Failure, Frame, Reply,
-    locate::{ANY_EPOCH, Hints, TopicRef, with_address},
+    locate::{ANY_EPOCH, TopicRef},
     rules::{PartitionRule, Permit},
     zones,
 };
+use response::respond;
 
 /// A read from the store may outlast `max_wait_ms`, but not the client's own timeout.
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
 const MIN_REPLY_BYTES: usize = 1 << 20;
-const FIRST_FLEXIBLE_VERSION: i16 = 12;
 pub(super) const READ_COMMITTED: i8 = 1;
 
 /// One partition of the request, as it stands at one try.
@@ -248,92 +241,4 @@ async fn read(
     }
     memory.shrink_to(taken);
     (Some(memory), wanted.iter().any(|(end, _, _, target)| target.next < *end))
-}
-
-fn respond(
-    context: &Context,
-    request: &FetchRequest,
-    targets: Vec<Target>,
-) -> anyhow::Result<Chunks> {
-    let (mut hints, mut targets, mut records) = (Hints::default(), targets.into_iter(), Vec::new());
-    let mut response = FetchResponse::default();
-    for topic in &request.topics {
-        let partitions = topic.partitions.iter().zip(&mut targets).map(|(asked, target)| {
-            let data = describe(context, request, &target, &mut hints)
-                .with_partition_index(asked.partition);
-            // Null for now marks where records go.
-            let empty = target.records.is_empty().then(Bytes::new);
-            records.extend(empty.is_none().then_some(target.records));
-            data.with_records(empty)
-        });
-        let answer = FetchableTopicResponse::default()
-            .with_topic(topic.topic.clone())
-            .with_topic_id(topic.topic_id);
-        response.responses.push(answer.with_partitions(partitions.collect()));
-    }
-    response.throttle_time_ms =
-        context.throttle_ms(Traffic::Fetch, records.iter().map(Chunks::len).sum());
-    if context.version >= 16 {
-        let endpoints = hints.brokers().filter_map(|leader| {
-            with_address!(
-                context,
-                NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)),
-                leader
-            )
-        });
-        response.node_endpoints = endpoints.collect();
-    }
-    context.broker.fetch_sessions.lock().end(request, &mut response);
-    let null = context.encode(&response)?;
-    let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
-    partitions.for_each(|partition| partition.records = Some(Bytes::new()));
-    Ok(frame::splice(
-        &context.encode(&response)?,
-        &null,
-        context.version >= FIRST_FLEXIBLE_VERSION,
-        records,
-    ))
-}
-
-fn describe(
-    context: &Context,
-    request: &FetchRequest,
-    target: &Target,
-    hints: &mut Hints,
-) -> PartitionData {
-    let mut data = PartitionData::default();
-    match target.partition {
-        Ok(ref partition) => {
-            let bounds = partition.bounds();
-            (data.high_watermark, data.last_stable_offset) = (bounds.end.0, bounds.stable.0);
-            data.log_start_offset = bounds.start.0;
-            data.preferred_read_replica = BrokerId(target.nearer.map_or(-1, |node| node.0));
-            let aborted = target.aborted.iter().map(|it| {
-                AbortedTransaction::default()
-                    .with_producer_id(it.producer.0.into())
-                    .with_first_offset(it.first.0)
-            });
-            data.aborted_transactions =
-                (request.isolation_level == READ_COMMITTED).then(|| aborted.collect());
-            if let Some((epoch, end)) = target.diverging {
-                data.diverging_epoch =
-                    EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
-            }
-        }
-        Err(error) => {
-            // Clients this old do not know that a storage error is retriable.
-            let too_old = error == ResponseError::KafkaStorageError && context.version < 6;
-            data.error_code =
-                if too_old { ResponseError::NotLeaderOrFollower } else { error }.code();
-            data.high_watermark = -1;
-            // Kafka leaves this empty if it knows no such partition, and null if it does.
-            data.aborted_transactions = target.group.is_none().then(Vec::new);
-            let group = target.group.filter(|_| context.version >= 16);
-            if let Some((leader, epoch)) = hints.hint(context, group, error) {
-                data.current_leader =
-                    LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
-            }
-        }
-    }
-    data
 }

@@ -1,19 +1,15 @@
 //! Produce 3–13. `acks=1` waits as `acks=all` does. After a retriable failure the connection closes.
 
+mod checks;
 mod transactions;
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use alluvion_config::StorageMode;
 use alluvion_partition::{AppendError, Partition};
 use alluvion_protocol::{
     GroupId, LeaderEpoch, Offset,
-    recompress::recompress,
-    records::{MAX_PLAIN_BYTES, RecordError},
-    validate::{BatchError, Rules, ValidBatch, validate},
+    validate::{BatchError, ValidBatch},
 };
 use alluvion_security::quota::Traffic;
 use anyhow::ensure;
@@ -30,27 +26,22 @@ use kafka_protocol::{
     },
 };
 use metrics::histogram;
-use tokio::time::{Duration, Instant, timeout, timeout_at};
+use tokio::time::{Duration, Instant, timeout_at};
 
 use super::{
     Context, Failure, Reply,
-    locate::{ANY_EPOCH, Hints, TopicRef, with_address},
+    locate::{Hints, TopicRef, with_address},
     patience,
     rules::PartitionRule,
     text,
 };
+use checks::check;
 
-/// A batch that decompresses to more is validated off the request threads, one such at a time.
-const INLINE_PLAIN_BYTES: u64 = 4 << 20;
-const AWAIT_MEMORY_FOR: Duration = Duration::from_secs(2);
-/// How long a batch that must go inline waits for the reconciler to make room.
-const AWAIT_ROUND_FOR: Duration = Duration::from_secs(5);
 const YIELD_AFTER: Duration = Duration::from_millis(2);
 /// Memory is counted by a request's size, and each entry takes some however small it is. So beyond
 /// the first few, they must be as large as ones with a batch are.
 const FREE_ENTRIES: usize = 64;
 const MIN_ENTRY_BYTES: usize = 32;
-const MAX_TURNED_AWAY: usize = 10_000;
 
 type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch, StorageMode);
 
@@ -220,102 +211,4 @@ fn refuse(
         answer.current_leader =
             LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
     }
-}
-
-async fn check(
-    context: &Context,
-    target: (TopicRef<'_>, i32),
-    records: Bytes,
-    began: Instant,
-) -> Result<Checked, Refusal> {
-    let (broker, session) = (&context.broker, &context.session);
-    let zone = context.zone();
-    context.count_crossing(zone.as_deref(), "produce", records.len());
-    let located = broker.locate(target.0, target.1).and_then(|(group, topic)| {
-        Ok((broker.served(group, ANY_EPOCH, context.is_in(zone.as_deref()))?, topic))
-    });
-    // A batch that is turned away will be sent again. If the partition then comes here, later
-    // batches that are already on their way must not overtake it.
-    let mut hasher = DefaultHasher::new();
-    target.hash(&mut hasher);
-    let (led, topic) = {
-        let mut turned_away = session.turned_away.lock();
-        if located.is_err()
-            && turned_away.insert(hasher.finish())
-            && turned_away.len() > MAX_TURNED_AWAY
-        {
-            session.lane.close();
-        }
-        let (led, topic) = located?;
-        if turned_away.contains(&hasher.finish()) {
-            session.lane.bar(led.0.group.id);
-            return Err(AppendError::AfterFailure.into());
-        }
-        (led, topic)
-    };
-    if led.0.is_internal() {
-        return Err(ResponseError::InvalidTopicException.into());
-    }
-    let services = &broker.services;
-    let config = broker.services.topic_config(&topic);
-    let rules = Rules {
-        needs_keys: config.compacts,
-        max_batch_bytes: config.max_message_bytes,
-        max_plain_bytes: INLINE_PLAIN_BYTES,
-        max_record_bytes: config.max_record_bytes,
-        allow_zstd: context.version >= 7,
-        append_time: config.append_time,
-        now_ms: services.runtime.now_ms(),
-        max_before_ms: config.timestamp_before_max_ms,
-        max_after_ms: config.timestamp_after_max_ms,
-    };
-    let sent_bytes = records.len();
-    let prepare = move |rules: Rules| {
-        let batch = validate(&records, &rules)?;
-        config
-            .compression
-            .into_iter()
-            .try_fold(batch, |batch, compression| recompress(batch, compression, &rules))
-    };
-    // Compressing can be slow at any size.
-    let first_try = if config.compression.is_some() {
-        services
-            .runtime
-            .blocking({
-                let prepare = prepare.clone();
-                move || prepare(rules)
-            })
-            .await
-    } else {
-        prepare(rules)
-    };
-    let mut batch = match first_try {
-        Err(BatchError::Record(RecordError::TooLarge(_))) => {
-            let _turn = broker.large_batches.acquire().await;
-            services
-                .runtime
-                .blocking(move || prepare(Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules }))
-                .await
-        }
-        result => result,
-    }
-    .map_err(|error| Refusal::of_batch(error, &led.0))?;
-
-    if let Some(growth @ 1..) = batch.bytes.len().checked_sub(sent_bytes) {
-        // Not for ever, since this very request may be what fills the pool.
-        let Ok(memory) = timeout(AWAIT_MEMORY_FOR, services.budget.requests.reserve(growth)).await
-        else {
-            session.lane.bar(led.0.group.id);
-            return Err(AppendError::Backlog.into());
-        };
-        batch.bytes = memory.attach(batch.bytes);
-    }
-    while config.mode == StorageMode::Replicated && !led.0.has_inline_room(batch.bytes.len()) {
-        if began.elapsed() >= AWAIT_ROUND_FOR {
-            session.lane.bar(led.0.group.id);
-            return Err(AppendError::Backlog.into());
-        }
-        tokio::time::sleep(AWAIT_ROUND_FOR / 500).await;
-    }
-    Ok((led, batch, config.mode))
 }
