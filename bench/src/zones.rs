@@ -22,10 +22,10 @@ use crate::{
 const PARTITIONS: i32 = 12;
 const SECONDS: u32 = 40;
 
-async fn start(model: &Model, prefix: &str, topic: &str) -> Cluster {
-    let mut cluster = Cluster::new(3, &[]).on_s3(&model.proxy.port, prefix).in_zones();
+async fn start(model: &Model, prefix: &str, settings: &[&str]) -> Cluster {
+    let mut cluster = Cluster::new(3, settings).on_s3(&model.proxy.port, prefix).in_zones();
     cluster.start().await;
-    cluster.brokers[0].cli(&format!("topic create t --partitions {PARTITIONS}{topic}")).await;
+    cluster.brokers[0].cli(&format!("topic create t --partitions {PARTITIONS}")).await;
     cluster.healthy().await;
     cluster
 }
@@ -71,8 +71,17 @@ fn consume(bootstrap: &str, zone: (&str, &str), records: u32) {
 /// A producer and a consumer of everything in each rack. One consumer gives only its `client.rack`.
 pub async fn crossings() {
     let model = Model::start().await;
-    for (size, per_second) in [(128 << 10, 40), (1 << 10, 500)] {
-        let cluster = start(&model, &format!("zones-{size}"), "").await;
+    // Without a round, every GET is a reader's.
+    for (size, per_second, round) in
+        [(128 << 10, 40, "1h"), (128 << 10, 40, "30s"), (1 << 10, 500, "30s")]
+    {
+        println!("  with a round every {round}");
+        let cluster = start(
+            &model,
+            &format!("zones-{size}-{round}"),
+            &[&format!("reconciler.interval.ms={round}")],
+        )
+        .await;
         let clients = (0..6).map(|client| {
             let (bootstrap, rack) = (cluster.bootstrap(), format!("zone-{}", client % 3));
             spawn_blocking(move || match (client, format!("az={rack}")) {
@@ -92,7 +101,8 @@ pub async fn crossings() {
         }
         let gets = total(&cluster, "alluvion_store_requests_total", &["get", "l0"]).await;
         let each = gets / total(&cluster, "alluvion_l0_objects_total", &[]).await / 2.0;
-        show_at_most("GETs of an L0 object in each rack but its own", each, "", 1.0);
+        let what = "GETs of an L0 object in each rack but its own";
+        if round == "1h" { show_at_most(what, each, "", 1.0) } else { show(what, each, "") }
     }
 }
 
@@ -100,7 +110,7 @@ pub async fn crossings() {
 pub async fn modes() {
     let model = Model::start().await;
     for mode in ["object", "replicated", "auto"] {
-        let cluster = start(&model, mode, &format!(" --config storage.mode={mode}")).await;
+        let cluster = start(&model, mode, &[&format!("storage.mode={mode}")]).await;
         let mut load = Load::with_settings(&cluster.bootstrap(), "t", PARTITIONS, 100, &[]);
         sleep(Duration::from_secs(SECONDS.into())).await;
         load.finish().await;

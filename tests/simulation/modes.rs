@@ -220,6 +220,9 @@ fn each_zone_writes_and_reads_at_its_own_replica_until_that_is_lost() {
             answers.push((data.preferred_read_replica.0, kafka::records(&data).len()));
         }
         assert_eq!(answers, [(other, 0), (-1, 3)]);
+        let mut unmoved = world.connect(leader as usize).await;
+        unmoved.client_id = format!("az=zone-{other}");
+        assert_eq!(unmoved.read_all("t", 0).await.unwrap().len(), 3);
         let stranger =
             world.connect(other as usize).await.produce("t", 0, kafka::batch("far")).await;
         assert_eq!(stranger.unwrap().error_code, 6);

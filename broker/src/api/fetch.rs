@@ -100,8 +100,11 @@ async fn poll(
         });
         let mut targets = Vec::new();
         for (topic, asked) in asked.collect::<Vec<_>>() {
-            targets
-                .push(target((context, permit), topic, asked, (&changed, zone.as_deref())).await);
+            let mut target =
+                target((context, permit), topic, asked, (&changed, zone.as_deref())).await;
+            // Only a client that names its rack is known to act on the answer.
+            target.nearer.take_if(|_| request.rack_id.is_empty());
+            targets.push(target);
         }
         // A client that is over its quota is told so at once, and gets no records.
         let (memory, left_some) = match context.fetch_allowance() {
@@ -163,8 +166,7 @@ async fn target(
     };
     let (partition, max_bytes) = (partition.await, asked.partition_max_bytes.max(0) as usize);
     let services = &context.broker.services;
-    let leader =
-        group.ok().filter(|_| zone.is_some() && context.version >= 11 && !context.is_in(zone));
+    let leader = group.ok().filter(|_| zone.is_some() && !context.is_in(zone));
     let leader = leader.and_then(|group| services.node.leader(group));
     let nearer = leader.map(|leader| zones::nearest(&services.controller.read(), &leader, zone));
     Target {
