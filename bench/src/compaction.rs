@@ -9,7 +9,7 @@ use alluvion_harness::{
 use alluvion_protocol::{compression::Codec, records::Record};
 use tokio::time::{interval, sleep};
 
-use crate::measure::{MIB, noise, peak_mib, show, show_at_most};
+use crate::measure::{noise, peak_mib, show, show_at_most};
 
 /// Every interval of the broker is this many times shorter than its default.
 const SPEED_UP: u32 = 30;
@@ -114,27 +114,21 @@ pub async fn slow_partitions() {
     }
 }
 
-/// Two partitions, each with 96 MiB in each round.
+/// Two partitions, each with 80 MiB in each round, for eight rounds.
 pub async fn busy_partitions() {
     let (minio, record) =
         (Minio::start().await, Record { value: Some(noise(1024)), ..kafka::record("") });
-    let settings = [
-        "reconciler.interval.ms=1d",
-        "reconciler.round.bytes=192MiB",
-        "log.retention.check.interval.ms=2s",
-        "log.retention.ms=-1",
-    ];
+    let settings =
+        ["reconciler.interval.ms=5s", "log.retention.check.interval.ms=2s", "log.retention.ms=-1"];
     let broker = start(&minio, "busy", &settings).await;
     broker.cli("topic create t --partitions 2").await;
-    for _ in 0..8 {
-        for _ in 0..24 {
-            send(&broker, (0..16).map(|index| (index % 2, vec![record.clone(); 512]))).await;
-        }
-        while broker.metric("alluvion_unreconciled_bytes", &[]).await > 16.0 * MIB {
-            sleep(ROUND / 10).await;
-        }
+    let mut ticks = interval(ROUND / 2);
+    for _ in 0..80 {
+        ticks.tick().await;
+        send(&broker, (0..32).map(|index| (index % 2, vec![record.clone(); 512]))).await;
     }
-    sleep(10 * ROUND).await;
+    broker.reconciled().await;
+    sleep(5 * ROUND).await;
     show_at_most("bytes written for each produced", written_per_produced(&broker).await, "", 2.2);
 }
 
