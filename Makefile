@@ -1,5 +1,5 @@
 # `make run` and `make test` need only Rust and the usual build tools.
-.PHONY: run cluster test compat ecosystem sim fuzz bench lint
+.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint
 
 run:
 	cargo run --release --locked -p alluvion -- serve
@@ -25,6 +25,17 @@ ecosystem:
 # All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
 sim:
 	SEED=$(SEED) cargo test --workspace --locked --test e2e -- --nocapture $(if $(SEED),under_random_faults,simulation::)
+
+# An hour of faults against release brokers. Takes SEED, MINUTES, BROKERS=5 and FAULTS=kill,pause.
+CAMPAIGN = tests/compat/install minio faketime && \
+	cargo build --release --locked -p alluvion -p alluvion-chaos && \
+	target/release/alluvion-chaos --seed $(or $(SEED),0) --brokers $(or $(BROKERS),3)
+chaos:
+	$(CAMPAIGN) --minutes $(or $(MINUTES),60) $(if $(FAULTS),--faults $(FAULTS))
+
+# The same load with no faults: memory, disk, open files and objects must level off.
+steady:
+	$(CAMPAIGN) --minutes $(or $(MINUTES),30) --steady
 
 # Five minutes for each target. ONLY="l0 l1" runs some, and FUZZ_SECONDS=10 is quicker.
 fuzz:

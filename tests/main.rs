@@ -6,6 +6,7 @@
 mod admin;
 mod bad_input;
 mod bucket;
+mod chaos;
 mod cluster;
 mod commands;
 mod compat;

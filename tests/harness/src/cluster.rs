@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use tempfile::TempDir;
 
-use crate::{Broker, Minio, Port, relay::Relays};
+use crate::{Broker, Links, Minio, Port, Relays};
 
 pub struct Cluster {
     /// Broker `n` has node id `n`.
@@ -66,7 +66,15 @@ impl Cluster {
 
     /// Drops all traffic between `node` and the other brokers; `None` mends that.
     pub fn cut_off(&self, node: Option<usize>) {
-        self.relays.as_ref().expect("the cluster has relays").0.cut_off(node);
+        let pairs = node
+            .into_iter()
+            .flat_map(|node| (0..self.brokers.len()).map(move |other| (node, other)));
+        let cut = pairs.flat_map(|(node, other)| [(node, other), (other, node)]).collect();
+        self.relays
+            .as_ref()
+            .expect("the cluster has relays")
+            .0
+            .set(Links { cut, ..Default::default() });
     }
 
     pub async fn start(&mut self) {

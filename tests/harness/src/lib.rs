@@ -21,6 +21,7 @@ pub use broker::{Broker, FAST, binary};
 pub use cluster::Cluster;
 pub use minio::Minio;
 pub use port::Port;
+pub use relay::{Links, Relays};
 
 /// Only ends a test that would hang. Nothing is asserted about speed.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,6 +1,7 @@
 //! An HTTP proxy in front of an S3 server, which counts requests and treats each as it is told.
 
 use std::{
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -16,10 +17,10 @@ use tokio::{
         tcp::{OwnedReadHalf, OwnedWriteHalf},
     },
     sync::mpsc,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
-use crate::Port;
+use crate::{PATIENCE, Port};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const SLOW_DOWN: &str =
@@ -40,9 +41,16 @@ pub enum Treatment {
     SlowDown,
     /// The server does the work, and the client gets a closed connection.
     LoseReply,
+    /// The client gets the reply's head and half of what came with it, and a closed connection.
+    Truncate,
+    /// The client gets a closed connection, and the server gets the request this much later.
+    Late(Duration),
 }
 
 pub const PASS: Treatment = Treatment::Pass { delay: Duration::ZERO, bytes_per_second: None };
+
+/// Of all proxies, since a late request outlives the broker that sent it.
+static LATE_REQUESTS: AtomicU64 = AtomicU64::new(0);
 
 type Rule = Box<dyn FnMut(&Request) -> Treatment + Send>;
 
@@ -74,6 +82,11 @@ impl Proxy {
 
     pub fn set_rule(&self, rule: impl FnMut(&Request) -> Treatment + Send + 'static) {
         *self.shared.rule.lock() = Box::new(rule);
+    }
+
+    /// How many have yet to reach their server.
+    pub fn late_requests() -> u64 {
+        LATE_REQUESTS.load(Ordering::Relaxed)
     }
 
     /// The requests so far that S3 bills as PUTs (lists and multipart steps too), and as GETs.
@@ -130,7 +143,18 @@ async fn requests(
         match treatment {
             Treatment::SlowDown => drop(io::copy_buf(&mut body, &mut io::sink()).await?),
             Treatment::Pass { delay, .. } => sleep(delay).await,
-            Treatment::LoseReply => {}
+            Treatment::LoseReply | Treatment::Truncate => {}
+            Treatment::Late(delay) => {
+                let mut whole = head.into_bytes();
+                body.read_to_end(&mut whole).await?;
+                LATE_REQUESTS.fetch_add(1, Ordering::Relaxed);
+                let address = server.peer_addr()?;
+                tokio::spawn(async move {
+                    let _ = deliver_late(whole, address, delay).await;
+                    LATE_REQUESTS.fetch_sub(1, Ordering::Relaxed);
+                });
+                return Ok(());
+            }
         }
         let _ = treatments.send(treatment);
         if !matches!(treatment, Treatment::SlowDown) {
@@ -138,6 +162,13 @@ async fn requests(
             io::copy_buf(&mut body, &mut server).await?;
         }
     }
+}
+
+async fn deliver_late(request: Vec<u8>, server: SocketAddr, delay: Duration) -> io::Result<u8> {
+    sleep(delay).await;
+    let mut server = TcpStream::connect(server).await?;
+    server.write_all(&request).await?;
+    timeout(PATIENCE, server.read_u8()).await?
 }
 
 /// A client sends its next request only after the whole reply, so bytes belong to the latest one.
@@ -157,6 +188,10 @@ async fn replies(
                 }
             }
             size = server.read(&mut buffer) => {
+                if let (Ok(size), Treatment::Truncate) = (&size, treatment) {
+                    let head = buffer[..*size].windows(4).position(|it| it == b"\r\n\r\n");
+                    return client.write_all(&buffer[..size.midpoint(head.map_or(0, |at| at + 4))]).await;
+                }
                 let (size @ 1.., Treatment::Pass { bytes_per_second, .. }) = (size?, treatment) else { return Ok(()) };
                 if let Some(rate) = bytes_per_second {
                     let due = due.get_or_insert_with(Instant::now);

@@ -1,31 +1,45 @@
-//! Relays in front of brokers' peer ports, which can go silent as a cut cable does.
+//! Relays in front of brokers' peer ports, which can be slow, or go silent as a cut cable does.
+
+use std::{collections::BTreeSet, time::Duration};
 
 use alluvion_protocol::envelope::Format;
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    sync::watch,
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
 };
 
 use crate::Port;
 
 const HANDSHAKE: Format = Format { magic: *b"ALVP", version: 1 };
+const BUFFER_BYTES: usize = 16 << 10;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Links {
+    /// What the first node sends to the second is held back until the cut is mended.
+    pub cut: BTreeSet<(usize, usize)>,
+    pub delay: Duration,
+}
 
 #[derive(Default)]
-pub(crate) struct Relays(watch::Sender<Option<usize>>);
+pub struct Relays(watch::Sender<Links>);
 
 impl Relays {
-    pub fn cut_off(&self, node: Option<usize>) {
-        self.0.send_replace(node);
+    pub fn set(&self, links: Links) {
+        self.0.send_replace(links);
     }
 
     pub async fn relay(&self, node: usize, target: String) -> Port {
-        let (port, cut) = (Port::reserve(), self.0.subscribe());
+        let (port, links) = (Port::reserve(), self.0.subscribe());
         let listener = TcpListener::bind(port.to_string()).await.unwrap();
         tokio::spawn(async move {
             while let Ok((dialer, _)) = listener.accept().await {
-                tokio::spawn(carry(dialer, node, target.clone(), cut.clone()));
+                tokio::spawn(carry(dialer, node, target.clone(), links.clone()));
             }
         });
         port
@@ -42,7 +56,7 @@ async fn carry(
     mut dialer: TcpStream,
     node: usize,
     target: String,
-    mut cut: watch::Receiver<Option<usize>>,
+    mut links: watch::Receiver<Links>,
 ) -> io::Result<()> {
     let mut acceptor = TcpStream::connect(target).await?;
     dialer.set_nodelay(true).and(acceptor.set_nodelay(true))?;
@@ -51,16 +65,44 @@ async fn carry(
     // Either side may dial. The greeting begins with the dialer's id, as a zigzag varint.
     let proof = message(&mut dialer).await?;
     let greeting = HANDSHAKE.open::<Option<(Bytes, Vec<u8>)>>(&proof[4..])?.unwrap_or_default().0;
-    let ends = [Some(node), Some(usize::from(greeting[0] / 2))];
-    let carried = async {
-        acceptor.write_all(&proof).await?;
-        io::copy_bidirectional(&mut dialer, &mut acceptor).await.map(drop)
-    };
-    tokio::select! {
-        biased;
-        _ = cut.wait_for(|cut| ends.contains(cut)) => {}
-        result = carried => return result,
-    }
-    let _ = cut.wait_for(|cut| !ends.contains(cut)).await;
+    let other = usize::from(greeting[0] / 2);
+    let _ = links.wait_for(|links| !links.cut.contains(&(other, node))).await;
+    acceptor.write_all(&proof).await?;
+    let ((from_dialer, to_dialer), (from_acceptor, to_acceptor)) =
+        (dialer.split(), acceptor.split());
+    let _ = tokio::join!(
+        one_way(from_dialer, to_acceptor, (other, node), links.clone()),
+        one_way(from_acceptor, to_dialer, (node, other), links),
+    );
     Ok(())
+}
+
+/// The end of the stream is held back and delayed like the rest.
+async fn one_way(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    way: (usize, usize),
+    mut links: watch::Receiver<Links>,
+) -> io::Result<()> {
+    let ((sender, mut under_way), current) = (mpsc::channel(1024), links.clone());
+    let read = async move {
+        let mut buffer = BytesMut::with_capacity(BUFFER_BYTES);
+        while from.read_buf(&mut buffer).await.is_ok_and(|size| size > 0) {
+            let due = Instant::now() + current.borrow().delay;
+            let Ok(()) = sender.send((due, buffer.split())).await else { return };
+            buffer.reserve(BUFFER_BYTES);
+        }
+    };
+    let write = async move {
+        loop {
+            let next = under_way.recv().await;
+            if let Some((due, _)) = next.as_ref().filter(|(due, _)| *due > Instant::now()) {
+                sleep_until(*due).await;
+            }
+            let _ = links.wait_for(|links| !links.cut.contains(&way)).await;
+            let Some((_, bytes)) = next else { return to.shutdown().await };
+            to.write_all(&bytes).await?;
+        }
+    };
+    tokio::join!(read, write).1
 }

@@ -1,0 +1,115 @@
+//! A sound history passes, and each way of spoiling it is named.
+
+use super::check;
+use crate::history::{Kind::*, OffsetOperation::*, Outcome::*, *};
+
+fn id(number: u32) -> RecordId {
+    RecordId { writer: 0, number }
+}
+
+/// Records 0 to 7 at those offsets. 4 and 5 were committed, and 6 was aborted.
+fn sound() -> History {
+    let mut history = History { transactions: vec![Succeeded, Failed], ..Default::default() };
+    let writer = history.new_writer();
+    for (offset, transaction) in
+        (0..).zip([None, None, None, None, Some(0), Some(0), Some(1), None])
+    {
+        let (outcome, offset) = (Succeeded, Some(offset));
+        history.send(writer, Sent { outcome, offset, transaction, ..Default::default() });
+    }
+    let all: Vec<_> = (0..8).map(|number| (number.into(), id(number))).collect();
+    let committed: Vec<_> = all.iter().copied().filter(|(offset, _)| *offset != 6).collect();
+    let records = committed.clone();
+    history.runs.push(Run { is_committed: true, from: Some(0), records, ..Default::default() });
+    let remains = Some(Remains { start: 0, all, committed });
+    history.logs.push(Log { remains, ..Default::default() });
+    history
+}
+
+fn remains(history: &mut History) -> &mut Remains {
+    history.logs[0].remains.as_mut().unwrap()
+}
+
+#[track_caller]
+fn finds(expected: &[Kind], spoil: impl FnOnce(&mut History)) {
+    let mut history = sound();
+    spoil(&mut history);
+    let mut kinds: Vec<_> = check(&history).iter().map(|anomaly| anomaly.kind).collect();
+    kinds.dedup();
+    assert_eq!(kinds, expected);
+}
+
+#[test]
+fn writes_are_held_to_their_acknowledgements() {
+    finds(&[], |_| {});
+    finds(&[Lost], |it| _ = remains(it).committed.remove(1));
+    finds(&[Doubled], |it| remains(it).all.push((8, id(7))));
+    finds(&[TwoValues], |it| {
+        it.send(0, Sent { offset: Some(7), transaction: Some(1), ..Default::default() });
+    });
+    finds(&[Reordered], |it| {
+        let (first, second) = (it.send(0, Sent::default()), it.send(0, Sent::default()));
+        remains(it).committed.extend([(8, second), (9, first)]);
+    });
+    finds(&[Foreign], |it| it[id(2)].outcome = Failed);
+}
+
+#[test]
+fn only_retention_and_compaction_excuse_a_missing_record() {
+    let trim = |it: &mut History| (remains(it).start, _) = (1, remains(it).committed.remove(0));
+    finds(&[Lost], trim);
+    finds(&[], |it| (it.logs[0].expires, ()) = (true, trim(it)));
+    let compact = |it: &mut History| {
+        it.writers[0].resize(253, Sent::default());
+        remains(it).committed[1] = (8, id(252));
+        remains(it).committed.sort();
+    };
+    finds(&[Lost], compact);
+    finds(&[], |it| (it.logs[0].is_compacted, ()) = (true, compact(it)));
+}
+
+#[test]
+fn readers_may_neither_skip_nor_go_back() {
+    finds(&[Skipped], |it| _ = it.runs[0].records.remove(2));
+    finds(&[Skipped], |it| _ = it.runs[0].records.remove(0));
+    finds(&[Backwards], |it| it.runs[0].records.push((3, id(3))));
+    finds(&[Backwards], |it| it.ends.push(End { log: 0, known_before: 8, answer: 7 }));
+    let hand_over = |it: &mut History, to: usize| {
+        let first = Run { is_in_group: true, from: None, ..it.runs.remove(0) };
+        it.runs.push(Run { records: first.records[to..].to_vec(), ..first.clone() });
+        it.runs.push(Run { records: first.records[..3].to_vec(), ..first });
+    };
+    finds(&[], |it| hand_over(it, 1));
+    finds(&[Skipped], |it| hand_over(it, 4));
+}
+
+#[test]
+fn a_transaction_is_seen_whole_or_not_at_all() {
+    finds(&[AbortedRead], |it| it.runs[0].records.insert(6, (6, id(6))));
+    finds(&[], |it| it.transactions[1] = Unknown);
+    finds(&[Lost], |it| it.transactions[1] = Succeeded);
+    finds(&[Torn], |it| (it.transactions[0], _) = (Unknown, remains(it).committed.remove(5)));
+}
+
+#[test]
+fn committed_offsets_stay() {
+    let asked = |operations: &[OffsetOperation]| {
+        let operations = operations.to_vec();
+        |it: &mut History| _ = it.offsets.insert("group".into(), operations)
+    };
+    finds(&[], asked(&[Fetch(-1), Commit(1, Unknown), Commit(2, Succeeded), Fetch(2), Fetch(1)]));
+    finds(&[LostCommit], asked(&[Commit(1, Succeeded), Commit(2, Succeeded), Fetch(1)]));
+    finds(&[LostCommit], asked(&[Commit(1, Unknown), Fetch(1), Fetch(-1)]));
+    let copied = |originals: &'static [u32]| {
+        move |it: &mut History| {
+            let copy =
+                |number: &u32| Sent { log: 1, copy_of: Some(id(*number)), ..Default::default() };
+            let committed = (0..).zip(originals.iter().map(|at| it.send(0, copy(at)))).collect();
+            let remains = Some(Remains { committed, ..Default::default() });
+            it.logs.push(Log { source: Some(0), remains, ..Default::default() });
+        }
+    };
+    finds(&[], copied(&[0, 1, 2, 3, 4, 5, 7]));
+    finds(&[LostCommit], copied(&[0, 1, 0, 1]));
+    finds(&[Skipped], copied(&[0, 2]));
+}

@@ -1,0 +1,61 @@
+//! Copies one partition to another exactly once, with its position in its transactions.
+
+use std::time::Duration;
+
+use rdkafka::{
+    Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult, producer::Producer,
+};
+
+use super::{
+    Role,
+    readers::Reader,
+    writers::{Writer, judge_end},
+};
+use crate::stage::REQUEST_LIMIT;
+
+pub fn run(role: Role) {
+    while !role.stage.is_over() {
+        live(&role).unwrap_or_else(|error| judge_end(&role, &error));
+    }
+}
+
+fn live(role: &Role) -> KafkaResult<()> {
+    let (stage, [source, copies]) = (&role.stage, &role.targets[..]) else { unreachable!() };
+    let mut writer = Writer::transactional(role)?;
+    let mut random = stage.generator();
+    while !stage.is_over() {
+        // A new consumer has only the committed offset to go by.
+        let reader = Reader::assigned(role, &[], &[(source, Offset::Stored)]);
+        let mut has_committed = true;
+        while has_committed && !stage.is_over() {
+            let (began, mut batch) = (stage.now(), Vec::new());
+            while stage.now() < began + Duration::from_millis(500) {
+                batch.extend(reader.next());
+            }
+            let Some(last) = batch.last() else { continue };
+            let mut position = TopicPartitionList::new();
+            position.add_partition_offset(
+                &source.topic,
+                source.partition,
+                Offset::Offset(last.offset + 1),
+            )?;
+            let (group, commits) = (
+                reader.consumer.group_metadata().unwrap(),
+                rand::RngExt::random_bool(&mut random, 0.9),
+            );
+            has_committed = writer.transact(|writer| {
+                batch.iter().all(|read| writer.send(copies, Some(read.id)))
+                    && writer
+                        .producer
+                        .send_offsets_to_transaction(&position, &group, REQUEST_LIMIT)
+                        .is_ok()
+                    && commits
+            })?;
+            if has_committed {
+                stage.progressed(role.name, source.log, last.sent_at);
+                stage.progressed(role.name, copies.log, last.sent_at);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Single requests for end offsets and committed offsets. A library's own retries would hide which
+//! attempt an answer belongs to.
+
+use std::time::Duration;
+
+use alluvion::{Connection, check};
+use alluvion_harness::kafka::{self, Requests};
+use futures::future::join_all;
+use kafka_protocol::messages::{
+    FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest,
+    offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+    offset_fetch_request::OffsetFetchRequestTopic,
+};
+use tokio::time::{sleep, timeout};
+
+use super::Role;
+use crate::history::{End, OffsetOperation, Outcome};
+
+const PAUSE: Duration = Duration::from_millis(200);
+const LIMIT: Duration = Duration::from_secs(3);
+
+/// Asks every broker, so that one that wrongly takes itself for a leader is asked too.
+pub async fn ends(role: Role) {
+    let stage = &role.stage;
+    let ask = async |node| {
+        let mut connection = stage.connect(node).await?;
+        for target in &role.targets {
+            let (log, began) = (target.log, stage.now());
+            let known_before = stage.history.lock().logs[log].known_end;
+            let answer = connection.offset_at(&target.topic, target.partition, -1).await?;
+            if answer.error_code == 0 {
+                stage.progressed(role.name, log, began);
+                let mut history = stage.history.lock();
+                history.ends.push(End { log, known_before, answer: answer.offset });
+                history.reached(log, answer.offset);
+            }
+        }
+        anyhow::Ok(())
+    };
+    while !stage.is_over() {
+        let nodes: Vec<_> = stage.members.lock().keys().copied().collect();
+        join_all(nodes.into_iter().map(|node| timeout(LIMIT, ask(node)))).await;
+        sleep(PAUSE).await;
+    }
+}
+
+struct Committer {
+    role: Role,
+    offset: i64,
+}
+
+impl Committer {
+    fn record(&self, operation: OffsetOperation) {
+        let mut history = self.role.stage.history.lock();
+        history.offsets.entry(self.role.name.into()).or_default().push(operation);
+    }
+
+    /// Whichever broker any member names, rightly or not.
+    async fn connect(&self) -> anyhow::Result<Connection> {
+        let (stage, group) = (&self.role.stage, self.role.name.into());
+        let request = FindCoordinatorRequest::default().with_key(group);
+        let found = stage.connect(stage.any_member()).await?.call(3, &request).await?;
+        check(found.error_code, None)?;
+        stage.connect(found.node_id.0 as usize).await
+    }
+
+    async fn fetch(&self, coordinator: &mut Connection) -> anyhow::Result<()> {
+        let topic =
+            OffsetFetchRequestTopic::default().with_name(kafka::name(&self.role.targets[0].topic));
+        let request = OffsetFetchRequest::default()
+            .with_group_id(kafka::name(self.role.name).0.into())
+            .with_topics(Some(vec![topic.with_partition_indexes(vec![0])]));
+        let answer = coordinator.call(7, &request).await?;
+        check(answer.error_code, None)?;
+        let partition = &answer.topics[0].partitions[0];
+        check(partition.error_code, None)?;
+        self.record(OffsetOperation::Fetch(partition.committed_offset));
+        Ok(())
+    }
+
+    async fn commit(&mut self, coordinator: &mut Connection) -> anyhow::Result<()> {
+        self.offset += 1;
+        let partition = OffsetCommitRequestPartition::default().with_committed_offset(self.offset);
+        let topic =
+            OffsetCommitRequestTopic::default().with_name(kafka::name(&self.role.targets[0].topic));
+        let request = OffsetCommitRequest::default()
+            .with_group_id(kafka::name(self.role.name).0.into())
+            .with_topics(vec![topic.with_partitions(vec![partition])]);
+        let answer = async {
+            check(coordinator.call(8, &request).await?.topics[0].partitions[0].error_code, None)
+        };
+        let result = timeout(LIMIT, answer).await.unwrap_or_else(|late| Err(late.into()));
+        let outcome = if result.is_ok() { Outcome::Succeeded } else { Outcome::Unknown };
+        self.record(OffsetOperation::Commit(self.offset, outcome));
+        result
+    }
+
+    async fn turn(&mut self) -> anyhow::Result<()> {
+        let began = self.role.stage.now();
+        let mut coordinator = timeout(LIMIT, self.connect()).await??;
+        timeout(LIMIT, self.fetch(&mut coordinator)).await??;
+        self.commit(&mut coordinator).await?;
+        self.role.stage.progressed(self.role.name, self.role.targets[0].log, began);
+        Ok(())
+    }
+}
+
+/// Reads a group's offset and commits the next, over and over.
+pub async fn commits(role: Role) {
+    let mut committer = Committer { role, offset: 0 };
+    while !committer.role.stage.is_over() {
+        let _ = committer.turn().await;
+        sleep(PAUSE).await;
+    }
+}

@@ -1,0 +1,206 @@
+//! Idempotent and transactional producers. Each is now and then dropped with records in flight.
+
+use std::{sync::Arc, thread::sleep, time::Duration};
+
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use rdkafka::{
+    ClientContext, Message,
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+    producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
+};
+
+use super::{Role, Target};
+use crate::{
+    history::{Kind, Outcome, RecordId, Sent},
+    stage::{REQUEST_LIMIT, Stage},
+};
+
+pub struct Deliveries {
+    stage: Arc<Stage>,
+    name: &'static str,
+}
+
+impl ClientContext for Deliveries {
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = Box<RecordId>;
+
+    /// After an error the outcome stays unknown, since an earlier attempt may have got through.
+    fn delivery(&self, result: &DeliveryResult<'_>, id: Box<RecordId>) {
+        let Ok(message) = result else { return };
+        let mut history = self.stage.history.lock();
+        let sent = &mut history[*id];
+        (sent.outcome, sent.offset) =
+            (Outcome::Succeeded, Some(message.offset()).filter(|it| *it >= 0));
+        let Sent { log, at, transaction, .. } = *sent;
+        history.reached(log, message.offset() + 1);
+        drop(history);
+        if transaction.is_none() && self.name != super::churn::NAME {
+            self.stage.progressed(self.name, log, at);
+        }
+    }
+}
+
+/// One life of a producer.
+pub struct Writer {
+    pub producer: ThreadedProducer<Deliveries>,
+    stage: Arc<Stage>,
+    number: u32,
+    transaction: Option<u32>,
+}
+
+/// Repeats a transactional call for as long as librdkafka says that it may be.
+fn insist(mut call: impl FnMut(Duration) -> KafkaResult<()>) -> KafkaResult<()> {
+    let is_final = |result: &KafkaResult<()>| match result {
+        Err(KafkaError::Transaction(error)) => !error.is_retriable(),
+        Err(KafkaError::Flush(_)) => false,
+        _ => true,
+    };
+    let mut attempts = std::iter::repeat_with(|| call(REQUEST_LIMIT)).take(6);
+    attempts.find(is_final).unwrap_or(Err(KafkaError::Canceled))
+}
+
+impl Writer {
+    fn new(role: &Role, settings: &[(&str, &str)]) -> Self {
+        let config = role.config(&[&[("linger.ms", "20")], settings].concat());
+        let (stage, number) = (role.stage.clone(), role.stage.history.lock().new_writer());
+        let producer =
+            config.create_with_context(Deliveries { stage: stage.clone(), name: role.name });
+        Self { producer: producer.unwrap(), stage, number, transaction: None }
+    }
+
+    /// It never gives a record up: librdkafka would go on in a new epoch, and might double the next.
+    pub fn idempotent(role: &Role) -> Self {
+        Self::new(role, &[("enable.idempotence", "true"), ("message.timeout.ms", "0")])
+    }
+
+    /// Fences the role's earlier lives.
+    pub fn transactional(role: &Role) -> KafkaResult<Self> {
+        let writer = Self::new(
+            role,
+            &[("transactional.id", role.name), ("transaction.timeout.ms", "12000")],
+        );
+        insist(|limit| writer.producer.init_transactions(limit)).map(|()| writer)
+    }
+
+    /// Says whether librdkafka took the record.
+    pub fn send(&self, target: &Target, copy_of: Option<RecordId>) -> bool {
+        let (log, at, transaction) = (target.log, self.stage.now(), self.transaction);
+        let sent = Sent { log, at, transaction, copy_of, ..Default::default() };
+        let id = self.stage.history.lock().send(self.number, sent);
+        let (key, value) = (id.key(), id.value());
+        let record = BaseRecord::with_opaque_to(&target.topic, Box::new(id));
+        let result =
+            self.producer.send(record.partition(target.partition).key(&key).payload(&value));
+        if result.is_err() {
+            self.stage.history.lock()[id].outcome = Outcome::Failed;
+        }
+        result.is_ok()
+    }
+
+    /// Runs `work` in a transaction, which it commits if that returns true. Says whether it has
+    /// committed. After an error, the writer is of no more use.
+    pub fn transact(&mut self, work: impl FnOnce(&Self) -> bool) -> KafkaResult<bool> {
+        self.producer.begin_transaction()?;
+        let number = self.stage.history.lock().new_transaction();
+        self.transaction = Some(number);
+        if work(self) {
+            let set = |outcome| self.stage.history.lock().transactions[number as usize] = outcome;
+            set(Outcome::Unknown);
+            match insist(|limit| self.producer.commit_transaction(limit)) {
+                Ok(()) => {
+                    set(Outcome::Succeeded);
+                    return Ok(true);
+                }
+                Err(KafkaError::Transaction(error)) if error.txn_requires_abort() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        insist(|limit| self.producer.abort_transaction(limit)).map(|()| false)
+    }
+}
+
+/// Writes a share of the plan's rate, and makes up for at most a few seconds of lost time.
+struct Pace {
+    per_second: f64,
+    due: Duration,
+}
+
+impl Pace {
+    fn new(stage: &Stage, share: f64) -> Self {
+        Self { per_second: f64::from(stage.plan.records_per_second) * share, due: stage.now() }
+    }
+
+    fn records(&mut self, stage: &Stage) -> usize {
+        let now = stage.now();
+        let elapsed = (now - std::mem::replace(&mut self.due, now)).min(Duration::from_secs(5));
+        (elapsed.as_secs_f64() * self.per_second).ceil() as usize
+    }
+}
+
+fn lifetime(stage: &Stage, random: &mut StdRng) -> impl Fn(&Stage) -> bool + use<> {
+    let end = stage.now() + Duration::from_secs(random.random_range(20..180));
+    move |stage| stage.now() < end && !stage.is_over()
+}
+
+pub fn idempotent(role: Role) {
+    let stage = &*role.stage;
+    let (mut random, mut pace) = (stage.generator(), Pace::new(stage, 0.4));
+    while !stage.is_over() {
+        let (writer, lives) = (Writer::idempotent(&role), lifetime(stage, &mut random));
+        while lives(stage) {
+            for _ in 0..pace.records(stage) {
+                writer.send(role.targets.choose(&mut random).unwrap(), None);
+            }
+            if let Some((code, reason)) = writer.producer.client().fatal_error() {
+                stage.report(Kind::Failure, format!("{}: {code}: {reason}", role.name));
+                break;
+            }
+            sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+/// Only a transaction that has timed out may cost a producer its life.
+pub fn judge_end(role: &Role, error: &KafkaError) {
+    match error {
+        KafkaError::Transaction(error)
+            if error.is_fatal() && error.code() != RDKafkaErrorCode::Fenced =>
+        {
+            role.stage.report(Kind::Failure, format!("{}: {error}", role.name));
+        }
+        _ => role.stage.say(format!("{} starts again: {error}", role.name)),
+    }
+}
+
+pub fn transactional(role: Role) {
+    let stage = &*role.stage;
+    let (mut random, mut pace) = (stage.generator(), Pace::new(stage, 0.1));
+    let mut live = || {
+        let (mut writer, lives) = (Writer::transactional(&role)?, lifetime(stage, &mut random));
+        while lives(stage) {
+            let (began, commits) = (stage.now(), random.random_bool(0.8));
+            let targets: Vec<_> = role.targets.sample(&mut random, 6).collect();
+            let count = pace.records(stage).max(targets.len());
+            let has_committed = writer.transact(|writer| {
+                let is_sent = targets.iter().cycle().take(count).all(|it| writer.send(it, None));
+                // Without this, an abort would only drop the records in the client.
+                is_sent && writer.producer.flush(REQUEST_LIMIT).is_ok() && commits
+            })?;
+            for target in targets.iter().filter(|_| has_committed) {
+                stage.progressed(role.name, target.log, began);
+            }
+        }
+        // It leaves a transaction open, for its next life or for the timeout.
+        writer.producer.begin_transaction()?;
+        writer.transaction = Some(stage.history.lock().new_transaction());
+        role.targets.iter().for_each(|target| _ = writer.send(target, None));
+        sleep(Duration::from_millis(random.random_range(0..400)));
+        Ok(())
+    };
+    while !stage.is_over() {
+        live().unwrap_or_else(|error| judge_end(&role, &error));
+    }
+}
