@@ -4,7 +4,7 @@ mod clients;
 mod commands;
 mod failover;
 mod member;
-mod requests;
+pub mod requests;
 mod rules;
 
 /// Groups form at once, and members soon hear of a change.

@@ -3,9 +3,11 @@
 
 mod changelogs;
 mod cleaning;
+mod clocks;
 mod cluster;
 mod fences;
 mod host;
+mod limits;
 mod modes;
 mod network;
 mod pace;

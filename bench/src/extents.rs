@@ -34,7 +34,7 @@ fn partition(index: i32) -> PartitionId {
 /// One shared file, with an extent of every partition.
 fn add_round(metastore: &Metastore, round: i64) {
     let writer = WriterId { node: Default::default(), boot: Default::default() };
-    let register = Command::Register { incarnation: Incarnation(1), writer, count: 1, now_ms: 0 };
+    let register = Command::Register { incarnation: Incarnation(1), writer, count: 1 };
     let file = envelope::decode::<Vec<L1Id>>(&apply(metastore, &register)).unwrap()[0];
     let at_ms = 1_800_000_000_000 + round * 30_000;
     let extent = |index| Extent {
@@ -50,10 +50,7 @@ fn add_round(metastore: &Metastore, round: i64) {
         merges: 0,
     };
     let extents = (0..PARTITIONS).map(|index| (extent(index), Carried::default(), Vec::new()));
-    apply(
-        metastore,
-        &Command::Commit { file, extents: extents.collect(), now_ms: 0, forget_before_ms: 0 },
-    );
+    apply(metastore, &Command::Commit { file, extents: extents.collect(), forget_before_ms: 0 });
 }
 
 /// Returns whether it was a full one, and its bytes.

@@ -47,31 +47,26 @@ pub enum Command {
         incarnation: Incarnation,
         writer: WriterId,
         count: u32,
-        now_ms: i64,
     },
     /// Answered with a [`Tip`] for each extent's partition, whether or not the extent was taken.
     Commit {
         file: L1Id,
         extents: Vec<(Extent, Carried, Vec<Aborted>)>,
-        now_ms: i64,
         forget_before_ms: i64,
     },
     /// Marks files dead, unless they have been committed.
     Abandon {
         files: Vec<L1Id>,
-        now_ms: i64,
     },
     /// Abandons what earlier runs of this writer's broker registered.
     Restarted {
         writer: WriterId,
-        now_ms: i64,
     },
     /// Forgets dead files that have been deleted.
     Purge(Vec<L1Id>),
     /// Removes some of a deleted topic's extents. Answered with whether that was all.
     DropTopic {
         topic: TopicId,
-        now_ms: i64,
     },
     /// `None` says that the series in the bucket is broken.
     Checkpointed(Option<Written>),
@@ -81,7 +76,6 @@ pub enum Command {
     Swap {
         file: L1Id,
         replacements: Vec<Replacement>,
-        now_ms: i64,
     },
     Cleaned(PartitionId, Cleaned),
     Lost(Loss),
@@ -92,7 +86,6 @@ pub enum Command {
     Trim {
         partition: PartitionId,
         start: Offset,
-        now_ms: i64,
     },
 }
 
@@ -125,7 +118,11 @@ pub struct Metastore {
 
 impl Metastore {
     pub fn open(shard: Shard, view: Arc<dyn View>) -> io::Result<Self> {
-        let head = Transaction::new(shard, &*view).get(Key::Head)?.unwrap_or_default();
+        let transaction = Transaction::new(shard, &*view);
+        let head = match transaction.get(Key::Head)? {
+            Some(head) => head,
+            None => transaction.replace_all(Vec::new()).map(|()| Head::default())?,
+        };
         Ok(Self { shard, view, head: RwLock::new(head), is_cleared: AtomicBool::new(false) })
     }
 

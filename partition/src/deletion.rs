@@ -26,7 +26,7 @@ impl Services {
         self.runtime.step("trim-recorded");
         self.change_partition(group, &Command::Start(start)).await?;
         self.runtime.step("trim-started");
-        let trim = metastore::Command::Trim { partition, start, now_ms: self.runtime.now_ms() };
+        let trim = metastore::Command::Trim { partition, start };
         loop {
             if let Some(tip) = self.change_metastore::<Option<Tip>>(shard, &trim).await? {
                 return self.report_rewrite(partition, tip).await;

@@ -23,7 +23,7 @@ impl Services {
             self.refresh().await?;
         }
         let Some(group) = self.controller.read().partition_group(partition) else { return Ok(()) };
-        let command = Command::Mark { marker, now_ms: self.runtime.now_ms() };
+        let command = Command::Mark { marker, now_ms: self.now_ms() };
         if let [Verdict::Marked(offset, batches)] =
             self.change_partition(group, &command).await?[..]
         {

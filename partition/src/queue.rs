@@ -219,8 +219,7 @@ impl Partition {
         }
         let mut verdicts = Ok(Vec::new());
         if !placeholders.is_empty() {
-            let (now_ms, forget_before_ms) =
-                (services.runtime.now_ms(), services.forget_before_ms());
+            let (now_ms, forget_before_ms) = (services.now_ms(), services.forget_before_ms());
             verdicts = self
                 .propose(
                     &Command::Append { placeholders, now_ms, forget_before_ms },

@@ -110,11 +110,10 @@ impl Replicas {
         on_disk: Vec<GroupId>,
     ) -> (u64, Vec<GroupId>, Vec<(GroupId, Seat, Placement)>) {
         let (node, cluster) = (&self.services.node, self.services.controller.read());
-        for member in cluster.members.values() {
-            node.peers.set_address(member.broker.node, member.broker.peer_address.clone());
-            node.peers
-                .set_far(member.broker.node, member.broker.rack != self.services.settings.rack);
-        }
+        let members = cluster.members.values().map(|member| &member.broker);
+        let rack = &self.services.settings.rack;
+        node.peers
+            .set_members(members.map(|it| (it.node, it.peer_address.clone(), it.rack != *rack)));
         let seat_in = |group: &GroupId| cluster.placements.get(group)?.seat_of(node.id);
         let mut unwanted: Vec<_> =
             on_disk.into_iter().filter(|group| seat_in(group).is_none()).collect();
@@ -140,6 +139,14 @@ impl Replicas {
         self.offsets.write().remove(&group);
         self.services.node.remove_group(group).await;
         partition.inspect(|partition| partition.machine.clear());
+        // A shard that moved away while this broker was stopped has never been started here.
+        let owner = self.services.controller.read().placements.get(&group).map(|it| it.owner);
+        let shard = match (shard, owner) {
+            (None, Some(Owner::Shard(shard))) => {
+                Some(Arc::new(Metastore::open(shard, self.view.clone())?))
+            }
+            (shard, _) => shard,
+        };
         match shard {
             Some(metastore) => self.services.runtime.blocking(move || metastore.clear()).await,
             None => Ok(()),

@@ -85,9 +85,14 @@ impl Services {
         self.layers(&self.controller.read(), Some(&topic.configs)).resolve()
     }
 
+    /// The wall clock, for all that is stored with a time or removed by one.
+    pub fn now_ms(&self) -> i64 {
+        self.node.peers.agreed_now_ms()
+    }
+
     /// Producers last seen before this are forgotten.
     pub fn forget_before_ms(&self) -> i64 {
-        self.runtime.now_ms() - self.settings.producer_expiration.as_millis() as i64
+        self.now_ms() - self.settings.producer_expiration.as_millis() as i64
     }
 
     /// Proposes to the controller. By the time it returns, this broker's replica has the change.

@@ -266,7 +266,7 @@ impl Writer {
         };
         let sections = Sections {
             id,
-            written_at_ms: services.runtime.now_ms(),
+            written_at_ms: services.now_ms(),
             spans,
             topics,
             topics_version,

@@ -106,3 +106,26 @@ impl Read for Snappy<'_> {
         self.block.read(out)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn framing_is_what_the_java_client_can_read() {
+        let (plain, mut lz4, mut snappy) = (vec![7; 200_000], Vec::new(), Vec::new());
+        Codec::Lz4.compress_at(0, &plain, &mut lz4).unwrap();
+        assert_eq!(lz4[..4], [0x04, 0x22, 0x4d, 0x18]);
+        assert_eq!(lz4[4] & 0x20, 0x20, "the flag of independent blocks");
+
+        Codec::Snappy.compress_at(0, &plain, &mut snappy).unwrap();
+        let (mut rest, mut read) =
+            (snappy.strip_prefix(b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01").unwrap(), Vec::new());
+        while let Some((size, after)) = rest.split_first_chunk() {
+            let block;
+            (block, rest) = after.split_at(u32::from_be_bytes(*size) as usize);
+            read.extend(snap::raw::Decoder::new().decompress_vec(block).unwrap());
+        }
+        assert_eq!(read, plain);
+    }
+}

@@ -1,6 +1,6 @@
 //! Collects L1: drops deleted topics from the metastore, and deletes the files that it calls dead.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use alluvion_metadata::{
     controller,
@@ -19,6 +19,29 @@ pub(crate) struct L1Collector {
     replicas: Arc<Replicas>,
     services: Arc<Services>,
     last_sweeps: BTreeMap<GroupId, Instant>,
+    unsettled: BTreeMap<GroupId, Unsettled>,
+}
+
+/// A shard's registered and dead files, and since when this leader has seen each in its state. The
+/// waits go by that, since a wall clock may jump and another broker's may differ.
+#[derive(Default)]
+struct Unsettled {
+    applied: u64,
+    files: BTreeMap<L1Id, (FileState, Instant)>,
+}
+
+impl Unsettled {
+    fn update(self, metastore: &Metastore, now: Instant) -> io::Result<Self> {
+        let (applied, mut files, mut from) = (metastore.head().applied, BTreeMap::new(), 0);
+        while let page @ [.., (last, _)] = &metastore.look(|it| it.unsettled_files(from))?[..] {
+            from = last.number + 1;
+            for (file, state) in page {
+                let known = self.files.get(file).filter(|known| known.0 == *state);
+                files.insert(*file, known.copied().unwrap_or((*state, now)));
+            }
+        }
+        Ok(Self { applied, files })
+    }
 }
 
 impl Task for L1Collector {
@@ -29,7 +52,9 @@ impl Task for L1Collector {
         if self.services.controller_group.leading().is_some() {
             result = self.drop_topics().await;
         }
-        for (group, metastore) in self.replicas.led_shards() {
+        let led = self.replicas.led_shards();
+        self.unsettled.retain(|group, _| led.iter().any(|(led, _)| led == group));
+        for (group, metastore) in led {
             result = result.and(self.collect(group, &metastore).await);
             let interval = self.services.settings.gc_sweep_interval;
             if self.last_sweeps.get(&group).is_none_or(|at| at.elapsed() >= interval) {
@@ -42,11 +67,13 @@ impl Task for L1Collector {
 
 /// A registration that is this old has lost its writer. Should that be wrong, the commit is refused
 /// and the next round writes the file again.
-const REGISTRATION_LIFE_MS: i64 = 3_600_000;
+const REGISTRATION_LIFE: Duration = Duration::from_secs(3600);
+const FILES_PER_STEP: usize = 1000;
 
 impl L1Collector {
     pub fn new(replicas: Arc<Replicas>) -> Self {
-        Self { services: replicas.services.clone(), replicas, last_sweeps: BTreeMap::new() }
+        let (last_sweeps, unsettled) = Default::default();
+        Self { services: replicas.services.clone(), replicas, last_sweeps, unsettled }
     }
 
     /// Only once a checkpoint has the deletion: a restore must not find the topic without its files.
@@ -60,7 +87,7 @@ impl L1Collector {
         };
         for topic in topics {
             for shard in &shards {
-                let command = Command::DropTopic { topic, now_ms: services.runtime.now_ms() };
+                let command = Command::DropTopic { topic };
                 while !services.change_metastore::<bool>(*shard, &command).await? {}
             }
             services.runtime.step("collect-topic-dropped");
@@ -69,28 +96,31 @@ impl L1Collector {
         Ok(())
     }
 
-    async fn collect(&self, group: GroupId, metastore: &Metastore) -> Result<(), Error> {
-        let (services, checkpointed) = (&self.services, metastore.head().checkpoints.index);
-        let (now_ms, grace_ms) =
-            (services.runtime.now_ms(), services.settings.gc_grace.as_millis() as i64);
-        let (mut dead, mut expired) = (Vec::new(), Vec::new());
-        for (file, state) in metastore.look(|it| it.unsettled_files(0))? {
-            match state {
-                FileState::Dead { index, at_ms }
-                    if index <= checkpointed && now_ms - at_ms >= grace_ms =>
-                {
-                    dead.push(file)
-                }
-                FileState::Registered { at_ms, .. } if now_ms - at_ms >= REGISTRATION_LIFE_MS => {
-                    expired.push(file)
-                }
-                _ => {}
-            }
+    async fn collect(&mut self, group: GroupId, metastore: &Arc<Metastore>) -> Result<(), Error> {
+        let (services, head) = (&self.services, metastore.head());
+        let unsettled = self.unsettled.entry(group).or_default();
+        if unsettled.applied != head.applied {
+            let (old, metastore, now) =
+                (std::mem::take(unsettled), metastore.clone(), Instant::now());
+            *unsettled = services.runtime.blocking(move || old.update(&metastore, now)).await?;
         }
+        let due = |is_due: &dyn Fn(FileState, Duration) -> bool| {
+            let due = unsettled
+                .files
+                .iter()
+                .filter(|(_, (state, since))| is_due(*state, since.elapsed()));
+            due.map(|(file, _)| *file).take(FILES_PER_STEP).collect::<Vec<_>>()
+        };
+        let dead = due(&|state, age| {
+            matches!(state, FileState::Dead { index } if index <= head.checkpoints.index)
+                && age >= services.settings.gc_grace
+        });
+        let expired = due(&|state, age| {
+            matches!(state, FileState::Registered { writer }
+                if age >= REGISTRATION_LIFE || !services.controller.read().members.contains_key(&writer.node))
+        });
         if !expired.is_empty() {
-            services
-                .change_metastore::<()>(group, &Command::Abandon { files: expired, now_ms })
-                .await?;
+            services.change_metastore::<()>(group, &Command::Abandon { files: expired }).await?;
         }
         if !dead.is_empty() {
             self.delete(&dead).await?;

@@ -71,7 +71,7 @@ impl Compactor {
     async fn merge(&self, metastore: &Arc<Metastore>) -> Result<(), Error> {
         let (services, metastore) = (&self.services, metastore.clone());
         let (partitions, now_ms) =
-            (survey::partitions(services, metastore.shard), services.runtime.now_ms());
+            (survey::partitions(services, metastore.shard), services.now_ms());
         let quiet_ms = (services.settings.reconciler_interval * QUIET_ROUNDS).as_millis() as i64;
         let plan = move || {
             let mut rewrites = Vec::new();

@@ -62,14 +62,14 @@ pub(crate) async fn register(
     shard: Shard,
     count: u32,
 ) -> Result<Vec<L1Id>, Error> {
-    let (incarnation, now_ms) = (services.controller.read().incarnation, services.runtime.now_ms());
-    let command = Command::Register { incarnation, writer: services.writer_id, count, now_ms };
+    let incarnation = services.controller.read().incarnation;
+    let command = Command::Register { incarnation, writer: services.writer_id, count };
     Ok(services.change_metastore(group_of(services, shard), &command).await?)
 }
 
 /// If this fails, the registration expires.
 pub(crate) async fn abandon(services: &Services, file: L1Id) {
-    let command = Command::Abandon { files: vec![file], now_ms: services.runtime.now_ms() };
+    let command = Command::Abandon { files: vec![file] };
     let _ = services.change_metastore::<()>(group_of(services, file.shard), &command).await;
 }
 

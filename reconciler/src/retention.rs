@@ -38,7 +38,7 @@ impl Task for Retention {
             // A retention that has just been raised must not be missed.
             services.refresh().await?;
             let (partitions, now_ms) =
-                (survey::partitions(services, metastore.shard), services.runtime.now_ms());
+                (survey::partitions(services, metastore.shard), services.now_ms());
             let plan = move || {
                 let starts = partitions.iter().map(|(id, config)| {
                     Ok(new_start(&metastore, *id, config, now_ms)?.map(|at| (*id, at)))

@@ -166,11 +166,7 @@ pub(crate) async fn run<F: Filter>(
                     rewrite.inputs.iter().map(|input| (input.end_offset, input.file)).collect();
                 Replacement { inputs, output, thins: F::THINS, forgets }
             });
-        let command = Command::Swap {
-            file,
-            replacements: replacements.collect(),
-            now_ms: services.runtime.now_ms(),
-        };
+        let command = Command::Swap { file, replacements: replacements.collect() };
         let swapped = services.change_metastore(files::group_of(services, shard), &command).await?;
         services.runtime.step("rewrite-swapped");
         Ok((feed.filter, swapped))

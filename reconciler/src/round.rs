@@ -103,10 +103,7 @@ impl Reconciler {
     async fn announce_restart(&mut self) -> Result<(), Error> {
         let (services, shards) = (&self.services, self.services.controller.read().shards.clone());
         for shard in shards.into_iter().filter(|_| !self.restart_announced) {
-            let command = Command::Restarted {
-                writer: services.writer_id,
-                now_ms: services.runtime.now_ms(),
-            };
+            let command = Command::Restarted { writer: services.writer_id };
             services.change_metastore::<()>(shard, &command).await?;
         }
         self.restart_announced = true;
@@ -262,9 +259,8 @@ impl Reconciler {
             let aborted = log.aborted.iter().filter(|aborted| offsets.contains(&aborted.last));
             (*extent, carried, aborted.copied().collect())
         });
-        let (now_ms, forget_before_ms) = (services.runtime.now_ms(), services.forget_before_ms());
-        let command =
-            Command::Commit { file: id, extents: carried.collect(), now_ms, forget_before_ms };
+        let forget_before_ms = services.forget_before_ms();
+        let command = Command::Commit { file: id, extents: carried.collect(), forget_before_ms };
         let answer: Vec<Tip> = services.change_metastore(shard, &command).await?;
         services.runtime.step("reconcile-committed");
         counter!("alluvion_reconciled_bytes_total").increment(file.size());

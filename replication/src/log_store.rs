@@ -215,6 +215,10 @@ impl RaftLogStorage<Types> for LogStore {
             if state.head.truncated_at.take().is_some() {
                 ops.push(Op::Head(HEAD.seal(&state.head)));
             }
+            // The disk may forget a trim that no entry follows, and would then refuse the gap.
+            if state.head.purged.is_some_and(|purged| purged.index + 1 == first.position.index) {
+                ops.push(Op::Trim(first.position.index));
+            }
             let sealed = entries.iter().map(|entry| ENTRY.seal(entry));
             ops.push(Op::Append(first.position.index, sealed.collect()));
             state.last = Some(last.position);

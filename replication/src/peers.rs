@@ -32,6 +32,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_STRANGERS: usize = 128;
 const MIN_REDIAL: Duration = Duration::from_millis(100);
 const MAX_REDIAL: Duration = Duration::from_secs(1);
+/// A broker that is not a member is given up after this long. Should it come, it will dial.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+const CLOCKS_ASKED: usize = 4;
+const MAX_SKEW_MS: u64 = 60_000;
 
 pub struct PeerConfig {
     pub node: NodeId,
@@ -65,7 +69,7 @@ pub struct Peers {
     cluster: OnceLock<ClusterId>,
     handler: OnceLock<Arc<dyn Handler>>,
     addresses: Mutex<BTreeMap<NodeId, Address>>,
-    /// Whether each is in another zone.
+    /// Whether each member is in another zone.
     far: RwLock<BTreeMap<NodeId, bool>>,
     links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
     /// Held while the handler hears of a link, and while one is replaced.
@@ -149,8 +153,25 @@ impl Peers {
         self.dial(address).await.map(|(_, greeting)| greeting)
     }
 
-    pub fn set_far(&self, node: NodeId, is_far: bool) {
-        self.far.write().insert(node, is_far);
+    /// The cluster's members, with their addresses and whether each is in another zone.
+    pub fn set_members(self: &Arc<Self>, members: impl Iterator<Item = (NodeId, Address, bool)>) {
+        let note = |(node, address, is_far)| {
+            self.set_address(node, address);
+            (node, is_far)
+        };
+        let members = members.map(note).collect();
+        *self.far.write() = members;
+    }
+
+    /// This broker's wall clock, unless that is far from the median of its own and its peers'. Of two
+    /// middle ones the earlier counts, since a clock that is ahead expires what should be kept.
+    pub fn agreed_now_ms(&self) -> i64 {
+        let (own, links) = (self.runtime.now_ms(), self.links.read());
+        let peers = links.values().filter_map(|link| link.now_ms()).take(CLOCKS_ASKED);
+        let mut clocks: Vec<_> = peers.chain([own]).collect();
+        clocks.sort_unstable();
+        let median = clocks[(clocks.len() - 1) / 2];
+        if own.abs_diff(median) > MAX_SKEW_MS { median } else { own }
     }
 
     pub(crate) async fn call(
@@ -186,13 +207,21 @@ impl Peers {
     }
 
     async fn keep_linked(self: Arc<Self>, node: NodeId) {
-        let mut delay = MIN_REDIAL;
+        let (mut delay, mut last_seen) = (MIN_REDIAL, Instant::now());
+        let is_stranger = || {
+            let members = self.far.read();
+            !members.is_empty() && !members.contains_key(&node)
+        };
         loop {
             let link = self.links.read().get(&node).cloned();
             if let Some(link) = link {
                 self.refusals.lock().remove(&node);
                 link.closed().await;
-                delay = MIN_REDIAL;
+                (delay, last_seen) = (MIN_REDIAL, Instant::now());
+            } else if last_seen.elapsed() > FORGET_AFTER && is_stranger() {
+                self.refusals.lock().remove(&node);
+                self.addresses.lock().remove(&node);
+                return;
             } else {
                 let address = self.addresses.lock()[&node].clone();
                 match self.dial(&address).await {

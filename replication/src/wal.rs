@@ -2,6 +2,7 @@
 
 mod engine;
 mod memory;
+mod witness;
 
 use std::{io, ops::Range, sync::Arc, time::Duration};
 

@@ -7,7 +7,7 @@ use alluvion_harness::{
     Broker, eventually,
     kafka::{self, FETCH, PRODUCE, Requests},
 };
-use alluvion_protocol::{compression::Codec, records::Record};
+use alluvion_protocol::{Offset, compression::Codec, records::Record};
 use futures::future::join_all;
 use kafka_protocol::ResponseError::MessageTooLarge;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -138,4 +138,21 @@ async fn connections_and_frames_past_a_limit_are_refused() {
     .await;
     super::assert_says(broker.log(), "max.connections.per.ip");
     super::assert_says(broker.log(), "the limit before a login at 65536");
+}
+
+#[tokio::test]
+async fn many_highly_compressible_batches_share_one_limit() {
+    const BATCHES: usize = 24;
+    const PLAIN_BYTES: usize = 32 << 20;
+    let broker = Broker::started(&["memory.limit.bytes=256MiB"]).await;
+    // Changing the codec needs a whole batch in memory.
+    broker.connect().await.create_with("t", 1, &[("compression.type", "lz4")]).await.unwrap();
+    let record = kafka::record(&"0".repeat(PLAIN_BYTES / 32));
+    let records: Vec<_> =
+        (0..32).map(|at| Record { offset: Offset(at), ..record.clone() }).collect();
+    let batch = kafka::batch_of(&records, Codec::Zstd, None);
+    let send =
+        async |_| broker.connect().await.produce("t", 0, batch.clone()).await.unwrap().error_code;
+    assert_eq!(join_all((0..BATCHES).map(send)).await, [0; BATCHES]);
+    assert!(peak_kib(&broker) < (BATCHES * PLAIN_BYTES / 2) as u64 >> 10);
 }

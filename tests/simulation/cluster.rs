@@ -253,11 +253,6 @@ async fn scenario(world: Arc<World>) {
         })
     };
     world.until("the topic is deleted", deleted).await;
-    // Past the life of the registrations that a departed broker has left.
-    members
-        .iter()
-        .filter_map(|node| world.machine(*node))
-        .for_each(|machine| machine.skew_clock(10_800_000));
     promises::check_nothing_dead_stays(&world, 0).await;
     join_all(members.iter().map(|node| promises::check_bounded(&world, *node))).await;
     world.note(format!("{records} records"));

@@ -20,6 +20,7 @@ struct State {
     /// While paused, the tasks that would have run.
     paused: Option<Vec<Waker>>,
     skew_ms: i64,
+    fatal_step: Option<&'static str>,
     steps_until_crash: Option<u32>,
 }
 
@@ -51,6 +52,10 @@ impl Machine {
 
     pub fn crash_after_steps(&self, steps: u32) {
         self.state.lock().steps_until_crash = Some(steps);
+    }
+
+    pub fn crash_at(&self, step: &'static str) {
+        self.state.lock().fatal_step = Some(step);
     }
 
     pub fn pause(&self) {
@@ -112,7 +117,7 @@ impl Host for Machine {
     fn step(&self, name: &'static str) {
         let left = self.state.lock().steps_until_crash;
         self.state.lock().steps_until_crash = left.and_then(|left| left.checked_sub(1));
-        if left == Some(0) {
+        if left == Some(0) || self.state.lock().fatal_step == Some(name) {
             self.world().note(format!("{} crashes at {name}", self.name));
             self.crash();
         }

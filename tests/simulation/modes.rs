@@ -95,7 +95,9 @@ fn without_the_store_replicated_records_gather_up_to_a_cap_and_then_leave_the_lo
         ["storage.mode=replicated", "memory.limit.bytes=128MiB", "reconciler.interval.ms=1h"];
     with_broker(&settings, async |world, mut broker| {
         broker.create("t", 2).await.unwrap();
-        world.store.set_rule(|_, _| Fate::FAILS);
+        world
+            .store
+            .set_rule(|_, key| if key.starts_with("l1") { Fate::FAILS } else { Fate::QUICK });
         let (batch, mut taken) = (kafka::batch(&"x".repeat(1_000_000)), 0);
         while broker.produce("t", 0, batch.clone()).await.unwrap().error_code == 0 {
             taken += 1;

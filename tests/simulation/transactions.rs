@@ -7,12 +7,17 @@ use alluvion_harness::{
     kafka::{self, Requests},
     transactor::{Transactor, fetch_committed, read_committed},
 };
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::{
+    ResponseError::{self, *},
+    messages::DescribeGroupsRequest,
+};
 
 use super::{
     store::{Fate, Verb},
     world::{World, pass, with_broker},
 };
+
+use crate::groups::requests::join_request;
 
 const SETTINGS: &[&str] = &[
     "offsets.topic.num.partitions=1",
@@ -201,5 +206,26 @@ fn a_transaction_ends_though_one_of_its_topics_has_been_deleted() {
         broker.call(5, &delete.with_topic_names(vec![kafka::name("t")])).await.unwrap();
         one.end(&mut broker, true).await.unwrap();
         one.init(&mut broker).await.unwrap();
+    });
+}
+
+#[test]
+fn offsets_that_are_committed_during_a_rebalance_apply_and_can_be_fetched() {
+    in_both_forms(async |world, mut broker, mut one| {
+        let (join, mut second) = (join_request("one", ""), world.connect(0).await);
+        assert_eq!(world.connect(0).await.call(3, &join).await.unwrap().error_code, 0);
+        // It waits for the first member, which never joins again.
+        second.send(3, &join).await.unwrap();
+        pass(100).await;
+        one.commit_offset(&mut broker, 5).await.unwrap();
+        assert_eq!(error(one.stable_offset(&mut broker).await), Some(UnstableOffsetCommit));
+        one.end(&mut broker, true).await.unwrap();
+        pass(100).await;
+        assert_eq!(one.stable_offset(&mut broker).await.unwrap(), 5);
+        let describe = DescribeGroupsRequest::default().with_groups(vec![join.group_id]);
+        assert_eq!(
+            &*broker.call(5, &describe).await.unwrap().groups[0].group_state,
+            "PreparingRebalance"
+        );
     });
 }

@@ -26,7 +26,7 @@ impl Handle for ListTransactionsRequest {
             };
         let states = BTreeSet::from_iter(self.state_filters.iter().map(|state| state.as_str()));
         let producers = BTreeSet::from_iter(self.producer_id_filters.iter().map(|id| id.0));
-        let now_ms = broker.services.runtime.now_ms();
+        let now_ms = broker.services.now_ms();
         let passes = |it: &Described| {
             (states.is_empty() || states.contains(it.state))
                 && (producers.is_empty() || producers.contains(&it.holder.id.0))

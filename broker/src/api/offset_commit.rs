@@ -57,7 +57,7 @@ pub(super) fn commit_of(
         offset,
         leader_epoch: leader_epoch.max(-1),
         metadata: Bytes::copy_from_slice(metadata.unwrap_or_default().as_bytes()),
-        committed_ms: broker.services.runtime.now_ms(),
+        committed_ms: broker.services.now_ms(),
         expires_ms: None,
     };
     Ok(Commit { topic: topic.name.clone(), partition, committed })
@@ -68,7 +68,7 @@ fn locate(
     context: &Context,
     request: &mut OffsetCommitRequest,
 ) -> (OffsetCommitResponse, Vec<Commit>) {
-    let committed_ms = context.broker.services.runtime.now_ms();
+    let committed_ms = context.broker.services.now_ms();
     let retention_ms = Some(request.retention_time_ms).filter(|retention| *retention != -1);
     let expires_ms = retention_ms.map(|retention| committed_ms.saturating_add(retention));
     let (mut topics, mut commits, permit) = (Vec::new(), Vec::new(), request.permit(context));

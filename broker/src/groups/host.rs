@@ -39,7 +39,7 @@ fn in_world<T>(replicas: &Replicas, began: Instant, act: impl FnOnce(World<'_>) 
         (replicas.offsets_bytes() as u64) < services.settings.memory_bytes() / MEMORY_SHARE;
     act(World {
         steady_ms: began.elapsed().as_millis() as i64,
-        wall_ms: services.runtime.now_ms(),
+        wall_ms: services.now_ms(),
         topics: &*services.controller.read(),
         settings: &services.settings,
         has_room,

@@ -16,55 +16,55 @@ impl Transaction<'_> {
         index: u64,
         command: Command,
     ) -> io::Result<Bytes> {
-        let dead = |at_ms| FileState::Dead { index, at_ms };
+        let dead = FileState::Dead { index };
         match command {
-            Command::Register { incarnation, writer, count, now_ms } => {
+            Command::Register { incarnation, writer, count } => {
                 let first: u64 = self.get(Key::NextFile)?.unwrap_or(0);
                 let numbers = first..first + u64::from(count);
                 self.put(Key::NextFile, &numbers.end);
                 let files: Vec<_> =
                     numbers.map(|number| L1Id { incarnation, shard: self.shard, number }).collect();
-                files.iter().for_each(|file| {
-                    self.set_file(*file, FileState::Registered { writer, at_ms: now_ms })
-                });
+                files
+                    .iter()
+                    .for_each(|file| self.set_file(*file, FileState::Registered { writer }));
                 return Ok(envelope::encode(&files));
             }
-            Command::Commit { file, extents, now_ms, forget_before_ms } => {
+            Command::Commit { file, extents, forget_before_ms } => {
                 let offered: Vec<_> = extents.iter().map(|(extent, ..)| *extent).collect();
                 if let Some(FileState::Registered { .. }) = self.file(file)? {
                     for extent in extents {
                         self.take_extent(extent, forget_before_ms)?;
                     }
-                    self.settle(file, &offered, dead(now_ms))?;
+                    self.settle(file, &offered, dead)?;
                 }
                 let tips = offered.iter().map(|extent| self.tip(extent.partition));
                 return Ok(envelope::encode(&tips.collect::<io::Result<Vec<Tip>>>()?));
             }
-            Command::Swap { file, replacements, now_ms } => {
+            Command::Swap { file, replacements } => {
                 let offered: Vec<_> = replacements.iter().map(|it| it.output).collect();
                 if let Some(FileState::Registered { .. }) = self.file(file)? {
                     for replacement in replacements {
-                        self.replace(replacement, dead(now_ms))?;
+                        self.replace(replacement, dead)?;
                     }
-                    self.settle(file, &offered, dead(now_ms))?;
+                    self.settle(file, &offered, dead)?;
                 }
                 let taken = offered.iter().map(|extent| self.is_live(extent));
                 return Ok(envelope::encode(&taken.collect::<io::Result<Vec<bool>>>()?));
             }
-            Command::Abandon { files, now_ms } => {
+            Command::Abandon { files } => {
                 for file in files {
                     if let Some(FileState::Registered { .. }) = self.file(file)? {
-                        self.set_file(file, dead(now_ms));
+                        self.set_file(file, dead);
                     }
                 }
             }
-            Command::Restarted { writer: new, now_ms } => {
+            Command::Restarted { writer: new } => {
                 for (file, state) in
                     self.scan(Key::Unsettled(0), Key::Unsettled(u64::MAX), usize::MAX)?
                 {
-                    if matches!(state, FileState::Registered { writer, .. } if writer.node == new.node && writer != new)
+                    if matches!(state, FileState::Registered { writer } if writer.node == new.node && writer != new)
                     {
-                        self.set_file(file, dead(now_ms));
+                        self.set_file(file, dead);
                     }
                 }
             }
@@ -75,8 +75,8 @@ impl Transaction<'_> {
                     }
                 }
             }
-            Command::DropTopic { topic, now_ms } => {
-                return Ok(envelope::encode(&self.drop_topic(topic, dead(now_ms))?));
+            Command::DropTopic { topic } => {
+                return Ok(envelope::encode(&self.drop_topic(topic, dead)?));
             }
             Command::Start(partition, start) if !self.is_dropped(partition)? => {
                 let tip = self.tip(partition)?;
@@ -85,8 +85,8 @@ impl Transaction<'_> {
                     &Tip { start_offset: tip.start_offset.max(start), ..tip },
                 );
             }
-            Command::Trim { partition, start, now_ms } => {
-                return Ok(envelope::encode(&self.trim(partition, start, dead(now_ms))?));
+            Command::Trim { partition, start } => {
+                return Ok(envelope::encode(&self.trim(partition, start, dead)?));
             }
             Command::Cleaned(partition, cleaned) if !self.is_dropped(partition)? => {
                 if cleaned.offset >= self.cleaned(partition)?.offset {

@@ -27,8 +27,7 @@ fn writer(boot: u64) -> WriterId {
 }
 
 fn register(store: &Metastore) -> L1Id {
-    let command =
-        Command::Register { incarnation: Incarnation(1), writer: writer(1), count: 1, now_ms: 0 };
+    let command = Command::Register { incarnation: Incarnation(1), writer: writer(1), count: 1 };
     run::<Vec<L1Id>>(store, command)[0]
 }
 
@@ -55,8 +54,7 @@ fn extent(file: L1Id, partition: PartitionId, base: i64, max_timestamp: i64) -> 
 
 fn commit(store: &Metastore, file: L1Id, extents: &[Extent]) -> Vec<i64> {
     let extents = extents.iter().map(|extent| (*extent, Carried::default(), Vec::new())).collect();
-    let tips: Vec<Tip> =
-        run(store, Command::Commit { file, extents, now_ms: 0, forget_before_ms: 0 });
+    let tips: Vec<Tip> = run(store, Command::Commit { file, extents, forget_before_ms: 0 });
     tips.iter().map(|tip| tip.next_offset.0).collect()
 }
 
@@ -76,7 +74,7 @@ fn nothing_live_is_deleted_when_a_commit_is_repeated_or_abandoned_late() {
     let extents = [extent(file, partition(1), 0, 0)];
     assert_eq!(commit(&store, file, &extents), [10]);
     assert_eq!(commit(&store, file, &extents), [10]);
-    run::<()>(&store, Command::Abandon { files: vec![file], now_ms: 0 });
+    run::<()>(&store, Command::Abandon { files: vec![file] });
     run::<()>(&store, Command::Purge(vec![file]));
     assert!(!is_dead(&store, file) && !is_purged(&store, file));
 }
@@ -96,7 +94,7 @@ fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
         };
         let inputs = inputs.iter().map(|it| (it.end_offset, it.file)).collect();
         let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
-        run::<Vec<bool>>(&store, Command::Swap { file, replacements, now_ms: 0 })[0]
+        run::<Vec<bool>>(&store, Command::Swap { file, replacements })[0]
     };
     let [winner, loser, gappy] = [(); 3].map(|()| register(&store));
     assert!(!swap(gappy, &[inputs[0], inputs[2]]));
@@ -121,9 +119,9 @@ fn a_replica_that_has_moved_away_is_not_read_as_empty() {
 fn dead_is_final() {
     let store = empty();
     let file = register(&store);
-    run::<()>(&store, Command::Restarted { writer: writer(1), now_ms: 0 });
+    run::<()>(&store, Command::Restarted { writer: writer(1) });
     assert!(!is_dead(&store, file));
-    run::<()>(&store, Command::Restarted { writer: writer(2), now_ms: 0 });
+    run::<()>(&store, Command::Restarted { writer: writer(2) });
     assert_eq!(commit(&store, file, &[extent(file, partition(1), 0, 0)]), [0]);
     run::<()>(&store, Command::Purge(vec![file]));
     assert_eq!(commit(&store, file, &[extent(file, partition(1), 0, 0)]), [0]);
@@ -137,10 +135,7 @@ fn a_shared_file_dies_with_its_last_topic() {
     let file = register(&store);
     commit(&store, file, &[extent(file, partition(1), 0, 0), extent(file, partition(2), 0, 0)]);
     for (topic, dead) in [(1, false), (2, true)] {
-        assert!(run::<bool>(
-            &store,
-            Command::DropTopic { topic: partition(topic).topic, now_ms: 0 }
-        ));
+        assert!(run::<bool>(&store, Command::DropTopic { topic: partition(topic).topic }));
         assert_eq!(is_dead(&store, file), dead);
     }
     let late = register(&store);
@@ -155,7 +150,7 @@ fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
         .map(|(base, time)| extent(register(&store), partition(1), base, time));
     extents.iter().for_each(|extent| drop(commit(&store, extent.file, &[*extent])));
     let tip: Option<Tip> =
-        run(&store, Command::Trim { partition: partition(1), start: Offset(15), now_ms: 0 });
+        run(&store, Command::Trim { partition: partition(1), start: Offset(15) });
     assert_eq!(
         (tip.unwrap().bytes, extents.map(|extent| is_dead(&store, extent.file))),
         (10, [true, false, false])
@@ -165,10 +160,7 @@ fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
         Some(extents[2])
     );
 
-    run::<Option<Tip>>(
-        &store,
-        Command::Trim { partition: partition(1), start: Offset(40), now_ms: 0 },
-    );
+    run::<Option<Tip>>(&store, Command::Trim { partition: partition(1), start: Offset(40) });
     let late = register(&store);
     assert_eq!(commit(&store, late, &[extent(late, partition(1), 30, 0)]), [40]);
     assert!(is_dead(&store, late));
@@ -231,6 +223,50 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
                 store = empty();
                 store.restore(&snapshot).unwrap();
             }
+        }
+    }
+}
+
+/// Takes only so many more writes, as when the broker stops.
+struct Stopping(Arc<MemoryView>, parking_lot::Mutex<u32>);
+
+impl View for Stopping {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        self.0.get(key)
+    }
+
+    fn scan(
+        &self,
+        keys: std::ops::Range<Vec<u8>>,
+        limit: usize,
+    ) -> io::Result<Vec<(Vec<u8>, Bytes)>> {
+        self.0.scan(keys, limit)
+    }
+
+    fn write(&self, changes: crate::view::Changes) -> io::Result<()> {
+        let mut left = self.1.lock();
+        *left = left.checked_sub(1).ok_or(io::ErrorKind::Interrupted)?;
+        self.0.write(changes)
+    }
+}
+
+#[test]
+fn a_stop_in_the_middle_of_loading_a_snapshot_leaves_no_half_view() {
+    let source = empty();
+    let many = Command::Register { incarnation: Incarnation(1), writer: writer(1), count: 5000 };
+    run::<Vec<L1Id>>(&source, many);
+    register(&source);
+    let snapshot = source.snapshot().unwrap();
+    for writes in 0.. {
+        let view = Arc::new(MemoryView::default());
+        register(&Metastore::open(Shard(1), view.clone()).unwrap());
+        let stopping = Arc::new(Stopping(view.clone(), writes.into()));
+        let is_whole = Metastore::open(Shard(1), stopping).unwrap().restore(&snapshot).is_ok();
+        let reopened = Metastore::open(Shard(1), view).unwrap();
+        reopened.restore(&snapshot).unwrap();
+        assert!(reopened.snapshot().unwrap() == snapshot, "after {writes} writes");
+        if is_whole {
+            return;
         }
     }
 }

@@ -123,12 +123,16 @@ impl<'a> Transaction<'a> {
         self.pairs(&[], &[u8::MAX], usize::MAX)
     }
 
-    /// Not atomic, but a view that is not closed cleanly is not opened again.
+    /// It takes many writes, and the broker may stop between two. So the head goes first and comes
+    /// last: a view without one is never taken for up to date.
     pub(super) fn replace_all(self, pairs: Pairs) -> io::Result<()> {
+        let head_key = Key::Head.to_bytes();
+        self.view.write([(self.in_view(&head_key), None)].into())?;
         while let old @ [_, ..] = &self.pairs(&[], &[u8::MAX], KEYS_PER_WRITE)?[..] {
             self.view.write(old.iter().map(|(key, _)| (self.in_view(key), None)).collect())?;
         }
-        pairs.chunks(KEYS_PER_WRITE).try_for_each(|pairs| {
+        let (head, rest): (Pairs, Pairs) = pairs.into_iter().partition(|(key, _)| *key == head_key);
+        rest.chunks(KEYS_PER_WRITE).chain([&head[..]]).try_for_each(|pairs| {
             self.view.write(
                 pairs.iter().map(|(key, value)| (self.in_view(key), Some(value.clone()))).collect(),
             )

@@ -46,7 +46,6 @@ pub struct Tip {
 pub enum FileState {
     Registered {
         writer: WriterId,
-        at_ms: i64,
     },
     /// `bytes` of its `size` are in live extents.
     Live {
@@ -57,7 +56,6 @@ pub enum FileState {
     /// Final. The file may be deleted once a checkpoint reflects entry `index`.
     Dead {
         index: u64,
-        at_ms: i64,
     },
 }
 

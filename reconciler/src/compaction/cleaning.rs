@@ -113,7 +113,7 @@ pub(super) async fn run(
             services.controller.read().topics.get(&partition.topic).map(|it| it.descriptor.clone());
         let config = topic.map(|topic| services.topic_config(&topic));
         let Some(config) = config.filter(|config| config.compacts) else { return Ok(()) };
-        let (store, now_ms) = (metastore.clone(), services.runtime.now_ms());
+        let (store, now_ms) = (metastore.clone(), services.now_ms());
         let planned = move || plan(&store, (partition, &config), now_ms, goal.is_some());
         let Some(plan) = services.runtime.blocking(planned).await? else { return Ok(()) };
         let end = *goal.get_or_insert(plan.dirty.end);
@@ -178,10 +178,8 @@ async fn pass(
         }
         pace.end(services).await;
     }
-    let (cleaned, shard) = (
-        plan.outcome(&filter, services.runtime.now_ms()),
-        files::group_of(services, metastore.shard),
-    );
+    let (cleaned, shard) =
+        (plan.outcome(&filter, services.now_ms()), files::group_of(services, metastore.shard));
     services.change_metastore::<()>(shard, &Command::Cleaned(partition, cleaned)).await?;
     counter!("alluvion_key_compaction_passes_total").increment(1);
     services.report_rewrite(partition, metastore.look(|it| it.tip(partition))?).await?;

@@ -108,3 +108,66 @@ fn appends_truncations_and_purges_survive_reopening() {
         });
     }
 }
+
+const SMALL_FILE_BYTES: u64 = 32 << 10;
+
+fn with_small_files(folder: &TempDir, work: impl AsyncFnOnce(LogStore)) -> io::Result<()> {
+    let disk = Arc::new(EngineDisk::with_file_size(folder.path(), SMALL_FILE_BYTES)?);
+    tokio::runtime::Runtime::new()?.block_on(async { work(open(disk).await.0).await });
+    Ok(())
+}
+
+async fn append(log: &mut LogStore, indexes: Range<u64>) {
+    let entry = |index| {
+        codec::Entry { position: Position { term: 1, index }, payload: codec::Payload::Blank }
+            .into()
+    };
+    log.blocking_append(indexes.map(entry)).await.unwrap();
+}
+
+/// Another group writes so much that the engine rewrites what is left of the old files.
+async fn crowd_out(log: &LogStore) {
+    let filler = Bytes::from(vec![1; SMALL_FILE_BYTES as usize]);
+    for _ in 0..20 {
+        log.wal.write(GroupId(8), vec![Op::Snapshot(filler.clone())]).await;
+    }
+    log.wal.disk.reclaim().unwrap();
+}
+
+#[test]
+fn a_purge_past_the_end_outlasts_the_file_that_it_was_written_to() {
+    let folder = TempDir::new().unwrap();
+    let purge = async |mut log: LogStore| {
+        append(&mut log, 0..20).await;
+        crowd_out(&log).await;
+        log.purge(Position { term: 1, index: 50 }.into()).await.unwrap();
+        crowd_out(&log).await;
+    };
+    with_small_files(&folder, purge).unwrap();
+    for next in [51, 52] {
+        let go_on = async |mut log: LogStore| {
+            append(&mut log, next..next + 1).await;
+            crowd_out(&log).await;
+            let entries = log.try_get_log_entries(..).await.unwrap();
+            assert!(entries.iter().map(|entry| entry.log_id.index).eq(51..=next));
+        };
+        with_small_files(&folder, go_on).unwrap();
+    }
+}
+
+#[test]
+fn damage_is_an_error_also_where_an_idle_group_has_been_rewritten_to() {
+    let folder = TempDir::new().unwrap();
+    let write = async |mut log: LogStore| {
+        append(&mut log, 0..20).await;
+        crowd_out(&log).await;
+    };
+    with_small_files(&folder, write).unwrap();
+    with_small_files(&folder, async |_| {}).unwrap();
+    let path = folder.path().join("0000000000000001.rewrite");
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).unwrap());
+    std::fs::write(path, bytes).unwrap();
+    let error = with_small_files(&folder, async |_| {}).unwrap_err();
+    assert!(error.to_string().contains("has lost part of 0000000000000001.rewrite"), "{error}");
+}

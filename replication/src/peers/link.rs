@@ -1,6 +1,7 @@
 //! An established link: requests, replies and notices in both directions, batched, with pings.
 //!
 //! A frame is a 4-byte size, a CRC-32C of its body, a kind, an 8-byte request number, and the body.
+//! A ping has its sender's wall clock in the place of that number.
 
 use std::{
     collections::BTreeMap,
@@ -13,14 +14,14 @@ use std::{
 };
 
 use alluvion_protocol::{DiskId, NodeId, envelope::checksum};
-use alluvion_runtime::Stream;
+use alluvion_runtime::{Runtime, Stream};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use metrics::counter;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf},
     sync::{mpsc, oneshot, watch},
-    time::{Instant, timeout},
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::{Greeting, Peers};
@@ -48,6 +49,8 @@ pub(super) struct Link {
     waiting: Mutex<Option<BTreeMap<u64, oneshot::Sender<Bytes>>>>,
     next_number: AtomicU64,
     closed: watch::Sender<bool>,
+    /// The peer's wall clock in its last ping, and when that came.
+    clock: Mutex<Option<(i64, Instant)>>,
 }
 
 /// Forgets a request whose caller has given up.
@@ -76,6 +79,7 @@ impl Link {
             waiting: Mutex::new(Some(BTreeMap::new())),
             next_number: AtomicU64::new(0),
             closed: watch::Sender::new(false),
+            clock: Mutex::new(None),
         });
         let this = link.clone();
         peers.runtime.clone().spawn(async move {
@@ -83,7 +87,7 @@ impl Link {
             let result = tokio::select! {
                 biased;
                 () = this.closed() => Ok(()),
-                result = write_loop(writer, queue, || peers.far.read().get(&this.peer) == Some(&true)) => result,
+                result = write_loop(writer, queue, &peers.runtime, || peers.far.read().get(&this.peer) == Some(&true)) => result,
                 result = this.read_loop(&peers, reader) => result,
             };
             peers.unlink(&this, &result.err().map(|error| error.to_string()).unwrap_or_default());
@@ -101,6 +105,10 @@ impl Link {
 
     pub fn notify(&self, notice: Bytes) {
         let _ = self.outgoing.send((NOTICE, 0, notice));
+    }
+
+    pub fn now_ms(&self) -> Option<i64> {
+        self.clock.lock().map(|(ms, at)| ms.saturating_add(at.elapsed().as_millis() as i64))
     }
 
     pub fn close(&self) {
@@ -142,6 +150,7 @@ impl Link {
 
     fn receive(self: &Arc<Self>, peers: &Peers, (kind, number, body): Frame) {
         match (kind, peers.handler.get()) {
+            (PING, _) => *self.clock.lock() = Some((number as i64, Instant::now())),
             (NOTICE, _) => peers.deliver(self, |handler| handler.notice(self.peer, &body)),
             (REQUEST, Some(handler)) => {
                 let (reply, outgoing) = (handler.request(self.peer, body), self.outgoing.clone());
@@ -158,13 +167,22 @@ impl Link {
 async fn write_loop(
     mut writer: WriteHalf<Box<dyn Stream>>,
     mut queue: mpsc::UnboundedReceiver<Frame>,
+    runtime: &Runtime,
     is_far: impl Fn() -> bool,
 ) -> io::Result<()> {
     let sent = counter!("alluvion_peer_sent_bytes_total");
     let crossed = counter!("alluvion_cross_zone_bytes_total", "traffic" => "peer");
+    let mut ping_at = Instant::now();
     loop {
-        let mut next =
-            timeout(PING_INTERVAL, queue.recv()).await.unwrap_or(Some((PING, 0, Bytes::new())));
+        let queued = if ping_at > Instant::now() {
+            timeout_at(ping_at, queue.recv()).await.ok()
+        } else {
+            None
+        };
+        let mut next = queued.unwrap_or_else(|| {
+            ping_at = Instant::now() + PING_INTERVAL;
+            Some((PING, runtime.now_ms() as u64, Bytes::new()))
+        });
         let mut batch = Vec::new();
         while let Some((kind, number, body)) = next {
             batch.put_u32(u32::try_from(body.len()).map_err(io::Error::other)?);

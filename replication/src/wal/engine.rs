@@ -5,36 +5,31 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
     io,
     ops::Range,
-    os::unix::fs::FileExt,
     path::Path,
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use alluvion_protocol::{GroupId, envelope::Format};
+use alluvion_protocol::GroupId;
 use bytes::Bytes;
 use protobuf::well_known_types::BytesValue;
 use raft_engine::{Command, Config, Engine, LogBatch, MessageExt, ReadableSize};
 
-use super::{Disk, Op};
+use super::{Disk, Op, witness::Witness};
 
 const HEAD: &[u8] = b"head";
 
 /// The key, in group 0, of the count of writes so far.
 const WRITES: &[u8] = b"writes";
-const WITNESS: Format = Format { magic: *b"ALVW", version: 1 };
+const FILE_BYTES: u64 = 16 << 20;
 /// A read fails if the engine rewrites and drops the file between finding and reading it.
 const READ_ATTEMPTS: usize = 4;
 
 pub struct EngineDisk {
     engine: Engine,
     writes: AtomicU64,
-    /// Gets the count after each write. The engine takes any damage in its newest file for a torn
-    /// tail, and silently drops all that follows; this shows whether that had been acknowledged.
-    /// It needs no fsync, as a count that is too low only proves less.
-    witness: File,
+    witness: Witness,
 }
 
 fn read_again<T>(mut read: impl FnMut() -> raft_engine::Result<T>) -> io::Result<T> {
@@ -72,25 +67,23 @@ fn snapshots(group: GroupId) -> u64 {
 
 impl EngineDisk {
     pub fn open(folder: &Path) -> io::Result<Self> {
+        Self::with_file_size(folder, FILE_BYTES)
+    }
+
+    pub(crate) fn with_file_size(folder: &Path, bytes: u64) -> io::Result<Self> {
+        let witness = Witness::open(folder)?;
         let config = Config {
             dir: folder.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?.into(),
-            target_file_size: ReadableSize::mb(16),
-            purge_threshold: ReadableSize::mb(128),
+            target_file_size: ReadableSize(bytes),
+            purge_threshold: ReadableSize(8 * bytes),
             batch_compression_threshold: ReadableSize(0),
             recovery_threads: 2,
             ..Default::default()
         };
         let engine = Engine::open(config).map_err(io::Error::other)?;
         let stored = engine.get(0, WRITES).and_then(|count| count.try_into().ok());
-        let (writes, path) = (stored.map_or(0, u64::from_be_bytes), folder.join("witness"));
-        let witness = File::options().create(true).truncate(false).write(true).open(&path)?;
-        let witnessed = WITNESS.open(&std::fs::read(path)?).map_or(0, u64::from_be_bytes);
-        if writes < witnessed {
-            return Err(io::Error::other(format!(
-                "it is damaged, and has lost its last {} writes; if other brokers have replicas, empty the data directory and this one will rejoin",
-                witnessed - writes
-            )));
-        }
+        let writes = stored.map_or(0, u64::from_be_bytes);
+        witness.check_writes(writes)?;
         Ok(Self { engine, writes: AtomicU64::new(writes), witness })
     }
 
@@ -126,13 +119,13 @@ impl EngineDisk {
 
 impl Disk for EngineDisk {
     fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()> {
-        let count = (self.writes.fetch_add(1, Ordering::Relaxed) + 1).to_be_bytes();
+        let count = self.writes.fetch_add(1, Ordering::Relaxed) + 1;
         let written = self.batch(ops).and_then(|mut batch| {
-            batch.put(0, WRITES.to_vec(), count.to_vec())?;
+            batch.put(0, WRITES.to_vec(), count.to_be_bytes().to_vec())?;
             self.engine.write(&mut batch, true)
         });
         written.map_err(io::Error::other)?;
-        self.witness.write_all_at(&WITNESS.seal(&count), 0)
+        self.witness.note_writes(count)
     }
 
     fn head(&self, group: GroupId) -> Option<Bytes> {
@@ -187,6 +180,7 @@ impl Disk for EngineDisk {
     }
 
     fn reclaim(&self) -> io::Result<()> {
-        self.engine.purge_expired_files().map(drop).map_err(io::Error::other)
+        self.engine.purge_expired_files().map_err(io::Error::other)?;
+        self.witness.note_rewrites()
     }
 }

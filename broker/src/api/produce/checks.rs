@@ -109,7 +109,7 @@ async fn prepare(
         max_record_bytes: config.max_record_bytes,
         allow_zstd: context.version >= 7,
         append_time: config.append_time,
-        now_ms: services.runtime.now_ms(),
+        now_ms: services.now_ms(),
         max_before_ms: config.timestamp_before_max_ms,
         max_after_ms: config.timestamp_after_max_ms,
     };

@@ -10,7 +10,7 @@ use alluvion_harness::{Broker, Minio, Port, Relays, proxy::Proxy, tool};
 use super::disk::{self, SmallDisk};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-const DAMAGED_LOG: &str = "it is damaged, and has lost its last";
+const DAMAGED_LOG: &str = "it is damaged, and has lost";
 
 pub struct Machine {
     pub broker: Broker,
