@@ -79,12 +79,16 @@ impl Nemesis {
     /// Waits until every client is served and the cluster is whole. Returns how long the first took.
     pub async fn calm(&mut self, site: &mut Site) -> Duration {
         let (stage, began) = (self.stage.clone(), self.stage.now());
-        while !stage.unserved(began).is_empty() && stage.now() < began + stage.plan.recovery {
+        let mut last = String::new();
+        while let Some(client) = stage.unserved(began).pop()
+            && stage.now() < began + stage.plan.recovery
+        {
+            last = client;
             self.tick(site).await;
         }
         let (unserved, took) = (stage.unserved(began), stage.now() - began);
         if unserved.is_empty() {
-            stage.say(format!("calm: all were served after {took:.1?}"));
+            stage.say(format!("calm: all were served after {took:.1?}, last {last}"));
         } else {
             let status = site.during(stage.cli("cluster status")).await.stdout;
             stage.report(

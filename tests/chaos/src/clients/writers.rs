@@ -118,7 +118,15 @@ impl Writer {
                 Err(error) => return Err(error),
             }
         }
-        insist(|limit| self.producer.abort_transaction(limit)).map(|()| false)
+        insist(|limit| self.producer.abort_transaction(limit)).map(|()| false).map_err(|error| {
+            // Kafka too refuses to abort a transaction whose first request never reached it.
+            let code = error.rdkafka_error_code();
+            if code == Some(RDKafkaErrorCode::InvalidTransactionalState) {
+                KafkaError::Canceled
+            } else {
+                error
+            }
+        })
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Machine {
     pub is_leaving: bool,
     /// The log has lost writes that were synced, so the broker must refuse it.
     has_lying_log: bool,
-    clock_offset_seconds: i64,
+
     /// When its process was started, and how long its output was then.
     started: Option<(Instant, usize)>,
     next_start: Instant,
@@ -61,7 +61,7 @@ impl Machine {
             is_held: false,
             is_leaving: false,
             has_lying_log: false,
-            clock_offset_seconds: 0,
+
             started: None,
             next_start: Instant::now(),
         };
@@ -73,7 +73,6 @@ impl Machine {
         let folder = self.broker.folder.path();
         fs::write(folder.join("clock.new"), format!("{offset_seconds:+}\n")).unwrap();
         fs::rename(folder.join("clock.new"), folder.join("clock")).unwrap();
-        self.clock_offset_seconds = offset_seconds;
     }
 
     pub fn use_small_disk(&mut self) {
@@ -125,9 +124,9 @@ impl Machine {
     /// Whether a fault accounts for a broker's stopping with this output.
     fn excuses(&self, output: &str) -> bool {
         // The store turns away a signature from a clock that is far off, and that stops a start.
-        self.is_leaving
-            || output.contains("No space left on device")
-            || output.contains("RequestTimeTooSkewed")
+        let causes =
+            ["No space left on device", "StorageFull", "no storage space", "RequestTimeTooSkewed"];
+        self.is_leaving || causes.iter().any(|cause| output.contains(cause))
     }
 
     /// An `Err` has the last words of a broker that had no cause to stop.
