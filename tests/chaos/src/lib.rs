@@ -51,7 +51,9 @@ pub async fn run(plan: Plan) -> Vec<Anomaly> {
     } else {
         let (mut nemesis, end) = (Nemesis::new(stage.clone()), Instant::now() + plan.length);
         let mut slowest = Duration::ZERO;
-        while Instant::now() < end && stage.history.lock().anomalies.is_empty() {
+        let is_stuck =
+            || stage.history.lock().anomalies.iter().any(|it| it.kind == Kind::Unavailable);
+        while Instant::now() < end && !is_stuck() {
             nemesis.storm(&mut site).await;
             slowest = slowest.max(nemesis.calm(&mut site).await);
         }

@@ -53,11 +53,7 @@ pub struct Writer {
 
 /// Repeats a transactional call for as long as librdkafka says that it may be.
 fn insist(mut call: impl FnMut(Duration) -> KafkaResult<()>) -> KafkaResult<()> {
-    let is_final = |result: &KafkaResult<()>| match result {
-        Err(KafkaError::Transaction(error)) => !error.is_retriable(),
-        Err(KafkaError::Flush(_)) => false,
-        _ => true,
-    };
+    let is_final = |result: &KafkaResult<()>| !matches!(result, Err(KafkaError::Transaction(error)) if error.is_retriable());
     let mut attempts = std::iter::repeat_with(|| call(REQUEST_LIMIT)).take(6);
     attempts.find(is_final).unwrap_or(Err(KafkaError::Canceled))
 }
@@ -106,7 +102,11 @@ impl Writer {
         self.producer.begin_transaction()?;
         let number = self.stage.history.lock().new_transaction();
         self.transaction = Some(number);
-        if work(self) {
+        let commits = work(self);
+        // An abort drops what waits for a retry. librdkafka would then use its sequences again,
+        // though a broker may have appended them.
+        self.producer.flush(REQUEST_LIMIT)?;
+        if commits {
             let set = |outcome| self.stage.history.lock().transactions[number as usize] = outcome;
             set(Outcome::Unknown);
             match insist(|limit| self.producer.commit_transaction(limit)) {
@@ -193,9 +193,7 @@ pub fn transactional(role: Role) {
             let targets: Vec<_> = role.targets.sample(&mut random, 6).collect();
             let count = pace.records(stage).max(targets.len());
             let has_committed = writer.transact(|writer| {
-                let is_sent = targets.iter().cycle().take(count).all(|it| writer.send(it, None));
-                // Without this, an abort would only drop the records in the client.
-                is_sent && writer.producer.flush(REQUEST_LIMIT).is_ok() && commits
+                targets.iter().cycle().take(count).all(|it| writer.send(it, None)) && commits
             })?;
             for target in targets.iter().filter(|_| has_committed) {
                 stage.progressed(role.name, target.log, began);
