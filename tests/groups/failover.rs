@@ -13,8 +13,9 @@ use super::{
 /// Kills the coordinator of a group of each protocol while they read, and while no member leaves.
 async fn lose_the_coordinator(members: [usize; 2], partitions: usize) {
     // With one partition, both groups have the same coordinator.
-    // The producer has five batches in flight, and needs a short window to get round 500 partitions.
-    let settings = [PROMPT, &["offsets.topic.num.partitions=1", "l0.window.ms=5"]].concat();
+    // The producer has five batches in flight, and needs quick answers to get round 500 partitions.
+    let settings =
+        [PROMPT, &["offsets.topic.num.partitions=1", "storage.mode=replicated"]].concat();
     let mut cluster = Cluster::started(3, &settings).await;
     cluster.brokers[0].cli(&format!("topic create events --partitions {partitions}")).await;
     let victim = coordinator(&cluster.brokers[0], "classic", None).await;
@@ -36,7 +37,9 @@ async fn lose_the_coordinator(members: [usize; 2], partitions: usize) {
     let revocations: usize = all().map(Member::revocations).sum();
 
     cluster.brokers[victim].kill();
-    load.progresses().await;
+    // Until it is flushed, a producer that is behind may keep some partitions waiting for ever.
+    let before = load.acks().len();
+    eventually("more is written", async || load.acks().len() > before + 200 + partitions).await;
     load.finish().await;
     let (records, survivor) = (load.acks().len(), &cluster.brokers[(victim + 1) % 3]);
     for (group, _) in &groups {

@@ -32,10 +32,17 @@ pub struct EngineDisk {
     witness: Witness,
 }
 
+fn io_error(error: raft_engine::Error) -> io::Error {
+    match error {
+        raft_engine::Error::Io(error) if error.kind() == io::ErrorKind::StorageFull => {
+            error.kind().into()
+        }
+        error => io::Error::other(error),
+    }
+}
+
 fn read_again<T>(mut read: impl FnMut() -> raft_engine::Result<T>) -> io::Result<T> {
-    (1..READ_ATTEMPTS)
-        .fold(read(), |result, _| result.or_else(|_| read()))
-        .map_err(io::Error::other)
+    (1..READ_ATTEMPTS).fold(read(), |result, _| result.or_else(|_| read())).map_err(io_error)
 }
 
 /// An entry is its position in the region, then our bytes. Positions start at 1.
@@ -80,7 +87,7 @@ impl EngineDisk {
             recovery_threads: 2,
             ..Default::default()
         };
-        let engine = Engine::open(config).map_err(io::Error::other)?;
+        let engine = Engine::open(config).map_err(io_error)?;
         let stored = engine.get(0, WRITES).and_then(|count| count.try_into().ok());
         let writes = stored.map_or(0, u64::from_be_bytes);
         witness.check_writes(writes)?;
@@ -124,7 +131,7 @@ impl Disk for EngineDisk {
             batch.put(0, WRITES.to_vec(), count.to_be_bytes().to_vec())?;
             self.engine.write(&mut batch, true)
         });
-        written.map_err(io::Error::other)?;
+        written.map_err(io_error)?;
         self.witness.note_writes(count)
     }
 
@@ -180,7 +187,7 @@ impl Disk for EngineDisk {
     }
 
     fn reclaim(&self) -> io::Result<()> {
-        self.engine.purge_expired_files().map_err(io::Error::other)?;
+        self.engine.purge_expired_files().map_err(io_error)?;
         self.witness.note_rewrites()
     }
 }
