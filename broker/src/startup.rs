@@ -16,7 +16,7 @@ use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
 use object_store::ObjectStore;
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, oneshot},
     time::{sleep, timeout},
 };
 
@@ -68,12 +68,31 @@ async fn bind(
     Ok((listener, address))
 }
 
+/// Until the broker can serve, it closes each connection at once. A client that was left waiting
+/// would not try another broker before its own timeout.
+async fn open_door(
+    mut socket: Box<dyn Listener>,
+    listener: alluvion_config::Listener,
+    mut opened: oneshot::Receiver<Arc<Broker>>,
+) {
+    let broker = loop {
+        tokio::select! {
+            biased;
+            broker = &mut opened => break broker,
+            accepted = socket.accept() => if accepted.is_err() { sleep(POLL).await },
+        }
+    };
+    if let Ok(broker) = broker {
+        connection::accept(broker, socket, Arc::new(listener)).await;
+    }
+}
+
 /// Returns once the broker is ready. It must run inside `platform.runtime`.
 pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc<Broker>> {
     let Platform { runtime, network, disk, open_view, store } = platform;
     let (settings, node_id) = (Arc::new(settings.clone()), settings.node_id);
     let security = Security::start(&settings, &runtime)?;
-    let (mut sockets, mut listeners) = (Vec::new(), Vec::new());
+    let (mut doors, mut listeners) = (Vec::new(), Vec::new());
     for listener in settings.listeners()? {
         let advertise = (listener.advertise.as_ref(), "--advertise");
         let objection = (listener.admits_anonymous() && !settings.allow_anonymous).then(|| {
@@ -84,7 +103,9 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         });
         let (socket, address) = bind(&*network, (&listener.listen, objection), advertise).await?;
         listeners.push((listener.name.clone(), address));
-        sockets.push((socket, Arc::new(listener)));
+        let (open, opened) = oneshot::channel();
+        runtime.spawn(open_door(socket, listener, opened));
+        doors.push(open);
     }
     let own_seed =
         settings.seeds.iter().find(|seed| seed.node == node_id).map(|seed| &seed.address);
@@ -162,9 +183,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
     }
     let _ = timeout(ADMIT_AFTER, leaders_are_elected(&running)).await;
-    for (socket, listener) in sockets {
-        runtime.spawn(connection::accept(running.clone(), socket, listener));
-    }
+    doors.into_iter().for_each(|open| drop(open.send(running.clone())));
     let _ = timeout(AWAIT_LEADERS_FOR, leaders_are_elected(&running)).await;
     tracing::info!(node = %node_id, address = %broker.addresses(), store = settings.store_location(), "ready");
     Ok(running)

@@ -226,7 +226,7 @@ impl RaftLogStorage<Types> for LogStore {
         let count = entries.len();
         state.flushing += count;
         state.recent.extend(entries);
-        let shared = self.state.clone();
+        let (shared, agenda, group) = (self.state.clone(), self.agenda.clone(), self.group);
         self.wal.submit(self.group, ops, move || {
             let mut state = shared.lock();
             state.flushing -= count;
@@ -239,6 +239,8 @@ impl RaftLogStorage<Types> for LogStore {
             }
             drop(state);
             callback.io_completed(Ok(()));
+            // Even if nothing comes to be applied.
+            agenda.soon(group);
         });
         Ok(())
     }

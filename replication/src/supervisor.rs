@@ -124,8 +124,12 @@ pub(crate) struct Watch {
 }
 
 enum Action {
-    Campaign { pre_vote: bool },
+    Campaign {
+        pre_vote: bool,
+    },
     Chase(Vec<Seat>),
+    /// Ends the wait that follows failed appends.
+    Resume(Vec<Seat>),
 }
 
 #[derive(Default)]
@@ -171,6 +175,7 @@ async fn act(group: Arc<Group>, action: Option<Action>, snapshot: bool) {
             let _ = trigger.reset_backoff(seats).await;
             let _ = trigger.heartbeat().await;
         }
+        Some(Action::Resume(seats)) => drop(trigger.reset_backoff(seats).await),
         None => {}
     }
 }
@@ -224,7 +229,10 @@ fn judge_leader(node: &Node, group: &Group, watch: &mut Watch, term: u64) -> Ver
         Some((_, next, noted)) if now >= noted + MAX_LAG => (next, committed, now),
         marks => marks.unwrap_or((0, committed, now)),
     });
-    let (mut in_sync, mut behind, mut catching_up) = (vec![group.seat], Vec::new(), false);
+    let last = progress.iter().find(|member| member.seat == group.seat).and_then(|own| own.matched);
+    // Heartbeats go their own way, so a follower may answer and have all that is committed, while
+    // appends to it still wait after a failure. Nothing more may then be committed.
+    let (mut in_sync, mut behind, mut catching_up) = (vec![group.seat], Vec::new(), Vec::new());
     for member in progress.iter().filter(|member| member.seat != group.seat) {
         let linked = node.peers.linked_since(member.seat.node);
         let Some(linked) = linked.filter(|_| !node.leaders.is_draining(member.seat.node)) else {
@@ -235,7 +243,7 @@ fn judge_leader(node: &Node, group: &Group, watch: &mut Watch, term: u64) -> Ver
         let needed = if watch.in_sync.contains(&member.seat) { mark } else { committed };
         if answers && member.matched >= Some(needed) {
             in_sync.push(member.seat);
-            catching_up |= member.matched < Some(committed);
+            catching_up.extend((member.matched < last.max(Some(committed))).then_some(member.seat));
         } else {
             behind.push(member.seat);
         }
@@ -265,7 +273,12 @@ fn judge_leader(node: &Node, group: &Group, watch: &mut Watch, term: u64) -> Ver
             try_is_due(node, watch, || now + TURN / 5).then_some(Action::Chase(behind));
     } else {
         watch.next_try = None;
-        verdict.again = catching_up.then_some(now + BUSY_INTERVAL);
+        verdict.again = (!catching_up.is_empty()).then_some(now + BUSY_INTERVAL);
+    }
+    match &mut verdict.action {
+        Some(Action::Chase(seats)) => seats.extend(catching_up),
+        action if !catching_up.is_empty() => *action = Some(Action::Resume(catching_up)),
+        _ => {}
     }
     verdict
 }

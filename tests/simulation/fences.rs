@@ -1,6 +1,6 @@
 //! Three brokers, and one of them acting on what is no longer true.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use alluvion_harness::kafka::{self, PRODUCE, Requests};
 use kafka_protocol::{ResponseError, messages::create_topics_request::CreatableReplicaAssignment};
@@ -267,5 +267,37 @@ fn nothing_live_is_deleted_of_a_partition_that_is_created_on_a_stale_broker() {
         world.until("L0 is collected", async || world.store.peek("l0").is_empty()).await;
         restart_all(world).await;
         assert_eq!(read_anywhere(world, "new", 0).await, ["first"]);
+    });
+}
+
+#[test]
+fn writes_resume_as_soon_as_a_quorum_is_back_though_its_heartbeats_came_first() {
+    with_cluster(3, async |world| {
+        let (mut writer, mut reader) = (world.connect(2).await, world.connect(2).await);
+        writer.produce("t", 2, kafka::batch("first")).await.unwrap();
+        world.crash(1);
+        pass(5000).await;
+        writer.produce("t", 2, kafka::batch("second")).await.unwrap();
+        cut_off_broker_2(world);
+        writer.produce("t", 2, kafka::batch("waits in the log")).await.unwrap();
+        world.wires.cuts.send_replace(Default::default());
+        // Each of these sends heartbeats.
+        while reader.offset_at("t", 2, -1).await.unwrap().error_code != 0 {
+            pass(1).await;
+        }
+        let answer = world.connect(2).await.produce("t", 2, kafka::batch("next")).await.unwrap();
+        assert_eq!(answer.error_code, 0);
+    });
+}
+
+#[test]
+fn a_broker_that_cannot_start_yet_keeps_no_client_waiting() {
+    with_cluster(3, async |world| {
+        (0..3).for_each(|node| world.crash(node));
+        world.start(0);
+        pass(1000).await;
+        let began = world.elapsed();
+        let asked = async { world.try_connect(0).await?.offset_at("t", 0, -1).await };
+        assert!(asked.await.is_err() && world.elapsed() - began < Duration::from_secs(1));
     });
 }

@@ -289,9 +289,11 @@ impl World {
     }
 
     pub async fn connect(self: &Arc<Self>, node: usize) -> Connection {
-        Connection::open(&self.socket(), &format!("broker-{node}:9092").parse().unwrap())
-            .await
-            .unwrap()
+        self.try_connect(node).await.unwrap()
+    }
+
+    pub async fn try_connect(self: &Arc<Self>, node: usize) -> anyhow::Result<Connection> {
+        Connection::open(&self.socket(), &format!("broker-{node}:9092").parse().unwrap()).await
     }
 
     pub async fn leader(

@@ -186,11 +186,13 @@ pub fn judge_end(role: &Role, error: &KafkaError) {
 pub fn transactional(role: Role) {
     let stage = &*role.stage;
     let (mut random, mut pace) = (stage.generator(), Pace::new(stage, 0.1));
+    let mut turns = role.targets.iter().cycle();
     let mut live = || {
         let (mut writer, lives) = (Writer::transactional(&role)?, lifetime(stage, &mut random));
         while lives(stage) {
             let (began, commits) = (stage.now(), random.random_bool(0.8));
-            let targets: Vec<_> = role.targets.sample(&mut random, 6).collect();
+            let targets: Vec<_> =
+                turns.by_ref().take(random.random_range(1..=role.targets.len())).collect();
             let count = pace.records(stage).max(targets.len());
             let has_committed = writer.transact(|writer| {
                 targets.iter().cycle().take(count).all(|it| writer.send(it, None)) && commits
