@@ -60,8 +60,8 @@ fn only_retention_and_compaction_excuse_a_missing_record() {
     finds(&[Lost], trim);
     finds(&[], |it| (it.logs[0].expires, ()) = (true, trim(it)));
     let compact = |it: &mut History| {
-        it.writers[0].resize(253, Sent::default());
-        remains(it).committed[1] = (8, id(252));
+        it.writers[0].resize(504, Sent::default());
+        remains(it).committed[1] = (8, id(503));
         remains(it).committed.sort();
     };
     finds(&[Lost], compact);
