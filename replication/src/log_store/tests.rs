@@ -44,19 +44,20 @@ async fn open(disk: Arc<dyn Disk>) -> (LogStore, Adapter) {
     (log.unwrap(), Adapter::open(GROUP, Arc::new(Stateless), wal, agenda).await.unwrap())
 }
 
-struct OnEngine;
+/// The folder holds every case's log, since each is looked after until the whole suite ends.
+struct OnEngine(TempDir);
 
-impl StoreBuilder<Types, LogStore, Adapter, TempDir> for OnEngine {
-    async fn build(&self) -> Result<(TempDir, LogStore, Adapter), StorageError<Types>> {
-        let folder = TempDir::new().unwrap();
-        let (log, machine) = open(Arc::new(EngineDisk::open(folder.path()).unwrap())).await;
-        Ok((folder, log, machine))
+impl StoreBuilder<Types, LogStore, Adapter> for OnEngine {
+    async fn build(&self) -> Result<((), LogStore, Adapter), StorageError<Types>> {
+        let folder = TempDir::new_in(&self.0).unwrap().keep();
+        let (log, machine) = open(Arc::new(EngineDisk::open(&folder).unwrap())).await;
+        Ok(((), log, machine))
     }
 }
 
 #[tokio::test]
 async fn passes_openrafts_storage_suite() {
-    Runtime::system().enter(Suite::test_all(OnEngine)).await.unwrap();
+    Runtime::system().enter(Suite::test_all(OnEngine(TempDir::new().unwrap()))).await.unwrap();
 }
 
 #[test]

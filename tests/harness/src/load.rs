@@ -1,6 +1,7 @@
 //! A steady load from librdkafka's idempotent producer, and the check that all of it is there.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -18,6 +19,10 @@ use rdkafka::{
 };
 
 use crate::{PATIENCE, eventually};
+
+/// An idempotent librdkafka producer sends nothing to a partition that has so many records without
+/// an answer. If it is given more meanwhile, it spins, and takes a core from the brokers.
+pub const MAX_WAITING_RECORDS: usize = 5;
 
 pub fn client_config(bootstrap: &str, settings: &[(&str, &str)]) -> ClientConfig {
     let pairs = [("bootstrap.servers", bootstrap)].into_iter().chain(settings.iter().copied());
@@ -84,7 +89,13 @@ pub struct Ack {
 }
 
 #[derive(Clone, Default)]
-struct Deliveries(Arc<Mutex<(Vec<Ack>, Vec<String>)>>);
+struct Deliveries(Arc<Mutex<(Vec<Ack>, Vec<String>)>>, Arc<Mutex<BTreeMap<i32, usize>>>);
+
+impl Deliveries {
+    fn acknowledged(&self, partition: i32) -> usize {
+        self.1.lock().get(&partition).copied().unwrap_or(0)
+    }
+}
 
 impl ClientContext for Deliveries {}
 
@@ -93,6 +104,9 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<(usize, Instant)>) {
         let (number, waited) = (sent.0, sent.1.elapsed());
+        if let Ok(message) = result {
+            *self.1.lock().entry(message.partition()).or_default() += 1;
+        }
         let (acks, errors) = &mut *self.0.lock();
         match result {
             Ok(message) => acks.push(Ack {
@@ -134,26 +148,30 @@ impl Load {
         let producer: ThreadedProducer<_> =
             client_config(bootstrap, settings).create_with_context(deliveries.clone()).unwrap();
         let (name, stopped) = (topic.to_owned(), stop.clone());
+        let is_idempotent = settings.contains(&("enable.idempotence", "true"));
         let sender = std::thread::spawn(move || {
-            let (began, mut number) = (Instant::now(), 0);
-            while !stopped.load(Ordering::Relaxed) {
-                let value = number.to_string();
-                let record = BaseRecord::<(), _, _>::with_opaque_to(
-                    &name,
-                    Box::new((number, Instant::now())),
-                )
-                .partition(number as i32 % partitions)
-                .payload(&value);
-                if number as f64 <= began.elapsed().as_secs_f64() * f64::from(per_second)
-                    && producer.send(record).is_ok()
-                {
-                    number += 1;
-                } else {
-                    std::thread::sleep(Duration::from_millis(2));
+            let (began, step) = (Instant::now(), partitions as usize);
+            let (mut next, mut is_last) = (Vec::from_iter(0..step), false);
+            while !is_last {
+                std::thread::sleep(Duration::from_millis(2));
+                is_last = stopped.load(Ordering::Relaxed);
+                let due = (began.elapsed().as_secs_f64() * f64::from(per_second)) as usize;
+                for (partition, number) in (0..).zip(&mut next) {
+                    let waiting = *number / step - producer.context().acknowledged(partition);
+                    let holds_back = is_idempotent && waiting >= MAX_WAITING_RECORDS;
+                    while *number <= due && (is_last || !holds_back) {
+                        let (value, sent) =
+                            (number.to_string(), Box::new((*number, Instant::now())));
+                        let record = BaseRecord::<(), _, _>::with_opaque_to(&name, sent);
+                        if producer.send(record.partition(partition).payload(&value)).is_err() {
+                            break;
+                        }
+                        *number += step;
+                    }
                 }
             }
             let _ = producer.flush(PATIENCE);
-            number
+            next.iter().map(|number| number / step).sum()
         });
         Self {
             bootstrap: bootstrap.to_owned(),
@@ -174,7 +192,7 @@ impl Load {
         let from = self.deliveries.0.lock().0.len();
         eventually("every partition takes records", async || {
             let acks = &self.deliveries.0.lock().0[from..];
-            acks.iter().map(|ack| ack.partition).collect::<std::collections::BTreeSet<_>>().len()
+            acks.iter().map(|ack| ack.partition).collect::<BTreeSet<_>>().len()
                 == self.partitions as usize
         })
         .await;

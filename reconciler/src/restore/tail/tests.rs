@@ -77,7 +77,7 @@ fn a_batch_without_an_outcome_stays_unless_the_anchors_leave_no_room() {
     let (a, b) = (batch(b'a', None), batch(b'b', None));
     assert_eq!(restored(&[a, b, batch(b'c', Some(0))], None), ("c".into(), Doubts::default()));
     assert_eq!(restored(&[a, b, batch(b'c', Some(2))], None), ("abc".into(), Doubts::default()));
-    assert_eq!(restored(&[a, batch(b'c', Some(3)), b], None).0, "a__cb");
+    assert_eq!(restored(&[a, batch(b'c', Some(3)), batch(b'd', None)], None).0, "a__cd");
     let (log, doubts) = restored(&[a, b, batch(b'c', Some(1))], None);
     assert_eq!((log.as_str(), doubts.moved_from), ("abc", Some(Offset(1))));
 }

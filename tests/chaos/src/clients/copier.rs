@@ -1,9 +1,12 @@
 //! Copies one partition to another exactly once, with its position in its transactions.
 
-use std::time::Duration;
+use std::{sync::mpsc, thread, time::Duration};
 
 use rdkafka::{
-    Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult, producer::Producer,
+    Offset, TopicPartitionList,
+    consumer::{Consumer, ConsumerGroupMetadata},
+    error::KafkaResult,
+    producer::Producer,
 };
 
 use super::{
@@ -17,6 +20,20 @@ pub fn run(role: Role) {
     while !role.stage.is_over() {
         live(&role).unwrap_or_else(|error| judge_end(&role, &error));
     }
+}
+
+/// librdkafka can ignore its timeout here, and wait for ever with no request outstanding, when a
+/// broker has just dropped out of the metadata. So the call gets a thread that can be left behind.
+fn send_offsets(
+    writer: &Writer,
+    position: TopicPartitionList,
+    group: ConsumerGroupMetadata,
+) -> bool {
+    let (producer, (sender, result)) = (writer.producer.clone(), mpsc::channel());
+    thread::spawn(move || {
+        sender.send(producer.send_offsets_to_transaction(&position, &group, REQUEST_LIMIT))
+    });
+    matches!(result.recv_timeout(REQUEST_LIMIT + Duration::from_secs(1)), Ok(Ok(())))
 }
 
 fn live(role: &Role) -> KafkaResult<()> {
@@ -45,10 +62,7 @@ fn live(role: &Role) -> KafkaResult<()> {
             );
             has_committed = writer.transact(|writer| {
                 batch.iter().all(|read| writer.send(copies, Some(read.id)))
-                    && writer
-                        .producer
-                        .send_offsets_to_transaction(&position, &group, REQUEST_LIMIT)
-                        .is_ok()
+                    && send_offsets(writer, position, group)
                     && commits
             })?;
             if has_committed {

@@ -1,8 +1,10 @@
 //! Idempotent and transactional producers. Each is now and then dropped with records in flight.
 
-use std::{sync::Arc, thread::sleep, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, thread::sleep, time::Duration};
 
-use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use alluvion_harness::load::MAX_WAITING_RECORDS;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use rand::{RngExt, rngs::StdRng};
 use rdkafka::{
     ClientContext, Message,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
@@ -11,13 +13,15 @@ use rdkafka::{
 
 use super::{Role, Target};
 use crate::{
-    history::{Kind, Outcome, RecordId, Sent},
+    history::{Kind, LogId, Outcome, RecordId, Sent},
     stage::{REQUEST_LIMIT, Stage},
 };
 
 pub struct Deliveries {
     stage: Arc<Stage>,
     name: &'static str,
+    /// How many records of each log have had no answer.
+    waiting: Mutex<BTreeMap<LogId, usize>>,
 }
 
 impl ClientContext for Deliveries {
@@ -29,8 +33,9 @@ impl ProducerContext for Deliveries {
 
     /// After an error the outcome stays unknown, since an earlier attempt may have got through.
     fn delivery(&self, result: &DeliveryResult<'_>, id: Box<RecordId>) {
-        let Ok(message) = result else { return };
         let mut history = self.stage.history.lock();
+        *self.waiting.lock().entry(history[*id].log).or_default() -= 1;
+        let Ok(message) = result else { return };
         let sent = &mut history[*id];
         (sent.outcome, sent.offset) =
             (Outcome::Succeeded, Some(message.offset()).filter(|it| *it >= 0));
@@ -62,8 +67,9 @@ impl Writer {
     fn new(role: &Role, settings: &[(&str, &str)]) -> Self {
         let config = role.config(&[&[("linger.ms", "20")], settings].concat());
         let (stage, number) = (role.stage.clone(), role.stage.history.lock().new_writer());
+        let (name, waiting) = (role.name, Mutex::default());
         let producer =
-            config.create_with_context(Deliveries { stage: stage.clone(), name: role.name });
+            config.create_with_context(Deliveries { stage: stage.clone(), name, waiting });
         Self { producer: producer.unwrap(), stage, number, transaction: None }
     }
 
@@ -81,16 +87,22 @@ impl Writer {
         insist(|limit| writer.producer.init_transactions(limit)).map(|()| writer)
     }
 
+    fn waiting(&self, log: LogId) -> MappedMutexGuard<'_, usize> {
+        MutexGuard::map(self.producer.context().waiting.lock(), |it| it.entry(log).or_default())
+    }
+
     /// Says whether librdkafka took the record.
     pub fn send(&self, target: &Target, copy_of: Option<RecordId>) -> bool {
         let (log, at, transaction) = (target.log, self.stage.now(), self.transaction);
         let sent = Sent { log, at, transaction, copy_of, ..Default::default() };
         let id = self.stage.history.lock().send(self.number, sent);
         let (key, value) = (id.key(), id.value());
+        *self.waiting(log) += 1;
         let record = BaseRecord::with_opaque_to(&target.topic, Box::new(id));
         let result =
             self.producer.send(record.partition(target.partition).key(&key).payload(&value));
         if result.is_err() {
+            *self.waiting(log) -= 1;
             self.stage.history.lock()[id].outcome = Outcome::Failed;
         }
         result.is_ok()
@@ -156,11 +168,17 @@ fn lifetime(stage: &Stage, random: &mut StdRng) -> impl Fn(&Stage) -> bool + use
 pub fn idempotent(role: Role) {
     let stage = &*role.stage;
     let (mut random, mut pace) = (stage.generator(), Pace::new(stage, 0.4));
+    let mut owed = vec![0; role.targets.len()];
     while !stage.is_over() {
         let (writer, lives) = (Writer::idempotent(&role), lifetime(stage, &mut random));
         while lives(stage) {
             for _ in 0..pace.records(stage) {
-                writer.send(role.targets.choose(&mut random).unwrap(), None);
+                owed[random.random_range(0..role.targets.len())] += 1;
+            }
+            for (target, owed) in role.targets.iter().zip(&mut owed) {
+                if *writer.waiting(target.log) < MAX_WAITING_RECORDS {
+                    (0..std::mem::take(owed)).for_each(|_| _ = writer.send(target, None));
+                }
             }
             if let Some((code, reason)) = writer.producer.client().fatal_error() {
                 stage.report(Kind::Failure, format!("{}: {code}: {reason}", role.name));
