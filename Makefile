@@ -41,9 +41,9 @@ steady:
 fuzz:
 	fuzz/run $(or $(FUZZ_SECONDS),300) $(ONLY)
 
-# ONLY=name runs some of the benchmarks.
+# ONLY=name runs some of the benchmarks, and ONLY=speed those against Kafka and the raw store.
 bench:
-	tests/compat/install minio
+	tests/compat/install minio kafka
 	cargo build --release --locked -p alluvion -p alluvion-bench
 	target/release/alluvion-bench $(ONLY)
 

@@ -9,7 +9,6 @@
 pub mod message;
 
 mod allowed;
-pub mod apache;
 mod compare;
 mod page;
 mod pair;
@@ -21,11 +20,11 @@ mod tree;
 
 use std::env;
 
-use alluvion_harness::Broker;
+use alluvion_harness::{Broker, Kafka};
 use kafka_protocol::messages::DescribeClusterRequest;
 use tokio::time::Instant;
 
-use self::{apache::Kafka, pair::Pair, scenarios::SCENARIOS, side::Side};
+use self::{pair::Pair, scenarios::SCENARIOS, side::Side};
 
 /// Most of these keep a reply from depending on how soon it is asked for.
 const SHARED_SETTINGS: &[&str] = &[

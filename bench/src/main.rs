@@ -6,42 +6,30 @@
 mod cluster;
 mod compaction;
 mod extents;
-mod latency;
 mod measure;
 mod model;
-mod throughput;
+mod speed;
 mod zones;
 
-const BENCHMARKS: [&str; 11] = [
-    "zones",
-    "modes",
-    "latency",
-    "throughput",
-    "failover",
-    "partitions",
-    "growth",
-    "slow",
-    "busy",
-    "keys",
-    "extents",
-];
+const OTHERS: [&str; 9] =
+    ["zones", "modes", "failover", "partitions", "growth", "slow", "busy", "keys", "extents"];
 
 #[tokio::main]
 async fn main() {
-    let asked: Vec<_> = std::env::args().skip(1).collect();
-    if let Some(unknown) = asked.iter().find(|name| !BENCHMARKS.contains(&name.as_str())) {
-        eprintln!("there is no benchmark {unknown:?}; choose from {}", BENCHMARKS.join(", "));
+    let (asked, all) = (Vec::from_iter(std::env::args().skip(1)), [speed::NAMES, OTHERS].concat());
+    if let Some(unknown) = asked.iter().find(|name| *name != "speed" && !all.contains(&&***name)) {
+        eprintln!("there is no benchmark {unknown:?}; choose speed, or from {}", all.join(", "));
         std::process::exit(2);
     }
+    let is_asked = |name: &&str| {
+        let names = |it: &String| it == name || (it == "speed" && speed::NAMES.contains(name));
+        asked.is_empty() || asked.iter().any(names)
+    };
     println!("Store latencies come from a model of S3 in front of MinIO, not from S3 itself.");
-    for name in BENCHMARKS
-        .into_iter()
-        .filter(|name| asked.is_empty() || asked.iter().any(|asked| asked == name))
-    {
+    let mut report = speed::Report::default();
+    for name in all.into_iter().filter(is_asked) {
         println!("\n{name}");
         match name {
-            "latency" => latency::run().await,
-            "throughput" => throughput::run().await,
             "failover" => cluster::failover().await,
             "partitions" => cluster::partitions().await,
             "growth" => cluster::growth().await,
@@ -50,7 +38,12 @@ async fn main() {
             "zones" => zones::crossings().await,
             "modes" => zones::modes().await,
             "keys" => compaction::keys().await,
-            _ => extents::run(),
+            "extents" => extents::run(),
+            _ => speed::run(name, &mut report).await,
         }
+    }
+    if !report.is_empty() {
+        std::fs::write(alluvion_harness::repository("target/speed.svg"), report.chart()).unwrap();
+        println!("\n{}\nThe chart is target/speed.svg.", report.table());
     }
 }

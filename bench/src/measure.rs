@@ -5,7 +5,6 @@ use std::{fs, time::Duration};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 pub const MIB: f64 = (1 << 20) as f64;
-pub const GIB: f64 = (1 << 30) as f64;
 /// Linux reports CPU time in hundredths of a second.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -35,6 +34,12 @@ fn status_mib(pid: u32, field: &str) -> f64 {
 pub fn percentile_ms(samples: &mut [Duration], percent: usize) -> f64 {
     samples.sort();
     samples[(samples.len() - 1) * percent / 100].as_secs_f64() * 1000.0
+}
+
+pub fn median(samples: &[f64]) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
 }
 
 /// Bytes that do not compress.

@@ -21,7 +21,7 @@ const Z_99: f64 = 2.326;
 
 pub struct Model {
     pub proxy: Proxy,
-    _minio: Minio,
+    pub minio: Minio,
 }
 
 fn log_normal(random: &mut StdRng, median_ms: f64, p99_over_median: f64) -> Duration {
@@ -47,15 +47,21 @@ impl Model {
                 }
             }
         });
-        Self { proxy, _minio: minio }
+        Self { proxy, minio }
     }
 
-    /// A broker with default settings, and its topic `t`.
-    pub async fn broker(&self, settings: &[&str], partitions: i32) -> Broker {
+    /// Not started yet.
+    pub fn broker(&self, settings: &[&str]) -> Broker {
         let mut broker = Broker::new(settings);
-        Minio::attach(&mut broker, &self.proxy.port, "broker");
+        let prefix = broker.port.to_string().replace([':', '.'], "-");
+        Minio::attach(&mut broker, &self.proxy.port, &prefix);
+        broker
+    }
+
+    /// With the default settings.
+    pub async fn started(&self) -> Broker {
+        let mut broker = self.broker(&[]);
         broker.start().await;
-        broker.cli(&format!("topic create t --partitions {partitions}")).await;
         broker
     }
 }

@@ -3,14 +3,14 @@
 use std::fmt::Debug;
 
 use alluvion::Sasl;
-use alluvion_harness::{Broker, Port};
+use alluvion_harness::{Broker, Kafka, Port};
 use kafka_protocol::{
     messages::{ApiKey, DescribeClusterRequest},
     protocol::Request,
 };
 use uuid::Uuid;
 
-use super::{SHARED_SETTINGS, apache::Kafka, message::Null, pair::Pair, scenarios, side::Side};
+use super::{SHARED_SETTINGS, message::Null, pair::Pair, scenarios, side::Side};
 use crate::security::{
     scram,
     table::{self, Refusal, Visitor},

@@ -2,15 +2,12 @@
 
 use std::{collections::BTreeSet, fs};
 
-use alluvion_harness::{Port, eventually, repository, tool};
+use alluvion_harness::{Kafka, Port, eventually, repository, tool};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{application::Application, assert_same, cluster_on_minio, lines, read, write};
-use crate::{
-    compat::program::{java, kcat, run},
-    differential::apache::Kafka,
-};
+use crate::compat::program::{java, kcat, run};
 
 const LINES: usize = 4000;
 

@@ -1,98 +1,90 @@
-//! 1,000 records of 1 KiB a second from a stock librdkafka producer, with a reader at the tail.
+//! How long a record of the default mode waits for its acknowledgement, and for its reader.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use alluvion_harness::{
-    Minio, PATIENCE,
-    load::{assigned_consumer, client_config},
-};
-use object_store::ObjectStoreExt;
-use parking_lot::Mutex;
-use rdkafka::{
-    ClientContext, Message,
-    consumer::DefaultConsumerContext,
-    producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
-};
-use tokio::task::spawn_blocking;
+use alluvion_harness::{Minio, PATIENCE, load::client_config};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use tokio::time::sleep;
 
+use super::{
+    PARTITIONS, RUNS, Report,
+    clients::{Pace, RECORD_BYTES, Topic},
+    raw, throughput,
+};
 use crate::{
-    measure::{noise, percentile_ms, show, show_at_most},
+    measure::{noise, percentile_ms},
     model::Model,
 };
 
-const PARTITIONS: i32 = 64;
-/// Long enough for two rounds of the reconciler.
-const RECORDS: u32 = 65_000;
-const GAP: Duration = Duration::from_millis(1);
+/// The reconciler's interval, so that each run has one round.
+const RUN: Duration = Duration::from_secs(30);
+const PER_SECOND: u32 = 1000;
+const HISTORY_MIB: f64 = 1024.0;
 
-#[derive(Clone, Default)]
-struct Acks(Arc<Mutex<Vec<Duration>>>);
-
-impl ClientContext for Acks {}
-
-impl ProducerContext for Acks {
-    type DeliveryOpaque = Box<Instant>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<Instant>) {
-        assert!(result.is_ok(), "{result:?}");
-        self.0.lock().push(sent.elapsed());
-    }
-}
-
-fn produce(bootstrap: &str, origin: Instant) -> Vec<Duration> {
-    let (acks, mut value) = (Acks::default(), noise(1024));
-    let producer: ThreadedProducer<_> =
-        client_config(bootstrap, &[]).create_with_context(acks.clone()).unwrap();
-    producer.client().fetch_metadata(Some("t"), PATIENCE).unwrap();
-    let began = Instant::now();
-    for number in 0..RECORDS {
-        std::thread::sleep((began + GAP * number).saturating_duration_since(Instant::now()));
-        let sent = Instant::now();
-        value[..16].copy_from_slice(&(sent - origin).as_nanos().to_be_bytes());
-        producer
-            .send(BaseRecord::<(), _, _>::with_opaque_to("t", Box::new(sent)).payload(&value))
-            .unwrap();
-    }
-    producer.flush(PATIENCE).unwrap();
-    acks.0.lock().clone()
-}
-
-fn tail(bootstrap: &str, origin: Instant) -> Vec<Duration> {
-    let consumer = assigned_consumer(bootstrap, "t", PARTITIONS, DefaultConsumerContext);
-    let ages = (0..RECORDS).map(|_| {
-        let message = consumer.poll(PATIENCE).unwrap().unwrap();
-        let sent = u128::from_be_bytes(*message.payload().unwrap().first_chunk().unwrap());
-        origin.elapsed() - Duration::from_nanos(sent as u64)
-    });
-    ages.collect()
-}
-
-pub async fn run() {
+pub async fn steady(report: &mut Report) {
     let model = Model::start().await;
-    let (store, mut raw) = (Minio::client(&model.proxy.port), Vec::new());
-    for number in 0..100 {
-        let (body, began) = (noise(256 << 10), Instant::now());
-        store.put(&format!("raw/{number}").into(), body.into()).await.unwrap();
-        raw.push(began.elapsed());
-    }
-    show("raw store: PUT of 256 KiB, p50", percentile_ms(&mut raw, 50), "ms");
-    show("raw store: PUT of 256 KiB, p99", percentile_ms(&mut raw, 99), "ms");
+    let broker = model.started().await;
+    let history = Topic::create(broker.address(), "history", PARTITIONS, &[]).await;
+    let history_mib = throughput::fill(&broker, &history, HISTORY_MIB).await;
+    let topic = Topic::create(broker.address(), "t", PARTITIONS, &[]).await;
+    let (mut reader, mut writer) = (topic.consume(None), topic.produce(Pace::of(PER_SECOND)));
+    for _ in 0..RUNS {
+        sleep(RUN / 6).await;
+        let (before, ..) = (model.proxy.counts(), writer.ages(), reader.ages());
+        sleep(RUN).await;
+        let (after, mut acks, mut ends) = (model.proxy.counts(), writer.ages(), reader.ages());
+        for (percent, bound) in [(50, 220.0), (99, 400.0)] {
+            let (ack, end) = (percentile_ms(&mut acks, percent), percentile_ms(&mut ends, percent));
+            report
+                .add(&format!("Ack at 1,000 records a second, p{percent}"), ack, "ms")
+                .at_most(bound);
+            let name = format!("End to end, p{percent}, less the ack's");
+            report.add(&name, (end - ack).max(0.0), "ms").at_most(15.0);
+        }
+        let puts = (after.0 - before.0) as f64 / RUN.as_secs_f64();
+        report.add("PUTs of all kinds meanwhile", puts, "a second").at_most(6.0);
+        report.add("GETs meanwhile", (after.1 - before.1) as f64, "in all");
 
-    let (broker, origin) = (model.broker(&[], PARTITIONS).await, Instant::now());
-    let (to_read, to_write) = (broker.address(), broker.address());
-    let reader = spawn_blocking(move || tail(&to_read, origin));
-    tokio::time::sleep(Duration::from_secs(3)).await;
-    let (before, began) = (model.proxy.counts(), Instant::now());
-    let mut acks = spawn_blocking(move || produce(&to_write, origin)).await.unwrap();
-    let mut ends = reader.await.unwrap();
-    let (after, seconds) = (model.proxy.counts(), began.elapsed().as_secs_f64());
-    show_at_most("ack, p50", percentile_ms(&mut acks, 50), "ms", 220.0);
-    show_at_most("ack, p99", percentile_ms(&mut acks, 99), "ms", 450.0);
-    show("end to end, p50", percentile_ms(&mut ends, 50), "ms");
-    show("end to end, p99", percentile_ms(&mut ends, 99), "ms");
-    show_at_most("PUTs of all kinds", (after.0 - before.0) as f64 / seconds, "/s", 6.0);
-    show_at_most("GETs, with a tailing reader", (after.1 - before.1) as f64, "", 0.0);
+        let mut replayer = history.consume(Some(history_mib));
+        sleep(RUN).await;
+        let row =
+            report.add("Tail p99 during a replay", percentile_ms(&mut reader.ages(), 99), "ms");
+        row.against("without", percentile_ms(&mut ends, 99)).at_most(1.2);
+        report.add("That replay", replayer.mib() / RUN.as_secs_f64(), "MiB/s");
+        replayer.stop().await;
+    }
+    writer.stop().await;
+    reader.stop().await;
+    let phases = [(PER_SECOND * RUN.as_secs() as u32 / 2, PER_SECOND); 1 + RUNS];
+    for phase in &topic.java(&phases).await[1..] {
+        report.add("Ack to the Java producer, p50", phase.p50_ms, "ms");
+        report.add("Ack to the Java producer, p99", phase.p99_ms, "ms");
+    }
+}
+
+/// Three records at a time, after a pause in which the partitions' leases run out.
+pub async fn quiet(report: &mut Report) {
+    const PAUSE: Duration = Duration::from_millis(1600);
+    let model = Model::start().await;
+    let (broker, store) = (model.started().await, Minio::client(&model.proxy.port));
+    let topic = Topic::create(broker.address(), "t", PARTITIONS, &[]).await;
+    let producer: FutureProducer = client_config(&topic.bootstrap, &[]).create().unwrap();
+    let value = noise(RECORD_BYTES);
+    let send = || producer.send(FutureRecord::<(), _>::to("t").payload(&value), PATIENCE);
+    send().await.unwrap();
+    for _ in 0..RUNS {
+        let (mut acks, mut puts) = (Vec::new(), Vec::new());
+        for _ in 0..21 {
+            let paused = sleep(PAUSE);
+            for _ in 0..10 {
+                puts.push(raw::put(&store, 3 * RECORD_BYTES).await);
+            }
+            paused.await;
+            let began = Instant::now();
+            futures::future::try_join_all([send(), send(), send()]).await.unwrap();
+            acks.push(began.elapsed());
+        }
+        let row = report.add("Ack after idling, p50", percentile_ms(&mut acks, 50), "ms");
+        row.against("one PUT", percentile_ms(&mut puts, 50)).at_most(1.3);
+    }
 }

@@ -5,27 +5,36 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use alluvion_harness::{Port, eventually, tool};
 use tempfile::TempDir;
 
-/// None of these is the default of a topic's config, so those are reported as shipped.
-const SETTINGS: &str = "
+use crate::{Port, eventually, tool};
+
+const ONE_NODE: &str = "
 process.roles=broker,controller
 node.id=1
 controller.listener.names=CONTROLLER
 log.dirs=data
-controller.quorum.append.linger.ms=0
-group.coordinator.append.linger.ms=0
-group.consumer.assignor.offload.enable=false
-group.consumer.max.heartbeat.interval.ms=120000
-group.consumer.max.session.timeout.ms=900000
 offsets.topic.replication.factor=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
-transaction.state.log.num.partitions=1
-log.cleaner.dedupe.buffer.size=2097152
-log.initial.task.delay.ms=3600000
 ";
+
+/// None of these is the default of a topic's config, so those are reported as shipped.
+const FOR_TESTS: &[&str] = &[
+    "controller.quorum.append.linger.ms=0",
+    "group.coordinator.append.linger.ms=0",
+    "group.consumer.assignor.offload.enable=false",
+    "group.consumer.max.heartbeat.interval.ms=120000",
+    "group.consumer.max.session.timeout.ms=900000",
+    "transaction.state.log.num.partitions=1",
+    "log.cleaner.dedupe.buffer.size=2097152",
+    "log.initial.task.delay.ms=3600000",
+];
+
+const LEAN_JVM: &str = "-Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1";
+/// What `kafka-server-start.sh` passes.
+const SHIPPED_JVM: &str = "-Xmx1G -Xms1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
+    -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15";
 
 const LOGGING: &str = "
 rootLogger.level=WARN
@@ -43,11 +52,12 @@ pub struct Kafka {
     _controller_port: Port,
 }
 
-fn java(folder: &TempDir, arguments: &[&str]) -> Command {
+fn java(folder: &TempDir, options: &str, arguments: &[&str]) -> Command {
     let log = File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
     let mut command = Command::new("java");
     command
-        .args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"])
+        .args(options.split(' '))
+        .arg("-XX:-UsePerfData")
         .args(["-Dlog4j2.configurationFile=log4j2.properties", "-Djava.io.tmpdir=.", "-cp"])
         .arg(tool("kafka").join("*"))
         .args(arguments)
@@ -69,26 +79,44 @@ impl Kafka {
 
     /// `listener` is empty, or ends in a comma.
     pub async fn with_listener(cluster_id: &str, settings: &[&str], listener: &str) -> Self {
+        let mut kafka =
+            Self::spawn(cluster_id, &[FOR_TESTS, settings].concat(), listener, LEAN_JVM);
+        kafka.ready().await;
+        kafka
+    }
+
+    /// With Kafka's own defaults. It returns as the broker's process begins.
+    pub fn as_shipped() -> Self {
+        Self::spawn("AAAAAAAAAAAAAAAAAAAAFA", &[], "", SHIPPED_JVM)
+    }
+
+    fn spawn(cluster_id: &str, settings: &[&str], listener: &str, options: &str) -> Self {
         let (folder, port, controller) =
             (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
         let settings = format!(
             "listeners={listener}PLAINTEXT://{port},CONTROLLER://{controller}\n\
-             controller.quorum.voters=1@{controller}{SETTINGS}{}",
+             controller.quorum.voters=1@{controller}{ONE_NODE}{}",
             settings.join("\n")
         );
         fs::write(folder.path().join("server.properties"), settings).unwrap();
         fs::write(folder.path().join("log4j2.properties"), LOGGING).unwrap();
         let cluster_id = format!("--cluster-id={cluster_id}");
         let format = ["kafka.tools.StorageTool", "format", "-c", "server.properties", &cluster_id];
-        assert!(java(&folder, &format).status().unwrap().success(), "{}", log(&folder));
-        let child = java(&folder, &["kafka.Kafka", "server.properties"]).spawn().unwrap();
-        let mut kafka = Self { port, child, folder, _controller_port: controller };
+        assert!(java(&folder, LEAN_JVM, &format).status().unwrap().success(), "{}", log(&folder));
+        let child = java(&folder, options, &["kafka.Kafka", "server.properties"]).spawn().unwrap();
+        Self { port, child, folder, _controller_port: controller }
+    }
+
+    pub async fn ready(&mut self) {
         eventually("Kafka is up", async || {
-            assert_eq!(kafka.child.try_wait().unwrap(), None, "Kafka has stopped");
-            log(&kafka.folder).contains("Kafka Server started")
+            assert_eq!(self.child.try_wait().unwrap(), None, "Kafka has stopped");
+            log(&self.folder).contains("Kafka Server started")
         })
         .await;
-        kafka
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 }
 

@@ -3,6 +3,7 @@
 
 #![allow(clippy::disallowed_methods)]
 
+mod apache;
 mod broker;
 mod cluster;
 pub mod kafka;
@@ -17,6 +18,7 @@ use std::{path::PathBuf, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
+pub use apache::Kafka;
 pub use broker::{Broker, FAST, binary};
 pub use cluster::Cluster;
 pub use minio::Minio;

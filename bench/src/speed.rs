@@ -1,0 +1,34 @@
+//! The side-by-side benchmarks: one broker against Apache Kafka or the raw store, with the same
+//! clients, data and machine. Each figure is the median of its runs.
+
+mod clients;
+mod cost;
+mod cpu;
+mod footprint;
+mod latency;
+mod producers;
+mod raw;
+mod report;
+mod throughput;
+
+pub use report::Report;
+
+const RUNS: usize = 3;
+const PARTITIONS: i32 = 64;
+
+pub const NAMES: [&str; 9] =
+    ["cpu", "throughput", "latency", "quiet", "flight", "replicated", "spread", "start", "cost"];
+
+pub async fn run(name: &str, report: &mut Report) {
+    match name {
+        "cpu" => cpu::against_kafka(report).await,
+        "throughput" => throughput::run(report).await,
+        "latency" => latency::steady(report).await,
+        "quiet" => latency::quiet(report).await,
+        "flight" => producers::in_flight(report).await,
+        "replicated" => producers::replicated(report).await,
+        "spread" => cpu::spread(report).await,
+        "start" => footprint::run(report).await,
+        _ => cost::run().await,
+    }
+}
