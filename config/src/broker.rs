@@ -128,7 +128,7 @@ registry! {
         l1_file_min_bytes: u64 = "l1.file.min.bytes", "8MiB", size(0..=256 << 20);
         /// How often L0 is rewritten into L1.
         reconciler_interval: Duration = "reconciler.interval.ms", "30s", duration(10);
-        /// The most L0 that one round takes, and so the cap on its scratch file. A round starts
+        /// The most L0 that one round takes, and half the cap on scratch files. A round starts
         /// early once this much waits.
         reconciler_round_bytes: u64 = "reconciler.round.bytes", "4GiB", size(1..=MAX);
         /// The metastore's partitions. Only read when the cluster is created.

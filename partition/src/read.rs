@@ -170,7 +170,10 @@ impl Partition {
             fetches <= MAX_L0_FETCHES
         });
         for run in runs.collect::<Vec<_>>() {
-            let urgency = if gather.records.is_empty() { urgency } else { Urgency::Optional };
+            let urgency = match urgency {
+                Urgency::Needed if !gather.records.is_empty() => Urgency::Optional,
+                urgency => urgency,
+            };
             match self.bytes_of(run, urgency).await? {
                 Some(object) if take_run(run, &object, gather) => {}
                 _ => break,

@@ -12,7 +12,7 @@ use alluvion_protocol::{GroupId, envelope};
 use alluvion_replication::{Call, CallError, Group, Node};
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::{
-    Bucket, ObjectReader,
+    Bucket, ObjectReader, Spill,
     l0::{TopicDescriptor, WriterId},
 };
 use bytes::Bytes;
@@ -26,6 +26,7 @@ pub struct Services {
     pub budget: Budget,
     pub bucket: Arc<Bucket>,
     pub reader: Arc<ObjectReader>,
+    pub spill: Arc<Spill>,
     pub node: Arc<Node>,
     pub controller: Arc<Controller>,
     pub controller_group: Arc<Group>,
@@ -58,6 +59,7 @@ impl Services {
     ) -> Arc<Self> {
         Arc::new(Self {
             reader: ObjectReader::new(bucket.clone(), runtime.clone(), &budget),
+            spill: Arc::new(Spill::new(settings.data_dir.clone(), settings.reconciler_round_bytes)),
             writer_id: WriterId {
                 node: node.id,
                 boot: alluvion_protocol::BootId(runtime.random()),

@@ -280,8 +280,15 @@ impl Writer {
                 services.runtime.step("write-uploaded");
                 counter!("alluvion_l0_objects_total").increment(1);
                 let object = L0Object { id, size: bytes.len() as u32 };
-                services.reader.remember(id, bytes);
+                let (evicted, spill) =
+                    (services.reader.remember(id, bytes), services.spill.clone());
                 upload.finish(Some(object), services);
+                // The requests' memory is still held, and stands for these.
+                if !evicted.is_empty() {
+                    let keep =
+                        move || evicted.iter().for_each(|(id, bytes)| spill.keep(*id, bytes));
+                    services.runtime.blocking(keep).await;
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "an L0 upload failed");

@@ -132,6 +132,8 @@ impl Reconciler {
         let waiting = partitions.iter().filter(|partition| !partition.log().runs.is_empty());
         let waiting: BTreeMap<_, _> = waiting.map(|partition| (partition.id, partition)).collect();
         if waiting.is_empty() {
+            // Whatever has been kept for this round is of partitions that other brokers lead.
+            Staging::load(&services, Vec::new()).await?;
             return Ok(());
         }
         // A commit may have gone through whose partition was never advanced.
@@ -155,14 +157,12 @@ impl Reconciler {
         let count =
             |backlog: &[Stretch]| backlog.iter().map(|stretch| stretch.runs.len()).sum::<usize>();
         let all_runs = count(&backlog);
-        // The Raft log shares the scratch file's disk, and the broker stops if it cannot write that.
-        let scratch = &services.settings.data_dir;
-        let room = fs2::available_space(scratch).map_or(u64::MAX, |free| (free / 2).max(1));
+        let room = services.spill.room_bytes().max(1);
         let objects =
             plan::take_objects(&mut backlog, room.min(services.settings.reconciler_round_bytes));
         let cut_short = count(&backlog) < all_runs;
 
-        let staging = Arc::new(Staging::load(&services, objects, scratch).await?);
+        let staging = Arc::new(Staging::load(&services, objects).await?);
         self.lost = staging.lost.keys().copied().collect();
         for Stretch { partition, runs } in &mut backlog {
             let loss = |(at, run): (_, &Arc<Run>)| Some((at, staging.lost.get(&run.object()?.id)?));

@@ -1,13 +1,10 @@
-//! Holds a round's L0 objects, each fetched once at most: in memory while they fit, and then in a
-//! scratch file that has no name, so that a crash leaves nothing behind.
+//! Holds a round's L0 objects, each fetched once at most: in memory while they fit, and then on disk.
 
-use std::{
-    collections::BTreeMap, fs::File, io, ops::Range, os::unix::fs::FileExt, path::Path, sync::Arc,
-};
+use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
 
 use alluvion_partition::Services;
 use alluvion_storage::{
-    StoreError,
+    Spilled, StoreError,
     l0::{L0Id, L0Object},
 };
 use bytes::Bytes;
@@ -19,48 +16,53 @@ const FETCHES_AT_ONCE: usize = 16;
 
 enum Place {
     Memory(Bytes),
-    Scratch(Arc<File>, u64),
+    Disk(Spilled),
 }
 
-#[derive(Default)]
 pub(crate) struct Staging {
+    services: Arc<Services>,
     places: BTreeMap<L0Id, Place>,
     /// Objects that are damaged or missing.
     pub lost: BTreeMap<L0Id, StoreError>,
 }
 
+impl Drop for Staging {
+    /// Freeing a large file takes a while.
+    fn drop(&mut self) {
+        let (runtime, places) = (self.services.runtime.clone(), std::mem::take(&mut self.places));
+        self.services.runtime.spawn(async move { runtime.blocking(|| drop(places)).await });
+    }
+}
+
 impl Staging {
-    pub async fn load(
-        services: &Arc<Services>,
-        objects: Vec<L0Object>,
-        folder: &Path,
-    ) -> Result<Self, Error> {
-        let mut staging = Self::default();
-        let (mut scratch, mut memory_bytes, mut scratch_bytes) = (None, 0, 0);
-        // Newest first: those are still cached, and would not be by the time the rest are fetched.
-        let homes = objects.into_iter().rev().map(|object| {
+    pub async fn load(services: &Arc<Services>, objects: Vec<L0Object>) -> Result<Self, Error> {
+        let own = objects.iter().map(|it| it.id).filter(|id| id.writer == services.writer_id);
+        let places = services.spill.take(own.max()).into_iter();
+        let places = places.map(|(id, spilled)| (id, Place::Disk(spilled))).collect();
+        let mut staging = Self { services: services.clone(), places, lost: BTreeMap::new() };
+        let mut wanted = objects;
+        wanted.retain(|object| !staging.places.contains_key(&object.id));
+        // Those that are cached would not be by the time the rest are fetched.
+        wanted.sort_by_cached_key(|object| services.reader.cached_l0(object.id).is_none());
+        let mut memory_bytes = 0;
+        let wanted = wanted.into_iter().map(|object| {
             memory_bytes += object.size as usize;
-            if memory_bytes <= services.budget.staging_bytes {
-                return Ok((object, None));
-            }
-            let file = match &scratch {
-                Some(file) => file,
-                None => scratch.insert(Arc::new(tempfile::tempfile_in(folder)?)),
-            };
-            scratch_bytes += u64::from(object.size);
-            Ok((object, Some((file.clone(), scratch_bytes - u64::from(object.size)))))
+            (object, memory_bytes <= services.budget.staging_bytes)
         });
-        let homes = homes.collect::<io::Result<Vec<_>>>()?;
-        let start = |(object, home)| services.runtime.start(stage(services.clone(), object, home));
-        let mut staged = stream::iter(homes).map(start).buffer_unordered(FETCHES_AT_ONCE);
-        while let Some((id, place)) = staged.next().await {
+        let start = |(object, fits)| services.runtime.start(stage(services.clone(), object, fits));
+        let staged = stream::iter(Vec::from_iter(wanted)).map(start);
+        let (mut staged, mut result) = (staged.buffer_unordered(FETCHES_AT_ONCE), Ok(()));
+        while result.is_ok()
+            && let Some((id, place)) = staged.next().await
+        {
             match place {
                 Ok(place) => drop(staging.places.insert(id, place)),
                 Err(Error::Store(error)) if error.is_loss() => drop(staging.lost.insert(id, error)),
-                Err(error) => return Err(error),
+                Err(error) => result = Err(error),
             }
         }
-        Ok(staging)
+        services.spill.close_file();
+        result.map(|()| staging)
     }
 
     /// May block.
@@ -72,9 +74,9 @@ impl Staging {
     ) -> io::Result<&'a [u8]> {
         match &self.places[&id] {
             Place::Memory(bytes) => Ok(&bytes[range]),
-            Place::Scratch(file, start) => {
+            Place::Disk(spilled) => {
                 buffer.resize(buffer.len().max(range.len()), 0);
-                file.read_exact_at(&mut buffer[..range.len()], start + range.start as u64)?;
+                spilled.read(range.start, &mut buffer[..range.len()])?;
                 Ok(&buffer[..range.len()])
             }
         }
@@ -84,17 +86,20 @@ impl Staging {
 async fn stage(
     services: Arc<Services>,
     object: L0Object,
-    home: Option<(Arc<File>, u64)>,
+    fits_memory: bool,
 ) -> (L0Id, Result<Place, Error>) {
     let place = async {
+        let cached = services.reader.cached_l0(object.id);
         let _memory = services.budget.uploads.reserve(object.size as usize).await;
-        let bytes = match services.reader.cached_l0(object.id) {
+        let bytes = match cached {
             Some(bytes) => bytes,
             None => services.reader.fetch_l0(object).await?,
         };
-        let Some((file, start)) = home else { return Ok(Place::Memory(bytes)) };
-        let spill = move || file.write_all_at(&bytes, start).map(|()| Place::Scratch(file, start));
-        Ok(services.runtime.blocking(spill).await?)
+        if fits_memory {
+            return Ok(Place::Memory(bytes));
+        }
+        let spill = services.spill.clone();
+        Ok(Place::Disk(services.runtime.blocking(move || spill.write(&bytes)).await?))
     };
     (object.id, place.await)
 }

@@ -10,9 +10,11 @@ mod location;
 pub mod marker;
 mod reader;
 mod replay_cache;
+mod spill;
 mod tail_cache;
 
 pub use bucket::{Bucket, Created, Multipart};
 pub use error::StoreError;
 pub use location::{Location, partial_files};
 pub use reader::{Gather, ObjectReader, Urgency};
+pub use spill::{Spill, Spilled};

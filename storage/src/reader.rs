@@ -24,6 +24,8 @@ pub enum Urgency {
     Needed,
     /// Returns nothing; the reader has other partitions to get on with.
     Optional,
+    /// Likewise, and also while its bytes are still on their way from the store.
+    IfCached,
 }
 
 /// Collects consecutive batches up to a size.
@@ -81,9 +83,9 @@ impl ObjectReader {
         (self.tail.lock().used_bytes, self.replay.lock().used_bytes())
     }
 
-    /// Keeps an object that this broker has just uploaded.
-    pub fn remember(&self, id: L0Id, bytes: Bytes) {
-        self.tail.lock().insert(id, bytes);
+    /// Keeps an object that this broker has just uploaded. Returns those that have had to go.
+    pub fn remember(&self, id: L0Id, bytes: Bytes) -> Vec<(L0Id, Bytes)> {
+        self.tail.lock().insert(id, bytes)
     }
 
     pub fn cached_l0(&self, id: L0Id) -> Option<Bytes> {
@@ -168,8 +170,12 @@ impl ObjectReader {
                 filled.await;
             }
         }
-        pending
+        pending.filter(|pending| urgency != Urgency::IfCached || has_ended(pending))
     }
+}
+
+fn has_ended(pending: &Pending) -> bool {
+    futures::FutureExt::now_or_never(pending.clone()).is_some()
 }
 
 async fn value_of(pending: Pending) -> Loaded {

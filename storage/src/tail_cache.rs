@@ -26,13 +26,17 @@ impl TailCache {
         self.objects.get(id).cloned()
     }
 
-    pub fn insert(&mut self, id: L0Id, bytes: Bytes) {
+    /// Returns those that have had to go.
+    pub fn insert(&mut self, id: L0Id, bytes: Bytes) -> Vec<(L0Id, Bytes)> {
         self.used_bytes += bytes.len() + ENTRY_BYTES;
         self.objects.insert(id, bytes);
+        let mut evicted = Vec::new();
         while self.used_bytes > self.capacity_bytes
-            && let Some((_, oldest)) = self.objects.pop_first()
+            && let Some(oldest) = self.objects.pop_first()
         {
-            self.used_bytes -= oldest.len() + ENTRY_BYTES;
+            self.used_bytes -= oldest.1.len() + ENTRY_BYTES;
+            evicted.push(oldest);
         }
+        evicted
     }
 }

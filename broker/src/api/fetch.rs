@@ -1,17 +1,16 @@
 //! Fetch 4–18.
 
+mod read;
 mod response;
 pub(super) mod sessions;
 
 use std::{sync::Arc, time::Duration};
 
 use alluvion_metadata::partition::Aborted;
-use alluvion_partition::{Partition, ReadError};
+use alluvion_partition::Partition;
 use alluvion_protocol::{GroupId, LeaderEpoch, NodeId, Offset, chunks::Chunks};
-use alluvion_runtime::Reservation;
-use alluvion_storage::{Gather, Urgency};
 use bytes::Bytes;
-use futures::{FutureExt, future::join_all};
+use futures::FutureExt;
 use kafka_protocol::{
     ResponseError,
     messages::{FetchRequest, FetchResponse, fetch_request::FetchPartition},
@@ -23,16 +22,14 @@ use tokio::{
 };
 
 use super::{
-    Context, Failure, Frame, Reply,
+    Context, Frame, Reply,
     locate::{ANY_EPOCH, TopicRef},
     rules::{PartitionRule, Permit},
     zones,
 };
+use read::read;
 use response::respond;
 
-/// A read from the store may outlast `max_wait_ms`, but not the client's own timeout.
-const READ_TIMEOUT: Duration = Duration::from_secs(8);
-const MIN_REPLY_BYTES: usize = 1 << 20;
 pub(super) const READ_COMMITTED: i8 = 1;
 
 /// One partition of the request, as it stands at one try.
@@ -180,67 +177,4 @@ async fn target(
         aborted: Vec::new(),
         next: offset,
     }
-}
-
-/// Reads the partitions side by side, in waves that each share out what is left of the reply.
-/// Returns the reply's memory, and whether records that were already there have been left.
-async fn read(
-    context: &Context,
-    (request, allowance): (&FetchRequest, usize),
-    targets: &mut [Target],
-) -> (Option<Reservation>, bool) {
-    let (services, deadline) = (&context.broker.services, Instant::now() + READ_TIMEOUT);
-    let committed = request.isolation_level == READ_COMMITTED;
-    let wanted = targets.iter_mut().filter_map(|target| {
-        let (partition, end, bytes) = target.unread(committed)?;
-        Some((end, partition, bytes.min(target.max_bytes), target))
-    });
-    let mut wanted: Vec<_> = wanted.collect();
-    if wanted.is_empty() {
-        return (None, false);
-    }
-    // Half of what is free, so that slow consumers leave room for the others.
-    let free = services.budget.replies.capacity_bytes() - services.budget.replies.used_bytes();
-    let limit = services.settings.fetch_max_bytes.min((free / 2).max(MIN_REPLY_BYTES));
-    let limit = limit
-        .min(allowance)
-        .min(request.max_bytes.max(0) as usize)
-        .min(wanted.iter().map(|(_, _, bytes, _)| bytes).sum());
-    let mut memory = services.budget.replies.reserve(limit).await;
-    let (mut taken, mut rest) = (0, &mut wanted[..]);
-    while !rest.is_empty() && (taken == 0 || taken < limit) {
-        let (mut left, mut reads) = (limit - taken.min(limit), Vec::new());
-        while (left > 0 || reads.is_empty())
-            && let Some((_, partition, bytes, target)) = rest.split_off_first_mut()
-        {
-            let (share, is_first) = (left.min(*bytes), taken == 0 && reads.is_empty());
-            left -= share;
-            reads.push(async move {
-                let mut gather = Gather::new(target.offset, share, is_first);
-                let urgency = if is_first { Urgency::Needed } else { Urgency::Optional };
-                let read = async {
-                    match committed {
-                        true => {
-                            target.aborted = partition.read_committed(&mut gather, urgency).await?
-                        }
-                        false => partition.read(&mut gather, urgency).await?,
-                    }
-                    Ok::<_, ReadError>(())
-                };
-                let result = timeout_at(deadline, read).await;
-                match result.map(|result| result.map_err(|error| Failure::from(error).error)) {
-                    Ok(Err(error)) => target.partition = Err(error),
-                    // Records are no use without their aborted transactions.
-                    Err(_) if gather.records.is_empty() || committed => {
-                        target.partition = Err(ResponseError::KafkaStorageError)
-                    }
-                    _ => (target.records, target.next) = (gather.records, gather.next),
-                }
-                target.records.len()
-            });
-        }
-        taken += join_all(reads).await.into_iter().sum::<usize>();
-    }
-    memory.shrink_to(taken);
-    (Some(memory), wanted.iter().any(|(end, _, _, target)| target.next < *end))
 }

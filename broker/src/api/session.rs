@@ -49,6 +49,8 @@ pub(crate) struct Pace {
     pub answered: Instant,
     /// No request is read before this, since the client is over its quota.
     pub muted_until: Instant,
+    /// Until then, a fetch leaves out partitions that it would have to wait for, if others have records.
+    pub hasty_until: Instant,
 }
 
 impl Session {
@@ -60,7 +62,12 @@ impl Session {
             user,
             login,
             lane,
-            pace: Mutex::new(Pace { unanswered: 0, answered: now, muted_until: now }),
+            pace: Mutex::new(Pace {
+                unanswered: 0,
+                answered: now,
+                muted_until: now,
+                hasty_until: now,
+            }),
             own: Pool::new(OWN_POOL_BYTES),
             requests: Pool::new(budget.requests.capacity_bytes() / 2),
             decoded: Pool::new(budget.decoded.capacity_bytes() / 2),

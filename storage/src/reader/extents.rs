@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The most that one GET asks for.
-const SPAN_BYTES: u64 = 8 << 20;
+const SPAN_BYTES: u64 = 16 << 20;
 const SPANS_AHEAD: u64 = 4;
 const EXTENTS_AHEAD: usize = 8;
 /// An extent up to this size comes with its index in one GET, and is cached as one block.
@@ -53,11 +53,12 @@ impl ObjectReader {
         let at = first_block(&index, gather.next);
         let cached = self.replay.lock().contains(&key_of(extent, &index.blocks[at]));
         let load = |claim| self.load_blocks(extent, &index, at, claim);
-        let Some(pending) = self.demand(urgency, load).await else { return Ok(()) };
+        let pending = self.demand(urgency, load).await;
         // A lone lookup in the middle of an extent is not yet a replay.
         if cached || gather.next == extent.base_offset {
             self.read_ahead(extents, gather.next);
         }
+        let Some(pending) = pending else { return Ok(()) };
         if !self.take_block(extent, &index.blocks[at], &bytes_of(pending).await?, gather) {
             return Ok(());
         }
@@ -66,7 +67,7 @@ impl ObjectReader {
             for block in &index.blocks[first_block(&index, gather.next)..] {
                 let pending = self.replay.lock().get(&key_of(extent, block));
                 let bytes = match pending.map(bytes_of) {
-                    Some(bytes) if number == 0 => Some(bytes.await),
+                    Some(bytes) if number == 0 && urgency != Urgency::IfCached => Some(bytes.await),
                     bytes => bytes.and_then(FutureExt::now_or_never),
                 };
                 // An error here is met again, and reported, by the read that starts at this block.
