@@ -37,6 +37,8 @@ fn io_error(error: raft_engine::Error) -> io::Error {
         raft_engine::Error::Io(error) if error.kind() == io::ErrorKind::StorageFull => {
             error.kind().into()
         }
+        // It has met a full disk, made what room it could, and met it again.
+        raft_engine::Error::TryAgain(_) => io::ErrorKind::StorageFull.into(),
         error => io::Error::other(error),
     }
 }

@@ -44,7 +44,7 @@ fn live(role: &Role) -> KafkaResult<()> {
         // A new consumer has only the committed offset to go by.
         let reader = Reader::assigned(role, &[], &[(source, Offset::Stored)]);
         let mut has_committed = true;
-        while has_committed && !stage.is_over() {
+        while has_committed && !stage.is_over() && !reader.may_have_given_up() {
             let (began, mut batch) = (stage.now(), Vec::new());
             while stage.now() < began + Duration::from_millis(500) {
                 batch.extend(reader.next());

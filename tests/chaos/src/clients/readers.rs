@@ -12,7 +12,10 @@ use rdkafka::{
 };
 
 use super::{Role, Target};
-use crate::history::{Kind, LogId, RecordId, Remains, Run};
+use crate::{
+    history::{Kind, LogId, RecordId, Remains, Run},
+    stage::REQUEST_LIMIT,
+};
 
 /// The run that each log's next record belongs to.
 #[derive(Default)]
@@ -34,6 +37,8 @@ pub struct Reader<'a> {
     /// The model of its runs.
     run: Run,
     is_at_end: Mutex<bool>,
+    /// When it last had a position in every partition, and when that was last looked at.
+    placed: Mutex<(Duration, Duration)>,
 }
 
 pub struct Read {
@@ -59,7 +64,21 @@ impl<'a> Reader<'a> {
         let is_committed = config.get("isolation.level").is_none();
         let run = Run { reader: role.name, is_committed, is_in_group, ..Default::default() };
         let consumer = config.create_with_context(Runs::default()).unwrap();
-        Self { consumer, role, run, is_at_end: Mutex::new(false) }
+        let placed = Mutex::new((role.stage.now(), role.stage.now()));
+        Self { consumer, role, run, is_at_end: Mutex::new(false), placed }
+    }
+
+    /// If its request for the committed offsets times out, librdkafka never starts those partitions.
+    pub fn may_have_given_up(&self) -> bool {
+        let (now, (placed, looked)) = (self.role.stage.now(), &mut *self.placed.lock());
+        if now > *looked + Duration::from_secs(1) {
+            *looked = now;
+            let positions = self.consumer.position().unwrap();
+            if positions.elements().iter().all(|it| it.offset() != Offset::Invalid) {
+                *placed = now;
+            }
+        }
+        now > *placed + REQUEST_LIMIT
     }
 
     pub fn assigned(
@@ -128,7 +147,8 @@ impl<'a> Reader<'a> {
 
     fn follow(&self, until: Duration) {
         let stage = &self.role.stage;
-        while stage.now() < until && !stage.is_over() {
+        let has_given_up = || self.run.is_in_group && self.may_have_given_up();
+        while stage.now() < until && !stage.is_over() && !has_given_up() {
             if let Some(read) = self.next() {
                 stage.progressed(self.role.name, read.log, read.sent_at);
             }
