@@ -7,6 +7,8 @@ use alluvion_harness::{
     kafka::{self, Requests},
     transactor::{Transactor, read_committed},
 };
+use alluvion_protocol::Incarnation;
+use alluvion_storage::checkpoint::{Checkpoint, Series, parse_key};
 use kafka_protocol::messages::DeleteTopicsRequest;
 
 use super::{
@@ -16,6 +18,16 @@ use super::{
 
 const SETTINGS: &[&str] = &["offsets.topic.num.partitions=2", "gc.grace.ms=0"];
 
+/// A restore that is taken over leaves an incarnation with nothing but its successor's fence.
+fn newest_complete(world: &World) -> Incarnation {
+    let complete = world.store.peek("meta").into_iter().filter_map(|(key, bytes)| {
+        let (of, series, _) = parse_key(&key)?;
+        let writer = Checkpoint::open(&key, &bytes).unwrap().incarnation;
+        (series == Series::Controller && writer == of).then_some(of)
+    });
+    complete.max().unwrap()
+}
+
 /// Loses every disk, and restores the first `size` brokers. The restore itself may be cut short, and
 /// its disks lost too.
 pub async fn lose_all_and_restore(world: &Arc<World>, size: usize) {
@@ -23,8 +35,7 @@ pub async fn lose_all_and_restore(world: &Arc<World>, size: usize) {
         (0..4).for_each(|node| world.wipe(node));
         // What was on its way to the bucket has landed by then.
         pass(15_000).await;
-        let is_complete = !world.store.peek("meta/2/controller").is_empty();
-        world.set("restore", if is_complete { "2" } else { "1" });
+        world.set("restore", &newest_complete(world).to_string());
         world.note("every disk is lost, and a restore begins".to_owned());
         (0..size).for_each(|node| world.start(node));
         world.machine(0).unwrap().crash_after_steps(world.between(0..16) as u32);

@@ -3,7 +3,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    ops::Range,
+};
 
 use crate::history::{Anomaly, History, Kind, Log, LogId, OffsetOperation, Outcome, RecordId, Run};
 
@@ -118,15 +121,24 @@ impl<'a> Checker<'a> {
 
     /// Records only ever leave a log. So any that is left was there when the reader went by.
     fn run(&mut self, run: &Run) {
-        let (left, mut next) = (remaining(&self.history.logs[run.log], run.is_committed), run.from);
-        for (offset, _) in &run.records {
+        let log = &self.history.logs[run.log];
+        let (left, mut next) = (remaining(log, run.is_committed), run.from);
+        let first_in = |offsets: Range<i64>| {
+            let first = left.get(left.partition_point(|it| it.0 < offsets.start));
+            first.map(|it| it.0).filter(|it| offsets.contains(it))
+        };
+        for &(offset, _) in &run.records {
             let Some(next) = next.replace(offset + 1) else { continue };
-            if *offset < next {
-                let detail = format!("{} got {offset} after {}", run.reader, next - 1);
-                self.report(Kind::Backwards, run.log, detail);
-            } else if *offset > next
-                && let Some((missed, _)) = left.get(left.partition_point(|it| it.0 < next))
-                && missed < offset
+            if offset < next {
+                // If a fetch is answered while librdkafka asks where an epoch has ended, it holds its new
+                // position against the old epoch, and goes back. The probes check such answers.
+                let epoch_end = log.epoch_ends.range(..=offset).next_back();
+                if epoch_end.is_none_or(|end| first_in(*end..offset).is_some()) {
+                    let detail = format!("{} got {offset} after {}", run.reader, next - 1);
+                    self.report(Kind::Backwards, run.log, detail);
+                }
+            } else if offset > next
+                && let Some(missed) = first_in(next..offset)
             {
                 let detail = format!("{} went from {next} to {offset}, past {missed}", run.reader);
                 self.report(Kind::Skipped, run.log, detail);

@@ -1,7 +1,7 @@
 //! Every operation of a campaign, with its outcome.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     fs::File,
     io::{self, BufWriter, Write},
@@ -57,6 +57,10 @@ pub struct Log {
     pub source: Option<LogId>,
     /// Its end is known to have reached this.
     pub known_end: i64,
+    /// The newest leader epoch that has been seen, and an offset that it has reached.
+    pub epoch: (i32, i64),
+    /// Where the earlier ones ended.
+    pub epoch_ends: BTreeSet<i64>,
     /// What it held in the end, once that has been read.
     pub remains: Option<Remains>,
 }
@@ -133,7 +137,7 @@ pub struct Run {
     pub records: Vec<(i64, RecordId)>,
 }
 
-/// An answer to ListOffsets.
+/// An answer to ListOffsets or to OffsetForLeaderEpoch.
 #[derive(Debug, Clone)]
 pub struct End {
     pub log: LogId,

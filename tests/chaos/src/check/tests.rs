@@ -72,7 +72,13 @@ fn only_retention_and_compaction_excuse_a_missing_record() {
 fn readers_may_neither_skip_nor_go_back() {
     finds(&[Skipped], |it| _ = it.runs[0].records.remove(2));
     finds(&[Skipped], |it| _ = it.runs[0].records.remove(0));
-    finds(&[Backwards], |it| it.runs[0].records.push((3, id(3))));
+    let go_back = |it: &mut History, epoch_end: Option<i64>| {
+        it.logs[0].epoch_ends.extend(epoch_end);
+        it.runs[0].records.push((3, id(3)));
+    };
+    finds(&[Backwards], |it| go_back(it, None));
+    finds(&[Backwards], |it| go_back(it, Some(2)));
+    finds(&[], |it| go_back(it, Some(3)));
     finds(&[Backwards], |it| it.ends.push(End { log: 0, known_before: 8, answer: 7 }));
     let hand_over = |it: &mut History, to: usize| {
         let first = Run { is_in_group: true, from: None, ..it.runs.remove(0) };

@@ -7,14 +7,18 @@ use alluvion::{Connection, check};
 use alluvion_harness::kafka::{self, Requests};
 use futures::future::join_all;
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest,
+    FindCoordinatorRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetForLeaderEpochRequest,
     offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
     offset_fetch_request::OffsetFetchRequestTopic,
+    offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic},
 };
 use tokio::time::{sleep, timeout};
 
-use super::Role;
-use crate::history::{End, OffsetOperation, Outcome};
+use super::{Role, Target};
+use crate::{
+    history::{End, OffsetOperation, Outcome},
+    stage::Stage,
+};
 
 const PAUSE: Duration = Duration::from_millis(200);
 const LIMIT: Duration = Duration::from_secs(3);
@@ -30,9 +34,10 @@ pub async fn ends(role: Role) {
             let answer = connection.offset_at(&target.topic, target.partition, -1).await?;
             if answer.error_code == 0 {
                 stage.progressed(role.name, log, began);
-                let mut history = stage.history.lock();
-                history.ends.push(End { log, known_before, answer: answer.offset });
-                history.reached(log, answer.offset);
+                stage.history.lock().ends.push(End { log, known_before, answer: answer.offset });
+                stage.history.lock().reached(log, answer.offset);
+                follow_epochs(stage, &mut connection, target, (answer.leader_epoch, answer.offset))
+                    .await?;
             }
         }
         anyhow::Ok(())
@@ -42,6 +47,34 @@ pub async fn ends(role: Role) {
         join_all(nodes.into_iter().map(|node| timeout(LIMIT, ask(node)))).await;
         sleep(PAUSE).await;
     }
+}
+
+/// Asks where each epoch has ended, from the last that was seen until `newest`. An answer that was
+/// too early would send consumers back.
+async fn follow_epochs(
+    stage: &Stage,
+    connection: &mut Connection,
+    target: &Target,
+    newest: (i32, i64),
+) -> anyhow::Result<()> {
+    let (log, (seen, known_before)) = (target.log, stage.history.lock().logs[target.log].epoch);
+    for epoch in seen..newest.0 {
+        let partition = OffsetForLeaderPartition::default()
+            .with_partition(target.partition)
+            .with_leader_epoch(epoch);
+        let topic = OffsetForLeaderTopic::default()
+            .with_topic(kafka::name(&target.topic))
+            .with_partitions(vec![partition]);
+        let request = OffsetForLeaderEpochRequest::default().with_topics(vec![topic]);
+        let answer = connection.call(4, &request).await?.topics.remove(0).partitions.remove(0);
+        check(answer.error_code, None)?;
+        let mut history = stage.history.lock();
+        history.ends.push(End { log, known_before, answer: answer.end_offset });
+        history.logs[log].epoch_ends.insert(answer.end_offset);
+    }
+    let epoch = &mut stage.history.lock().logs[log].epoch;
+    *epoch = newest.max(*epoch);
+    Ok(())
 }
 
 struct Committer {
