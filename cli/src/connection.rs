@@ -117,7 +117,7 @@ impl Connection {
         let read = async {
             let size = self.stream.read_u32().await.context(match self.is_answered {
                 true => "the broker closed the connection",
-                false => "the broker closed the connection; its listener may need --tls or a login",
+                false => "the broker closed the connection; it is still starting, or its listener may need --tls or a login",
             })? as usize;
             // The first bytes of a TLS alert.
             ensure!(self.is_answered || size >> 16 != 0x1503, "the listener needs --tls");

@@ -50,6 +50,9 @@ impl Site {
             site.add().await;
         }
         site.supervise();
+        for machine in site.machines.values_mut() {
+            machine.broker.ready().await;
+        }
         let stage = &site.stage;
         eventually("the cluster is up", async || {
             stage.cli("cluster health").await.status.success()
