@@ -1,7 +1,7 @@
 //! A cluster under random faults. `SEED=7` replays one seed and prints its history, and
 //! `SEED=0..500` runs a range.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use alluvion_harness::kafka::{self, Requests};
 use alluvion_protocol::{NodeId, admin::Request};
@@ -131,9 +131,14 @@ async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
                     .await
                     .is_some_and(|status| status.brokers.len() == 3)
             };
-            world.until("a broker has been decommissioned", gone).await;
+            // It cannot end while a broker that must take its replicas is down.
+            let wait = || world.until("a broker has been decommissioned", gone);
+            if tokio::time::timeout(Duration::from_secs(100), wait()).await.is_err() {
+                mend(world, members);
+                wait().await;
+            }
             members.retain(|member| *member != node);
-            world.crash(node);
+            world.wipe(node);
             "has been decommissioned".to_owned()
         }
         _ => return,

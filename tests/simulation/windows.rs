@@ -1,9 +1,10 @@
 //! What the write path and the background loops cost, counted in requests and virtual time.
 
-use alluvion_harness::kafka::{self, PRODUCE, Requests};
+use alluvion_harness::kafka::{self, FETCH, PRODUCE, Requests};
+use kafka_protocol::ResponseError;
 
 use super::{
-    store::Verb,
+    store::{Fate, Verb},
     world::{pass, with_broker},
 };
 
@@ -96,4 +97,46 @@ fn sigterm_answers_what_is_in_an_open_window() {
             assert_eq!(connection.produced().await.unwrap().base_offset, 0);
         },
     );
+}
+
+#[test]
+fn a_round_fetches_nothing_that_its_broker_wrote_though_the_cache_has_lost_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let data_dir = format!("data.dir={}", folder.path().display());
+    with_broker(&[&data_dir, "memory.limit.bytes=128MiB"], async |world, mut connection| {
+        connection.create("t", 1).await.unwrap();
+        let values = Vec::from_iter((0..24).map(|number| format!("{number:04}").repeat(250_000)));
+        for value in &values {
+            connection.produce("t", 0, kafka::batch(value)).await.unwrap();
+        }
+        pass(35_000).await;
+        assert_eq!([Verb::Put, Verb::Get].map(|verb| world.store.count(verb, "l1")), [1, 0]);
+        assert_eq!(world.store.count(Verb::Get, "l0"), 0);
+        assert!(kafka::values(&connection.read_all("t", 0).await.unwrap()) == values);
+    });
+}
+
+#[test]
+fn a_replay_passes_a_partition_whose_file_is_slow_and_still_hears_of_its_error() {
+    with_broker(&["l1.file.min.bytes=0"], async |world, mut connection| {
+        connection.create("t", 2).await.unwrap();
+        for partition in [0, 1] {
+            connection.produce("t", partition, kafka::batch(&"x".repeat(600_000))).await.unwrap();
+        }
+        pass(35_000).await;
+        world.restart(0).await;
+        let mut connection = world.connect(0).await;
+        assert_eq!(kafka::records(&connection.fetch("t", 0, 0).await.unwrap()).len(), 1);
+        world.store.set_rule(|_, _| Fate::HANGS);
+        let mut both = async || {
+            let request = kafka::fetch_request("t", [(0, 0), (1, 0)]);
+            let answers = connection.call(FETCH, &request).await.unwrap().responses.remove(0);
+            Vec::from_iter(
+                answers.partitions.iter().map(|it| (kafka::records(it).len(), it.error_code)),
+            )
+        };
+        assert_eq!(both().await, [(1, 0), (0, 0)]);
+        pass(1000).await;
+        assert_eq!(both().await, [(1, 0), (0, ResponseError::KafkaStorageError.code())]);
+    });
 }

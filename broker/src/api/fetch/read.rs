@@ -16,8 +16,10 @@ use crate::api::Failure;
 /// A read from the store may outlast `max_wait_ms`, but not the client's own timeout.
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
 const MIN_REPLY_BYTES: usize = 1 << 20;
-/// A connection's fetches wait for every partition this often. So none is starved by those that are
-/// cached, and an error from the store is seen.
+/// A consumer that is given this much at once is replaying, and need not wait for every partition.
+const BULK_BYTES: usize = 512 << 10;
+/// It still does this often. So none is starved by those that are cached, and an error from the store
+/// is seen.
 const THOROUGH_EVERY: Duration = Duration::from_secs(1);
 
 /// A partition with records to read.
@@ -57,7 +59,7 @@ pub(super) async fn read(
     let mut taken = 0;
     for urgency in hasty.chain([Urgency::Needed]) {
         taken = read_all(&mut wanted, limit, (urgency, committed, deadline)).await;
-        if urgency == Urgency::Needed {
+        if urgency == Urgency::Needed && taken >= BULK_BYTES {
             context.session.pace.lock().hasty_until = Instant::now() + THOROUGH_EVERY;
         }
         if taken > 0 || wanted.iter().any(|it| it.target.has_news()) {
