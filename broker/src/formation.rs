@@ -256,7 +256,11 @@ impl<'a> Formation<'a> {
             let mut changes = node.leader_changes();
             if node.leader(controller::GROUP).is_none() {
                 if timeout(POLL, changes.changed()).await.is_err() {
-                    self.wait(node.peers.refusals().pop(), "the cluster's controller").await?;
+                    let refusal = node.peers.refusals().pop();
+                    if let Some(PeerError::ForeignCluster(..)) = refusal {
+                        self.refuse_if_superseded(marker).await?;
+                    }
+                    self.wait(refusal, "the cluster's controller").await?;
                 }
                 continue;
             }

@@ -13,10 +13,12 @@ use kafka_protocol::messages::DeleteTopicsRequest;
 
 use super::{
     store::{Fate, Verb},
-    world::{World, pass, with_broker},
+    world::{self, World, pass, with_broker},
 };
 
 const SETTINGS: &[&str] = &["offsets.topic.num.partitions=2", "gc.grace.ms=0"];
+
+const TAKEN_OVER: &str = "has taken over while this broker was joining";
 
 /// A restore that is taken over leaves an incarnation with nothing but its successor's fence.
 fn newest_complete(world: &World) -> Incarnation {
@@ -31,6 +33,7 @@ fn newest_complete(world: &World) -> Incarnation {
 /// Loses every disk, and restores the first `size` brokers. The restore itself may be cut short, and
 /// its disks lost too.
 pub async fn lose_all_and_restore(world: &Arc<World>, size: usize) {
+    world.expect_failure(TAKEN_OVER);
     for is_last in [world.chance(0.7), true] {
         (0..4).for_each(|node| world.wipe(node));
         // What was on its way to the bucket has landed by then.
@@ -45,9 +48,14 @@ pub async fn lose_all_and_restore(world: &Arc<World>, size: usize) {
         }
     }
     world.crash(0);
-    world.start(0);
+    await_restore(world, size).await;
+}
+
+/// Starts again any broker that stops, as a supervisor would.
+async fn await_restore(world: &Arc<World>, size: usize) {
     world
         .until("the restore is complete", async || {
+            (0..size).for_each(|node| world.start(node));
             (0..size).all(|node| world.broker(node).is_some())
         })
         .await;
@@ -195,4 +203,32 @@ fn an_old_cluster_that_comes_back_stops_and_deletes_nothing() {
         assert_eq!(world.store.count(Verb::Delete, "l1"), deletions);
         assert_eq!(world.connect(1).await.read_all("t", 0).await.unwrap().len(), 6);
     });
+}
+
+#[test]
+fn a_broker_that_was_joining_a_restore_which_is_taken_over_joins_the_next() {
+    let report = world::run(0, async |world| {
+        world.start_cluster(3, SETTINGS).await;
+        world.connect(0).await.create("t", 1).await.unwrap();
+        pass(40_000).await;
+        (0..3).for_each(|node| world.wipe(node));
+        world.set("restore", "1");
+        world.expect_failure(TAKEN_OVER);
+        // Each broker's check of the new marker is slow, and until it ends nobody is seen to have joined.
+        let mut puts = 0;
+        world.store.set_rule(move |verb, key| {
+            let is_marker = verb == Verb::Put && key == "meta/incarnations/000002";
+            puts += usize::from(is_marker);
+            if is_marker && puts > 1 { Fate::after(8000) } else { Fate::QUICK }
+        });
+        [0, 2].into_iter().for_each(|node| world.start(node));
+        pass(3000).await;
+        world.crash(0);
+        world.start(1);
+        world.until("broker 2 has stopped", async || world.machine(2).is_none()).await;
+        await_restore(&world, 3).await;
+        assert_eq!(newest_complete(&world), Incarnation(3));
+        world.client().topic("t", false).await.unwrap();
+    });
+    assert_eq!(report.violations, [""; 0]);
 }

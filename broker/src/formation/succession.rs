@@ -63,6 +63,17 @@ impl Formation<'_> {
         Ok(false)
     }
 
+    /// A restore can be taken over just as a broker sets out to join it.
+    pub(super) async fn refuse_if_superseded(&self, ours: Marker) -> anyhow::Result<()> {
+        let newest = self.patiently(Marker::read).await?.unwrap_or(ours).incarnation;
+        ensure!(
+            newest == ours.incarnation,
+            "incarnation {newest} has taken over while this broker was joining {}; start it again",
+            ours.incarnation
+        );
+        Ok(())
+    }
+
     async fn refuse_if_answering(
         &self,
         (peers, own): (&Peers, &Address),
