@@ -10,7 +10,8 @@ pub struct Properties(BTreeMap<String, String>);
 impl Properties {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let (mut properties, mut line) = (BTreeMap::new(), String::new());
-        for part in files::read(path)?.lines().chain([""]).map(str::trim_start) {
+        let text = files::read(path)?.replace("\r\n", "\n");
+        for part in text.split(['\r', '\n']).chain([""]).map(str::trim_start) {
             if line.is_empty() && part.starts_with(['#', '!']) {
                 continue;
             }

@@ -122,8 +122,10 @@ async fn a_login_is_renewed_only_by_the_same_user_while_that_exists() {
     let java = "\u{feff}# As Java has it\r\n\r\n security.protocol : SASL_PLAINTEXT \r\nsasl.mechanism SCRAM-SHA-256\r\n\
         sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\r\n  \
         password=\"\\u0061 \\\\\"b\\\\\\\\ c\" \\\r\n  username=admin;";
-    fs::write(&broker.cli_arguments[1], java).unwrap();
-    broker.cli("cluster health").await;
+    for line_end in ["\r\n", "\r"] {
+        fs::write(&broker.cli_arguments[1], java.replace("\r\n", line_end)).unwrap();
+        broker.cli("cluster health").await;
+    }
     broker.cli_arguments.clear();
     assert_says(cli_error(&broker, "topic list").await, "may need --tls or a login");
 }
