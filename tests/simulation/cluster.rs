@@ -124,19 +124,14 @@ async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
         _ if members.len() == 4 => {
             let request =
                 async || world.admin(Request::Decommission(NodeId(node as i32))).await.is_some();
-            world.until("a decommission is accepted", request).await;
+            until_or_mended(world, members, "a decommission is accepted", request).await;
             let gone = async || {
                 world
                     .admin(Request::ClusterStatus)
                     .await
                     .is_some_and(|status| status.brokers.len() == 3)
             };
-            // It cannot end while a broker that must take its replicas is down.
-            let wait = || world.until("a broker has been decommissioned", gone);
-            if tokio::time::timeout(Duration::from_secs(100), wait()).await.is_err() {
-                mend(world, members);
-                wait().await;
-            }
+            until_or_mended(world, members, "a broker has been decommissioned", gone).await;
             members.retain(|member| *member != node);
             world.wipe(node);
             "has been decommissioned".to_owned()
@@ -153,6 +148,21 @@ fn mend(world: &Arc<World>, members: &[usize]) {
     for node in members {
         world.machine(*node).inspect(|machine| machine.resume());
         world.start(*node);
+    }
+}
+
+/// For what an earlier fault may hold up: no broker joins without the store, and none leaves while
+/// another that must take its replicas is down.
+async fn until_or_mended(
+    world: &Arc<World>,
+    members: &[usize],
+    what: &str,
+    condition: impl AsyncFn() -> bool,
+) {
+    if tokio::time::timeout(Duration::from_secs(100), world.until(what, &condition)).await.is_err()
+    {
+        mend(world, members);
+        world.until(what, &condition).await;
     }
 }
 
