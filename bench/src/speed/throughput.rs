@@ -67,12 +67,14 @@ pub async fn fill(broker: &Broker, topic: &Topic, mib: f64) -> f64 {
 async fn replay(model: &Model, broker: &mut Broker, topic: &Topic, mib: f64) -> Usage {
     broker.stop().await;
     broker.start().await;
+    let mut reader = topic.consume(None);
     let read = async {
-        let reader = topic.consume(None);
         eventually("all is read", async || reader.mib() >= mib).await;
         mib
     };
-    usage(model, broker, read).await.1
+    let (_, usage) = usage(model, broker, read).await;
+    reader.stop().await;
+    usage
 }
 
 pub async fn run(report: &mut Report) {
