@@ -1,6 +1,7 @@
 //! Real clients and real stores, which `tests/compat/install` puts in place.
 
 mod clients;
+mod duckdb;
 pub mod program;
 mod stores;
 pub mod text;

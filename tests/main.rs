@@ -19,6 +19,7 @@ mod librdkafka;
 mod listeners;
 mod requests;
 mod s3_faults;
+mod search;
 mod security;
 mod simulation;
 mod startup;

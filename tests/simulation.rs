@@ -13,6 +13,7 @@ mod network;
 mod pace;
 mod promises;
 mod restores;
+mod search;
 mod store;
 mod store_faults;
 mod transactions;

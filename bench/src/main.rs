@@ -8,11 +8,12 @@ mod compaction;
 mod extents;
 mod measure;
 mod model;
+mod search;
 mod speed;
 mod zones;
 
-const OTHERS: [&str; 9] =
-    ["zones", "modes", "failover", "partitions", "growth", "slow", "busy", "keys", "extents"];
+const OTHERS: [&str; 10] =
+    ["zones", "modes", "failover", "partitions", "growth", "slow", "busy", "keys", "extents", "search"];
 
 #[tokio::main]
 async fn main() {
@@ -39,6 +40,7 @@ async fn main() {
             "modes" => zones::modes().await,
             "keys" => compaction::keys().await,
             "extents" => extents::run(),
+            "search" => search::run().await,
             _ => speed::run(name, &mut report).await,
         }
     }

@@ -56,6 +56,7 @@ mod registry;
 mod rules;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod search;
 mod secured;
 mod session;
 mod sync_group;

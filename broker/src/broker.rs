@@ -6,6 +6,7 @@ use alluvion_metadata::{controller::GROUP, view::View};
 use alluvion_partition::{Replicas, Services, Writer};
 use alluvion_protocol::{DiskId, ProducerId, envelope};
 use alluvion_replication::Call;
+use alluvion_search::Searcher;
 use tokio::{
     sync::{Mutex, Semaphore, watch},
     time::{sleep, timeout},
@@ -22,6 +23,7 @@ pub struct Broker {
     pub replicas: Arc<Replicas>,
     pub(crate) writer: Arc<Writer>,
     pub(crate) groups: Arc<Groups>,
+    pub(crate) searcher: Arc<Searcher>,
     pub(crate) view: Arc<dyn View>,
     pub(crate) disk: DiskId,
     pub(crate) security: Security,

@@ -34,7 +34,6 @@ pub(crate) struct Groups {
 impl Groups {
     pub fn start(replicas: Arc<Replicas>) -> Arc<Self> {
         let groups = Arc::new(Self { replicas, running: Default::default() });
-        groups.serve_errands();
         groups.replicas.services.runtime.spawn(groups.clone().follow_leads());
         groups
     }

@@ -28,6 +28,8 @@ pub(crate) async fn inspect(bucket: &Bucket, key: &str) -> anyhow::Result<Value>
             })
         });
         json!({ "kind": "l0", "written_at_ms": written_at_ms, "index": spans.collect::<Value>(), "outcomes": outcomes })
+    } else if L1Id::parse(key).is_some_and(L1Id::is_fragment) {
+        bail!("{key:?} is a search fragment; any tool for Parquet can inspect it")
     } else if L1Id::parse(key).is_some() {
         let extents = l1::read_directory(bucket, key).await?.into_iter().map(|extent| {
             json!({

@@ -10,11 +10,13 @@ mod groups;
 mod http;
 mod inspect;
 mod local;
+mod search;
 mod security;
 mod startup;
 mod status;
 mod topics;
 
+pub use alluvion_search::SearchError;
 pub use broker::Broker;
 pub use local::{plan_restore, serve};
 pub use startup::{Platform, start};

@@ -12,6 +12,7 @@ use alluvion_protocol::{Address, DiskId};
 use alluvion_reconciler::restore;
 use alluvion_replication::{Disk, GroupSpec, Node, PeerConfig, Peers, Seat, Wal};
 use alluvion_runtime::{Budget, Listener, Network, Runtime};
+use alluvion_search::Searcher;
 use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
 use object_store::ObjectStore;
@@ -24,6 +25,7 @@ use crate::{
     Broker, balancer, connection,
     formation::Formation,
     groups::Groups,
+    search,
     security::{self, Security},
 };
 
@@ -163,10 +165,12 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     alluvion_reconciler::start(&replicas, writer.clone());
     await_restore(&services, marker, disk).await?;
     security::bootstrap(&services).await?;
+    alluvion_search::start(&replicas);
     let (producer_ids, fetch_sessions, stopping, census) = Default::default();
     let large_batches = Semaphore::new(1);
     let running = Arc::new(Broker {
         groups: Groups::start(replicas.clone()),
+        searcher: Searcher::new(replicas.clone()),
         services,
         replicas,
         writer,
@@ -179,6 +183,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         large_batches,
         stopping,
     });
+    search::serve_errands(&running);
     if is_new {
         let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
     }

@@ -12,6 +12,7 @@ mod properties;
 mod quota;
 mod reach;
 mod retry;
+mod search;
 mod serve;
 mod storage;
 mod topic;
@@ -48,6 +49,8 @@ enum Command {
     Produce(produce::Produce),
     /// Print a topic's records.
     Consume(consume::Consume),
+    /// Find the records of a searchable topic, or list its Parquet files.
+    Search(search::Search),
     /// See consumer groups and their lag, move their offsets, and delete them.
     #[command(subcommand)]
     Group(group::Command),
@@ -93,6 +96,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Topic(command) => command.run(client()?, output).await,
             Command::Produce(produce) => produce.run(client()?, output).await,
             Command::Consume(consume) => consume.run(client()?, output).await,
+            Command::Search(search) => search.run(client()?, output).await,
             Command::Group(command) => command.run(client()?, output).await,
             Command::Transaction(command) => command.run(client()?, output).await,
             Command::Storage(command) => command.run(client()?, output).await,

@@ -149,6 +149,8 @@ registry! {
         /// The most memory for the keys of one pass of key compaction, at about 29 bytes each. It is
         /// never more than 5% of `memory.limit.bytes`.
         dedupe_buffer_bytes: usize = "log.cleaner.dedupe.buffer.size", "128MiB", size(1024..=MAX);
+        /// A search fragment that holds removed records is rewritten once it is this old.
+        search_purge_delay: Duration = "search.purge.delay.ms", "30m", duration(0);
         /// The default for a topic's `cleanup.policy`.
         cleanup_policy: String = "log.cleanup.policy", "delete", parsed;
         /// The default for a topic's `retention.ms`.

@@ -11,8 +11,10 @@ pub use broker::Settings;
 pub use listeners::{Endpoint, Listener};
 pub use registry::{ConfigError, Setting};
 pub use sources::Sources;
-pub use topic::{Kind, Layers, Overrides, Source, TOPIC_KEYS, TopicConfig, TopicKey, items};
+pub use topic::{
+    Kind, Layers, Overrides, SearchConfig, Source, TOPIC_KEYS, TopicConfig, TopicKey, items,
+};
 pub use value::{
     Assignor, ClientAuth, LogFormat, LogLevel, Mechanism, MigrationPolicy, Protocol, Secret, Seed,
-    StorageMode, parse_size,
+    StorageMode, parse_duration, parse_size,
 };

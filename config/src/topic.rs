@@ -2,6 +2,7 @@
 //! the broker's.
 
 mod keys;
+mod search;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use alluvion_protocol::compression::Codec;
 
 use crate::{Settings, StorageMode};
 pub use keys::{Kind, TOPIC_KEYS, TopicKey, items};
+pub use search::SearchConfig;
 
 pub type Overrides = BTreeMap<String, String>;
 

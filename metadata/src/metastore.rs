@@ -1,6 +1,7 @@
 //! One partition of the metastore's topic: which L1 files exist, and which offsets lie where.
 
 mod apply;
+pub mod fragments;
 mod keys;
 mod lookup;
 mod remove;
@@ -86,6 +87,10 @@ pub enum Command {
     Trim {
         partition: PartitionId,
         start: Offset,
+    },
+    Fragments {
+        change: fragments::Change,
+        now_ms: i64,
     },
 }
 

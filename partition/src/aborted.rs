@@ -12,6 +12,14 @@ use alluvion_storage::{Gather, Urgency};
 use crate::{Partition, ReadError};
 
 impl Partition {
+    /// From now on, reads leave out all that compaction had removed by this generation.
+    pub fn reach_generation(&self, generation: u64) {
+        if self.machine.extents.lock().generation < generation {
+            self.machine.state.lock().recent.clear();
+            self.machine.extents.lock().reach(generation);
+        }
+    }
+
     /// As [`Self::read`], up to the last stable offset. Returns the aborted transactions that have
     /// records among those gathered.
     pub async fn read_committed(

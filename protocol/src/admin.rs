@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterEpoch, Incarnation, NodeId, Offset};
+use crate::{ClusterEpoch, Incarnation, NodeId, Offset, Shard, TopicId, search};
 
 /// Far above Kafka's keys, and left out of ApiVersions.
 pub const API_KEY: i16 = 20_000;
@@ -21,6 +21,10 @@ pub enum Request {
     },
     /// Answered with the index of the object that has this key.
     Inspect(String),
+    /// Answered with a [`search::Found`].
+    Search(search::Query),
+    /// Answered with this topic's [`search::Listing`].
+    SearchFiles(String),
     /// This and the rest are answered with the [`ClusterStatus`] afterwards.
     ClusterStatus,
     Rebalance,
@@ -35,6 +39,9 @@ pub enum Part {
     L1 { topic: String, partition: i32, from: Offset },
     /// For each broker: the objects that its partitions need, from a key on.
     L0 { after: String },
+    /// For each broker: the search fragments in the metastore's partitions that it leads, from a
+    /// shard, a topic and a file's number on.
+    Fragments { from: (Shard, TopicId, u64) },
     /// For any broker: orphans and checkpoints.
     Bucket,
 }

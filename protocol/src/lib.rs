@@ -11,6 +11,7 @@ mod ids;
 pub mod isolation;
 pub mod recompress;
 pub mod records;
+pub mod search;
 pub mod thin;
 pub mod transaction;
 pub mod validate;

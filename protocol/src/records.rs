@@ -17,6 +17,7 @@ pub enum RecordError {
     TooLarge(u64),
 }
 
+const NO_LIMITS: (u64, u64) = (u64::MAX, u64::MAX);
 const CUT_SHORT: RecordError = RecordError::Malformed("a record is cut short");
 
 /// A record whose keys and values are held as `F`.
@@ -55,18 +56,37 @@ impl Batch<'_> {
         self.scan_within((max_plain_bytes, u64::MAX), visit)
     }
 
+    /// As [`Self::scan`], but a record of more bytes than `most.0` comes with only its offset and
+    /// timestamp, and one of more headers than `most.1` with no headers.
+    pub fn scan_frugally(
+        &self,
+        most: (u64, u64),
+        visit: impl FnMut(Record),
+    ) -> Result<(), RecordError> {
+        self.scan_keeping((MAX_PLAIN_BYTES, u64::MAX), most, visit)
+    }
+
     /// With limits on what the batch, and each record, decompresses to.
     pub(crate) fn scan_within<F: Field>(
         &self,
         limits: (u64, u64),
         visit: impl FnMut(Record<F>),
     ) -> Result<(), RecordError> {
+        self.scan_keeping(limits, NO_LIMITS, visit)
+    }
+
+    fn scan_keeping<F: Field>(
+        &self,
+        limits: (u64, u64),
+        most: (u64, u64),
+        visit: impl FnMut(Record<F>),
+    ) -> Result<(), RecordError> {
         match self.summary.codec() {
             None => Err(RecordError::Malformed("the compression codec is unknown")),
-            Some(Codec::None) => {
-                Reader::new(self.payload()).scan(self, (u64::MAX, u64::MAX), visit)
+            Some(Codec::None) => Reader::new(self.payload()).scan(self, NO_LIMITS, most, visit),
+            Some(codec) => {
+                Reader::new(codec.decompress(self.payload())?).scan(self, limits, most, visit)
             }
-            Some(codec) => Reader::new(codec.decompress(self.payload())?).scan(self, limits, visit),
         }
     }
 
@@ -140,6 +160,7 @@ impl<R: BufRead> Reader<R> {
         mut self,
         batch: &Batch<'_>,
         (max_plain_bytes, max_record_bytes): (u64, u64),
+        (most_bytes, most_headers): (u64, u64),
         mut visit: impl FnMut(Record<F>),
     ) -> Result<(), RecordError> {
         let mut plain_bytes = 0;
@@ -155,7 +176,12 @@ impl<R: BufRead> Reader<R> {
             if plain_bytes > max_plain_bytes {
                 return Err(RecordError::TooLarge(max_plain_bytes));
             }
-            visit(self.record(batch)?);
+            visit(if self.left <= most_bytes {
+                self.record(batch, most_headers)?
+            } else {
+                let Record::<()> { offset, timestamp, .. } = self.record(batch, 0)?;
+                Record { offset, timestamp, ..Record::default() }
+            });
         }
         match self.source.fill_buf()? {
             [] => Ok(()),
@@ -170,14 +196,18 @@ impl<R: BufRead> Reader<R> {
         Ok((Offset(batch.base_offset.0.wrapping_add(self.varint(5)?)), timestamp))
     }
 
-    fn record<F: Field>(&mut self, batch: &Batch<'_>) -> Result<Record<F>, RecordError> {
+    fn record<F: Field>(
+        &mut self,
+        batch: &Batch<'_>,
+        most_headers: u64,
+    ) -> Result<Record<F>, RecordError> {
         let (offset, timestamp) = self.place(batch)?;
         let (key, value) = (self.field()?, self.field()?);
         let mut headers = Vec::new();
         let count = self.length()?.ok_or(RecordError::Malformed("a header count is negative"))?;
         for _ in 0..count {
             let name = self.field()?.ok_or(RecordError::Malformed("a header has a null key"))?;
-            headers.push((name, self.field()?));
+            headers.extend(Some((name, self.field()?)).filter(|_| count <= most_headers));
         }
         if self.left != 0 {
             return Err(RecordError::Malformed("a record is longer than its fields"));

@@ -134,7 +134,10 @@ impl L1Collector {
     async fn sweep(&mut self, group: GroupId, metastore: &Metastore) -> Result<(), Error> {
         let (current, mut late) = (self.services.controller.read().incarnation, Vec::new());
         for incarnation in (1..=current.0).map(Incarnation) {
-            let keys = self.services.bucket.list(&l1::folder(incarnation, metastore.shard)).await?;
+            let mut keys = Vec::new();
+            for folder in l1::folders(incarnation, metastore.shard) {
+                keys.extend(self.services.bucket.list(&folder).await?);
+            }
             // A replica that is behind would not know the files that a restore has brought back.
             let confirmed =
                 self.services.node.group(group).ok_or(CallError::NoLeader)?.confirm().await;
@@ -151,7 +154,10 @@ impl L1Collector {
 
     async fn delete(&self, files: &[L1Id]) -> Result<(), Error> {
         self.services.bucket.delete(&files.iter().map(L1Id::to_string).collect::<Vec<_>>()).await?;
-        counter!("alluvion_collected_objects_total", "tier" => "l1").increment(files.len() as u64);
+        let fragments = files.iter().filter(|file| file.is_fragment()).count();
+        for (tier, count) in [("l1", files.len() - fragments), ("search", fragments)] {
+            counter!("alluvion_collected_objects_total", "tier" => tier).increment(count as u64);
+        }
         Ok(())
     }
 }

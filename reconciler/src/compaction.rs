@@ -22,7 +22,7 @@ use crate::{
     spool::Spool,
     survey::{self, Schedule},
 };
-use pace::Pace;
+pub use pace::Pace;
 
 /// An extent that is followed by no other for this many rounds has no more coming.
 const QUIET_ROUNDS: u32 = 20;

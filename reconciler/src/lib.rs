@@ -26,6 +26,8 @@ use alluvion_storage::StoreError;
 use metrics::counter;
 use tokio::time::sleep;
 
+pub use compaction::Pace;
+pub use survey::aborted;
 pub use verify::verify;
 
 #[derive(Debug, thiserror::Error)]

@@ -65,7 +65,7 @@ pub(crate) fn extents_while(
 }
 
 /// The aborted transactions that overlap `offsets`. Blocks.
-pub(crate) fn aborted(
+pub fn aborted(
     metastore: &Metastore,
     partition: PartitionId,
     offsets: Range<Offset>,

@@ -46,6 +46,7 @@ pub async fn verify(
             let next = check.runs(&replicas.led_partitions(), &after).await;
             next.map(|next| next.map(|after| Part::L0 { after }))
         }
+        Part::Fragments { .. } => return Err("the reconciler does not read fragments".to_owned()),
         Part::Bucket => check.bucket().await.map(|()| None),
     };
     check.verified.next = result.map_err(|error| error.to_string())?;

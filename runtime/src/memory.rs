@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 /// `memory.limit.bytes`, divided. The shares add up to 81%; the rest is left to the allocator,
 /// Raft, the HTTP client and the binary itself.
@@ -31,6 +31,8 @@ pub struct Budget {
     /// Extents that compaction holds before it spills to disk, and the keys of one of its passes.
     pub spool_bytes: usize,
     pub key_map_bytes: usize,
+    /// Held by whoever uses those bytes: a pass of key compaction, or a job on search fragments.
+    pub key_map_turn: Arc<Mutex<()>>,
 }
 
 impl Budget {
@@ -49,6 +51,7 @@ impl Budget {
             view_cache_bytes: percent(1),
             spool_bytes: percent(1),
             key_map_bytes: percent(5),
+            key_map_turn: Arc::default(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Requests to the store, each timed, retried and counted.
 
+mod streamed;
+
 use std::{ops::Range, pin::pin, sync::Arc, time::Duration};
 
 use alluvion_protocol::envelope::FormatError;
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{StoreError, hedge::Hedger};
+pub use streamed::Streamed;
 
 /// No attempt starts later than this after the first.
 const RETRY_FOR: Duration = Duration::from_secs(4);
@@ -40,7 +43,7 @@ fn time_for(bytes: usize) -> Duration {
 }
 
 fn tier(key: &str) -> &'static str {
-    ["l0", "l1"].into_iter().find(|tier| key.starts_with(tier)).unwrap_or("meta")
+    ["l0", "l1", "search"].into_iter().find(|tier| key.starts_with(tier)).unwrap_or("meta")
 }
 
 fn count_bytes(operation: &'static str, key: &str, bytes: usize) {

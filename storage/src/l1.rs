@@ -19,8 +19,10 @@ const INDEX: Format = Format { magic: *b"ALVI", version: 1 };
 const DIRECTORY: Format = Format { magic: *b"ALV1", version: 1 };
 /// A block ends with the first batch that takes it to this size.
 pub const BLOCK_BYTES: usize = 512 << 10;
+/// Set in the number of a search fragment.
+const FRAGMENT_BIT: u64 = 1 << 63;
 
-/// Displays as the file's key.
+/// A file that the metastore registers: one of L1, or a search fragment. Displays as its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct L1Id {
     pub incarnation: Incarnation,
@@ -31,21 +33,44 @@ pub struct L1Id {
 
 impl fmt::Display for L1Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{:012}", folder(self.incarnation, self.shard), self.number)
+        let ([l1, search], serial) = (folders(self.incarnation, self.shard), self.serial());
+        match self.is_fragment() {
+            true => write!(formatter, "{search}/{serial:012}.parquet"),
+            false => write!(formatter, "{l1}/{serial:012}"),
+        }
     }
 }
 
-pub fn folder(incarnation: Incarnation, shard: Shard) -> String {
-    format!("l1/{incarnation}/{shard}")
+/// Of a shard's L1 files, and of its fragments.
+pub fn folders(incarnation: Incarnation, shard: Shard) -> [String; 2] {
+    ["l1", "search"].map(|tier| format!("{tier}/{incarnation}/{shard}"))
 }
 
 impl L1Id {
+    pub fn of_fragment(incarnation: Incarnation, shard: Shard, serial: u64) -> Self {
+        Self { incarnation, shard, number: serial | FRAGMENT_BIT }
+    }
+
+    pub fn is_fragment(self) -> bool {
+        self.number & FRAGMENT_BIT != 0
+    }
+
+    /// Its place among all that its shard has registered.
+    pub fn serial(self) -> u64 {
+        self.number & !FRAGMENT_BIT
+    }
+
     pub fn parse(key: &str) -> Option<Self> {
-        let mut parts = key.strip_prefix("l1/")?.splitn(3, '/');
+        let (rest, bit) = match key.split_once('/')? {
+            ("l1", rest) => (rest, 0),
+            ("search", rest) => (rest.strip_suffix(".parquet")?, FRAGMENT_BIT),
+            _ => return None,
+        };
+        let mut parts = rest.splitn(3, '/');
         Some(Self {
             incarnation: Incarnation(parts.next()?.parse().ok()?),
             shard: Shard(parts.next()?.parse().ok()?),
-            number: parts.next()?.parse().ok()?,
+            number: bit | parts.next()?.parse::<u64>().ok().filter(|it| *it < FRAGMENT_BIT)?,
         })
     }
 }

@@ -13,7 +13,7 @@ mod replay_cache;
 mod spill;
 mod tail_cache;
 
-pub use bucket::{Bucket, Created, Multipart};
+pub use bucket::{Bucket, Created, Multipart, Streamed};
 pub use error::StoreError;
 pub use location::{Location, partial_files};
 pub use reader::{Gather, ObjectReader, Urgency};

@@ -97,7 +97,7 @@ fn s3() -> AmazonS3Builder {
 /// a crash has left. Each comes with when it was last written.
 pub fn partial_files(folder: &Path) -> BTreeSet<(PathBuf, SystemTime)> {
     let (mut found, mut folders) =
-        (BTreeSet::new(), ["l0", "l1", "meta"].map(|tier| folder.join(tier)).to_vec());
+        (BTreeSet::new(), ["l0", "l1", "meta", "search"].map(|tier| folder.join(tier)).to_vec());
     while let Some(folder) = folders.pop() {
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().contains(&b'#') {

@@ -70,6 +70,7 @@ differences! {
         "*: a logger", "DescribeConfigs.results[8:1].error_code": "0" => "42";
         "*: client metrics", "DescribeConfigs.results[16:m].error_code": "0" => "42";
         "*", "*.configs[deletion.protection]": "absent" => "present";
+        "*", "*.configs[search.*]": "absent" => "present";
         "*", "*.configs[storage.mode]": "absent" => "present";
         "*", "ListConfigResources.*[8:1]": "present" => "absent";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_code": "40" => "0";

@@ -10,6 +10,7 @@ use metrics::counter;
 use tokio::time::Instant;
 
 use super::Context;
+use crate::Broker;
 
 /// A name in the log is cut off here.
 const MAX_NAME_CHARS: usize = 256;
@@ -31,22 +32,32 @@ pub(super) fn refusal(kind: Kind) -> ResponseError {
     }
 }
 
+impl Broker {
+    /// `by_acls` gives `None` for a resource that has none.
+    pub(crate) fn judge(
+        &self,
+        Caller { user, .. }: Caller<'_>,
+        by_acls: impl FnOnce(&Security) -> Option<bool>,
+    ) -> bool {
+        let settings = &self.services.settings;
+        if !self.security.enforces_acls || settings.super_users.iter().any(|it| it == user) {
+            return true;
+        }
+        let security = &self.services.controller.read().security;
+        security.superuser.as_deref() == Some(user)
+            || by_acls(security).unwrap_or(settings.allow_without_acl)
+    }
+}
+
 impl Context {
     fn user(&self) -> &str {
         self.session.user.get().map_or("", String::as_str)
     }
 
-    /// `by_acls` gives `None` for a resource that has none.
     fn judge(&self, by_acls: impl FnOnce(&Security, Caller<'_>) -> Option<bool>) -> bool {
         let Some(user) = self.session.user.get() else { return false };
-        let settings = &self.broker.services.settings;
-        if !self.broker.security.enforces_acls || settings.super_users.contains(user) {
-            return true;
-        }
-        let security = &self.broker.services.controller.read().security;
         let caller = Caller { user, host: self.session.client.ip().to_canonical() };
-        security.superuser.as_ref() == Some(user)
-            || by_acls(security, caller).unwrap_or(settings.allow_without_acl)
+        self.broker.judge(caller, |security| by_acls(security, caller))
     }
 
     /// For choosing what to show, or which right to go by. Nothing is logged.

@@ -1,30 +1,42 @@
 //! Our own request, for the CLI: see [`alluvion_protocol::admin`].
 
 use alluvion_metadata::controller::{self, Command};
-use alluvion_protocol::admin::Request;
+use alluvion_protocol::admin::{Part, Request};
 use alluvion_security::acl::Operation;
 use anyhow::Context as _;
 use bytes::Bytes;
 use futures::FutureExt;
+use serde::Serialize;
 use serde_json::{Value, to_value};
 
-use super::{Context, Reply, access::THE_CLUSTER};
+use super::{Context, Frame, Reply, access::THE_CLUSTER, search};
 use crate::status;
 
 pub(super) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
     let request = serde_json::from_slice(body);
     let reply = async move {
         let result = match request {
+            Ok(Request::Search(query)) => return search::records(&context, &query).await.map(Some),
+            Ok(Request::SearchFiles(topic)) => {
+                return search::files(&context, &topic).await.map(Some);
+            }
             Ok(request) => answer(&context, request).await.map_err(|error| error.to_string()),
             Err(error) => Err(format!("this broker does not understand the request: {error}")),
         };
-        let body = serde_json::to_vec(&result)?;
-        let size = u32::try_from(body.len() + 4)?;
-        let frame =
-            [&size.to_be_bytes()[..], &context.correlation_id.to_be_bytes(), &body].concat();
-        Ok(Some(Bytes::from(frame).into()))
+        frame(&context, result).map(Some)
     };
     Ok(reply.boxed())
+}
+
+pub(super) fn frame(
+    context: &Context,
+    result: Result<impl Serialize, String>,
+) -> anyhow::Result<Frame> {
+    let mut frame = [[0; 4], context.correlation_id.to_be_bytes()].concat();
+    serde_json::to_writer(&mut frame, &result)?;
+    let size = u32::try_from(frame.len() - 4)?;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    Ok(Bytes::from(frame).into())
 }
 
 async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
@@ -33,6 +45,7 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
         // These two can have the whole bucket read.
         Request::Verify { .. } | Request::Inspect(_) => Operation::Alter,
         Request::Rebalance | Request::Decommission(_) | Request::Upgrade => Operation::Alter,
+        Request::Search(_) | Request::SearchFiles(_) => unreachable!("`admit` has answered"),
     };
     let (broker, demanded) = (&context.broker, context.demand(operation, THE_CLUSTER));
     demanded
@@ -46,10 +59,15 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
             if accepts_loss {
                 context.audit(&format!("accepted any loss in {part:?}"));
             }
-            let verified = alluvion_reconciler::verify(&broker.replicas, part, accepts_loss).await;
+            let verified = match part {
+                Part::Fragments { from } => {
+                    alluvion_search::verify(&broker.replicas, from, accepts_loss).await
+                }
+                part => alluvion_reconciler::verify(&broker.replicas, part, accepts_loss).await,
+            };
             return Ok(to_value(verified.map_err(anyhow::Error::msg)?)?);
         }
-        Request::ClusterStatus => None,
+        Request::ClusterStatus | Request::Search(_) | Request::SearchFiles(_) => None,
         Request::Rebalance => Some(Command::RequestRebalance),
         Request::Decommission(node) => Some(Command::Decommission(node)),
         Request::Upgrade => Some(Command::RaiseVersion(*controller::VERSIONS.end())),

@@ -107,7 +107,7 @@ fn alterable(layers: Layers<'_>, key: &'static TopicKey, name: &str) -> Entry {
         Kind::Long(_) => kind::LONG,
         Kind::Ratio => kind::DOUBLE,
         Kind::OneOf(_) => kind::STRING,
-        Kind::SomeOf(_) | Kind::Replicas => kind::LIST,
+        Kind::SomeOf(_) | Kind::Replicas | Kind::Fields(_) => kind::LIST,
     })
 }
 

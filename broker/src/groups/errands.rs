@@ -1,6 +1,6 @@
 //! What one broker asks of a coordinator on any other.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use alluvion_coordinator::Participants;
 use alluvion_partition::Services;
@@ -10,7 +10,6 @@ use alluvion_protocol::{
 };
 use alluvion_replication::{Call, CallError};
 use bytes::Bytes;
-use futures::FutureExt;
 use kafka_protocol::ResponseError::{self, *};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -53,25 +52,21 @@ fn encode<T: Serialize>(result: Result<T, ResponseError>) -> Result<Bytes, CallE
 }
 
 impl Groups {
-    pub(super) fn serve_errands(self: &Arc<Self>) {
-        let this = Arc::downgrade(self);
-        self.replicas.services.node.serve_errands(Box::new(move |partition, errand| {
-            Self::run_errand(this.clone(), partition, errand).boxed()
-        }));
-    }
-
-    async fn run_errand(this: Weak<Self>, at: GroupId, errand: Bytes) -> Result<Bytes, CallError> {
-        let this = this.upgrade().ok_or(CallError::NoLeader)?;
+    pub async fn run_errand(
+        self: Arc<Self>,
+        at: GroupId,
+        errand: Bytes,
+    ) -> Result<Bytes, CallError> {
         match envelope::decode(&errand).map_err(|_| CallError::NoLeader)? {
             Errand::CheckWrite { transactional_id, sender, to, enlists } => encode(
-                this.transact(&transactional_id, move |coordinator, world, id| match enlists {
+                self.transact(&transactional_id, move |coordinator, world, id| match enlists {
                     true => Ok((coordinator.enlist(world, (id, sender), &to)?, Default::default())),
                     false => coordinator.verify((id, sender), &to),
                 })
                 .await,
             ),
             Errand::EndOffsets { group, producer, decision } => {
-                let ended = this.ask(Some(at), move |coordinator, world| {
+                let ended = self.ask(Some(at), move |coordinator, world| {
                     coordinator.end_offsets(world, &group, producer, decision)
                 });
                 encode(ended.await.answer().await)

@@ -60,6 +60,8 @@ pub async fn run(
             Part::L1 { topic: it.topic.clone(), partition: it.partition, from: Offset(0) },
         )
     });
+    let fragments =
+        client.brokers.keys().map(|node| (*node, Part::Fragments { from: Default::default() }));
     let bucket = client.brokers.keys().take(1).map(|node| (*node, Part::Bucket));
     let check = async |(node, part)| {
         let (mut connection, mut next) = (client.to(node).await?, Some(part));
@@ -74,7 +76,7 @@ pub async fn run(
         }
         anyhow::Ok(())
     };
-    let checked = stream::iter(l0.chain(l1).chain(bucket))
+    let checked = stream::iter(l0.chain(l1).chain(fragments).chain(bucket))
         .map(check)
         .buffered(PARTS_AT_ONCE)
         .try_collect::<()>()

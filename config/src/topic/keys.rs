@@ -18,6 +18,8 @@ pub enum Kind {
     SomeOf(&'static [&'static str]),
     /// `*`, or `PARTITION:BROKER,...`.
     Replicas,
+    /// Up to this many fields of a record.
+    Fields(usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -96,6 +98,18 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
         " A partition's oldest records go while it would still have this much in L1. −1 sets no limit."),
     key("retention.ms", Long(-1), "604800000", "log.retention.ms",
         " Records go once their timestamps are this old. −1 sets no limit."),
+    key("search.bucket.ms", Long(1000), "3600000", "",
+        " The stretch of time that a fragment's records may span."),
+    key("search.columns", Fields(32), "", "",
+        " More fields that get a column of their own, which makes predicates on them cheap."),
+    key("search.enable", Boolean, "false", "",
+        " Keep the topic's records in Parquet fragments too, for `alluvion search`. Kafka has no such settings."),
+    key("search.fragment.rows", Int(10, 100_000_000), "1000000", "",
+        " About how many rows compaction gives a fragment."),
+    key("search.locality.enable", Boolean, "true", "",
+        " Merge overlapping fragments into disjoint ones, which costs writes and saves reads."),
+    key("search.sort.by", Fields(4), "", "",
+        " The fields that fragments are sorted by, before time: `key`, `header.NAME` or `value.a.b`."),
     key("segment.bytes", Int(1 << 20, MAX_INT), "1073741824", "log.segment.bytes", ""),
     key("segment.index.bytes", Int(4, MAX_INT), "10485760", "log.index.size.max.bytes", ""),
     key("segment.jitter.ms", Long(0), "0", "log.roll.jitter.ms", ""),
@@ -131,7 +145,7 @@ impl TopicKey {
     }
 
     pub fn is_list(&self) -> bool {
-        matches!(self.kind, SomeOf(_) | Replicas)
+        matches!(self.kind, SomeOf(_) | Replicas | Fields(_))
     }
 
     /// Returns the value as Kafka reports it.
@@ -165,6 +179,7 @@ impl TopicKey {
                 &|item| choices.contains(&item),
                 format!("expected some of {}", choices.join(", ")),
             ),
+            Fields(most) => super::search::check_fields(text, most),
             Replicas => {
                 let is_pair = |item: &str| {
                     item.split_once(':')

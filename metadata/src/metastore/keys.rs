@@ -26,6 +26,12 @@ pub(super) enum Key {
     Extent(PartitionId, Offset),
     /// A live file's id and state, by its number.
     File(u64),
+    /// A searchable topic's `Catalog`.
+    Catalog(TopicId),
+    /// A live `Fragment`, by its file's number.
+    Fragment(TopicId, u64),
+    /// A partition's `Coverage` by fragments.
+    Coverage(PartitionId),
     /// How far a partition has been `Cleaned`.
     Cleaned(PartitionId),
     /// A `Loss`, by its first offset.
@@ -69,6 +75,11 @@ impl Key {
             Self::Dropped(topic) => [b"d", &topic.0.as_bytes()[..]].concat(),
             Self::Extent(partition, last) => of(b'e', partition, &ordered(last.0)),
             Self::File(number) => [b"f", &number.to_be_bytes()[..]].concat(),
+            Self::Catalog(topic) => [b"g", &topic.0.as_bytes()[..]].concat(),
+            Self::Fragment(topic, number) => {
+                [b"h", &topic.0.as_bytes()[..], &number.to_be_bytes()].concat()
+            }
+            Self::Coverage(partition) => of(b'i', partition, &[]),
             Self::Cleaned(partition) => of(b'k', partition, &[]),
             Self::Loss(partition, first) => of(b'l', partition, &ordered(first.0)),
             Self::NextFile => vec![b'n'],

@@ -131,7 +131,7 @@ impl Transaction<'_> {
     pub fn standing(&self, file: L1Id, is_earlier: bool) -> io::Result<Standing> {
         Ok(match self.file(file)? {
             Some(_) => Standing::Known,
-            None if is_earlier || file.number < self.get(Key::NextFile)?.unwrap_or(0) => {
+            None if is_earlier || file.serial() < self.get(Key::NextFile)?.unwrap_or(0) => {
                 Standing::Forgotten
             }
             None => Standing::NeverRegistered,

@@ -70,6 +70,9 @@ impl Transaction<'_> {
         tip.bytes += output.size;
         tip.generation += u64::from(thins);
         self.put(Key::Tip(partition), &tip);
+        if thins {
+            self.uncover(partition, output.base_offset..output.end_offset)?;
+        }
         Ok(())
     }
 
@@ -138,6 +141,6 @@ impl Transaction<'_> {
         ] {
             most = most.max(self.drain(from, to, KEYS_PER_DROP)?.len());
         }
-        Ok(most < KEYS_PER_DROP)
+        Ok(self.define(topic, None, dead)? && most < KEYS_PER_DROP)
     }
 }

@@ -1,3 +1,5 @@
+mod fragments;
+
 use std::collections::BTreeMap;
 
 use alluvion_protocol::{BootId, NodeId};

@@ -144,6 +144,7 @@ async fn pass(
         let (metastore, offsets) = (metastore.clone(), group.offsets());
         services.runtime.blocking(move || survey::aborted(&metastore, partition, offsets)).await
     };
+    let _turn = services.budget.key_map_turn.lock().await;
     let memory_bytes = services.budget.key_map_bytes.min(services.settings.dedupe_buffer_bytes);
     let limits = (memory_bytes, services.budget.key_map_bytes as u64 / 2);
     let mut map = KeyMap::new(plan.dirty.clone(), limits, services.runtime.random_u128());

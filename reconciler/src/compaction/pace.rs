@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 /// starved for good.
 const BUSY_SHARE: u32 = 5;
 
-pub(super) struct Pace {
+pub struct Pace {
     began: Instant,
     bytes: u64,
 }

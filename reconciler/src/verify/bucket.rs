@@ -14,8 +14,9 @@ const FILES_PER_QUERY: usize = 1000;
 impl Check<'_> {
     pub(super) async fn bucket(&mut self) -> Result<(), Error> {
         let services = self.services;
-        let (l0_keys, l1_keys) =
+        let (l0_keys, mut l1_keys) =
             (services.bucket.list("l0").await?, services.bucket.list("l1").await?);
+        l1_keys.extend(services.bucket.list("search").await?);
         services.refresh().await?;
         let (incarnation, current, collected, shards) = {
             let cluster = services.controller.read();

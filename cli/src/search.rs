@@ -1,0 +1,164 @@
+//! `alluvion search`. A broker does the searching, a page at a time.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use alluvion::{Client, Connection};
+use alluvion_config::parse_duration;
+use alluvion_protocol::{
+    admin::Request,
+    search::{Explanation, Found, Hit, Listing, Predicate, Query, SyntaxError},
+};
+use alluvion_runtime::Runtime;
+use anyhow::ensure;
+use chrono::DateTime;
+use clap::{Args, value_parser};
+use serde_json::{Value, json};
+
+use crate::output::{Output, print, table};
+
+const USAGE: &str = "alluvion search [OPTIONS] <TOPIC>\n       alluvion search files <TOPIC>";
+
+#[derive(Args)]
+#[command(override_usage = USAGE)]
+pub struct Search {
+    /// A topic with search.enable=true. After `files`, list its Parquet fragments instead.
+    #[arg(required = true, num_args = 1..=2, value_name = "TOPIC")]
+    words: Vec<String>,
+    /// FIELD=TEXT, or FIELD^=TEXT for a prefix. A field is key, value, header.NAME, or value.a.b in
+    /// a JSON value. May be repeated, and all must hold.
+    #[arg(long = "where", short = 'w', value_name = "PREDICATE", value_parser = parse_predicate)]
+    predicates: Vec<String>,
+    /// From this time on: an age such as 2h, 2026-03-17T09:00:00Z, or milliseconds since the epoch.
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<i64>,
+    /// Before this time.
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<i64>,
+    /// Stop after this many records. The newest come first.
+    #[arg(long, short = 'n', value_parser = value_parser!(u64).range(1..))]
+    limit: Option<u64>,
+    /// Print only how many records match.
+    #[arg(long)]
+    count: bool,
+    /// Search, and print what was pruned and read instead of the records.
+    #[arg(long)]
+    explain: bool,
+    /// How long the broker may take for each page of records, up to 60s.
+    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+fn parse_predicate(text: &str) -> Result<String, SyntaxError> {
+    text.parse::<Predicate>().map(|_| text.to_owned())
+}
+
+fn parse_time(text: &str) -> Result<i64, &'static str> {
+    let age = || Some(Runtime::system().now_ms() - parse_duration(text).ok()?.as_millis() as i64);
+    let date = || Some(DateTime::parse_from_rfc3339(text).ok()?.timestamp_millis());
+    text.parse().ok().or_else(age).or_else(date).ok_or(
+        "expected an age such as 90m, 2h or 7d, a time such as 2026-03-17T09:00:00Z, or milliseconds since the epoch",
+    )
+}
+
+impl Search {
+    pub async fn run(self, client: Client, output: Output) -> anyhow::Result<()> {
+        let [first, topic] = &self.words[..] else {
+            return self.search(client.any().await?, output).await;
+        };
+        ensure!(first == "files", "give one topic, and each predicate with --where");
+        let is_bare = self.predicates.is_empty() && self.limit.is_none();
+        ensure!(
+            is_bare && self.since.or(self.until).is_none() && !self.count && !self.explain,
+            "`search files` lists all of a topic's fragments, and takes no option of a search"
+        );
+        files(client.any().await?, topic, output).await
+    }
+
+    async fn search(mut self, mut broker: Connection, output: Output) -> anyhow::Result<()> {
+        let mut query = Query {
+            topic: self.words.remove(0),
+            predicates: self.predicates,
+            since_ms: self.since,
+            until_ms: self.until,
+            counts: self.count,
+            timeout_ms: Some(self.timeout.as_millis() as u64),
+            ..Query::default()
+        };
+        let (mut count, mut all) = (0, None::<Explanation>);
+        loop {
+            query.limit = self.limit.map(|limit| limit - count);
+            let Found { hits, count: more, next, explanation: page } =
+                broker.admin(&Request::Search(query.clone())).await?;
+            count = self.limit.unwrap_or(u64::MAX).min(count + more);
+            match &mut all {
+                None => all = Some(page),
+                Some(all) => {
+                    all.gets.add(page.gets.count, page.gets.bytes);
+                    all.tail.add(page.tail.count, page.tail.bytes);
+                }
+            }
+            if !self.explain {
+                print_hits(hits, output)?;
+            }
+            query.before = next;
+            if next.is_none() || Some(count) == self.limit {
+                break;
+            }
+        }
+        match all.filter(|_| self.explain) {
+            Some(all) => explain(&all, count, output),
+            None if self.count => output.show(&json!({ "count": count }), || format!("{count}\n")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn print_hits(hits: Vec<Hit>, output: Output) -> anyhow::Result<()> {
+    let mut lines = Vec::new();
+    for hit in hits {
+        match output {
+            Output::Table => lines.extend(hit.value.into_iter().flat_map(|value| value.0)),
+            Output::Json => serde_json::to_writer(&mut lines, &hit)?,
+        }
+        lines.push(b'\n');
+    }
+    print(lines)
+}
+
+fn explain(all: &Explanation, matches: u64, output: Output) -> anyhow::Result<()> {
+    let mut value = serde_json::to_value(all)?;
+    value["matches"] = matches.into();
+    let rows = [
+        ("fragments", all.fragments),
+        ("  pruned by time", all.pruned_by_time),
+        ("  pruned by key range", all.pruned_by_key_range),
+        ("  pruned by automata", all.pruned_by_automata),
+        ("  opened", all.opened),
+        ("row groups pruned in those", all.pruned_row_groups),
+        ("GETs of fragments", all.gets),
+        ("unindexed records read", all.tail),
+    ];
+    let rows = rows.map(|(what, it)| json!({ "what": what, "count": it.count, "bytes": it.bytes }));
+    output.show(&value, || {
+        table(&Value::from_iter(rows), &["what", "count", "bytes"])
+            + &format!("{matches} matches\n")
+    })
+}
+
+async fn files(mut broker: Connection, topic: &str, output: Output) -> anyhow::Result<()> {
+    let listing: Listing = broker.admin(&Request::SearchFiles(topic.to_owned())).await?;
+    let (stale, unindexed) =
+        (listing.files.iter().filter(|file| file.is_stale).count(), listing.unindexed_offsets);
+    if output == Output::Table && (stale > 0 || unindexed > 0) {
+        let _ = writeln!(
+            io::stderr(),
+            "note: {unindexed} offsets await indexing, and {stale} files may hold removed records"
+        );
+    }
+    output.show(&serde_json::to_value(&listing)?, || {
+        listing.files.iter().map(|file| file.location.clone() + "\n").collect()
+    })
+}

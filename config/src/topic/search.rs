@@ -1,0 +1,43 @@
+//! A topic's search settings. They have no defaults in the broker, so its own are all there is.
+
+use alluvion_protocol::search::{Field, Layout};
+
+use super::{Overrides, TopicKey, items};
+
+#[derive(Debug, Clone)]
+pub struct SearchConfig {
+    pub layout: Layout,
+    pub fragment_rows: u64,
+    pub has_levels: bool,
+}
+
+impl SearchConfig {
+    /// `None` unless the topic is searchable.
+    pub fn of(topic: &Overrides) -> Option<Self> {
+        topic.get("search.enable").filter(|enabled| *enabled == "true")?;
+        let default = |name| TopicKey::named(name).map_or("", |key| key.setting.default);
+        let text = |name| topic.get(name).map_or_else(|| default(name), String::as_str);
+        let fields = |name| items(text(name)).filter_map(|field| field.parse().ok()).collect();
+        let bucket_ms = text("search.bucket.ms").parse().ok()?;
+        Some(Self {
+            layout: Layout::new(fields("search.sort.by"), fields("search.columns"), bucket_ms),
+            fragment_rows: text("search.fragment.rows").parse().ok()?,
+            has_levels: text("search.locality.enable") == "true",
+        })
+    }
+}
+
+pub(super) fn check_fields(list: &str, most: usize) -> Result<String, String> {
+    let mut names = Vec::new();
+    for name in items(list) {
+        name.parse::<Field>().map_err(|error| error.to_string())?;
+        if names.contains(&name) {
+            return Err(format!("{name} is named twice"));
+        }
+        if names.len() == most {
+            return Err(format!("expected {most} fields at most"));
+        }
+        names.push(name);
+    }
+    Ok(names.join(","))
+}

@@ -1,0 +1,180 @@
+//! Searching a topic: what is asked and what is answered, as JSON in an [`crate::admin`] request.
+
+mod field;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::{Offset, records::Record};
+pub use field::{Field, Layout, Predicate, SyntaxError};
+
+pub const MAX_PREDICATES: usize = 32;
+pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
+pub const MAX_TIMEOUT_MS: u64 = 60_000;
+
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Query {
+    pub topic: String,
+    /// Each is the text of a [`Predicate`], and all must hold.
+    pub predicates: Vec<String>,
+    /// The first time that is included, and the first that is not.
+    pub since_ms: Option<i64>,
+    pub until_ms: Option<i64>,
+    /// The most records to return. The broker's memory may allow fewer.
+    pub limit: Option<u64>,
+    /// Counts the matches, and returns none of them.
+    pub counts: bool,
+    /// The `next` of the page before.
+    pub before: Option<Place>,
+    pub timeout_ms: Option<u64>,
+    /// Prunes without the automata, to measure what they save.
+    pub ignores_automata: bool,
+}
+
+/// Where a record stands among the results, which begin with the greatest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub timestamp: i64,
+    pub partition: i32,
+    pub offset: Offset,
+}
+
+/// A page of results.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Found {
+    pub hits: Vec<Hit>,
+    /// Of the hits, or of all matches if the query `counts`.
+    pub count: u64,
+    /// Set if there are more.
+    pub next: Option<Place>,
+    pub explanation: Explanation,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hit {
+    pub partition: i32,
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub key: Option<Blob>,
+    pub headers: Vec<Header>,
+    pub value: Option<Blob>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    pub key: Blob,
+    pub value: Option<Blob>,
+}
+
+/// In JSON it is a string if it is UTF-8, and otherwise `{"base64": ...}`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Blob(pub Vec<u8>);
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Explanation {
+    /// All live fragments. Each is in one of the next four.
+    pub fragments: Tally,
+    pub pruned_by_time: Tally,
+    pub pruned_by_key_range: Tally,
+    pub pruned_by_automata: Tally,
+    pub opened: Tally,
+    /// The row groups of opened fragments that their statistics ruled out.
+    pub pruned_row_groups: Tally,
+    /// The GETs of fragments, and what they brought.
+    pub gets: Tally,
+    /// The records that no fragment has yet, and the bytes of their batches.
+    pub tail: Tally,
+}
+
+/// A topic's live fragments.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Listing {
+    pub files: Vec<ListedFile>,
+    /// The offsets in L1 that have yet to be indexed.
+    pub unindexed_offsets: u64,
+    /// Whether the fragments have the topic's present settings, and no work on them is due.
+    pub is_settled: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListedFile {
+    /// A URL in the store, or a path on the broker's machine.
+    pub location: String,
+    pub level: u8,
+    pub rows: u64,
+    pub bytes: u64,
+    pub min_timestamp: i64,
+    pub max_timestamp: i64,
+    /// Whether it may still hold records that have been removed or indexed again.
+    pub is_stale: bool,
+}
+
+impl Hit {
+    /// The record's timestamp must be the one that consumers see.
+    pub fn new(partition: i32, record: Record) -> Self {
+        let Record { offset, timestamp, key, value, headers } = record;
+        let header =
+            |(key, value): (_, Option<_>)| Header { key: Blob(key), value: value.map(Blob) };
+        let headers = headers.into_iter().map(header).collect();
+        Self { partition, offset, timestamp, key: key.map(Blob), headers, value: value.map(Blob) }
+    }
+
+    pub fn place(&self) -> Place {
+        Place { timestamp: self.timestamp, partition: self.partition, offset: self.offset }
+    }
+
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let size = |blob: &Option<Blob>| blob.as_ref().map_or(0, |blob| blob.0.len());
+        let header = |it: &Header| size_of::<Header>() + it.key.0.len() + size(&it.value);
+        let headers: usize = self.headers.iter().map(header).sum();
+        size_of::<Self>() + size(&self.key) + size(&self.value) + headers
+    }
+}
+
+impl Tally {
+    pub fn add(&mut self, count: u64, bytes: u64) {
+        (self.count, self.bytes) = (self.count + count, self.bytes + bytes);
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Spelled<T> {
+    Text(T),
+    Binary { base64: String },
+}
+
+impl Serialize for Blob {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !serializer.is_human_readable() {
+            return serializer.serialize_bytes(&self.0);
+        }
+        match str::from_utf8(&self.0) {
+            Ok(text) => Spelled::Text(text),
+            Err(_) => Spelled::Binary { base64: BASE64_STANDARD.encode(&self.0) },
+        }
+        .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Blob {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Ok(Self(bytes::Bytes::deserialize(deserializer)?.into()));
+        }
+        Ok(Self(match Spelled::<String>::deserialize(deserializer)? {
+            Spelled::Text(text) => text.into_bytes(),
+            Spelled::Binary { base64 } => {
+                BASE64_STANDARD.decode(base64).map_err(de::Error::custom)?
+            }
+        }))
+    }
+}

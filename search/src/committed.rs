@@ -1,0 +1,35 @@
+//! The records that a `read_committed` consumer would get from some batches.
+
+use std::ops::Range;
+
+use alluvion_metadata::partition::Aborted;
+use alluvion_protocol::{Offset, batch::Batch, isolation::Isolation, records::Record};
+
+use crate::Result;
+
+/// A few compressed bytes can expand to far more than a search may hold. A record of more bytes
+/// than this is taken to be all null, and one of more headers to have none.
+const RECORD_LIMITS: (u64, u64) = (8 << 20, 10_000);
+
+/// Offers those within `offsets` to `take`. Returns the offset of the first that it declines, or
+/// else the end of `offsets`. Blocks.
+pub fn scan(
+    batches: &[u8],
+    aborted: &[Aborted],
+    offsets: Range<Offset>,
+    mut take: impl FnMut(Record) -> bool,
+) -> Result<Offset> {
+    let mut isolation = Isolation::new(aborted.iter().map(|it| (it.first, it.producer)));
+    let mut end = offsets.end;
+    for batch in Batch::all(batches) {
+        if batch.base_offset < end && isolation.shows(&batch)? {
+            batch.scan_frugally(RECORD_LIMITS, |record| {
+                let (offset, timestamp) = (record.offset, batch.timestamp_of(&record));
+                if (offsets.start..end).contains(&offset) && !take(Record { timestamp, ..record }) {
+                    end = offset;
+                }
+            })?;
+        }
+    }
+    Ok(end)
+}

@@ -1,0 +1,45 @@
+//! Searchable topics. A background stage copies committed records from L1 into sorted Parquet
+//! fragments and compacts those. A search prunes the fragments, scans the rest, and reads from the
+//! log what no fragment has yet.
+
+mod automaton;
+mod committed;
+mod fields;
+mod fragment;
+mod query;
+mod row_key;
+mod stage;
+mod survey;
+mod verify;
+
+use alluvion_partition::ReadError;
+use alluvion_protocol::records::RecordError;
+use alluvion_replication::CallError;
+use alluvion_storage::StoreError;
+
+pub use query::{SearchError, Searcher};
+pub use stage::start;
+pub use verify::verify;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Log(#[from] ReadError),
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error("cannot read the metastore: {0}")]
+    View(#[from] std::io::Error),
+    #[error("a stored batch cannot be read: {0}")]
+    Records(#[from] RecordError),
+    #[error(transparent)]
+    Parquet(#[from] parquet::errors::ParquetError),
+    #[error(transparent)]
+    Arrow(#[from] arrow_schema::ArrowError),
+    /// Another broker's words.
+    #[error("{0}")]
+    Remote(String),
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;

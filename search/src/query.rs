@@ -1,0 +1,210 @@
+//! Searching. The broker that is asked has the metastore's leaders prune, scans what is left, and
+//! has the partitions' leaders scan their tails. One state of the metastore divides each
+//! partition's offsets between the two, so no record is missed or found twice.
+
+mod catalog;
+mod errands;
+mod filter;
+mod page;
+mod scan;
+mod tail;
+
+use std::{cmp::Reverse, sync::Arc, time::Duration};
+
+use alluvion_config::SearchConfig;
+use alluvion_partition::{Replicas, Services};
+use alluvion_protocol::{
+    GroupId, PartitionId, Shard,
+    search::{DEFAULT_TIMEOUT_MS, Found, Listing, MAX_TIMEOUT_MS, Query},
+};
+use alluvion_runtime::{Pool, Reservation};
+use alluvion_storage::{StoreError, l0::TopicDescriptor};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
+use metrics::counter;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use crate::{Error, Result, survey};
+use catalog::Pruned;
+use errands::Errand;
+use filter::Filter;
+use page::Page;
+
+const SHARDS_AT_ONCE: usize = 8;
+const FRAGMENTS_AT_ONCE: usize = 8;
+const TAILS_AT_ONCE: usize = 8;
+/// Searches that run at once. Others wait.
+const SEARCHES: usize = 4;
+/// A fragment that is missing has most likely just been replaced.
+const ATTEMPTS: u32 = 4;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SearchError {
+    #[error("this needs an ACL that allows read on the topic")]
+    Denied,
+    #[error("the topic does not exist")]
+    UnknownTopic,
+    #[error("the topic is not searchable; set search.enable=true on it")]
+    NotEnabled,
+    /// The query is at fault.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the search did not end within {0:?}; narrow it, or allow it more time")]
+    TimedOut(Duration),
+    /// The cluster or the store is.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<Error> for SearchError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// Searches count against the share of Fetch's replies: half of it at most for their results, and
+/// a quarter for what they scan. Whoever holds the one may so always get the other.
+pub struct Searcher {
+    replicas: Arc<Replicas>,
+    services: Arc<Services>,
+    results: Pool,
+    scans: Pool,
+}
+
+/// One attempt at a query.
+struct Search<'a> {
+    searcher: &'a Searcher,
+    topic: &'a TopicDescriptor,
+    filter: Arc<Filter>,
+    page: Mutex<Page>,
+}
+
+impl Searcher {
+    pub fn new(replicas: Arc<Replicas>) -> Arc<Self> {
+        let services = replicas.services.clone();
+        let bytes = services.budget.replies.capacity_bytes();
+        let (results, scans) = (Pool::new(bytes / 2), Pool::new(bytes / 4));
+        Arc::new(Self { replicas, services, results, scans })
+    }
+
+    async fn reserve(&self, pool: &Pool, bytes: usize) -> Reservation {
+        let bytes = bytes.min(pool.capacity_bytes());
+        let own = pool.reserve(bytes).await;
+        self.services.budget.replies.reserve(bytes).await.with(own)
+    }
+
+    async fn topic(&self, name: &str) -> Result<TopicDescriptor, SearchError> {
+        self.services.refresh().await.map_err(Error::from)?;
+        let cluster = self.services.controller.read();
+        let topic = &cluster.topic(name).ok_or(SearchError::UnknownTopic)?.descriptor;
+        SearchConfig::of(&topic.configs).ok_or(SearchError::NotEnabled)?;
+        Ok(TopicDescriptor::clone(topic))
+    }
+
+    /// The metastore's partitions that have any of the topic's.
+    fn slices(&self, topic: &TopicDescriptor) -> Vec<(GroupId, Vec<i32>)> {
+        let shards = self.services.controller.read().shards.clone();
+        let slices = (0..).zip(&shards).map(|(shard, group)| {
+            (*group, survey::partitions_in(topic, Shard(shard), shards.len()))
+        });
+        slices.filter(|(_, partitions)| !partitions.is_empty()).collect()
+    }
+
+    /// A page of results, with the memory that covers it and one copy. It checks no ACL.
+    pub fn search<'a>(
+        &'a self,
+        query: &'a Query,
+    ) -> BoxFuture<'a, Result<(Found, Reservation), SearchError>> {
+        // Boxed, so that all of it is compiled here.
+        Box::pin(async move {
+            let timeout_ms = query.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS);
+            if !(1..=MAX_TIMEOUT_MS).contains(&timeout_ms) {
+                let message = format!("a timeout must be from 1 to {MAX_TIMEOUT_MS} ms");
+                return Err(SearchError::Invalid(message));
+            }
+            let (limit, filter) = (Duration::from_millis(timeout_ms), Filter::new(query)?);
+            counter!("alluvion_searches_total").increment(1);
+            let found = timeout(limit, self.attempts(query, Arc::new(filter))).await;
+            found.unwrap_or(Err(SearchError::TimedOut(limit)))
+        })
+    }
+
+    async fn attempts(
+        &self,
+        query: &Query,
+        filter: Arc<Filter>,
+    ) -> Result<(Found, Reservation), SearchError> {
+        let (topic, bytes) = (self.topic(&query.topic).await?, self.results.capacity_bytes());
+        let (memory, mut attempts) = (self.reserve(&self.results, bytes / SEARCHES).await, 1);
+        loop {
+            let page = Mutex::new(Page::new(query.limit, bytes / SEARCHES / 2));
+            let search = Search { searcher: self, topic: &topic, filter: filter.clone(), page };
+            match search.run(!query.ignores_automata).await {
+                Ok(()) => return Ok((search.page.into_inner().finish(), memory)),
+                Err(Error::Store(StoreError::Missing { .. })) if attempts < ATTEMPTS => {
+                    attempts += 1
+                }
+                Err(Error::Store(error)) if error.is_loss() => {
+                    counter!("alluvion_damaged_reads_total").increment(1);
+                    let hint = "`alluvion storage repair --accept-loss` has it built again";
+                    return Err(SearchError::Failed(format!("{error}; {hint}")));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// The topic's live fragments. It checks no ACL.
+    pub fn files<'a>(&'a self, topic: &'a str) -> BoxFuture<'a, Result<Listing, SearchError>> {
+        Box::pin(async move {
+            let topic = self.topic(topic).await?;
+            let mut all = Listing { is_settled: true, ..Listing::default() };
+            for (group, partitions) in self.slices(&topic) {
+                let errand = Errand::List { topic: topic.id, partitions };
+                let listing: Listing = self.send(group, &errand).await?;
+                all.files.extend(listing.files);
+                all.unindexed_offsets += listing.unindexed_offsets;
+                all.is_settled &= listing.is_settled;
+            }
+            Ok(all)
+        })
+    }
+}
+
+impl Search<'_> {
+    async fn run(&self, uses_automata: bool) -> Result<()> {
+        let prune = |(group, partitions)| async move {
+            let (topic, filter) = (self.topic.id, Filter::clone(&self.filter));
+            let errand = Errand::Prune { topic, partitions, filter, uses_automata };
+            self.searcher.send::<Pruned>(group, &errand).await
+        };
+        let slices = stream::iter(self.searcher.slices(self.topic)).map(prune);
+        let slices: Vec<_> = slices.buffered(SHARDS_AT_ONCE).try_collect().await?;
+        let (mut fragments, mut tails) = (Vec::new(), Vec::new());
+        for Pruned { layout, sources, tails: more, explanation } in slices {
+            self.page.lock().add_pruning(&explanation);
+            if let Some(layout) = layout.map(Arc::new) {
+                fragments.extend(sources.into_iter().map(|source| (layout.clone(), source)));
+            }
+            tails.extend(more);
+        }
+        // The newest first: once they have filled the page, older ones need not be read.
+        fragments.sort_by_key(|(_, source)| Reverse(source.times.1));
+        let fragments = each(fragments, FRAGMENTS_AT_ONCE, |(layout, source)| {
+            self.scan_fragment(layout, source)
+        });
+        let tails = each(tails, TAILS_AT_ONCE, |(index, tail)| {
+            self.scan_tail(PartitionId { topic: self.topic.id, index }, tail)
+        });
+        tokio::try_join!(biased; tails, fragments).map(drop)
+    }
+}
+
+/// Boxed, or the compiler cannot prove its callers `Send`.
+fn each<'a, T: Send + 'a, F: Future<Output = Result<()>> + Send + 'a>(
+    items: Vec<T>,
+    at_once: usize,
+    work: impl FnMut(T) -> F + Send + 'a,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(stream::iter(items).map(Ok).try_for_each_concurrent(at_once, work))
+}

@@ -1,0 +1,104 @@
+//! What the leader of a metastore partition tells of its fragments. It prunes them where they are,
+//! so that only those to be read cross the network.
+
+use std::sync::Arc;
+
+use alluvion_config::SearchConfig;
+use alluvion_metadata::metastore::Metastore;
+use alluvion_protocol::{
+    GroupId, TopicId,
+    search::{Explanation, Layout, ListedFile, Listing},
+};
+use alluvion_replication::CallError;
+use serde::{Deserialize, Serialize};
+
+use super::{Searcher, filter::Filter, tail::Tail};
+use crate::{
+    Result,
+    stage::plan::{self, Rules},
+    survey::{Source, Survey},
+};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pruned {
+    pub layout: Option<Layout>,
+    pub sources: Vec<Source>,
+    pub tails: Vec<(i32, Tail)>,
+    pub explanation: Explanation,
+}
+
+impl Searcher {
+    /// It has all that was committed before the call.
+    async fn confirmed(&self, group: GroupId) -> Result<Arc<Metastore>> {
+        self.services.node.group(group).ok_or(CallError::NoLeader)?.confirm().await?;
+        let led = self.replicas.led_shards().into_iter().find(|(id, _)| *id == group);
+        Ok(led.ok_or(CallError::NoLeader)?.1)
+    }
+
+    pub(super) async fn prune(
+        &self,
+        group: GroupId,
+        (topic, partitions): (TopicId, Vec<i32>),
+        filter: Filter,
+        uses_automata: bool,
+    ) -> Result<Pruned> {
+        let metastore = self.confirmed(group).await?;
+        let prune = move || {
+            let (mut sources, mut all) = (Vec::new(), Explanation::default());
+            let survey =
+                Survey::take(&metastore, (topic, &partitions), |layout, entry, automata| {
+                    let (source, (least, greatest)) = (entry.source, entry.row_keys);
+                    all.fragments.add(1, source.size);
+                    if !filter.meets_times(source.times) {
+                        all.pruned_by_time.add(1, source.size);
+                    } else if !filter.meets_keys(layout, (&least, &greatest)) {
+                        all.pruned_by_key_range.add(1, source.size);
+                    } else if uses_automata && !filter.meets_automata(layout, automata) {
+                        all.pruned_by_automata.add(1, source.size);
+                    } else {
+                        sources.push(source);
+                    }
+                })?;
+            let tails = survey.partitions.iter().map(|(index, state)| {
+                (*index, Tail { ranges: state.tail().into(), generation: state.tip.generation })
+            });
+            let (layout, tails) = (survey.layout().cloned(), tails.collect());
+            Ok(Pruned { layout, sources, tails, explanation: all })
+        };
+        self.services.runtime.blocking(prune).await
+    }
+
+    pub(super) async fn list(
+        &self,
+        group: GroupId,
+        (topic, partitions): (TopicId, Vec<i32>),
+    ) -> Result<Listing> {
+        let (services, metastore) = (&self.services, self.confirmed(group).await?);
+        let survey = move || Survey::with_entries(&metastore, (topic, &partitions));
+        let (survey, entries) = services.runtime.blocking(survey).await?;
+        services.refresh().await?;
+        let config = (services.controller.read().topics.get(&topic))
+            .and_then(|topic| SearchConfig::of(&topic.descriptor.configs));
+        let backlog = survey.partitions.values().flat_map(|state| state.backlog());
+        let unindexed_offsets = backlog.map(|it| (it.end.0 - it.start.0) as u64).sum();
+        let is_settled = config.is_some_and(|config| {
+            unindexed_offsets == 0
+                && survey.layout() == Some(&config.layout)
+                && plan::next(&entries, &Rules::new(services, &config), i64::MAX).is_none()
+        });
+        let store = match services.settings.store_location() {
+            url if url.contains("://") => url,
+            folder => std::path::absolute(folder)?.display().to_string(),
+        };
+        let files = entries.iter().map(|entry| ListedFile {
+            location: format!("{}/{}", store.trim_end_matches('/'), entry.source.file),
+            level: entry.level,
+            rows: entry.rows,
+            bytes: entry.source.size,
+            min_timestamp: entry.source.times.0,
+            max_timestamp: entry.source.times.1,
+            is_stale: entry.is_stale,
+        });
+        Ok(Listing { files: files.collect(), unindexed_offsets, is_settled })
+    }
+}

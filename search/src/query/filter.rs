@@ -1,0 +1,102 @@
+//! What a record must satisfy, and what that rules out unread.
+
+use alluvion_protocol::{
+    records::Record,
+    search::{Layout, MAX_PREDICATES, Place, Predicate, Query},
+};
+use parquet::file::{metadata::RowGroupMetaData, statistics::Statistics};
+use serde::{Deserialize, Serialize};
+
+use super::SearchError;
+use crate::{automaton, fields::Fields, fragment::Leaves, row_key};
+
+/// Of all of a query's predicates together. They travel to every partition's leader.
+const MAX_PREDICATE_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Filter {
+    pub predicates: Vec<Predicate>,
+    since_ms: Option<i64>,
+    until_ms: Option<i64>,
+    before: Option<Place>,
+    pub counts: bool,
+}
+
+impl Filter {
+    pub fn new(query: &Query) -> Result<Self, SearchError> {
+        let Query { ref predicates, since_ms, until_ms, before, counts, limit, .. } = *query;
+        let invalid = |message: String| Err(SearchError::Invalid(message));
+        if predicates.len() > MAX_PREDICATES
+            || predicates.iter().map(String::len).sum::<usize>() > MAX_PREDICATE_BYTES
+        {
+            return invalid(format!(
+                "a search may have {MAX_PREDICATES} predicates, of {MAX_PREDICATE_BYTES} bytes in all"
+            ));
+        }
+        if since_ms.zip(until_ms).is_some_and(|(since, until)| since > until) {
+            return invalid("the time range ends before it begins".to_owned());
+        }
+        if limit == Some(0) {
+            return invalid("a limit must be at least 1".to_owned());
+        }
+        match predicates.iter().map(|text| text.parse::<Predicate>()).collect() {
+            Ok(predicates) => Ok(Self { predicates, since_ms, until_ms, before, counts }),
+            Err(error) => invalid(error.to_string()),
+        }
+    }
+
+    pub fn meets_times(&self, (first, last): (i64, i64)) -> bool {
+        self.since_ms.is_none_or(|since| last >= since)
+            && self.until_ms.is_none_or(|until| first < until)
+            && self.before.is_none_or(|before| first <= before.timestamp)
+    }
+
+    pub fn admits(&self, place: Place) -> bool {
+        self.meets_times((place.timestamp, place.timestamp))
+            && self.before.is_none_or(|before| place < before)
+    }
+
+    pub fn holds_for(&self, record: &Record) -> bool {
+        let mut fields = Fields::of(record);
+        self.predicates.iter().all(|it| it.holds_for(fields.get(&it.field).as_deref()))
+    }
+
+    pub fn meets_keys(&self, layout: &Layout, row_keys: (&[u8], &[u8])) -> bool {
+        row_key::may_begin_with(row_keys, &row_key::prefix(&layout.sort, &self.predicates))
+    }
+
+    pub fn meets_automata(&self, layout: &Layout, automata: &[Option<String>]) -> bool {
+        layout.sort.iter().zip(automata).all(|(field, automaton)| {
+            self.predicates.iter().filter(|it| it.field == *field).all(|it| {
+                let accepts = |text| automaton::accepts(text, it.text.as_bytes(), it.is_prefix);
+                automaton.as_deref().is_some_and(accepts)
+            })
+        })
+    }
+
+    /// By Parquet's statistics, whose bounds hold even where they have been shortened.
+    pub fn meets_group(&self, layout: &Layout, group: &RowGroupMetaData) -> bool {
+        let may_hold = |predicate: &Predicate| {
+            let statistics = group.column(Leaves(layout).of(&predicate.field)?).statistics()?;
+            if statistics.null_count_opt() == Some(group.num_rows() as u64) {
+                return Some(false);
+            }
+            let (least, greatest) = statistics.min_bytes_opt().zip(statistics.max_bytes_opt())?;
+            let text = predicate.text.as_bytes();
+            Some(match predicate.is_prefix {
+                true => row_key::may_begin_with((least, greatest), text),
+                false => (least..=greatest).contains(&text),
+            })
+        };
+        self.meets_times(times_of(layout, group))
+            && self.predicates.iter().all(|predicate| may_hold(predicate) != Some(false))
+    }
+}
+
+pub fn times_of(layout: &Layout, group: &RowGroupMetaData) -> (i64, i64) {
+    let bounds = match group.column(Leaves(layout).timestamp()).statistics() {
+        Some(Statistics::Int64(times)) => times.min_opt().copied().zip(times.max_opt().copied()),
+        _ => None,
+    };
+    bounds.unwrap_or((i64::MIN, i64::MAX))
+}

@@ -1,0 +1,131 @@
+//! Indexing: reads as much of the backlog from L1 as memory holds, and sorts it into a fragment for
+//! each time bucket.
+
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
+
+use alluvion_metadata::metastore::fragments::{Edit, Stretch};
+use alluvion_protocol::{Offset, PartitionId, records::Record, search::Layout};
+use alluvion_storage::{Gather, Urgency, l1::Extent};
+use futures::future::join_all;
+
+use super::{
+    job::Job,
+    merge::{Merge, Rows},
+};
+use crate::{Result, committed, fragment::Builder};
+
+const READ_BYTES: usize = 1 << 20;
+const EXTENTS_PER_READ: usize = 8;
+/// Slow partitions have a small extent each, and waiting for one GET after another would not keep up.
+const FETCHES_AT_ONCE: usize = 16;
+/// These two bound the PUTs of one job, and the size of its edit.
+const MAX_BUCKETS: usize = 32;
+const MAX_FULL_FRAGMENTS: u64 = 16;
+
+struct Intake {
+    layout: Arc<Layout>,
+    builder: Builder,
+    buckets: BTreeSet<i64>,
+    max_bytes: usize,
+    rows_left: u64,
+    is_full: bool,
+}
+
+impl Intake {
+    fn take(&mut self, partition: i32, record: &Record) -> bool {
+        let bucket = self.layout.bucket_of(record.timestamp);
+        self.is_full |= self.builder.bytes >= self.max_bytes
+            || self.rows_left == 0
+            || (self.buckets.len() == MAX_BUCKETS && !self.buckets.contains(&bucket));
+        if !self.is_full {
+            self.buckets.insert(bucket);
+            self.builder.push(partition, record);
+            self.rows_left -= 1;
+        }
+        !self.is_full
+    }
+}
+
+pub async fn run(
+    job: &mut Job<'_>,
+    backlog: &[(i32, Range<Offset>)],
+    fragment_rows: u64,
+) -> Result<Edit> {
+    let (services, layout, mut covered) = (job.services, job.layout.clone(), Vec::new());
+    let mut intake = Intake {
+        builder: Builder::new(layout.clone()),
+        buckets: BTreeSet::new(),
+        // Columns grow by doubling, and the rows' keys come on top.
+        max_bytes: services.budget.key_map_bytes / 3,
+        rows_left: MAX_FULL_FRAGMENTS * fragment_rows,
+        is_full: false,
+        layout: layout.clone(),
+    };
+    for (at, (index, offsets)) in backlog.iter().enumerate() {
+        if at % FETCHES_AT_ONCE == 0 {
+            join_all(backlog[at..].iter().take(FETCHES_AT_ONCE).map(|it| prefetch(job, it))).await;
+        }
+        let end;
+        (intake, end) = read(job, *index, offsets.clone(), intake).await?;
+        let stretch = Stretch { offsets: offsets.start..end, generation: job.generations[index] };
+        covered.extend((offsets.start < end).then_some((*index, stretch)));
+        if intake.is_full {
+            break;
+        }
+    }
+    let sort = move || Result::<_>::Ok(Rows::of(intake.builder.finish()?, &layout).sorted(&layout));
+    let now_ms = services.now_ms();
+    for bucket in services.runtime.blocking(sort).await? {
+        job.write(Merge::of_rows(services, job.layout.clone(), bucket), (0, now_ms), fragment_rows)
+            .await?;
+    }
+    Ok(Edit { covered, ..Edit::default() })
+}
+
+/// None if retention has taken the first meanwhile.
+fn extents(job: &Job<'_>, index: i32, offsets: &Range<Offset>) -> Result<Vec<Extent>> {
+    let partition = PartitionId { topic: job.slice.topic, index };
+    let look =
+        job.slice.metastore.look(|it| it.extents(partition, offsets.start, EXTENTS_PER_READ));
+    let mut extents = look?;
+    let is_there = extents.first().is_some_and(|first| first.base_offset <= offsets.start);
+    extents.retain(|extent| is_there && extent.base_offset < offsets.end);
+    Ok(extents)
+}
+
+/// Brings a small first extent into the cache. An error is met again by the read.
+async fn prefetch(job: &Job<'_>, (index, offsets): &(i32, Range<Offset>)) {
+    let extents = extents(job, *index, offsets).unwrap_or_default();
+    if let Some(first) = extents.first().filter(|it| it.size <= READ_BYTES as u64) {
+        let mut nothing = Gather::new(offsets.start, 0, false);
+        let _ = job.services.reader.read_l1(&[*first], &mut nothing, Urgency::Optional).await;
+    }
+}
+
+/// Returns how far it came.
+async fn read(
+    job: &Job<'_>,
+    index: i32,
+    mut offsets: Range<Offset>,
+    mut intake: Intake,
+) -> Result<(Intake, Offset)> {
+    while !offsets.is_empty() && !intake.is_full {
+        let extents = extents(job, index, &offsets)?;
+        let Some(&Extent { partition, .. }) = extents.first() else { break };
+        let mut gather = Gather::new(offsets.start, READ_BYTES, true);
+        gather.before = offsets.end;
+        job.services.reader.read_l1(&extents, &mut gather, Urgency::Needed).await?;
+        // With no batch before the end, compaction has left nothing there.
+        let end =
+            if gather.records.is_empty() { offsets.end } else { gather.next.min(offsets.end) };
+        let (metastore, gathered) = (job.slice.metastore.clone(), offsets.start..end);
+        let take = move || {
+            let aborted = alluvion_reconciler::aborted(&metastore, partition, gathered.clone())?;
+            let batches = gather.records.to_vec();
+            let end = committed::scan(&batches, &aborted, gathered, |it| intake.take(index, &it))?;
+            Result::<_>::Ok((intake, end))
+        };
+        (intake, offsets.start) = job.services.runtime.blocking(take).await?;
+    }
+    Ok((intake, offsets.start))
+}

@@ -1,0 +1,68 @@
+//! One GET that is read at its reader's pace.
+
+use std::{ops::Range, sync::Arc};
+
+use alluvion_protocol::envelope::FormatError;
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use object_store::GetOptions;
+use tokio::time::timeout;
+
+use super::{BASE_TIMEOUT, Bucket, attempt, count_bytes};
+use crate::StoreError;
+
+/// A server may drop a body that waits long to be read.
+const MAX_BREAKS: u32 = 3;
+
+type Body = BoxStream<'static, object_store::Result<Bytes>>;
+
+pub struct Streamed {
+    bucket: Arc<Bucket>,
+    key: String,
+    /// What has yet to be returned. It begins with `chunk`.
+    left: Range<u64>,
+    chunk: Bytes,
+    body: Option<Body>,
+}
+
+impl Bucket {
+    /// The request is made by the first read.
+    pub fn stream(self: &Arc<Self>, key: String, range: Range<u64>) -> Streamed {
+        Streamed { bucket: self.clone(), key, left: range, chunk: Bytes::new(), body: None }
+    }
+
+    async fn open(&self, key: &str, range: Range<u64>) -> Result<Body, StoreError> {
+        let (path, options) = (key.into(), GetOptions::default().with_range(Some(range.clone())));
+        let get = || attempt("get", key, BASE_TIMEOUT, self.store.get_opts(&path, options.clone()));
+        match self.retry(get).await? {
+            response if response.range == range => Ok(response.into_stream()),
+            _ => Err(StoreError::damaged(key, FormatError::Truncated)),
+        }
+    }
+}
+
+impl Streamed {
+    /// The next `size` bytes. If the body breaks off, another GET takes up from there.
+    pub async fn read(&mut self, size: usize) -> Result<Bytes, StoreError> {
+        let (mut bytes, mut breaks) = (Vec::with_capacity(size), 0);
+        while bytes.len() < size {
+            if self.chunk.is_empty() {
+                let mut body = match self.body.take() {
+                    Some(body) => body,
+                    None => self.bucket.open(&self.key, self.left.clone()).await?,
+                };
+                match timeout(BASE_TIMEOUT, body.next()).await {
+                    Ok(Some(Ok(chunk))) => (self.chunk, self.body) = (chunk, Some(body)),
+                    _ if breaks < MAX_BREAKS => breaks += 1,
+                    Ok(Some(Err(error))) => return Err(StoreError::classify(&self.key, &error)),
+                    _ => return Err(StoreError::timed_out(&self.key)),
+                }
+            }
+            let taken = self.chunk.split_to(self.chunk.len().min(size - bytes.len()));
+            self.left.start += taken.len() as u64;
+            bytes.extend_from_slice(&taken);
+        }
+        count_bytes("get", &self.key, size);
+        Ok(bytes.into())
+    }
+}
