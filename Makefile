@@ -1,5 +1,5 @@
 # `make run` and `make test` need only Rust and the usual build tools.
-.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint
+.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint docs dist check-dist
 
 run:
 	cargo run --release --locked -p alluvion -- serve
@@ -15,7 +15,7 @@ test:
 # Real clients and servers. ONLY=name runs some of them.
 compat:
 	tests/compat/install
-	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: $(ONLY)
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: $(ONLY)
 
 # Kafka Streams, Flink, Connect and MirrorMaker. ONLY=flink runs one.
 ecosystem:
@@ -51,3 +51,16 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo check --workspace --locked
+
+# Writes the tables of docs/settings.md from the registry.
+docs:
+	WRITE_DOCS=1 cargo test --locked -p alluvion-config settings_page
+
+# A release archive, in target/dist.
+dist:
+	packaging/dist
+
+# Before a release: lints the packaging, and runs the archive and a `cargo install` of the last commit.
+check-dist: dist
+	packaging/lint
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads 1 dist::$(ONLY)

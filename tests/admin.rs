@@ -84,7 +84,7 @@ async fn deleted_records_are_never_found_and_their_files_go() {
                 broker.reconciled().await;
             }
         }
-        assert_eq!(broker.cli_json("topic trim t --offset 3").await[0]["start_offset"], 3);
+        assert_eq!(broker.cli_json("topic trim t --offset 3 --yes").await[0]["start_offset"], 3);
         eventually("the first file has gone", async || {
             broker.objects("l1").len() == if in_l1 { 2 } else { 0 }
         })
@@ -103,7 +103,7 @@ async fn deleted_records_are_never_found_and_their_files_go() {
             let found = connection.offset_at("t", 0, time).await.unwrap();
             assert_eq!((found.offset, found.timestamp), expected, "at {time}");
         }
-        broker.cli("topic trim t --offset end").await;
+        broker.cli("topic trim t --offset end --yes").await;
         eventually("L1 is empty", async || broker.objects("l1").is_empty()).await;
         let found = connection.offset_at("t", 0, 0).await.unwrap();
         assert_eq!((found.offset, found.timestamp), (-1, -1));

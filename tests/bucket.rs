@@ -121,8 +121,9 @@ async fn a_restore_has_a_dry_run_and_refuses_what_would_do_harm() {
     eventually("there is a checkpoint", async || !old.objects("meta/1/controller").is_empty())
         .await;
     let store = old.data_dir().join("bucket").display().to_string();
-    let report =
-        old.cli(&format!("serve --store {store} --restore 1 --dry-run --output json")).await;
+    let mut dry_run = tokio::process::Command::new(alluvion_harness::binary());
+    dry_run.args(["serve", "--store", &store, "--restore", "1", "--dry-run", "--output", "json"]);
+    let report = crate::compat::program::run(&mut dry_run).await;
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["topics"][0]["name"], "t");
 
     let mut new = Broker::new(&[&format!("store={store}")]);
@@ -191,7 +192,7 @@ async fn three_brokers_under_load_lose_every_disk_and_no_acknowledged_record() {
     );
     cluster.brokers[0].cli("storage verify").await;
 
-    cluster.brokers[0].cli("topic delete events").await;
+    cluster.brokers[0].cli("topic delete events --yes").await;
     let is_empty =
         async || minio.list("lost/l0").await.is_empty() && minio.list("lost/l1").await.is_empty();
     eventually("the bucket holds no record", is_empty).await;

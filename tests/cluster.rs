@@ -182,7 +182,7 @@ async fn a_broker_joins_takes_its_share_and_another_leaves_without_a_record_bein
             9
         );
     }
-    let status = cluster.brokers[0].cli_json("cluster decommission 1").await;
+    let status = cluster.brokers[0].cli_json("cluster decommission 1 --yes").await;
     assert_eq!(status["brokers"].as_array().unwrap().len(), 3);
     assert!(cluster.brokers[1].exited().await.success());
     assert!(cluster.brokers[1].refusal().await.contains("decommissioned"));
@@ -197,7 +197,7 @@ async fn a_broker_joins_takes_its_share_and_another_leaves_without_a_record_bein
         );
     }
     load.verify().await;
-    assert_eq!(cluster.brokers[2].cli_json("cluster upgrade").await["version"], 1);
+    assert_eq!(cluster.brokers[2].cli_json("cluster upgrade --yes").await["version"], 1);
 }
 
 #[tokio::test]

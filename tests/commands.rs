@@ -1,5 +1,9 @@
 //! The CLI against a broker.
 
+mod doctor;
+mod manners;
+mod records;
+
 use alluvion_harness::{Broker, FAST};
 use serde_json::{Value, json};
 
@@ -48,7 +52,7 @@ async fn a_topics_whole_life() {
     );
     assert!(status["l1_bytes"].as_u64() > Some(0));
 
-    broker.cli("topic delete lines").await;
+    broker.cli("topic delete lines --yes").await;
     assert!(failure(&broker, &["consume", "lines"], b"").await.contains("does not exist"));
 }
 

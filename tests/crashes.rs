@@ -77,7 +77,7 @@ async fn nothing_dead_stays_after_a_crash_while_the_last_topic_is_deleted() {
         broker.start().await;
         broker.try_cli(&["produce", "t"], b"one\ntwo\n").await;
         broker.reconciled().await;
-        broker.try_cli(&["topic", "delete", "t"], b"").await;
+        broker.try_cli(&["topic", "delete", "t", "--yes"], b"").await;
         recover(&mut broker, step).await;
         eventually("the bucket has drained", async || {
             broker.objects("l0").is_empty() && broker.objects("l1").is_empty()

@@ -10,13 +10,18 @@ mod chaos;
 mod cluster;
 mod commands;
 mod compat;
+mod console;
 mod crashes;
 #[macro_use]
 mod differential;
+mod dist;
 mod ecosystem;
+mod examples;
 mod groups;
 mod librdkafka;
 mod listeners;
+mod monitoring;
+mod readme;
 mod requests;
 mod s3_faults;
 mod search;

@@ -2,6 +2,7 @@
 
 mod access;
 mod clients;
+mod console;
 mod guide;
 mod keys;
 mod limits;

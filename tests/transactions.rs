@@ -64,13 +64,13 @@ async fn the_cli_shows_and_aborts_transactions_and_reads_at_either_level() {
     assert_eq!(broker.cli_json("transaction list --open").await[0]["state"], "Ongoing");
     assert_eq!(broker.cli_json("transaction describe one").await["topics"][0]["topic"], "events");
 
-    broker.cli("transaction abort one").await;
+    broker.cli("transaction abort one --yes").await;
     assert!(block_in_place(|| producer.commit_transaction(PATIENCE)).is_err());
     let is_stable = async || broker.cli("consume events").await == "committed\nplain\n";
     eventually("the abort has let the reader on", is_stable).await;
     assert_eq!(broker.cli("transaction list --open --output json").await, "[]\n");
     for (id, reason) in [("one", "has no open transaction"), ("two", "does not exist")] {
-        let refused = broker.try_cli(&["transaction", "abort", id], b"").await;
+        let refused = broker.try_cli(&["transaction", "abort", id, "--yes"], b"").await;
         assert!(String::from_utf8(refused.stderr).unwrap().contains(reason));
     }
 }
@@ -84,7 +84,7 @@ async fn the_offsets_topic_is_listed_and_empty_and_cannot_be_written_or_deleted(
     assert_eq!(broker.cli_json("topic list --internal").await[0]["name"], "__consumer_offsets");
     assert_eq!(broker.cli("consume __consumer_offsets").await, "");
     broker.cli("storage status").await;
-    for command in ["produce", "topic delete"] {
+    for command in ["produce", "topic delete --yes"] {
         let arguments: Vec<_> = command.split(' ').chain(["__consumer_offsets"]).collect();
         assert!(!broker.try_cli(&arguments, b"record\n").await.status.success(), "{command}");
     }

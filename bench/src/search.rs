@@ -133,11 +133,13 @@ async fn settle(broker: &Broker, setting: &str) {
 
 pub async fn run() {
     let (model, mut logs) = (Model::start().await, Logs::new(RECORDS));
-    let mut broker = model.broker(&["reconciler.interval.ms=10s"], PARTITIONS).await;
+    let mut broker = model.broker(&["reconciler.interval.ms=10s"]);
+    broker.start().await;
+    broker.cli(&format!("topic create t --partitions {PARTITIONS}")).await;
     produce(&broker, &mut logs).await;
     // This empties the caches, and has a time bucket count as quiet after 20 s.
     broker.stop().await;
-    broker.settings = vec!["reconciler.interval.ms=1s".to_owned()];
+    broker.settings.push("reconciler.interval.ms=1s".to_owned());
     broker.start().await;
     let (service, host) = (logs.service(RANK), logs.host(RANK));
     let (address, text) = (broker.address(), format!(r#""service":"{service}""#));

@@ -15,6 +15,7 @@ use kafka_protocol::ResponseError::{self, NotCoordinator};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+pub(crate) use errands::Errand;
 use host::{Host, Job};
 
 const QUEUED_JOBS: usize = 1024;
@@ -27,7 +28,7 @@ struct Running {
 }
 
 pub(crate) struct Groups {
-    replicas: Arc<Replicas>,
+    pub replicas: Arc<Replicas>,
     running: Mutex<BTreeMap<GroupId, Running>>,
 }
 

@@ -138,6 +138,11 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
         ));
     }
     let _ = ready.set(broker.clone());
+    let settings = &broker.services.settings;
+    if settings.console {
+        let scheme = if settings.admin_tls { "https" } else { "http" };
+        tracing::info!("the console is at {scheme}://{}", settings.admin_listen);
+    }
     tokio::select! {
         () = signalled() => tracing::info!("stopping"),
         () = broker.retired() => tracing::info!("stopping: this broker has been decommissioned or replaced"),

@@ -35,7 +35,7 @@ impl Broker {
     }
 
     fn demand_read(&self, caller: Caller<'_>, topic: &str) -> Result<(), SearchError> {
-        if self.judge(caller, |it| it.acls.allow(caller, Operation::Read, Kind::Topic, topic)) {
+        if self.judge(caller, |it, caller| it.acls.allow(caller, Operation::Read, Kind::Topic, topic)) {
             return Ok(());
         }
         counter!("alluvion_denied_total", "api" => "Search").increment(1);

@@ -6,11 +6,12 @@ mod tokens;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use alluvion_config::{ClientAuth, Listener, Mechanism, Settings};
-use alluvion_metadata::controller::{Command, SecurityChange};
+use alluvion_metadata::controller::{self, Command, SecurityChange};
 use alluvion_partition::Services;
 use alluvion_replication::PeerTls;
 use alluvion_runtime::Runtime;
 use alluvion_security::{
+    acl::Caller,
     files::{self, Watched},
     quota::Meter,
     scram::{self, Credential, Hash},
@@ -20,10 +21,12 @@ use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
+use crate::Broker;
 use tokens::Tokens;
 
 /// Of the lines about refusals that clients can cause at will. Metrics count them all.
 const MAX_LINES_PER_SECOND: u32 = 100;
+pub(crate) const NO_SECRET: &str = "the peer port may only leave loopback with a secret; give every broker the same one, in cluster.secret.file or ALLUVION_CLUSTER_SECRET";
 
 pub(crate) struct Security {
     /// ACLs apply, on every listener, once any listener authenticates.
@@ -79,6 +82,49 @@ impl Security {
     }
 }
 
+impl Broker {
+    /// `by_acls` gives `None` for a resource that has none.
+    pub(crate) fn judge(
+        &self,
+        caller: Caller<'_>,
+        by_acls: impl FnOnce(&controller::Security, Caller<'_>) -> Option<bool>,
+    ) -> bool {
+        let (settings, is_caller) = (&self.services.settings, |user: &String| user == caller.user);
+        if !self.security.enforces_acls || settings.super_users.iter().any(is_caller) {
+            return true;
+        }
+        let security = &self.services.controller.read().security;
+        security.superuser.iter().any(is_caller)
+            || by_acls(security, caller).unwrap_or(settings.allow_without_acl)
+    }
+}
+
+/// Why the listener may not leave loopback.
+pub(crate) fn objection_off_loopback(settings: &Settings, listener: &Listener) -> Option<String> {
+    (listener.admits_anonymous() && !settings.allow_anonymous).then(|| {
+        format!(
+            "anyone who can reach {0} could read and change everything; either require a login, as with --listen SASL_SSL://{0} (see docs/security.md), or accept that with --set allow.anonymous=true",
+            listener.listen
+        )
+    })
+}
+
+pub(crate) fn admin_tls(
+    settings: &Settings,
+    runtime: &Runtime,
+) -> anyhow::Result<Option<Arc<Watched<Acceptor>>>> {
+    let clients = settings.admin_client_auth;
+    ensure!(
+        settings.admin_tls || clients == ClientAuth::None,
+        "admin.ssl.client.auth needs admin.ssl=true"
+    );
+    settings
+        .admin_tls
+        .then(|| acceptor(settings, clients, runtime))
+        .transpose()
+        .context("admin.ssl")
+}
+
 fn tls_files(settings: &Settings, clients: ClientAuth) -> anyhow::Result<Files> {
     let chain = settings.certificate.clone().context("TLS needs ssl.certificate.location")?;
     let key = settings.key.clone().unwrap_or(chain.clone());
@@ -89,7 +135,7 @@ fn tls_files(settings: &Settings, clients: ClientAuth) -> anyhow::Result<Files> 
     Ok(Files { identity: Some((chain, key)), authorities: settings.authorities.clone() })
 }
 
-pub(crate) fn acceptor(
+fn acceptor(
     settings: &Settings,
     clients: ClientAuth,
     runtime: &Runtime,
@@ -130,21 +176,25 @@ pub(crate) fn cluster_secrets(
     }
 }
 
-/// Creates the first superuser. Once the cluster has had one, the password is no longer needed.
-pub(crate) async fn bootstrap(services: &Services) -> anyhow::Result<()> {
-    let settings = &services.settings;
+/// The name and the password.
+pub(crate) fn first_superuser(settings: &Settings) -> anyhow::Result<Option<(String, String)>> {
     let (password, file) = (&settings.bootstrap_password, &settings.bootstrap_password_file);
-    if services.controller.read().security.is_bootstrapped {
-        return Ok(());
-    }
-    let (user, password) = match (settings.bootstrap_user.clone(), password, file) {
-        (None, None, None) => return Ok(()),
-        (Some(user), Some(password), None) => (user, password.0.clone()),
-        (Some(user), None, Some(path)) => (user, files::read_secret(path)?),
+    match (settings.bootstrap_user.clone(), password, file) {
+        (None, None, None) => Ok(None),
+        (Some(user), Some(password), None) => Ok(Some((user, password.0.clone()))),
+        (Some(user), None, Some(path)) => Ok(Some((user, files::read_secret(path)?))),
         _ => bail!(
             "the first superuser needs bootstrap.user, and one of bootstrap.password and bootstrap.password.file"
         ),
-    };
+    }
+}
+
+/// Creates the first superuser. Once the cluster has had one, the password is no longer needed.
+pub(crate) async fn bootstrap(services: &Services) -> anyhow::Result<()> {
+    if services.controller.read().security.is_bootstrapped {
+        return Ok(());
+    }
+    let Some((user, password)) = first_superuser(&services.settings)? else { return Ok(()) };
     let credentials = Hash::ALL.map(|hash| {
         let salt = services.runtime.random_u128().to_be_bytes();
         Credential::new(hash, &password, &salt, scram::DEFAULT_ITERATIONS)

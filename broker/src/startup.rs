@@ -97,12 +97,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let (mut doors, mut listeners) = (Vec::new(), Vec::new());
     for listener in settings.listeners()? {
         let advertise = (listener.advertise.as_ref(), "--advertise");
-        let objection = (listener.admits_anonymous() && !settings.allow_anonymous).then(|| {
-            format!(
-                "anyone who can reach {0} could read and change everything; either require a login, as with --listen SASL_SSL://{0} (see docs/security.md), or accept that with --set allow.anonymous=true",
-                listener.listen
-            )
-        });
+        let objection = security::objection_off_loopback(&settings, &listener);
         let (socket, address) = bind(&*network, (&listener.listen, objection), advertise).await?;
         listeners.push((listener.name.clone(), address));
         let (open, opened) = oneshot::channel();
@@ -113,9 +108,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         settings.seeds.iter().find(|seed| seed.node == node_id).map(|seed| &seed.address);
     let peer_advertise = (settings.peer_advertise.as_ref().or(own_seed), "--peer-advertise");
     let secrets = security::cluster_secrets(&settings, &runtime)?;
-    let objection = secrets.get().is_empty().then(|| {
-        "the peer port may only leave loopback with a secret; give every broker the same one, in cluster.secret.file or ALLUVION_CLUSTER_SECRET".to_owned()
-    });
+    let objection = secrets.get().is_empty().then(|| security::NO_SECRET.to_owned());
     let tls = security::peer_tls(&settings, &runtime)?;
     let (peer_listener, peer_address) =
         bind(&*network, (&settings.peer_listen, objection), peer_advertise).await?;

@@ -1,4 +1,4 @@
-//! How storage and the cluster are doing, for the CLI and for metrics.
+//! How storage and the cluster are doing, for the CLI, the console and metrics.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,11 @@ use alluvion_protocol::{
     admin::{BrokerStatus, ClusterStatus, PartitionStatus},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use metrics::gauge;
 
 use crate::Broker;
 
 /// A partition that is being reconciled trails the cluster epoch by no more than this.
-const NORMAL_LAG_EPOCHS: u64 = 3;
-/// Bounds the series that name a partition.
-const MAX_NAMED_PARTITIONS: usize = 20;
+pub(crate) const NORMAL_LAG_EPOCHS: u64 = 3;
 
 /// As Kafka writes its ids.
 pub(crate) fn cluster_id(id: ClusterId) -> String {
@@ -121,65 +118,4 @@ pub(crate) fn cluster(broker: &Broker) -> ClusterStatus {
         unpreferred,
         problems,
     }
-}
-
-pub(crate) fn set_gauges(broker: &Broker) {
-    let (services, partitions, cluster) = (&broker.services, storage(broker), cluster(broker));
-    let (budget, (tail, replay)) = (&services.budget, services.reader.cached_bytes());
-    for (share, bytes) in [
-        ("requests", budget.requests.used_bytes()),
-        ("decoded", budget.decoded.used_bytes()),
-        ("replies", budget.replies.used_bytes()),
-        ("uploads", budget.uploads.used_bytes()),
-        ("groups", broker.replicas.offsets_bytes()),
-        ("inline", services.inline_bytes.load(std::sync::atomic::Ordering::Relaxed)),
-        ("tail_cache", tail),
-        ("replay_cache", replay),
-        ("backlog", services.backlog_bytes.load(std::sync::atomic::Ordering::Relaxed)),
-    ] {
-        gauge!("alluvion_memory_used_bytes", "share" => share).set(bytes as f64);
-    }
-    let (current, collected) = {
-        let epochs = &services.controller.read().epochs;
-        (epochs.current, epochs.collected)
-    };
-    for (name, value) in [
-        (
-            "alluvion_unreconciled_bytes",
-            partitions.iter().map(|partition| partition.l0_bytes).sum(),
-        ),
-        ("alluvion_l1_bytes", partitions.iter().map(|partition| partition.l1_bytes).sum()),
-        ("alluvion_cluster_epoch", current.0),
-        ("alluvion_collected_epoch", collected.0),
-        ("alluvion_led_partitions", partitions.len() as u64),
-        ("alluvion_leaderless_partitions", cluster.leaderless as u64),
-        ("alluvion_under_replicated_partitions", cluster.under_replicated as u64),
-        (
-            "alluvion_live_brokers",
-            cluster.brokers.iter().filter(|broker| broker.live).count() as u64,
-        ),
-    ] {
-        gauge!(name).set(value as f64);
-    }
-}
-
-/// Series for the partitions that hold collection back, whoever leads them. They are written here
-/// because a registered gauge would outlive its partition.
-pub(crate) fn collection_lag_series(broker: &Broker) -> String {
-    let cluster = broker.services.controller.read();
-    let series = cluster.epochs.holds.iter().filter_map(|(group, hold)| {
-        let lag =
-            Some(cluster.epochs.current.0 - hold.floor.0).filter(|lag| *lag > NORMAL_LAG_EPOCHS)?;
-        let controller::Owner::Partition(partition) = cluster.placements.get(group)?.owner else {
-            return None;
-        };
-        // A topic's name has no character that needs escaping.
-        let (topic, index) =
-            (&cluster.topics.get(&partition.topic)?.descriptor.name, partition.index);
-        Some(format!(
-            "alluvion_collection_lag_epochs{{topic=\"{topic}\",partition=\"{index}\"}} {lag}\n"
-        ))
-    });
-    let header = "# TYPE alluvion_collection_lag_epochs gauge\n".to_owned();
-    std::iter::once(header).chain(series.take(MAX_NAMED_PARTITIONS)).collect()
 }

@@ -12,7 +12,10 @@ use kafka_protocol::messages::{
 };
 use serde_json::{Value, json};
 
-use crate::output::{Output, table};
+use crate::{
+    confirm::Confirm,
+    output::{Output, table},
+};
 
 /// Kafka's number for "any", in each field of a filter.
 const ANY: i8 = 1;
@@ -28,7 +31,12 @@ pub enum Command {
         user: Option<String>,
     },
     /// Delete the ACLs that `create` makes from the same options.
-    Delete(Acls),
+    Delete {
+        #[command(flatten)]
+        acls: Acls,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
 }
 
 #[derive(Args)]
@@ -192,7 +200,10 @@ impl Command {
     pub async fn run(self, client: Client, output: Output) -> anyhow::Result<()> {
         let acls = match self {
             Self::Create(acls) => create(&client, acls.expand()).await?,
-            Self::Delete(acls) => delete(&client, acls.expand()).await?,
+            Self::Delete { acls, confirm } => {
+                confirm.ask(&format!("delete these ACLs of {:?}", acls.user))?;
+                delete(&client, acls.expand()).await?
+            }
             Self::List { user } => list(&client, user).await?,
         };
         let rows = acls.iter().map(|Acl { kind, pattern, name, entry }| {

@@ -13,7 +13,12 @@ use kafka_protocol::ResponseError;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::output::{Output, table};
+use crate::{
+    confirm::Confirm,
+    output::{Output, table},
+    progress::Progress,
+    units,
+};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -33,17 +38,19 @@ pub enum Command {
     Decommission {
         node_id: i32,
         #[command(flatten)]
+        confirm: Confirm,
+        #[command(flatten)]
         limit: Limit,
     },
     /// Raise the cluster version, once every broker runs the new release. There is no way back.
-    Upgrade,
+    Upgrade(Confirm),
 }
 
 #[derive(Args)]
 pub struct Limit {
-    /// How many seconds to wait.
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
-    timeout: u32,
+    /// How long to wait. A bare number is seconds.
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = units::timeout)]
+    timeout: Duration,
 }
 
 async fn ask(client: &Client, request: Request) -> anyhow::Result<ClusterStatus> {
@@ -57,7 +64,7 @@ impl Limit {
         client: &mut Client,
         done: impl Fn(&ClusterStatus) -> bool,
     ) -> anyhow::Result<ClusterStatus> {
-        let deadline = Instant::now() + Duration::from_secs(self.timeout.into());
+        let (deadline, progress) = (Instant::now() + self.timeout, Progress::default());
         // So that there are other brokers to ask.
         let _ = client.metadata(Some(&[]), false).await;
         loop {
@@ -67,6 +74,8 @@ impl Limit {
             if status.as_ref().map_or_else(is_refused, &done) || Instant::now() >= deadline {
                 return status;
             }
+            let cause = status.map_or_else(|error| error.to_string(), |it| it.problems.join("; "));
+            progress.say(&format!("waiting: {cause}"));
             sleep(Duration::from_millis(200)).await;
         }
     }
@@ -90,18 +99,22 @@ impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         let status = match self {
             Self::Status => ask(&client, Request::ClusterStatus).await?,
-            Self::Upgrade => ask(&client, Request::Upgrade).await?,
+            Self::Upgrade(confirm) => {
+                confirm.ask("raise the cluster version, which shuts older releases out")?;
+                ask(&client, Request::Upgrade).await?
+            }
             Self::Rebalance(limit) => {
                 limit.change(&mut client, Request::Rebalance, |status| !status.rebalancing).await?
             }
-            Self::Decommission { node_id, limit } => {
+            Self::Decommission { node_id, confirm, limit } => {
+                confirm.ask(&format!("remove broker {node_id} from the cluster"))?;
                 let gone = |status: &ClusterStatus| {
                     status.brokers.iter().all(|broker| broker.node_id.0 != node_id)
                 };
                 limit.change(&mut client, Request::Decommission(NodeId(node_id)), gone).await?
             }
             Self::Health { wait, limit } => {
-                let limit = if wait { limit } else { Limit { timeout: 0 } };
+                let limit = if wait { limit } else { Limit { timeout: Duration::ZERO } };
                 let problems =
                     limit.wait(&mut client, |status| status.problems.is_empty()).await?.problems;
                 let healthy = problems.is_empty();

@@ -1,28 +1,19 @@
 //! `alluvion consume`.
 
+mod print;
+
 use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
-use alluvion::{Client, Connection, check};
-use alluvion_protocol::{
-    Offset, ProducerId,
-    batch::Batch,
-    isolation::Isolation,
-    records::{MAX_PLAIN_BYTES, Record},
-};
+use alluvion::{Client, Connection};
 use anyhow::{Context, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::{Args, ValueEnum};
 use futures::future::join_all;
-use kafka_protocol::{
-    ResponseError,
-    messages::{
-        FetchRequest,
-        fetch_request::{FetchPartition, FetchTopic},
-        fetch_response::PartitionData,
-        metadata_response::MetadataResponseTopic,
-    },
+use kafka_protocol::messages::{
+    FetchRequest,
+    fetch_request::{FetchPartition, FetchTopic},
+    fetch_response::PartitionData,
+    metadata_response::MetadataResponseTopic,
 };
-use serde_json::{Value, json};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
@@ -31,8 +22,9 @@ use tokio::{
 use crate::{
     member::Member,
     offsets::{EARLIEST, LATEST, Offsets, STABLE, offsets_at, parse_offset},
-    output::{Closed, Output, print},
+    output::{Closed, Output},
     retry::Retry,
+    units,
 };
 
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
@@ -46,6 +38,12 @@ pub struct Consume {
     /// Where to begin in each partition: start, end or an offset.
     #[arg(long, default_value = "start", value_parser = parse_offset)]
     offset: i64,
+    /// Begin at this time instead: 2h (ago), 2026-05-01T09:00:00Z, or Unix milliseconds.
+    #[arg(long, value_name = "TIME", value_parser = units::time, conflicts_with = "offset")]
+    since: Option<i64>,
+    /// Print each record's key and this text before its value. JSON always has keys and headers.
+    #[arg(long, value_name = "TEXT")]
+    key_separator: Option<String>,
     /// Stop after this many records.
     #[arg(long, short = 'n')]
     count: Option<u64>,
@@ -152,8 +150,14 @@ impl Consume {
         let starts = offsets_at(client, topic, is_new, EARLIEST).await?;
         let end = if self.isolation == Level::ReadCommitted { STABLE } else { LATEST };
         let ends = offsets_at(client, topic, is_new, end).await?;
+        let timed = match self.since {
+            Some(time) => offsets_at(client, topic, is_new, time).await?,
+            None => Offsets::new(),
+        };
         for ((partition, start), end) in starts.into_iter().zip(ends.into_values()) {
-            let start = match (committed.get(&partition), self.offset) {
+            // No record since then gives -1, which is also what the end is asked for by.
+            let offset = timed.get(&partition).copied().unwrap_or(self.offset);
+            let start = match (committed.get(&partition), offset) {
                 (Some(committed), _) => start.max(*committed),
                 (None, EARLIEST) => start,
                 (None, LATEST) => end,
@@ -223,82 +227,6 @@ impl Consume {
                 }
             }
         }
-    }
-
-    fn print_records(
-        &mut self,
-        data: &PartitionData,
-        range: &mut std::ops::Range<i64>,
-        output: Output,
-    ) -> anyhow::Result<()> {
-        let place = format!(
-            "cannot read {}-{} at offset {}",
-            self.topic, data.partition_index, range.start
-        );
-        let damaged = data.error_code == ResponseError::CorruptMessage.code();
-        let hint =
-            if damaged { "; `alluvion storage status` names the damaged object" } else { "" };
-        check(data.error_code, None).with_context(|| format!("{place}{hint}"))?;
-        let aborted = data.aborted_transactions.iter().flatten();
-        let mut isolation = Isolation::new(
-            aborted.map(|it| (Offset(it.first_offset), ProducerId(it.producer_id.0))),
-        );
-        for batch in Batch::all(data.records.as_deref().unwrap_or_default()) {
-            // A group must not commit past what is left unprinted.
-            let (mut lines, mut next) = (Vec::new(), batch.end_offset().0);
-            batch
-                .crc_matches()
-                .then_some(())
-                .ok_or(ResponseError::CorruptMessage)
-                .with_context(|| place.clone())?;
-            let shows = isolation.shows(&batch)?;
-            batch.scan(MAX_PLAIN_BYTES, |record: Record| {
-                if !shows || !range.contains(&record.offset.0) {
-                    return;
-                }
-                if self.count == Some(0) {
-                    return next = next.min(record.offset.0);
-                }
-                self.count = self.count.map(|left| left - 1);
-                match output {
-                    Output::Table => lines.extend(record.value.unwrap_or_default()),
-                    Output::Json => lines.extend(
-                        self.to_json(data.partition_index, &batch, &record)
-                            .to_string()
-                            .into_bytes(),
-                    ),
-                }
-                lines.push(b'\n');
-            })?;
-            print(lines)?;
-            range.start = range.start.max(next.min(range.end));
-            if self.count == Some(0) {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn to_json(&self, partition: i32, batch: &Batch<'_>, record: &Record) -> Value {
-        let field =
-            |bytes: Option<&Vec<u8>>| match bytes.map(|bytes| (bytes, str::from_utf8(bytes))) {
-                None => Value::Null,
-                Some((_, Ok(text))) => text.into(),
-                Some((bytes, Err(_))) => json!({ "base64": BASE64_STANDARD.encode(bytes) }),
-            };
-        let headers = record
-            .headers
-            .iter()
-            .map(|(key, value)| json!({ "key": field(Some(key)), "value": field(value.as_ref()) }));
-        json!({
-            "topic": self.topic,
-            "partition": partition,
-            "offset": record.offset,
-            "timestamp": batch.timestamp_of(record),
-            "key": field(record.key.as_ref()),
-            "value": field(record.value.as_ref()),
-            "headers": headers.collect::<Value>(),
-        })
     }
 }
 

@@ -15,6 +15,7 @@ use kafka_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
+    confirm::Confirm,
     offsets::Coordinator,
     output::{Output, table},
     retry::Retry,
@@ -30,13 +31,24 @@ pub enum Command {
     /// Move the offsets of a group that has no members.
     ResetOffsets(reset::Reset),
     /// Delete a group that has no members, and its offsets.
-    Delete { group: String },
+    Delete {
+        group: String,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
 }
 
 impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         // A coordinator that is moving is waited for; a cluster that cannot be reached is not.
         client.any().await?;
+        match &self {
+            Self::ResetOffsets(reset) => reset.confirm()?,
+            Self::Delete { group, confirm } => {
+                confirm.ask(&format!("delete group {group:?} and its offsets"))?
+            }
+            Self::List | Self::Describe { .. } => {}
+        }
         let mut retry = Retry::default();
         let (value, text) = loop {
             match self.attempt(&mut client).await {
@@ -70,7 +82,7 @@ impl Command {
                 Ok((described, text.join("\n")))
             }
             Self::ResetOffsets(reset) => reset.run(client).await,
-            Self::Delete { group } => {
+            Self::Delete { group, .. } => {
                 let mut coordinator = Coordinator::find(client, group).await?;
                 let request =
                     DeleteGroupsRequest::default().with_groups_names(vec![coordinator.group]);

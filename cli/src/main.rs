@@ -1,13 +1,19 @@
 //! The `alluvion` command.
 
 mod acl;
+mod advice;
 mod cluster;
+mod confirm;
 mod consume;
+mod doctor;
+mod examples;
 mod group;
+mod json_record;
 mod member;
 mod offsets;
 mod output;
 mod produce;
+mod progress;
 mod properties;
 mod quota;
 mod reach;
@@ -17,11 +23,13 @@ mod serve;
 mod storage;
 mod topic;
 mod transaction;
+mod units;
 mod user;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use clap_complete::Shell;
 
 use crate::output::Output;
 
@@ -42,6 +50,8 @@ struct Cli {
 enum Command {
     /// Run a broker.
     Serve(Box<serve::Serve>),
+    /// Check a broker's settings, store and addresses. It takes the options of serve.
+    Doctor(Box<serve::Options>),
     /// Create, see, change and delete topics.
     #[command(subcommand)]
     Topic(topic::Command),
@@ -72,15 +82,17 @@ enum Command {
     /// Limit how fast clients produce and fetch.
     #[command(subcommand)]
     Quota(quota::Command),
+    /// Print the script that has a shell complete these commands.
+    Completions { shell: Shell },
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Options of every command but serve")]
+#[command(next_help_heading = "Options of every command but serve and doctor")]
 struct Common {
     #[command(flatten)]
     reach: reach::Reach,
     /// How to print results. With json, a stream is one object a line.
-    #[arg(long, short, global = true, value_enum, default_value_t)]
+    #[arg(long, short, global = true, value_enum, default_value_t, help_heading = "Output")]
     output: Output,
 }
 
@@ -93,6 +105,12 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
     let result = threads.block_on(async {
         match command {
             Command::Serve(serve) => serve.run(output).await,
+            Command::Doctor(options) => doctor::run(*options, output).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "alluvion", &mut script);
+                output::print(script)
+            }
             Command::Topic(command) => command.run(client()?, output).await,
             Command::Produce(produce) => produce.run(client()?, output).await,
             Command::Consume(consume) => consume.run(client()?, output).await,
@@ -111,13 +129,26 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
     result
 }
 
+/// Exits with 1 if the work fails, and with 2 if the command line is wrong.
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let mut command = examples::add(Cli::command(), "alluvion");
+    let matches = command.get_matches_mut();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // Or `serve --tls` would seem to have done something.
+    if let (Command::Serve(_) | Command::Doctor(_), Some(flag)) =
+        (&cli.command, reach::typed_flag(&matches))
+    {
+        let reason = format!(
+            "--{flag} is for reaching a cluster; a broker's own settings go in --set or --config"
+        );
+        command.error(ErrorKind::ArgumentConflict, reason).exit();
+    }
+    match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
-            let _ =
-                io::Write::write_all(&mut io::stderr(), format!("error: {error:#}\n").as_bytes());
+            let hint = advice::after(&error).map(|advice| format!("hint: {advice}\n"));
+            output::note(&format!("error: {error:#}\n{}", hint.unwrap_or_default()));
             ExitCode::FAILURE
         }
     }

@@ -31,6 +31,11 @@ pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
     })
 }
 
+/// Writes to standard error, whose failure nobody could be told of.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
 impl Output {
     /// Prints `value` as JSON, or else the text.
     pub fn show(self, value: &Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {

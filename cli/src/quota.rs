@@ -10,7 +10,10 @@ use kafka_protocol::messages::{
 };
 use serde_json::{Value, json};
 
-use crate::output::{Output, table};
+use crate::{
+    confirm::Confirm,
+    output::{Output, table},
+};
 
 /// The name that stands for the default, which gives each user or client id a quota of its own.
 const EACH: &str = "*";
@@ -32,7 +35,12 @@ pub enum Command {
     /// List the quotas.
     List,
     /// Delete both quotas of a user, a client id or a pair of them.
-    Delete(Entity),
+    Delete {
+        #[command(flatten)]
+        entity: Entity,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
 }
 
 #[derive(Args)]
@@ -77,7 +85,8 @@ impl Command {
                     rates.filter_map(|(traffic, rate)| Some(op(traffic).with_value(rate? as f64)));
                 alter(&client, entity, ops.collect()).await?
             }
-            Self::Delete(entity) => {
+            Self::Delete { entity, confirm } => {
+                confirm.ask("delete both quotas")?;
                 alter(&client, entity, Traffic::ALL.map(|it| op(it).with_remove(true)).into())
                     .await?
             }

@@ -8,7 +8,7 @@ use alluvion_protocol::Address;
 use alluvion_runtime::Tcp;
 use alluvion_security::{files, scram::Hash, tls};
 use anyhow::{Context, anyhow, bail, ensure};
-use clap::Args;
+use clap::{ArgMatches, Args, Command, parser::ValueSource};
 
 use crate::properties::Properties;
 
@@ -50,6 +50,13 @@ pub struct Reach {
     /// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER [default: SCRAM-SHA-512]
     #[arg(long, global = true, value_name = "NAME")]
     sasl_mechanism: Option<Mechanism>,
+}
+
+/// One of these options that is on the command line.
+pub fn typed_flag(matches: &ArgMatches) -> Option<String> {
+    let all = Reach::augment_args(Command::new(""));
+    let is_typed = |id: &str| matches.value_source(id) == Some(ValueSource::CommandLine);
+    all.get_arguments().find(|it| is_typed(it.get_id().as_str()))?.get_long().map(str::to_owned)
 }
 
 /// The first of `keys` that is set.

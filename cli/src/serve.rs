@@ -11,9 +11,18 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::output::{Output, table};
 
-/// A flag beats an ALLUVION_* environment variable, which beats the file.
 #[derive(Args)]
 pub struct Serve {
+    #[command(flatten)]
+    options: Options,
+    /// Print what --restore would bring back, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// A flag beats an ALLUVION_* environment variable, which beats the file.
+#[derive(Args)]
+pub struct Options {
     /// A TOML file of settings.
     #[arg(long, value_name = "FILE", env = "ALLUVION_CONFIG")]
     config: Option<PathBuf>,
@@ -32,7 +41,7 @@ pub struct Serve {
     /// The addresses that each listener's clients are told to use [default: --listen]
     #[arg(long, value_name = "[NAME://]HOST:PORT,...")]
     advertise: Option<String>,
-    /// Where health and metrics are served [default: 127.0.0.1:9644]
+    /// Where the console, health and metrics are served [default: 127.0.0.1:9644]
     #[arg(long, value_name = "HOST:PORT")]
     admin_listen: Option<String>,
     /// This broker's id in the cluster [default: 1]
@@ -54,15 +63,12 @@ pub struct Serve {
     /// restored before. Give it to every broker, each with an empty data directory.
     #[arg(long, value_name = "INCARNATION")]
     restore: Option<String>,
-    /// Print what --restore would bring back, and change nothing.
-    #[arg(long)]
-    dry_run: bool,
 }
 
 impl Serve {
     pub async fn run(self, output: Output) -> anyhow::Result<()> {
-        let (dry_run, settings) = (self.dry_run, self.sources()?.load()?);
-        if dry_run {
+        let settings = self.options.load()?;
+        if self.dry_run {
             let report = alluvion_broker::plan_restore(settings, Runtime::system()).await?;
             return output.show(&report, || {
                 let warnings = report["warnings"]
@@ -87,8 +93,10 @@ impl Serve {
         }));
         alluvion_broker::serve(settings, Runtime::system()).await
     }
+}
 
-    fn sources(self) -> anyhow::Result<Sources> {
+impl Options {
+    pub fn load(self) -> anyhow::Result<Settings> {
         let mut flags = Vec::new();
         for pair in &self.set {
             let (key, value) = pair
@@ -113,7 +121,7 @@ impl Serve {
         let environment = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        Ok(Sources { file: self.config, environment: environment.collect(), flags })
+        Ok(Sources { file: self.config, environment: environment.collect(), flags }.load()?)
     }
 }
 

@@ -8,7 +8,10 @@ use anyhow::ensure;
 use clap::Subcommand;
 use serde_json::Value;
 
-use crate::output::{Output, table};
+use crate::{
+    confirm::Confirm,
+    output::{Output, table},
+};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -25,12 +28,10 @@ pub enum Command {
         /// Its key under the store's prefix, such as l1/1/0/000000000007.
         object: String,
     },
-    /// Verify, and let partitions move past the records that cannot be read.
-    Repair {
-        /// Those records are given up for good, even if their object comes back.
-        #[arg(long, required = true)]
-        accept_loss: bool,
-    },
+    /// Verify, and let partitions move past the records that cannot be read. Those are given up for
+    /// good, even if their object comes back.
+    #[command(mut_arg("yes", |yes| yes.visible_alias("accept-loss")))]
+    Repair(Confirm),
 }
 
 /// With the number of partitions that have no leader, and so no status.
@@ -67,7 +68,10 @@ impl Command {
             Self::Status { topic } => return status(&mut client, topic.as_deref(), output).await,
             Self::Inspect { object } => return inspect(&client, object, output).await,
             Self::Verify => false,
-            Self::Repair { accept_loss } => accept_loss,
+            Self::Repair(confirm) => {
+                confirm.ask("give up, for good, all records that cannot be read")?;
+                true
+            }
         };
         let (partitions, missing) = statuses(&mut client, None).await?;
         verify::run(&client, &partitions, accepts_loss, output).await?;

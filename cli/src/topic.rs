@@ -14,7 +14,11 @@ use kafka_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::output::{Output, table};
+use crate::{
+    confirm::Confirm,
+    output::{Output, table},
+    units::setting,
+};
 
 const TIMEOUT_MS: i32 = 60_000;
 
@@ -29,7 +33,7 @@ pub enum Command {
         /// [default: 3, or the number of brokers if fewer]
         #[arg(long, short, value_parser = clap::value_parser!(i16).range(1..))]
         replication_factor: Option<i16>,
-        /// A topic setting, such as message.timestamp.type=LogAppendTime. May be repeated.
+        /// A topic setting, such as retention.ms=7d. May be repeated.
         #[arg(long, short, value_name = "KEY=VALUE", value_parser = setting)]
         config: Vec<(String, String)>,
     },
@@ -48,16 +52,15 @@ pub enum Command {
     /// Show a topic's own settings, and its partitions with their leaders and replicas.
     Describe { topic: String },
     /// Delete a topic and all its records.
-    Delete { topic: String },
+    Delete {
+        topic: String,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
 }
 
 fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
-}
-
-fn setting(pair: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = pair.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.to_owned()))
 }
 
 impl Command {
@@ -134,8 +137,9 @@ impl Command {
                     )
                 })
             }
-            Self::Delete { topic } => {
+            Self::Delete { topic, confirm } => {
                 client.topic(&topic, false).await?;
+                confirm.ask(&format!("delete topic {topic:?} and all its records"))?;
                 let request = DeleteTopicsRequest::default()
                     .with_topic_names(vec![text(&topic).into()])
                     .with_timeout_ms(TIMEOUT_MS);

@@ -14,6 +14,7 @@ use kafka_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
+    confirm::Confirm,
     offsets::{TRANSACTION, connect_to_coordinator},
     output::{Output, table},
     retry::Retry,
@@ -32,19 +33,27 @@ pub enum Command {
     /// Show a transactional id's producer, and what its open transaction has written to.
     Describe { transactional_id: String },
     /// Abort an open transaction. Its producer is fenced, and has to start again.
-    Abort { transactional_id: String },
+    Abort {
+        transactional_id: String,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
 }
 
 impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         // A coordinator that is moving is waited for; a cluster that cannot be reached is not.
         client.any().await?;
+        if let Self::Abort { transactional_id: id, confirm } = &self {
+            confirm
+                .ask(&format!("abort the open transaction of {id:?}, and fence its producer"))?;
+        }
         let (mut retry, mut has_fenced) = (Retry::default(), false);
         let (value, text) = loop {
             let attempt = match &self {
                 Self::List { open } => list(&mut client, *open).await,
                 Self::Describe { transactional_id } => show(&mut client, transactional_id).await,
-                Self::Abort { transactional_id } => {
+                Self::Abort { transactional_id, .. } => {
                     abort(&mut client, transactional_id, &mut has_fenced).await
                 }
             };

@@ -19,7 +19,10 @@ use kafka_protocol::messages::{
 };
 use serde_json::{Value, json};
 
-use crate::output::{Output, table};
+use crate::{
+    confirm::Confirm,
+    output::{Output, table},
+};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -30,7 +33,11 @@ pub enum Command {
     /// List the users.
     List,
     /// Delete a user. Open connections, ACLs and quotas stay.
-    Delete { name: String },
+    Delete {
+        name: String,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
 }
 
 #[derive(Args)]
@@ -99,11 +106,15 @@ impl Command {
         let users = users(&client).await?;
         let find = |name: &str| {
             let found = users.iter().find(|(user, _)| user == name).map(|(_, hashes)| hashes);
-            found.with_context(|| format!("user {name:?} does not exist"))
+            found.with_context(|| format!("user {name:?} does not exist; see `alluvion user list`"))
         };
         let (done, name) = match self {
             Self::Create(user) => {
-                ensure!(find(&user.name).is_err(), "user {:?} exists already", user.name);
+                ensure!(
+                    find(&user.name).is_err(),
+                    "user {:?} exists already; see `alluvion user password`",
+                    user.name
+                );
                 user.set(&client).await?;
                 ("created", user.name)
             }
@@ -112,13 +123,14 @@ impl Command {
                 user.set(&client).await?;
                 ("changed the password of", user.name)
             }
-            Self::Delete { name } => {
+            Self::Delete { name, confirm } => {
                 let requests = find(&name)?.iter().map(|hash| {
                     let deletion =
                         ScramCredentialDeletion::default().with_name(name.clone().into());
                     AlterUserScramCredentialsRequest::default()
                         .with_deletions(vec![deletion.with_mechanism(*hash as i8)])
                 });
+                confirm.ask(&format!("delete user {name:?}"))?;
                 alter(&client, requests).await?;
                 ("deleted", name)
             }

@@ -22,8 +22,13 @@ registry! {
         /// The addresses that each listener's clients are told to use, in the same form. One without
         /// a name is the first listener's. If not set, those of `listen`.
         advertise: Option<Vec<Endpoint>> = "advertise", "", optional(list(endpoint));
-        /// Where `/healthz`, `/readyz` and `/metrics` are served.
+        /// Where the console, `/healthz`, `/readyz` and `/metrics` are served.
         admin_listen: Address = "admin.listen", "127.0.0.1:9644", parsed;
+        /// Serve the console.
+        console: bool = "console.enable", "true", flag;
+        /// More names that the console may be opened by without TLS, between commas. Addresses,
+        /// `localhost` and the hosts of `advertise` always work.
+        console_hosts: Option<Vec<String>> = "console.hosts", "", optional(list(host_name));
         /// This broker's id in the cluster.
         node_id: NodeId = "node.id", "1", node_id;
         /// Where other brokers connect. Off loopback, it needs `cluster.secret`.

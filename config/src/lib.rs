@@ -2,6 +2,8 @@
 
 mod broker;
 mod listeners;
+#[cfg(test)]
+mod page;
 mod registry;
 mod sources;
 mod topic;

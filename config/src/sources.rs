@@ -88,7 +88,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::TOPIC_KEYS;
 
     fn pairs(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
         pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
@@ -128,21 +127,5 @@ mod tests {
         assert!(error("num.partitions = 0").starts_with("num.partitions cannot be \"0\""));
         let syntax = error("\ncluster.secret = hunter2");
         assert!(syntax.starts_with("line 2 ") && !syntax.contains("hunter2"), "{syntax}");
-    }
-
-    #[test]
-    fn the_docs_list_every_setting_as_the_registry_has_it() {
-        let docs = include_str!("../../docs/settings.md");
-        let rows =
-            Settings::ALL.iter().chain(TOPIC_KEYS.iter().map(|key| &key.setting)).map(|setting| {
-                if setting.doc.is_empty() {
-                    return format!("`{}`", setting.name);
-                }
-                let default = Some(setting.default).filter(|default| !default.is_empty());
-                let default = default.map(|default| format!("`{default}`")).unwrap_or_default();
-                format!("| `{}` | {default} |{} |\n", setting.name, setting.doc)
-            });
-        let missing: String = rows.filter(|row| !docs.contains(row)).collect();
-        assert!(missing.is_empty(), "docs/settings.md lacks these rows:\n{missing}");
     }
 }

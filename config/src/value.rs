@@ -46,9 +46,9 @@ pub(crate) fn number<T: TryFrom<i64>>(range: RangeInclusive<i64>) -> impl Fn(&st
 }
 
 pub(crate) fn size<T: TryFrom<i64>>(range: RangeInclusive<i64>) -> impl Fn(&str) -> Parsed<T> {
-    const UNITS: [(&str, i64); 5] =
-        [("", 1), ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)];
-    move |text| within(scaled(text, &UNITS), &range, "bytes (or KiB, MiB, GiB)")
+    const UNITS: [(&str, i64); 6] =
+        [("", 1), ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40)];
+    move |text| within(scaled(text, &UNITS), &range, "bytes (or KiB, MiB, GiB, TiB)")
 }
 
 /// A size above 0, for the CLI's options.
@@ -70,6 +70,19 @@ pub(crate) fn duration(min_ms: i64) -> impl Fn(&str) -> Parsed<Duration> {
         let range = min_ms..=36_500 * DAY;
         within(scaled(text, &UNITS), &range, "milliseconds (or s, m, h, d)")
             .map(Duration::from_millis)
+    }
+}
+
+/// For the CLI's options.
+pub fn parse_duration(text: &str) -> Parsed<Duration> {
+    duration(0)(text)
+}
+
+pub(crate) fn host_name(text: &str) -> Parsed<String> {
+    let fits = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    match text.chars().all(fits) {
+        true => parsed(text),
+        false => Err("expected host names, with no scheme or port".to_owned()),
     }
 }
 

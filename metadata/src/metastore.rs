@@ -88,10 +88,7 @@ pub enum Command {
         partition: PartitionId,
         start: Offset,
     },
-    Fragments {
-        change: fragments::Change,
-        now_ms: i64,
-    },
+    Fragments(fragments::Change),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

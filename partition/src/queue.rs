@@ -146,7 +146,9 @@ impl Partition {
                         self.prepare(upload.id, slot.leader_epoch).await;
                         upload.ended(self.leader_epoch().is_some()).await;
                     }
+                    let began = tokio::time::Instant::now();
                     self.commit(self.fill_entry(slot)).await;
+                    metrics::histogram!("alluvion_commit_seconds").record(began.elapsed());
                 }
             }
         }

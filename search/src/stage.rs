@@ -62,7 +62,7 @@ async fn change<T: DeserializeOwned>(
     group: GroupId,
     change: Change,
 ) -> Result<T> {
-    let command = Command::Fragments { change };
+    let command = Command::Fragments(change);
     Ok(services.change_metastore(group, &command).await?)
 }
 

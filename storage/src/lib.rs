@@ -6,6 +6,7 @@ mod error;
 mod hedge;
 pub mod l0;
 pub mod l1;
+mod lifecycle;
 mod location;
 pub mod marker;
 mod reader;

@@ -10,7 +10,7 @@ use std::{
 
 use object_store::{
     BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
     local::LocalFileSystem,
@@ -22,6 +22,8 @@ pub struct Location {
     pub store: Arc<dyn ObjectStore>,
     /// Set for a local store.
     pub folder: Option<PathBuf>,
+    /// Set for S3: the whole bucket, and the prefix in it.
+    pub(crate) s3: Option<(AmazonS3, String)>,
 }
 
 /// `Bucket` times each request by its size, so the client's own limit is only a backstop.
@@ -47,13 +49,15 @@ impl Location {
             BackoffConfig { init_backoff: Duration::from_millis(50), ..Default::default() };
         let retry = RetryConfig { backoff, max_retries: 2, retry_timeout: Duration::from_secs(30) };
         let timeout = ClientConfigKey::Timeout;
+        let mut on_s3 = None;
         let store: Arc<dyn ObjectStore> = match url.scheme() {
-            "s3" => Arc::new(
-                s3().with_bucket_name(bucket)
+            "s3" => {
+                let builder = s3()
+                    .with_bucket_name(bucket)
                     .with_retry(retry)
-                    .with_config(AmazonS3ConfigKey::Client(timeout), CLIENT_TIMEOUT)
-                    .build()?,
-            ),
+                    .with_config(AmazonS3ConfigKey::Client(timeout), CLIENT_TIMEOUT);
+                Arc::new(on_s3.insert(builder.build()?).clone())
+            }
             "gs" => Arc::new(
                 GoogleCloudStorageBuilder::from_env()
                     .with_bucket_name(bucket)
@@ -72,14 +76,15 @@ impl Location {
         };
         let prefix =
             object_store::path::Path::from_url_path(url.path()).map_err(io::Error::other)?;
-        Ok(Self { store: Arc::new(PrefixStore::new(store, prefix)), folder: None })
+        let s3 = on_s3.map(|bucket| (bucket, prefix.to_string()));
+        Ok(Self { store: Arc::new(PrefixStore::new(store, prefix)), folder: None, s3 })
     }
 
     fn local(folder: PathBuf) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
         let store = LocalFileSystem::new_with_prefix(&folder)?;
         let store = store.with_fsync(true).with_automatic_cleanup(true);
-        Ok(Self { store: Arc::new(store), folder: Some(folder) })
+        Ok(Self { store: Arc::new(store), folder: Some(folder), s3: None })
     }
 }
 

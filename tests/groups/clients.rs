@@ -46,7 +46,7 @@ async fn a_regex_takes_in_a_new_topic() {
     each_has(1, &[&member]).await;
     broker.cli("topic create logs-b --partitions 2").await;
     each_has(3, &[&member]).await;
-    broker.cli("topic delete logs-a").await;
+    broker.cli("topic delete logs-a --yes").await;
     each_has(2, &[&member]).await;
     member.close().await;
 }

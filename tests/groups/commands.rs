@@ -38,13 +38,13 @@ async fn a_group_reads_on_from_its_offsets_which_can_be_seen_moved_and_deleted()
         ("--to-time 0", "a\nb\nc\nd\ne\n"),
         ("--to-time 99999999999999", ""),
     ] {
-        broker.cli(&format!("group reset-offsets readers --topic events {place}")).await;
+        broker.cli(&format!("group reset-offsets readers --topic events {place} --yes")).await;
         assert_eq!(consume("").await, rest, "{place}");
     }
-    broker.cli("group delete readers").await;
+    broker.cli("group delete readers --yes").await;
     assert_eq!(broker.cli_json("group list").await, json!([]));
     assert!(refusal(&broker, "group describe readers").await.contains("no such group"));
-    assert!(refusal(&broker, "group delete readers").await.contains("does not exist"));
+    assert!(refusal(&broker, "group delete readers --yes").await.contains("does not exist"));
 }
 
 #[tokio::test]
@@ -56,7 +56,8 @@ async fn a_group_with_a_member_is_shown_and_joined_but_not_changed() {
     let described = broker.cli_json("group describe busy").await;
     assert_eq!((&described["type"], &described["assignor"]), (&json!("classic"), &json!("range")));
     assert_eq!(described["partitions"][1]["member"], described["members"][0]["member"]);
-    for command in ["group delete busy", "group reset-offsets busy -t events --to end"] {
+    for command in ["group delete busy --yes", "group reset-offsets busy -t events --to end --yes"]
+    {
         assert!(refusal(&broker, command).await.contains("has members"));
     }
     broker.cli("consume events --group busy").await;

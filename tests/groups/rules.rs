@@ -97,7 +97,7 @@ async fn offsets_go_with_their_topic_and_when_they_expire() {
     let broker = with_topic(&["offsets.retention.check.interval.ms=50"]).await;
     let mut connection = connect(&broker, "g").await;
     assert_eq!(commit(&mut connection, "g", "events", 5).await.unwrap(), 0);
-    broker.cli("topic delete events").await;
+    broker.cli("topic delete events --yes").await;
     connection.create("events", 1).await.unwrap();
     assert_eq!(committed(&mut connection, "g", "events").await, Ok(-1));
 

@@ -164,9 +164,9 @@ async fn acls_take_effect_at_once_outlast_a_restart_and_are_logged() {
     let mut ann = connect_as(&broker, "ann").await;
     assert_eq!(produce(&mut ann).await, TopicAuthorizationFailed.code());
     assert_eq!(broker.cli_json("acl list --user ann").await.as_array().unwrap().len(), 3);
-    broker.cli(&format!("acl delete {denial}")).await;
+    broker.cli(&format!("acl delete {denial} --yes")).await;
     assert_eq!(produce(&mut ann).await, 0);
-    assert_says(cli_error(&broker, &format!("acl delete {denial}")).await, "no such ACL");
+    assert_says(cli_error(&broker, &format!("acl delete {denial} --yes")).await, "no such ACL");
     assert_says(
         cli_error(&broker, "acl create --user a --operation all --topic x*").await,
         "--prefixed",
@@ -249,6 +249,6 @@ async fn a_client_over_its_quota_is_told_to_wait_and_others_are_not() {
     let mut bob = connect_as(&broker, "bob").await;
     assert_eq!(bob.call(PRODUCE, &produce).await.unwrap().throttle_time_ms, 0);
     assert_eq!(fetched(&mut bob).await, (2, false));
-    broker.cli("quota delete --user ann").await;
+    broker.cli("quota delete --user ann --yes").await;
     assert_eq!(fetched(&mut ann().await).await, (2, false));
 }

@@ -110,7 +110,7 @@ async fn a_login_is_renewed_only_by_the_same_user_while_that_exists() {
     assert_says(cli_error(&broker, "user create ann").await, "exists already");
     assert_says(cli_error(&broker, "user password ann").await, "it is empty");
     assert_says(cli_error(&broker, "topic list --sasl-mechanism PLAIN").await, "not PLAIN");
-    broker.cli("user delete ann").await;
+    broker.cli("user delete ann --yes").await;
     assert_eq!(
         broker.cli_json("user list").await,
         json!([{ "name": "admin", "mechanisms": ["SCRAM-SHA-256", "SCRAM-SHA-512"] }])

@@ -55,6 +55,9 @@ async fn a_certificate_names_the_user_and_new_files_need_no_restart() {
     assert_eq!(kafka::values(&connection.read_all("t", 0).await.unwrap()), [&*large; 3]);
     let mut ann = open(&authority.client(Some(authority.issue("ann")))).await.unwrap();
     assert_says(ann.create("u", 1).await.unwrap_err(), "TopicAuthorizationFailed");
+    let anns = authority.client(Some(authority.issue("ann")));
+    assert_says(https(&broker, &admin, "/api/topic?name=t").await.unwrap(), " 200 ");
+    assert_says(https(&broker, &anns, "/api/topic?name=t").await.unwrap(), "CN=ann,O=Tests needs");
     for stranger in [authority.client(None), authority.client(Some(other.issue("admin")))] {
         assert!(open(&stranger).await.is_err());
         assert_eq!(https(&broker, &stranger, "/metrics").await, None);

@@ -10,7 +10,7 @@ use metrics::counter;
 use tokio::time::Instant;
 
 use super::Context;
-use crate::Broker;
+
 
 /// A name in the log is cut off here.
 const MAX_NAME_CHARS: usize = 256;
@@ -32,23 +32,6 @@ pub(super) fn refusal(kind: Kind) -> ResponseError {
     }
 }
 
-impl Broker {
-    /// `by_acls` gives `None` for a resource that has none.
-    pub(crate) fn judge(
-        &self,
-        Caller { user, .. }: Caller<'_>,
-        by_acls: impl FnOnce(&Security) -> Option<bool>,
-    ) -> bool {
-        let settings = &self.services.settings;
-        if !self.security.enforces_acls || settings.super_users.iter().any(|it| it == user) {
-            return true;
-        }
-        let security = &self.services.controller.read().security;
-        security.superuser.as_deref() == Some(user)
-            || by_acls(security).unwrap_or(settings.allow_without_acl)
-    }
-}
-
 impl Context {
     fn user(&self) -> &str {
         self.session.user.get().map_or("", String::as_str)
@@ -56,8 +39,7 @@ impl Context {
 
     fn judge(&self, by_acls: impl FnOnce(&Security, Caller<'_>) -> Option<bool>) -> bool {
         let Some(user) = self.session.user.get() else { return false };
-        let caller = Caller { user, host: self.session.client.ip().to_canonical() };
-        self.broker.judge(caller, |security| by_acls(security, caller))
+        self.broker.judge(Caller { user, host: self.session.client.ip().to_canonical() }, by_acls)
     }
 
     /// For choosing what to show, or which right to go by. Nothing is logged.

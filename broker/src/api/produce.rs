@@ -25,7 +25,7 @@ use kafka_protocol::{
         },
     },
 };
-use metrics::histogram;
+use metrics::{counter, histogram};
 use tokio::time::{Duration, Instant, timeout_at};
 
 use super::{
@@ -196,6 +196,7 @@ fn refuse(
         }
         error => error,
     };
+    counter!("alluvion_produce_errors_total", "error" => error.to_string()).increment(1);
     let at_fault = records.into_iter().map(|index| {
         BatchIndexAndErrorMessage::default()
             .with_batch_index(index)

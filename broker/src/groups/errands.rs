@@ -1,4 +1,4 @@
-//! What one broker asks of a coordinator on any other.
+//! What one broker asks of a coordinator, or of another leader, on any other.
 
 use std::sync::Arc;
 
@@ -14,10 +14,11 @@ use kafka_protocol::ResponseError::{self, *};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Groups;
+use crate::survey;
 
 /// Each is safe to send again.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Errand {
+pub(crate) enum Errand {
     /// Answered as by [`Groups::check_write`].
     CheckWrite {
         transactional_id: String,
@@ -30,6 +31,8 @@ pub(super) enum Errand {
         producer: ProducerId,
         decision: Decision,
     },
+    /// For the leader of any group.
+    Survey(survey::Question),
 }
 
 pub(super) async fn send<T: DeserializeOwned>(
@@ -71,6 +74,7 @@ impl Groups {
                 });
                 encode(ended.await.answer().await)
             }
+            Errand::Survey(question) => Ok(survey::answer(&this, at, question).await),
         }
     }
 

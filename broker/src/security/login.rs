@@ -149,16 +149,35 @@ impl Session {
     }
 }
 
+impl Broker {
+    fn credential(&self, user: &str, hashes: &[Hash]) -> Result<Credential, LoginError> {
+        let cluster = self.services.controller.read();
+        let found = hashes.iter().find_map(|hash| cluster.security.users.get(user)?.get(hash));
+        found.cloned().ok_or(LoginError::UnknownUser)
+    }
+
+    pub(crate) async fn check_password(
+        &self,
+        user: &str,
+        password: &str,
+    ) -> Result<(), LoginError> {
+        let (credential, password) = (self.credential(user, &Hash::ALL)?, password.to_owned());
+        let _turn = self.security.hashing.acquire().await;
+        let is_right = self.services.runtime.blocking(move || credential.is_of(&password)).await;
+        is_right.then_some(()).ok_or(LoginError::WrongPassword)
+    }
+
+    pub(crate) async fn check_token(&self, token: &str) -> Result<oauth::Bearer, LoginError> {
+        let tokens = self.security.tokens.as_ref().ok_or(LoginError::UnknownKey)?;
+        tokens.verify(token, self.services.runtime.now_ms()).await
+    }
+}
+
 impl Exchange {
     async fn advance(&mut self, broker: &Broker, token: &[u8]) -> Result<Outcome, LoginError> {
-        let (services, security) = (&broker.services, &broker.security);
+        let services = &broker.services;
         let token = str::from_utf8(token).map_err(|_| LoginError::Malformed)?;
         let done = |message| Ok(Outcome::Done { message, expires_ms: None });
-        let credential = |user: &str, hashes: &[Hash]| -> Result<Credential, LoginError> {
-            let cluster = services.controller.read();
-            let found = hashes.iter().find_map(|hash| cluster.security.users.get(user)?.get(hash));
-            found.cloned().ok_or(LoginError::UnknownUser)
-        };
         match (std::mem::replace(&mut self.step, Step::First), self.mechanism) {
             (Step::Proof(challenged), _) => done(challenged.verify(token)?),
             (Step::Acknowledgement, _) => Err(LoginError::Malformed),
@@ -170,24 +189,21 @@ impl Exchange {
                 };
                 let hello = Hello::parse(token)?;
                 self.user = Some(hello.user.clone());
-                let (challenged, message) = hello
-                    .challenge(credential(&hello.user, &[hash])?, services.runtime.random_u128());
+                let (challenged, message) = hello.challenge(
+                    broker.credential(&hello.user, &[hash])?,
+                    services.runtime.random_u128(),
+                );
                 Ok(Outcome::Challenge(Step::Proof(challenged), message))
             }
             (Step::First, Mechanism::Plain) => {
                 let (user, password) = plain::parse(token)?;
                 self.user = Some(user.to_owned());
-                let (credential, password) = (credential(user, &Hash::ALL)?, password.to_owned());
-                let _turn = security.hashing.acquire().await;
-                match services.runtime.blocking(move || credential.is_of(&password)).await {
-                    true => done(String::new()),
-                    false => Err(LoginError::WrongPassword),
-                }
+                broker.check_password(user, password).await?;
+                done(String::new())
             }
             (Step::First, Mechanism::OauthBearer) => {
                 let (acting, token) = oauth::parse(token)?;
-                let tokens = security.tokens.as_ref().ok_or(LoginError::UnknownKey)?;
-                let bearer = tokens.verify(token, services.runtime.now_ms()).await?;
+                let bearer = broker.check_token(token).await?;
                 let user = self.user.insert(bearer.user);
                 match acting {
                     Some(acting) if acting != *user => Err(LoginError::Impersonation),

@@ -7,14 +7,17 @@ use kafka_protocol::ResponseError::{UnknownMemberId, UnknownTopicOrPartition};
 use serde_json::{Value, json};
 
 use crate::{
+    confirm::Confirm,
     offsets::{Coordinator, EARLIEST, LATEST, Offsets, offsets_at, parse_offset},
     output::table,
+    units,
 };
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("place").required(true))]
 pub struct Reset {
     group: String,
+    /// The topic whose offsets move.
     #[arg(long, short)]
     topic: String,
     /// Move only this partition's offset. May be repeated.
@@ -23,15 +26,22 @@ pub struct Reset {
     /// To start, end or an offset. One outside a partition becomes its start or its end.
     #[arg(long, group = "place", value_parser = parse_offset)]
     to: Option<i64>,
-    /// To the first record at or after this time, in milliseconds since the Unix epoch.
-    #[arg(long, group = "place", value_name = "MS", value_parser = clap::value_parser!(i64).range(0..))]
+    /// To the first record from this time on: 2h (ago), 2026-05-01T09:00:00Z, or Unix milliseconds.
+    #[arg(long, group = "place", value_name = "TIME", value_parser = units::time)]
     to_time: Option<i64>,
     /// Show the new offsets, and change nothing.
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    confirm: Confirm,
 }
 
 impl Reset {
+    pub fn confirm(&self) -> anyhow::Result<()> {
+        let deed = format!("replace the offsets of {:?} in {:?}", self.group, self.topic);
+        if self.dry_run { Ok(()) } else { self.confirm.ask(&deed) }
+    }
+
     pub async fn run(&self, client: &mut Client) -> anyhow::Result<(Value, String)> {
         let topic = client.topic(&self.topic, false).await?;
         let count = topic.partitions.len() as i32;

@@ -1,48 +1,19 @@
 //! `alluvion storage verify` and `repair`. The brokers do the reading.
 
-use std::{
-    cell::RefCell,
-    io::{self, IsTerminal},
-};
+use std::cell::RefCell;
 
 use alluvion::Client;
 use alluvion_protocol::{
     Offset,
-    admin::{Finding, Part, PartitionStatus, Request, Severity, Verified},
+    admin::{Part, PartitionStatus, Request, Severity, Verified},
 };
 use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use crate::output::Output;
+use crate::{output::Output, progress::Progress};
 
 const PARTS_AT_ONCE: usize = 4;
-const BAR_WIDTH: usize = 30;
-
-#[derive(Default)]
-struct Progress {
-    expected_bytes: u64,
-    bytes: u64,
-    findings: Vec<Finding>,
-}
-
-impl Progress {
-    fn draw(&self) {
-        let done = (self.bytes as f64 / self.expected_bytes.max(1) as f64).min(1.0);
-        let bar = "#".repeat((done * BAR_WIDTH as f64) as usize);
-        on_terminal(&format!(
-            "\r[{bar:BAR_WIDTH$}] {} of {} MiB",
-            self.bytes >> 20,
-            self.expected_bytes >> 20
-        ));
-    }
-}
-
-fn on_terminal(text: &str) {
-    if io::stderr().is_terminal() {
-        let _ = io::Write::write_all(&mut io::stderr(), text.as_bytes());
-    }
-}
 
 pub async fn run(
     client: &Client,
@@ -51,7 +22,7 @@ pub async fn run(
     output: Output,
 ) -> anyhow::Result<()> {
     let expected_bytes = partitions.iter().map(|it| it.l0_bytes + it.l1_bytes).sum();
-    let progress = RefCell::new(Progress { expected_bytes, ..Default::default() });
+    let (progress, total) = (Progress::default(), RefCell::new(Verified::default()));
     // L0 comes first, so that what moves on to L1 meanwhile is seen there.
     let l0 = client.brokers.keys().map(|node| (*node, Part::L0 { after: String::new() }));
     let l1 = partitions.iter().map(|it| {
@@ -68,10 +39,10 @@ pub async fn run(
         while let Some(part) = next {
             let verified: Verified =
                 connection.admin(&Request::Verify { part, accepts_loss }).await?;
-            let mut progress = progress.borrow_mut();
-            progress.bytes += verified.bytes;
-            progress.findings.extend(verified.findings);
-            progress.draw();
+            let mut total = total.borrow_mut();
+            total.bytes += verified.bytes;
+            total.findings.extend(verified.findings);
+            progress.bytes(total.bytes, expected_bytes);
             next = verified.next;
         }
         anyhow::Ok(())
@@ -81,8 +52,8 @@ pub async fn run(
         .buffered(PARTS_AT_ONCE)
         .try_collect::<()>()
         .await;
-    on_terminal("\r\x1b[K");
-    let Progress { bytes, findings, .. } = progress.take();
+    drop(progress);
+    let Verified { bytes, findings, .. } = total.take();
     let problems = findings.iter().filter(|it| it.severity == Severity::Problem).count();
     output.show(&json!({ "bytes": bytes, "problems": problems, "findings": findings }), || {
         let lines = findings

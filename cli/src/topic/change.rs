@@ -13,8 +13,12 @@ use kafka_protocol::messages::{
 };
 use serde_json::{Value, json};
 
-use super::{TIMEOUT_MS, setting, text};
-use crate::output::{Output, table};
+use super::{TIMEOUT_MS, text};
+use crate::{
+    confirm::Confirm,
+    output::{Output, table},
+    units::setting,
+};
 
 const TOPIC_RESOURCE: i8 = 2;
 const SET_ON_THE_TOPIC: i8 = 1;
@@ -112,6 +116,8 @@ pub struct Trim {
     /// Trim only this partition. May be repeated.
     #[arg(long, short)]
     partition: Vec<u32>,
+    #[command(flatten)]
+    confirm: Confirm,
 }
 
 fn first_kept(text: &str) -> Result<i64, &'static str> {
@@ -132,6 +138,12 @@ impl Trim {
         partitions.retain(|one| {
             self.partition.is_empty() || self.partition.contains(&(one.partition_index as u32))
         });
+        let records = match self.offset {
+            ..0 => "all records".to_owned(),
+            offset => format!("the records before offset {offset}"),
+        };
+        let (count, topic) = (partitions.len(), &self.topic);
+        self.confirm.ask(&format!("delete {records} in {count} partitions of {topic:?}"))?;
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
         for partition in partitions {
             let index = partition.partition_index;

@@ -97,9 +97,7 @@ impl Transaction<'_> {
                 self.put(Key::Loss(loss.partition, loss.offsets.start), &loss);
             }
             Command::Start(..) | Command::Cleaned(..) | Command::Lost(_) => {}
-            Command::Fragments { change, now_ms } => {
-                return self.change_fragments(change, now_ms, dead(now_ms));
-            }
+            Command::Fragments(change) => return self.change_fragments(change, dead),
             Command::Load(records) => self.load(records)?,
             Command::Checkpointed(written) => {
                 if head.checkpoints.extend(written) {

@@ -1,8 +1,10 @@
 const { recommended } = require("@eslint/js").configs;
+const { browser, node } = require("globals");
 
-const globals = ["Buffer", "URL", "console", "fetch", "process"].map((name) => [name, "readonly"]);
+const pages = ["broker/console/*.js"];
 
 module.exports = [
   recommended,
-  { languageOptions: { sourceType: "commonjs", globals: Object.fromEntries(globals) } },
+  { ignores: pages, languageOptions: { sourceType: "commonjs", globals: node } },
+  { files: pages, languageOptions: { sourceType: "module", globals: browser } },
 ];

@@ -8,6 +8,7 @@ use alluvion_runtime::Reservation;
 use alluvion_storage::{Gather, Urgency};
 use futures::future::join_all;
 use kafka_protocol::{ResponseError, messages::FetchRequest};
+use metrics::histogram;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Context, READ_COMMITTED, Target};
@@ -36,7 +37,7 @@ pub(super) async fn read(
     (request, allowance): (&FetchRequest, usize),
     targets: &mut [Target],
 ) -> (Option<Reservation>, bool) {
-    let (services, deadline) = (&context.broker.services, Instant::now() + READ_TIMEOUT);
+    let (services, began) = (&context.broker.services, Instant::now());
     let committed = request.isolation_level == READ_COMMITTED;
     let wanted = targets.iter_mut().filter_map(|target| {
         let (partition, end, bytes) = target.unread(committed)?;
@@ -58,7 +59,7 @@ pub(super) async fn read(
     let hasty = [Urgency::IfCached, Urgency::Optional].into_iter().filter(|_| is_hasty);
     let mut taken = 0;
     for urgency in hasty.chain([Urgency::Needed]) {
-        taken = read_all(&mut wanted, limit, (urgency, committed, deadline)).await;
+        taken = read_all(&mut wanted, limit, (urgency, committed, began + READ_TIMEOUT)).await;
         if urgency == Urgency::Needed && taken >= BULK_BYTES {
             context.session.pace.lock().hasty_until = Instant::now() + THOROUGH_EVERY;
         }
@@ -67,6 +68,7 @@ pub(super) async fn read(
         }
     }
     memory.shrink_to(taken);
+    histogram!("alluvion_read_seconds").record(began.elapsed());
     (Some(memory), wanted.iter().any(|it| it.target.next < it.end))
 }
 

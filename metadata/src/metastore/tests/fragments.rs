@@ -8,7 +8,7 @@ use crate::metastore::fragments::{Change, Edit, Footer, Fragment, Stretch};
 const TOPIC: TopicId = TopicId::fixed(1);
 
 fn change<T: DeserializeOwned>(store: &Metastore, change: Change) -> T {
-    run(store, Command::Fragments { change })
+    run(store, Command::Fragments(change))
 }
 
 fn define(store: &Metastore, bucket_ms: i64) -> bool {

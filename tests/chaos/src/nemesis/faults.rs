@@ -196,7 +196,7 @@ impl Nemesis {
         site.machines.get_mut(&node)?.is_leaving = true;
         let stage = self.stage.clone();
         let leave = async move {
-            let command = format!("cluster decommission {node} --timeout 20");
+            let command = format!("cluster decommission {node} --timeout 20 --yes");
             loop {
                 let output = stage.cli(&command).await;
                 if output.status.success()

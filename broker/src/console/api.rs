@@ -1,0 +1,190 @@
+//! What the console's pages ask for. Each answer needs the rights that Kafka asks for its like.
+
+use std::sync::Arc;
+
+use alluvion_metadata::controller::Topic;
+use alluvion_protocol::PartitionId;
+use alluvion_security::acl::{CLUSTER, Kind, Operation::*};
+use axum::{
+    Extension, Router,
+    extract::{Query, State},
+    http::{HeaderName, StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Console, Refusal,
+    overview::overview,
+    visitor::{Visitor, Ways},
+};
+use crate::{
+    http::Remote,
+    survey::{
+        self, Holdings, Question,
+        groups::{self, Group, Member},
+        records::{Page, Place},
+    },
+};
+
+pub(super) type Answer = Result<([(HeaderName, &'static str); 1], String), Refusal>;
+
+pub(super) fn routes() -> Router<Arc<Console>> {
+    Router::new()
+        .route("/ways", get(ways))
+        .route("/user", get(async |visitor: Visitor| json(json!(visitor.user))))
+        .route("/overview", get(overview))
+        .route("/topics", get(topics))
+        .route("/topic", get(topic))
+        .route("/records", get(records))
+        .route("/groups", get(groups))
+        .route("/group", get(group))
+}
+
+pub(super) fn json(value: Value) -> Answer {
+    Ok(([(CONTENT_TYPE, "application/json")], value.to_string()))
+}
+
+fn missing(what: &str) -> Refusal {
+    (StatusCode::NOT_FOUND, format!("There is no such {what}."))
+}
+
+fn unavailable(reason: String) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("That cannot be shown now: {reason}."))
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+async fn ways(State(console): State<Arc<Console>>, Extension(remote): Extension<Remote>) -> Answer {
+    json(json!(Ways::of(&console.settings, &console.listeners, &remote)))
+}
+
+impl Visitor {
+    fn topic(&self, name: &str) -> Result<Topic, Refusal> {
+        let cluster = self.broker.services.controller.read();
+        cluster.topic(name).filter(|it| !it.is_internal()).cloned().ok_or_else(|| missing("topic"))
+    }
+
+    /// Sizes and objects' names are the cluster's to tell, as in `storage status`.
+    fn sees_storage(&self) -> bool {
+        self.may(Describe, Kind::Cluster, CLUSTER)
+    }
+
+    async fn add_lag(&self, groups: &mut [Group]) {
+        for group in groups.iter_mut() {
+            group.topics.retain(|topic, _| self.may(Describe, Kind::Topic, topic));
+        }
+        groups::add_lag(&self.broker.services, groups).await;
+    }
+}
+
+fn tiers<'a>(partitions: impl Iterator<Item = &'a Holdings> + Clone) -> Value {
+    let sum = |bytes: fn(&Holdings) -> u64| partitions.clone().map(bytes).sum::<u64>();
+    json!({ "l1": sum(|it| it.l1_bytes), "l0": sum(|it| it.l0_bytes), "inline": sum(|it| it.inline_bytes) })
+}
+
+fn partitions_of(topic: &Topic) -> impl Iterator<Item = PartitionId> + Clone {
+    (0..topic.groups.len() as i32).map(|index| PartitionId { topic: topic.descriptor.id, index })
+}
+
+async fn topics(visitor: Visitor) -> Answer {
+    let (services, sees_storage) = (&visitor.broker.services, visitor.sees_storage());
+    let mut topics = Vec::from_iter(services.controller.read().topics.values().cloned());
+    topics
+        .retain(|it| !it.is_internal() && visitor.may(Describe, Kind::Topic, &it.descriptor.name));
+    topics.sort_by(|a, b| a.descriptor.name.cmp(&b.descriptor.name));
+    let held =
+        survey::partitions(services, topics.iter().map(|it| it.descriptor.id).collect()).await;
+    let rows = topics.iter().map(|topic| {
+        let led = partitions_of(topic).filter_map(|id| held.get(&id));
+        json!({
+            "name": topic.descriptor.name,
+            "mode": format!("{:?}", services.topic_config(&topic.descriptor).mode).to_lowercase(),
+            "partitions": topic.groups.len(),
+            "leaderless": topic.groups.len() - led.clone().count(),
+            "offsets": led.clone().map(|it| it.end_offset.0 - it.start_offset.0).sum::<i64>(),
+            "tiers": sees_storage.then(|| tiers(led)),
+        })
+    });
+    json(rows.collect())
+}
+
+async fn topic(visitor: Visitor, Query(Named { name }): Query<Named>) -> Answer {
+    visitor.demand(Describe, Kind::Topic, &name)?;
+    let (services, topic) = (&visitor.broker.services, visitor.topic(&name)?);
+    let held = survey::partitions(services, [topic.descriptor.id].into()).await;
+    let sees_storage = visitor.sees_storage();
+    let partitions = partitions_of(&topic).zip(&topic.groups).map(|(id, group)| {
+        let (leader, held) = (services.node.leader(*group), held.get(&id));
+        let stored = held.filter(|_| sees_storage);
+        json!({
+            "partition": id.index,
+            "leader": leader.as_ref().map(|it| it.node),
+            "replicas": services.controller.read().placements.get(group).map(|it| it.nodes()),
+            "in_sync": leader.map(|it| it.in_sync),
+            "start_offset": held.map(|it| it.start_offset),
+            "reconciled_offset": held.map(|it| it.reconciled_offset),
+            "end_offset": held.map(|it| it.end_offset),
+            "tiers": stored.map(|it| tiers([it].into_iter())),
+            "loss": stored.map(|it| &it.loss),
+        })
+    });
+    let settings =
+        visitor.may(DescribeConfigs, Kind::Topic, &name).then_some(&topic.descriptor.configs);
+    json(json!({ "settings": settings, "partitions": partitions.collect::<Value>() }))
+}
+
+#[derive(Deserialize)]
+struct Wanted {
+    name: String,
+    partition: i32,
+    offset: Option<i64>,
+    time: Option<i64>,
+}
+
+async fn records(visitor: Visitor, Query(wanted): Query<Wanted>) -> Answer {
+    visitor.demand(Read, Kind::Topic, &wanted.name)?;
+    let topic = visitor.topic(&wanted.name)?;
+    let group = topic.group(wanted.partition).ok_or_else(|| missing("partition"))?;
+    let place = wanted.offset.map(Place::Offset).or(wanted.time.map(|ms| Place::Time(ms.max(0))));
+    let question = Question::Records(place.unwrap_or(Place::Latest));
+    let page = survey::ask::<Page>(&visitor.broker.services, group, question).await;
+    json(json!(page.map_err(unavailable)?.1))
+}
+
+async fn groups(visitor: Visitor) -> Answer {
+    let services = &visitor.broker.services;
+    let answers = survey::ask_all::<Vec<Group>>(services, Question::Groups).await;
+    let is_whole = visitor.broker.groups.partitions().into_iter().all(|partition| {
+        services.node.leader(partition).is_some_and(|leader| answers.contains_key(&leader.node))
+    });
+    let mut groups = Vec::from_iter(answers.into_values().flatten());
+    groups.retain(|group| visitor.may(Describe, Kind::Group, &group.name));
+    groups.sort_by(|a, b| a.name.cmp(&b.name));
+    visitor.add_lag(&mut groups).await;
+    let rows = groups.iter().map(|group| {
+        json!({
+            "name": group.name,
+            "protocol": group.protocol,
+            "state": group.state,
+            "topics": Vec::from_iter(group.topics.keys()),
+            "lag": groups::total_lag(group.topics.values().flatten()),
+        })
+    });
+    json(json!({ "is_whole": is_whole, "groups": rows.collect::<Value>() }))
+}
+
+async fn group(visitor: Visitor, Query(Named { name }): Query<Named>) -> Answer {
+    visitor.demand(Describe, Kind::Group, &name)?;
+    let partition = visitor.broker.groups.partition_of(&name).ok_or_else(|| missing("group"))?;
+    let asked = survey::ask(&visitor.broker.services, partition, Question::Group(name)).await;
+    let (coordinator, found): (_, Option<(Group, Vec<Member>)>) = asked.map_err(unavailable)?;
+    let (mut group, members) = found.ok_or_else(|| missing("group"))?;
+    visitor.add_lag(std::slice::from_mut(&mut group)).await;
+    let lag = groups::total_lag(group.topics.values().flatten());
+    json(json!({ "group": group, "coordinator": coordinator, "members": members, "lag": lag }))
+}

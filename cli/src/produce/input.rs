@@ -1,0 +1,195 @@
+//! From lines of input to batches for partitions.
+
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, BufReader, Read},
+};
+
+use alluvion_protocol::{builder::BatchBuilder, records::Record};
+use alluvion_runtime::Runtime;
+use anyhow::{Context, anyhow, ensure};
+use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
+
+use super::partitioner::partition_of;
+use crate::json_record::{Field, JsonRecord};
+
+/// Under Kafka's default `max.message.bytes`.
+const ROUND_BYTES: usize = 1_000_000;
+/// The most that a record, or a header, takes beyond its keys and values.
+const OVERHEAD_BYTES: usize = 32;
+const MAX_LINE_BYTES: u64 = 100 << 20;
+
+#[derive(Args)]
+pub struct Input {
+    /// What each line is.
+    #[arg(long, short, value_enum, ignore_case = true, default_value_t)]
+    input: Format,
+    /// The key of every record that has none of its own.
+    #[arg(long, short)]
+    key: Option<String>,
+    /// Each line is a key, this text, and a value.
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["key", "input"])]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+    /// A header to add to every record. May be repeated.
+    #[arg(long, short = 'H', value_name = "KEY=VALUE", value_parser = header)]
+    header: Vec<(String, String)>,
+    /// Write to this partition only. Otherwise a record goes to the one that its JSON names, or that
+    /// Kafka's Java client picks for its key, or else to each in turn.
+    #[arg(long, short)]
+    pub partition: Option<u32>,
+    /// Pass over the partitions that the JSON names.
+    #[arg(long, requires = "input")]
+    repartition: bool,
+    /// Write a record for each empty line too.
+    #[arg(long, conflicts_with_all = ["key_separator", "input"])]
+    keep_blank_lines: bool,
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// A value.
+    #[default]
+    Text,
+    /// A record, as `consume --output json` prints it. Only "value" is required.
+    Json,
+}
+
+fn header(pair: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = pair.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Lines that are sent together: a batch for each partition.
+#[derive(Default)]
+pub struct Round {
+    pub batches: BTreeMap<u32, BatchBuilder>,
+    pub input_bytes: u64,
+    bytes: usize,
+}
+
+fn size_of(record: &Record) -> usize {
+    let size = |field: &Option<Vec<u8>>| field.as_ref().map_or(0, Vec::len);
+    let headers =
+        record.headers.iter().map(|(key, value)| key.len() + size(value) + OVERHEAD_BYTES);
+    size(&record.key) + size(&record.value) + OVERHEAD_BYTES + headers.sum::<usize>()
+}
+
+fn from_json(line: &[u8], now_ms: i64) -> anyhow::Result<(Record, Option<u32>)> {
+    let json: JsonRecord = serde_json::from_slice(line).map_err(|error| {
+        let reason = error.to_string().replace(" at line 1 column", ", at column");
+        anyhow!(
+            "{reason}; with --input json, each line is like {{\"key\": \"k\", \"value\": \"v\"}}"
+        )
+    })?;
+    let bytes = |field: Option<Field>| field.map(Field::into_bytes).transpose();
+    let headers = json.headers.into_iter().map(|it| Ok((it.key.into_bytes()?, bytes(it.value)?)));
+    let record = Record {
+        timestamp: json.timestamp.unwrap_or(now_ms),
+        key: bytes(json.key)?,
+        value: bytes(json.value)?,
+        headers: headers.collect::<anyhow::Result<_>>()?,
+        ..Default::default()
+    };
+    Ok((record, json.partition))
+}
+
+impl Input {
+    /// The line's record, and its partition if anything decides that.
+    fn parse(
+        &self,
+        line: Vec<u8>,
+        partitions: u32,
+        now_ms: i64,
+    ) -> anyhow::Result<(Record, Option<u32>)> {
+        let plain = |key, value| Record {
+            timestamp: now_ms,
+            key,
+            value: Some(value),
+            ..Default::default()
+        };
+        let (mut record, named) = match (self.input, &self.key_separator) {
+            (Format::Json, _) => from_json(&line, now_ms)?,
+            (Format::Text, None) => (plain(None, line), None),
+            (Format::Text, Some(separator)) => {
+                let at = line.windows(separator.len()).position(|it| it == separator.as_bytes());
+                let at = at.with_context(|| format!("it has no {separator:?} after its key"))?;
+                (plain(Some(line[..at].to_vec()), line[at + separator.len()..].to_vec()), None)
+            }
+        };
+        record.key = record.key.or_else(|| self.key.clone().map(Into::into));
+        let added =
+            self.header.iter().cloned().map(|(key, value)| (key.into(), Some(value.into())));
+        record.headers.extend(added);
+        let partition = self.partition.or(named.filter(|_| !self.repartition));
+        ensure!(
+            partition.is_none_or(|partition| partition < partitions),
+            "its partition is not among the topic's 0 to {}; add partitions, or use --repartition",
+            partitions - 1
+        );
+        let by_key = || record.key.as_deref().map(|key| partition_of(key, partitions));
+        let partition = partition.or_else(by_key);
+        Ok((record, partition))
+    }
+
+    /// Hands over each round as soon as it is full or the source has nothing more for now, until
+    /// `send` returns false. All lines before a bad one are handed over.
+    pub fn read(
+        &self,
+        source: Box<dyn Read + Send>,
+        partitions: u32,
+        send: impl Fn(Round) -> bool,
+    ) -> anyhow::Result<()> {
+        let (mut source, clock) = (BufReader::with_capacity(4 << 20, source), Runtime::system());
+        let flush = |round: &mut Round, turn: &mut u32| {
+            *turn = (*turn + u32::from(!round.batches.is_empty())) % partitions;
+            round.batches.is_empty() || send(std::mem::take(round))
+        };
+        let (mut round, mut turn) = (Round::default(), 0);
+        // Elsewhere, spaces are a value.
+        let is_structured = self.input == Format::Json || self.key_separator.is_some();
+        for number in 1u64.. {
+            let parsed = read_line(&mut source, number == 1).and_then(|(line, size)| {
+                let is_blank = if is_structured { line.trim_ascii() } else { &line }.is_empty();
+                let is_record = size > 0 && (self.keep_blank_lines || !is_blank);
+                Ok((
+                    is_record.then(|| self.parse(line, partitions, clock.now_ms())).transpose()?,
+                    size,
+                ))
+            });
+            let (parsed, size) = parsed
+                .inspect_err(|_| _ = flush(&mut round, &mut turn))
+                .with_context(|| format!("line {number}"))?;
+            if let Some((record, partition)) = parsed {
+                if round.bytes + size_of(&record) > ROUND_BYTES && !flush(&mut round, &mut turn) {
+                    break;
+                }
+                round.bytes += size_of(&record);
+                round.batches.entry(partition.unwrap_or(turn)).or_default().push(&record);
+            }
+            round.input_bytes += size;
+            if source.buffer().is_empty() && (!flush(&mut round, &mut turn) || size == 0) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A line without its end, and how many bytes were read for it.
+fn read_line(source: &mut impl BufRead, is_first: bool) -> anyhow::Result<(Vec<u8>, u64)> {
+    let mut line = Vec::new();
+    let read = source.take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
+    let size = read.context("cannot read the input")? as u64;
+    ensure!(size != MAX_LINE_BYTES, "it is longer than {MAX_LINE_BYTES} bytes");
+    if is_first {
+        ensure!(
+            !matches!(line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+            "the input is UTF-16; save it as UTF-8"
+        );
+        line.drain(..if line.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
+    }
+    line.pop_if(|last| *last == b'\n');
+    line.pop_if(|last| *last == b'\r');
+    Ok((line, size))
+}

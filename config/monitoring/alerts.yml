@@ -1,0 +1,76 @@
+# Prometheus rules, for brokers that are scraped as one job a cluster, named alluvion or beginning so.
+# docs/monitoring.md says what to do about each.
+groups:
+  - name: alluvion
+    rules:
+      - alert: AlluvionBrokerDown
+        expr: up{job=~"alluvion.*"} == 0 or alluvion_ready == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is down, or not ready."
+      - alert: AlluvionPartitionsLeaderless
+        expr: max by (job) (alluvion_leaderless_partitions) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions have no leader."
+      - alert: AlluvionPartitionsUnderReplicated
+        expr: max by (job) (alluvion_under_replicated_partitions) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} partitions lack an in-sync replica."
+      - alert: AlluvionObjectDamaged
+        expr: increase(alluvion_damaged_reads_total[15m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} met a damaged or missing object."
+      - alert: AlluvionStoreFailing
+        expr: >
+          sum by (job, instance) (rate(alluvion_store_errors_total{operation="put"}[5m]))
+          / sum by (job, instance) (rate(alluvion_store_requests_total{operation="put"}[5m])) > 0.1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over a tenth of the PUTs of {{ $labels.instance }} fail."
+      - alert: AlluvionAcksSlow
+        expr: histogram_quantile(0.99, rate(alluvion_produce_seconds_bucket[5m])) > 2
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One in a hundred acknowledgements of {{ $labels.instance }} takes over 2 s."
+      - alert: AlluvionReconcilerBehind
+        # More waits than came in over the last 15 minutes.
+        expr: >
+          min_over_time(alluvion_unreconciled_bytes[15m])
+          > 1 + increase(alluvion_produced_bytes_total[15m])
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The reconciler of {{ $labels.instance }} is over 15 minutes behind."
+      - alert: AlluvionCollectionHeldBack
+        expr: max by (job, topic, partition) (alluvion_collection_lag_epochs) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.topic }}-{{ $labels.partition }} keeps L0 from being deleted."
+      - alert: AlluvionBackgroundTaskFailing
+        expr: increase(alluvion_background_errors_total[10m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The task {{ $labels.task }} keeps failing on {{ $labels.instance }}."
+      - alert: AlluvionConnectionsRefused
+        expr: increase(alluvion_refused_connections_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is at a limit on connections."
+      - alert: AlluvionGroupFallingBehind
+        expr: >
+          max by (job, group, topic) (alluvion_group_lag_records) > 10000
+          and max by (job, group, topic) (deriv(alluvion_group_lag_records[15m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.group }} is falling behind on {{ $labels.topic }}."

@@ -1,0 +1,100 @@
+//! `alluvion doctor`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use alluvion_harness::{Broker, Minio, Port, binary};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use md5::{Digest, Md5};
+use object_store::signer::{SignedUrlOptions, Signer};
+use reqwest::Method;
+use serde_json::Value;
+use tokio::process::Command;
+
+/// Each check's result and detail, for this broker's settings and then these.
+async fn doctor(broker: &Broker, settings: &[&str]) -> BTreeMap<String, String> {
+    let own = [
+        "data.dir=data".to_owned(),
+        format!("listen={}", broker.listen),
+        format!("peer.listen={}", broker.peer_port),
+    ];
+    let all =
+        own.iter().chain(&broker.settings).map(String::as_str).chain(settings.iter().copied());
+    let mut command = Command::new(binary());
+    command.args(["doctor", "--output", "json"]).args(all.flat_map(|setting| ["--set", setting]));
+    command.env_clear().envs(broker.environment.clone()).current_dir(&broker.folder);
+    let output = command.output().await.unwrap();
+    let checks: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let has_failed = checks.iter().any(|check| check["result"] == "failed");
+    assert_eq!(output.status.code(), Some(has_failed.into()));
+    let text = |check: &Value, field| check[field].as_str().unwrap().to_owned();
+    let entry = |it| (text(it, "check"), format!("{}: {}", text(it, "result"), text(it, "detail")));
+    checks.iter().map(entry).collect()
+}
+
+#[track_caller]
+fn assert_found(checks: &BTreeMap<String, String>, name: &str, result: &str, part: &str) {
+    let found = checks.get(name).map_or("", String::as_str);
+    assert!(found.starts_with(result) && found.contains(part), "{name}: {checks:#?}");
+}
+
+#[tokio::test]
+async fn it_names_mistakes_and_leaves_nothing_behind() {
+    let mut broker = Broker::new(&[]);
+    let checks = doctor(&broker, &[]).await;
+    assert!(checks.values().all(|found| found.starts_with("ok")), "{checks:#?}");
+    assert!(!broker.data_dir().exists());
+
+    const LISTENER: &str = "listener PLAINTEXT";
+    let closed = Port::reserve();
+    for (setting, name, result, part) in [
+        ("l0.windw.ms=1", "settings", "failed", "the nearest is l0.window.ms"),
+        ("peer.ssl=true", "settings", "failed", "ssl.certificate.location"),
+        ("data.dir=/dev/null/data", "data directory", "failed", "not a folder"),
+        ("listen=0.0.0.0:1", LISTENER, "failed", "allow.anonymous=true"),
+        ("peer.listen=0.0.0.0:1", "peer port", "failed", "cluster.secret.file"),
+        ("advertise=0.0.0.0:1", LISTENER, "failed", "--advertise"),
+        (&format!("advertise={closed}"), LISTENER, "warning", "does not lead to"),
+        (&format!("seeds=2@{closed}"), "seed 2", "warning", "is that broker running?"),
+    ] {
+        assert_found(&doctor(&broker, &[setting]).await, name, result, part);
+    }
+
+    broker.start().await;
+    let (checks, status) = (doctor(&broker, &[]).await, broker.cli_json("cluster status").await);
+    assert_found(&checks, "store", "ok", status["cluster_id"].as_str().unwrap());
+    assert_found(&checks, "conditional writes", "ok", "honoured");
+    assert_found(&checks, LISTENER, "ok", "in use");
+    assert!(broker.objects("doctor").is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs MinIO; make compat runs it"]
+async fn it_finds_wrong_credentials_and_an_expiry_rule_on_s3() {
+    const RULES: &str = "<LifecycleConfiguration><Rule><ID>tidy</ID><Status>Enabled</Status>\
+        <Filter><Prefix>kafka/l1/</Prefix></Filter><Expiration><Days>30</Days></Expiration>\
+        </Rule></LifecycleConfiguration>";
+    let (minio, mut broker) = (Minio::start().await, Broker::new(&[]));
+    Minio::attach(&mut broker, &minio.port, "kafka");
+    let checks = doctor(&broker, &[]).await;
+    assert_found(&checks, "conditional writes", "ok", "honoured");
+    assert_found(&checks, "latency", "", "PUT ");
+    assert_found(&checks, "expiry rules", "ok", "none");
+    assert!(minio.list("kafka").await.is_empty());
+
+    let (bucket, root) = (Minio::client(&minio.port), Default::default());
+    let query = SignedUrlOptions::default().with_query([("lifecycle", "")]);
+    let url = bucket.signed_url_opts(Method::PUT, &root, Duration::from_secs(600), &query).await;
+    let put = crate::console::client().put(url.unwrap()).body(RULES);
+    let put = put.header("content-md5", BASE64_STANDARD.encode(Md5::digest(RULES)));
+    put.send().await.unwrap().error_for_status().unwrap();
+    assert_found(&doctor(&broker, &[]).await, "expiry rules", "failed", "\"tidy\"");
+    assert_found(
+        &doctor(&broker, &["store=s3://records/other"]).await,
+        "expiry rules",
+        "ok",
+        "none",
+    );
+
+    broker.environment.push(("AWS_SECRET_ACCESS_KEY".to_owned(), "mistyped".to_owned()));
+    assert_found(&doctor(&broker, &[]).await, "store", "failed", "SignatureDoesNotMatch");
+}
