@@ -136,7 +136,13 @@ impl<'a> Formation<'a> {
         own_address: &Address,
     ) -> anyhow::Result<Marker> {
         let (store, old) = (self.settings.store_location(), self.settings.restore.map(Incarnation));
+        // Such a broker can only found a cluster, so it need not look for one first.
+        let is_alone = self.is_new && old.is_none() && self.other_seeds().next().is_none();
+        let mut founded = if is_alone { self.try_to_found(peers).await? } else { None };
         let (marker, is_founder) = loop {
+            if let Some(marker) = founded {
+                break (marker, true);
+            }
             let Some(marker) = self.patiently(Marker::read).await? else {
                 if let Some((ours, _)) = self.identity.cluster {
                     bail!(
@@ -144,7 +150,7 @@ impl<'a> Formation<'a> {
                     );
                 }
                 ensure!(old.is_none(), "{store} has no cluster to restore");
-                self.try_to_found(peers).await?;
+                founded = self.try_to_found(peers).await?;
                 continue;
             };
             self.check_identity(marker, old)?;
@@ -203,23 +209,24 @@ impl<'a> Formation<'a> {
             && others.iter().all(|other| other.node > node)
     }
 
-    async fn claim(&self, marker: Marker) -> anyhow::Result<()> {
+    /// Returns whether the incarnation is ours.
+    async fn claim(&self, marker: Marker) -> anyhow::Result<bool> {
         // The marker names the founder by these, so they must outlast a crash.
         self.wal.set_identity(IDENTITY.seal(&self.identity)).await;
-        self.patiently(|bucket| marker.claim(bucket)).await?;
+        let owner = self.patiently(|bucket| marker.claim(bucket)).await?;
         self.runtime.step("start-marker-written");
-        Ok(())
+        Ok(owner == marker)
     }
 
-    /// Writes the first marker, if this broker is to and no seed is in a cluster.
-    async fn try_to_found(&mut self, peers: &Peers) -> anyhow::Result<()> {
+    /// Writes the first marker and returns it, if this broker is to and no seed is in a cluster.
+    async fn try_to_found(&mut self, peers: &Peers) -> anyhow::Result<Option<Marker>> {
         let (node, store) = (self.identity.node, self.settings.store_location());
         let (others, refusal) = self.probe_seeds(peers).await;
         let in_cluster = others.iter().find_map(|other| Some((other.node, other.cluster?)));
         let has_data = !self.patiently(|bucket| bucket.list("meta")).await?.is_empty();
         // Read last, since a founder writes the marker before anything else.
-        if self.patiently(Marker::read).await?.is_some() {
-            return Ok(());
+        if (has_data || in_cluster.is_some()) && self.patiently(Marker::read).await?.is_some() {
+            return Ok(None);
         }
         if let Some((other, cluster)) = in_cluster {
             bail!(
@@ -228,14 +235,15 @@ impl<'a> Formation<'a> {
         }
         ensure!(!has_data, "{store} holds a cluster's data but no marker; use another prefix");
         if !self.is_first_among(&others) {
-            return self.wait(refusal, "a majority of the seeds").await;
+            return self.wait(refusal, "a majority of the seeds").await.map(|()| None);
         }
         let cluster = ClusterId(
             uuid::Builder::from_random_bytes(self.runtime.random_u128().to_be_bytes()).into_uuid(),
         );
         let (founder, shards) = ((node, self.identity.disk), self.settings.metastore_partitions);
-        self.claim(Marker { cluster, incarnation: Incarnation(1), founder, shards, restores: None })
-            .await
+        let marker =
+            Marker { cluster, incarnation: Incarnation(1), founder, shards, restores: None };
+        Ok(self.claim(marker).await?.then_some(marker))
     }
 
     /// Registers with the controller, and brings the local replica of that up to date. Returns

@@ -90,7 +90,7 @@ impl StateMachine for Machine {
     fn apply(&self, _: u64, command: &[u8]) -> io::Result<Applied> {
         let command = envelope::decode(command)?;
         Ok(self.change(|State { log, recent, last_upload, .. }| {
-            let reconciled = log.reconciled_offset;
+            let (reconciled, inline_bytes) = (log.reconciled_offset, log.inline_bytes);
             match &command {
                 Command::Reconciled { offset, .. } if *offset > reconciled => {
                     let end = log.runs.partition_point(|run| run.end_offset() <= *offset);
@@ -113,7 +113,8 @@ impl StateMachine for Machine {
                 _ => {}
             }
             let reply = envelope::encode(&log.apply(command));
-            Applied { reply, trim_log: log.reconciled_offset > reconciled }
+            let kept_bytes = log.inline_bytes.saturating_sub(inline_bytes);
+            Applied { reply, trim_log: log.reconciled_offset > reconciled, kept_bytes }
         }))
     }
 

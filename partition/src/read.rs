@@ -170,11 +170,7 @@ impl Partition {
             fetches <= MAX_L0_FETCHES
         });
         for run in runs.collect::<Vec<_>>() {
-            let urgency = match urgency {
-                Urgency::Needed if !gather.records.is_empty() => Urgency::Optional,
-                urgency => urgency,
-            };
-            match self.bytes_of(run, urgency).await? {
+            match self.bytes_of(run, urgency.given_first(gather.records.is_empty())).await? {
                 Some(object) if take_run(run, &object, gather) => {}
                 _ => break,
             }

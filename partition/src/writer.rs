@@ -280,9 +280,10 @@ impl Writer {
                 services.runtime.step("write-uploaded");
                 counter!("alluvion_l0_objects_total").increment(1);
                 let object = L0Object { id, size: bytes.len() as u32 };
-                let (evicted, spill) =
+                let (mut evicted, spill) =
                     (services.reader.remember(id, bytes), services.spill.clone());
                 upload.finish(Some(object), services);
+                evicted.retain(|(id, _)| spill.wants(*id));
                 // The requests' memory is still held, and stands for these.
                 if !evicted.is_empty() {
                     let keep =

@@ -15,6 +15,10 @@ use crate::Error;
 
 const MIN_PART_BYTES: usize = 16 << 20;
 const MAX_PART_BYTES: usize = 32 << 20;
+/// Beginning and completing a multipart upload are billed as PUTs, so two parts go as one.
+const MAX_REQUEST_BYTES: usize = 2 * MAX_PART_BYTES;
+/// About what S3 takes in over one connection.
+const CONNECTION_BYTES_PER_SECOND: f64 = 50e6;
 /// Room for what crosses the end of a part, so that the buffer seldom has to grow.
 const SLACK_BYTES: usize = 1 << 20;
 
@@ -73,31 +77,46 @@ pub(crate) async fn abandon(services: &Services, file: L1Id) {
     let _ = services.change_metastore::<()>(group_of(services, file.shard), &command).await;
 }
 
+/// The largest requests with which a round's uploads end in half of its interval. Smaller ones cost
+/// more, but the same memory then keeps more connections busy.
+pub(crate) fn request_bytes(services: &Services, round_bytes: u64) -> usize {
+    let seconds = services.settings.reconciler_interval.as_secs_f64() / 2.0;
+    let connections = round_bytes as f64 / seconds / CONNECTION_BYTES_PER_SECOND;
+    (services.budget.uploads.capacity_bytes() as f64 / connections) as usize
+}
+
+/// `None` for a single PUT.
+fn part_bytes(file_bytes: usize, request_bytes: usize) -> Option<usize> {
+    let parts = file_bytes.div_ceil(request_bytes.clamp(MIN_PART_BYTES, MAX_PART_BYTES));
+    let is_whole = file_bytes <= request_bytes.clamp(2 * MIN_PART_BYTES, MAX_REQUEST_BYTES);
+    (!is_whole).then(|| file_bytes.div_ceil(parts).max(MIN_PART_BYTES))
+}
+
 /// `size` and `extents` are about what the file will have.
 pub(crate) async fn upload<F: Feed>(
     services: &Services,
     id: L1Id,
     feed: F,
     (size, extents): (u64, usize),
+    request_bytes: usize,
 ) -> Result<(F, Vec<Extent>), Error> {
     let source = Source { feed, builder: FileBuilder::new(id), extents: None };
     let (key, size) = (id.to_string(), size as usize);
-    let part_bytes = (services.budget.uploads.capacity_bytes() / 4 - SLACK_BYTES)
-        .clamp(MIN_PART_BYTES, MAX_PART_BYTES);
-    // Beginning and completing a multipart upload are billed as PUTs, so two parts go as one.
-    let source = if size <= 2 * part_bytes {
-        let capacity = size + size / 1024 + 256 * extents;
-        let _memory = services.budget.uploads.reserve(capacity).await;
-        let (source, body) = source.next_part(services, usize::MAX, capacity).await?;
-        services.bucket.put(&key, body).await?;
-        source
-    } else {
+    let capacity = size + size / 1024 + 256 * extents;
+    let request_bytes =
+        request_bytes.min(services.budget.uploads.capacity_bytes() / 2 - SLACK_BYTES);
+    let source = if let Some(part_bytes) = part_bytes(capacity, request_bytes) {
         let mut multipart = services.bucket.multipart(&key).await?;
         let result = upload_parts(services, source, &mut multipart, part_bytes).await;
         if result.is_err() {
             multipart.abort().await;
         }
         result?
+    } else {
+        let _memory = services.budget.uploads.reserve(capacity).await;
+        let (source, body) = source.next_part(services, usize::MAX, capacity).await?;
+        services.bucket.put(&key, body).await?;
+        source
     };
     Ok((source.feed, source.extents.unwrap_or_default()))
 }
@@ -122,4 +141,17 @@ async fn upload_parts<F: Feed>(
     futures::future::join_all(parts).await.into_iter().collect::<Result<(), _>>()?;
     multipart.complete().await?;
     Ok(source)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_even_and_smaller_in_a_hurry() {
+        let mib =
+            |file: usize, request: usize| part_bytes(file << 20, request << 20).map(|it| it >> 20);
+        assert_eq!([mib(64, 900), mib(66, 900), mib(256, 900)], [None, Some(22), Some(32)]);
+        assert_eq!([mib(32, 0), mib(33, 0), mib(60, 24)], [None, Some(16), Some(20)]);
+    }
 }

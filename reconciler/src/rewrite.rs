@@ -156,7 +156,8 @@ pub(crate) async fn run<F: Filter>(
     let swap = async {
         let size = rewrites.iter().map(Rewrite::size).sum();
         let feed = Rewriting::new(spool, rewrites, filter);
-        let (feed, outputs) = files::upload(services, file, feed, (size, rewrites.len())).await?;
+        let (feed, outputs) =
+            files::upload(services, file, feed, (size, rewrites.len()), usize::MAX).await?;
         services.runtime.step("rewrite-uploaded");
         counter!("alluvion_rewritten_bytes_total")
             .increment(outputs.iter().map(|it| it.size).sum());

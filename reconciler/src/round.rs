@@ -133,7 +133,8 @@ impl Reconciler {
         let waiting: BTreeMap<_, _> = waiting.map(|partition| (partition.id, partition)).collect();
         if waiting.is_empty() {
             // Whatever has been kept for this round is of partitions that other brokers lead.
-            Staging::load(&services, Vec::new()).await?;
+            let spill = services.spill.clone();
+            services.runtime.blocking(move || spill.clear()).await;
             return Ok(());
         }
         // A commit may have gone through whose partition was never advanced.
@@ -174,12 +175,15 @@ impl Reconciler {
         let shards = services.controller.read().shards.clone();
         let files = plan::files(backlog, shards.len() as u32, services.settings.l1_file_min_bytes);
         let progresses = !files.is_empty();
+        let request_bytes = files::request_bytes(&services, files.iter().map(File::size).sum());
         let upload = |(file, id): (File, L1Id)| {
             let (services, staging) = (services.clone(), staging.clone());
             self.services.runtime.start(async move {
                 let (runs, size) = (Runs::new(staging, &file), (file.size(), file.stretches.len()));
                 (
-                    files::upload(&services, id, runs, size).await.map(|(_, extents)| extents),
+                    files::upload(&services, id, runs, size, request_bytes)
+                        .await
+                        .map(|(_, extents)| extents),
                     file,
                     id,
                 )

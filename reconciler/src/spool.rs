@@ -1,7 +1,7 @@
-//! Holds the extents that a rewrite reads: in memory if they are few, or else in a scratch file
-//! that has no name. One GET brings all that are near each other in a file.
+//! Holds the extents that a rewrite reads: in memory if they are few, or else on disk. One GET brings
+//! all that are near each other in a file.
 
-use std::{collections::BTreeMap, fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
 
 use alluvion_partition::Services;
 use alluvion_protocol::{
@@ -10,7 +10,7 @@ use alluvion_protocol::{
     envelope::{FormatError, checksum},
 };
 use alluvion_storage::{
-    StoreError,
+    Spilled, StoreError,
     l1::{Block, Extent, Index, L1Id},
 };
 use bytes::Buf;
@@ -26,7 +26,7 @@ const MAX_SKIP_BYTES: u64 = 4 << 20;
 
 enum Medium {
     Memory(Mutex<Vec<u8>>),
-    Scratch(File),
+    Disk(Spilled),
 }
 
 pub(crate) struct Spool {
@@ -55,7 +55,7 @@ impl Spool {
         mut extents: Vec<Extent>,
     ) -> Result<Arc<Self>, Error> {
         extents.sort_by_key(key);
-        let folder = &services.settings.data_dir;
+
         let (mut places, mut size) = (BTreeMap::new(), 0);
         for extent in &extents {
             places.insert(key(extent), size);
@@ -63,11 +63,8 @@ impl Spool {
         }
         let medium = if size <= services.budget.spool_bytes as u64 {
             Medium::Memory(Mutex::new(vec![0; size as usize]))
-        } else if size <= fs2::available_space(folder)? / 2 {
-            Medium::Scratch(tempfile::tempfile_in(folder)?)
         } else {
-            // The Raft log shares the disk, and the broker stops if it cannot write that.
-            return Err(Error::Local(io::ErrorKind::StorageFull.into()));
+            Medium::Disk(services.spill.reserve(size)?)
         };
         let spool = Arc::new(Self { medium, places, missing: Default::default() });
         let is_near = |a: &Extent, b: &Extent| {
@@ -115,7 +112,7 @@ impl Spool {
             Medium::Memory(memory) => {
                 memory.lock()[at as usize..][..bytes.len()].copy_from_slice(bytes)
             }
-            Medium::Scratch(file) => file.write_all_at(bytes, at)?,
+            Medium::Disk(place) => place.write(at as usize, bytes)?,
         }
         Ok(())
     }
@@ -126,7 +123,7 @@ impl Spool {
             Medium::Memory(memory) => {
                 bytes.copy_from_slice(&memory.lock()[at as usize..][..size as usize])
             }
-            Medium::Scratch(file) => file.read_exact_at(&mut bytes, at)?,
+            Medium::Disk(place) => place.read(at as usize, &mut bytes)?,
         }
         Ok(bytes)
     }

@@ -20,7 +20,7 @@ use crate::{
 };
 
 const SNAPSHOT: Format = Format { magic: *b"ALVS", version: 1 };
-/// A snapshot is due once the log after the last one is larger than both it and this.
+/// A snapshot is due once it would free more of the log than both its own size and this.
 const MIN_LOG_BYTES: usize = 32 << 10;
 const ENTRY_OVERHEAD_BYTES: usize = 64;
 
@@ -45,11 +45,13 @@ pub struct Applied {
     pub reply: Bytes,
     /// The state has just become much smaller than the log behind it.
     pub trim_log: bool,
+    /// How much of the command lives on in the state, so that a snapshot would only copy it.
+    pub kept_bytes: usize,
 }
 
 impl From<Bytes> for Applied {
     fn from(reply: Bytes) -> Self {
-        Self { reply, trim_log: false }
+        Self { reply, trim_log: false, kept_bytes: 0 }
     }
 }
 
@@ -163,7 +165,8 @@ impl RaftStateMachine<Types> for Adapter {
                 }
                 EntryPayload::Normal(command) => {
                     let applied = self.checked(self.machine.apply(position.index, &command.0))?;
-                    self.log_bytes += command.0.len();
+                    self.log_bytes += command.0.len().saturating_sub(applied.kept_bytes);
+                    self.snapshot_bytes += applied.kept_bytes;
                     trim_log |= applied.trim_log;
                     reply = applied.reply;
                 }

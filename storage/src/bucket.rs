@@ -126,8 +126,8 @@ impl Bucket {
         .await
     }
 
-    /// Writes an object unless its key is taken.
-    pub async fn create(&self, key: &str, body: Bytes) -> Result<Created, StoreError> {
+    /// Writes an object unless its key is taken, and returns whether it did.
+    pub(crate) async fn try_create(&self, key: &str, body: Bytes) -> Result<bool, StoreError> {
         let path = Path::from(key);
         let request = || async {
             match self.store.put_opts(&path, body.clone().into(), PutMode::Create.into()).await {
@@ -135,8 +135,14 @@ impl Bucket {
                 result => result.map(|_| true),
             }
         };
-        if self.retry(|| attempt("put", key, time_for(body.len()), request())).await? {
-            count_bytes("put", key, body.len());
+        let is_new = self.retry(|| attempt("put", key, time_for(body.len()), request())).await?;
+        count_bytes("put", key, if is_new { body.len() } else { 0 });
+        Ok(is_new)
+    }
+
+    /// As [`Self::try_create`], and it reads what is in the way.
+    pub async fn create(&self, key: &str, body: Bytes) -> Result<Created, StoreError> {
+        if self.try_create(key, body).await? {
             return Ok(Created::New);
         }
         match self.get(key).await {

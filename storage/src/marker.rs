@@ -75,9 +75,9 @@ impl Marker {
     /// Creates this marker, which exists, again. That fails as it should only if we may write and
     /// the store honours conditional writes, on which every fence in the bucket rests.
     pub async fn check_store(self, bucket: &Bucket) -> Result<(), StoreError> {
-        match bucket.create(&self.key(), FORMAT.seal(&self)).await? {
-            Created::Existing(_) => Ok(()),
-            Created::New => Err(StoreError::Refused {
+        match bucket.try_create(&self.key(), FORMAT.seal(&self)).await? {
+            false => Ok(()),
+            true => Err(StoreError::Refused {
                 key: self.key(),
                 reason: "it ignores conditional writes (If-None-Match)".to_owned(),
             }),

@@ -28,6 +28,13 @@ pub enum Urgency {
     IfCached,
 }
 
+impl Urgency {
+    /// Only the first read of a reply is needed: with that, the reader gets on.
+    pub fn given_first(self, is_first: bool) -> Self {
+        if self == Self::Needed && !is_first { Self::Optional } else { self }
+    }
+}
+
 /// Collects consecutive batches up to a size.
 pub struct Gather {
     pub records: Chunks,

@@ -1,4 +1,4 @@
-//! L0 objects on local disk, in files that have no name, so that a crash leaves nothing behind.
+//! Objects and extents on local disk, in files that have no name, so that a crash leaves nothing behind.
 
 use std::{
     collections::BTreeMap,
@@ -24,6 +24,13 @@ struct Scratch {
     all_bytes: Arc<AtomicU64>,
 }
 
+impl Scratch {
+    fn extend(self: Arc<Self>, bytes: u64) -> Spilled {
+        self.all_bytes.fetch_add(bytes, Relaxed);
+        Spilled { start: self.size.fetch_add(bytes, Relaxed), scratch: self }
+    }
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.all_bytes.fetch_sub(*self.size.get_mut(), Relaxed);
@@ -41,6 +48,11 @@ impl Spilled {
     pub fn read(&self, position: usize, buffer: &mut [u8]) -> io::Result<()> {
         self.scratch.file.read_exact_at(buffer, self.start + position as u64)
     }
+
+    /// May block.
+    pub fn write(&self, position: usize, bytes: &[u8]) -> io::Result<()> {
+        self.scratch.file.write_all_at(bytes, self.start + position as u64)
+    }
 }
 
 #[derive(Default)]
@@ -52,7 +64,7 @@ struct State {
 }
 
 /// Keeps what leaves the tail cache before its round, which then needs no GET for it, and what a
-/// round has no memory for.
+/// round or a rewrite has no memory for.
 pub struct Spill {
     folder: PathBuf,
     round_bytes: u64,
@@ -72,29 +84,41 @@ impl Spill {
         free.midpoint(self.all_bytes.load(Relaxed))
     }
 
+    fn new_file(&self) -> io::Result<Arc<Scratch>> {
+        let (file, all_bytes) = (tempfile::tempfile_in(&self.folder)?, self.all_bytes.clone());
+        Ok(Arc::new(Scratch { file, size: AtomicU64::new(0), all_bytes }))
+    }
+
+    /// A place in a file of its own, if there is room.
+    pub fn reserve(&self, bytes: u64) -> io::Result<Spilled> {
+        if self.all_bytes.load(Relaxed) + bytes > self.room_bytes() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Ok(self.new_file()?.extend(bytes))
+    }
+
     /// May block.
     pub fn write(&self, object: &[u8]) -> io::Result<Spilled> {
-        let (mut state, size) = (self.state.lock(), object.len() as u64);
+        let mut state = self.state.lock();
         let scratch = match &state.open {
             Some(scratch) if scratch.size.load(Relaxed) < FILE_BYTES => scratch.clone(),
-            _ => {
-                let (file, all_bytes) =
-                    (tempfile::tempfile_in(&self.folder)?, self.all_bytes.clone());
-                let scratch = Arc::new(Scratch { file, size: AtomicU64::new(0), all_bytes });
-                state.open.insert(scratch).clone()
-            }
+            _ => state.open.insert(self.new_file()?).clone(),
         };
-        let start = scratch.size.fetch_add(size, Relaxed);
-        self.all_bytes.fetch_add(size, Relaxed);
+        let place = scratch.extend(object.len() as u64);
         drop(state);
-        scratch.file.write_all_at(object, start).map(|()| Spilled { scratch, start })
+        place.write(0, object).map(|()| place)
+    }
+
+    /// Whether no round has had this object of our own yet.
+    pub fn wants(&self, id: L0Id) -> bool {
+        self.state.lock().taken < Some(id)
     }
 
     /// Holds one of this broker's objects for a later round, if there is room. May block.
     pub fn keep(&self, id: L0Id, object: &[u8]) {
         // One round's worth for the round that is under way, and one for the next.
         let room = self.room_bytes().min(self.round_bytes.saturating_mul(2));
-        if self.state.lock().taken < Some(id)
+        if self.wants(id)
             && self.all_bytes.load(Relaxed) + object.len() as u64 <= room
             && let Ok(spilled) = self.write(object)
         {
@@ -108,6 +132,12 @@ impl Spill {
         let mut state = self.state.lock();
         state.taken = state.taken.max(newest);
         state.kept.extract_if(.., |id, _| newest.is_none_or(|newest| *id <= newest)).collect()
+    }
+
+    /// May block.
+    pub fn clear(&self) {
+        drop(self.take(None));
+        self.close_file();
     }
 
     /// What is written from now on shares no file with what is here, and so keeps none alive.

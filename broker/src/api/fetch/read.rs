@@ -87,8 +87,7 @@ async fn read_all(
             let (share, is_first) = (left.min(wanted.max_bytes), taken == 0 && reads.is_empty());
             left -= share;
             let gather = Gather::new(wanted.target.offset, share, is_first);
-            let urgency =
-                if urgency == Urgency::Needed && !is_first { Urgency::Optional } else { urgency };
+            let urgency = urgency.given_first(is_first);
             reads.push(read_one(wanted, gather, (urgency, committed, deadline)));
         }
         taken += join_all(reads).await.into_iter().sum::<usize>();
