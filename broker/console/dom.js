@@ -45,8 +45,18 @@ export function el(tag, attributes = {}, ...children) {
  * @param {string} page
  * @param {Record<string, string>} parameters
  */
-export function address(page, parameters = {}) {
+function address(page, parameters = {}) {
   return `#/${page}?${new URLSearchParams(parameters)}`;
+}
+
+/**
+ * Also reads the same page again, which a link would not.
+ * @param {string} page
+ * @param {Record<string, string>} parameters
+ */
+export function go(page, parameters) {
+  history.pushState(null, "", address(page, parameters));
+  dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
 /**

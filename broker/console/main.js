@@ -6,6 +6,7 @@ import { group, groups } from "./groups.js";
 import { login } from "./login.js";
 import { overview } from "./overview.js";
 import { records } from "./records.js";
+import { search } from "./search.js";
 import { topic, topics } from "./topics.js";
 
 /** @typedef {import("./dom.js").View} View */
@@ -17,6 +18,7 @@ const PAGES = new Map([
   ["#/topics", ["Topics", topics]],
   ["#/topic", ["Topics", topic]],
   ["#/records", ["Topics", records]],
+  ["#/search", ["Topics", search]],
   ["#/groups", ["Groups", groups]],
   ["#/group", ["Groups", group]],
 ]);
@@ -53,8 +55,8 @@ async function refresh(view) {
     else trouble.textContent = result.reason.message;
     trouble.hidden = result.status === "fulfilled";
     body.classList.toggle("stale", !trouble.hidden);
-    // Asking again would only fill the broker's log with denials.
-    if (result.status === "rejected" && result.reason.status === 403) return;
+    // Asking again would change nothing, and fill the broker's log with denials.
+    if (result.status === "rejected" && [400, 403].includes(result.reason.status)) return;
     if (view.isStill && trouble.hidden) return;
   }
   setTimeout(() => mine === turn && refresh(view), REFRESH_MS);

@@ -1,7 +1,7 @@
 // A page of a partition's committed records.
 
 import { get } from "./api.js";
-import { address, card, el, heading, link, table, toned } from "./dom.js";
+import { card, el, go, heading, link, table, toned } from "./dom.js";
 import { bytes, count, utc } from "./format.js";
 
 /**
@@ -41,6 +41,15 @@ function headers({ headers, header_count }) {
   return el("div", {}, ...lines, more > 0 && toned("faint", `and ${count(more)} more`));
 }
 
+/** @type {Record<string, (entry: Entry) => import("./dom.js").Child>} */
+export const entryColumns = {
+  "#Offset": (it) => String(it.offset),
+  "Time (UTC)": (it) => el("time", {}, utc(it.timestamp)),
+  Key: (it) => field(it.key),
+  Value: (it) => field(it.value),
+  Headers: headers,
+};
+
 /**
  * @param {string} name
  * @param {string} chosen
@@ -59,7 +68,7 @@ function seekForm(name, chosen) {
   );
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    go({
+    go("records", {
       name,
       partition: String(partition.valueAsNumber),
       ...(time.value && { time: String(time.valueAsNumber) }),
@@ -67,15 +76,6 @@ function seekForm(name, chosen) {
     });
   });
   return form;
-}
-
-/**
- * Also reads the same page again, which a link would not.
- * @param {Record<string, string>} parameters
- */
-function go(parameters) {
-  history.pushState(null, "", address("records", parameters));
-  dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
 /**
@@ -95,24 +95,14 @@ export function records(parameters) {
   const step = (label, offset, isOpen) => {
     const button = el("button", isOpen ? {} : { disabled: "" }, label);
     button.addEventListener("click", () =>
-      go(offset === null ? here : { ...here, offset: String(offset) }),
+      go("records", offset === null ? here : { ...here, offset: String(offset) }),
     );
     return button;
   };
   const body = async () => {
     /** @type {Bounds & { records: Entry[] }} */
     const page = await get("records", { ...Object.fromEntries(parameters), ...here });
-    const rows = table(
-      page.records,
-      {
-        "#Offset": (it) => String(it.offset),
-        "Time (UTC)": (it) => el("time", {}, utc(it.timestamp)),
-        Key: (it) => field(it.key),
-        Value: (it) => field(it.value),
-        Headers: headers,
-      },
-      "No committed records here.",
-    );
+    const rows = table(page.records, entryColumns, "No committed records here.");
     const title = `Partition ${here.partition} starts at ${page.start_offset} and ends at ${page.end_offset}`;
     const steps = [
       step("First", page.start_offset, page.from > page.start_offset),

@@ -93,9 +93,12 @@ function replicas({ replicas, in_sync }) {
 export function topic(parameters) {
   const name = parameters.get("name") ?? "";
   const { box, passes } = filter("Filter by partition");
+  const search = link("Search", "search", { name });
+  search.hidden = true;
   const body = async () => {
-    /** @type {{ settings: Record<string, string> | null, partitions: Partition[] }} */
-    const { settings, partitions } = await get("topic", { name });
+    /** @type {{ settings: Record<string, string> | null, is_searchable: boolean, partitions: Partition[] }} */
+    const { settings, is_searchable, partitions } = await get("topic", { name });
+    search.hidden = !is_searchable;
     const rows = table(
       partitions.filter((it) => passes(String(it.partition))),
       {
@@ -123,5 +126,5 @@ export function topic(parameters) {
       settings && card(["Settings"], own),
     ];
   };
-  return { head: [heading(name, link("Browse records", "records", { name }), box)], body };
+  return { head: [heading(name, link("Browse records", "records", { name }), search, box)], body };
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod overview;
+mod search;
 mod visitor;
 
 use std::{net::IpAddr, sync::Arc};
@@ -41,7 +42,7 @@ const FILES: &[(&str, &str, &str)] = files! {
     "text/css": "style.css";
     "image/svg+xml": "icon.svg";
     "text/javascript": "main.js" "api.js" "dom.js" "format.js" "chart.js" "login.js"
-        "overview.js" "topics.js" "records.js" "groups.js";
+        "overview.js" "topics.js" "records.js" "search.js" "groups.js";
 };
 
 /// The policy allows no outside request, no inline script, and no text to be parsed as HTML.

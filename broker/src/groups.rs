@@ -15,7 +15,6 @@ use kafka_protocol::ResponseError::{self, NotCoordinator};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-pub(crate) use errands::Errand;
 use host::{Host, Job};
 
 const QUEUED_JOBS: usize = 1024;

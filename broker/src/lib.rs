@@ -7,12 +7,13 @@ mod configs;
 mod connection;
 mod console;
 mod doctor;
+mod errands;
 mod formation;
 mod groups;
 mod http;
 mod inspect;
 mod local;
-mod search;
+
 mod security;
 mod startup;
 mod status;
@@ -20,7 +21,6 @@ mod survey;
 mod telemetry;
 mod topics;
 
-pub use alluvion_search::SearchError;
 pub use broker::Broker;
 pub use doctor::{Check, Grade, examine};
 pub use local::{plan_restore, serve};

@@ -3,7 +3,7 @@
 pub(crate) mod login;
 mod tokens;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
 use alluvion_config::{ClientAuth, Listener, Mechanism, Settings};
 use alluvion_metadata::controller::{self, Command, SecurityChange};
@@ -11,13 +11,14 @@ use alluvion_partition::Services;
 use alluvion_replication::PeerTls;
 use alluvion_runtime::Runtime;
 use alluvion_security::{
-    acl::Caller,
+    acl::{Caller, Operation},
     files::{self, Watched},
     quota::Meter,
     scram::{self, Credential, Hash},
     tls::{Acceptor, ClientCertificates, Files},
 };
 use anyhow::{Context, bail, ensure};
+use metrics::counter;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
@@ -96,6 +97,18 @@ impl Broker {
         let security = &self.services.controller.read().security;
         security.superuser.iter().any(is_caller)
             || by_acls(security, caller).unwrap_or(settings.allow_without_acl)
+    }
+
+    pub(crate) fn report_denial(
+        &self,
+        (user, client): (&str, impl Display),
+        request: &'static str,
+        (operation, resource): (Operation, &str),
+    ) {
+        counter!("alluvion_denied_total", "api" => request).increment(1);
+        if self.security.may_log() {
+            tracing::warn!(user, %client, request, %operation, resource, "denied");
+        }
     }
 }
 

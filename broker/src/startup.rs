@@ -22,10 +22,9 @@ use tokio::{
 };
 
 use crate::{
-    Broker, balancer, connection,
+    Broker, balancer, connection, errands,
     formation::Formation,
     groups::Groups,
-    search,
     security::{self, Security},
 };
 
@@ -176,7 +175,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         large_batches,
         stopping,
     });
-    search::serve_errands(&running);
+    errands::serve(&running);
     if is_new {
         let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
     }

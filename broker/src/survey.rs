@@ -9,18 +9,15 @@ use std::{
 };
 
 use alluvion_metadata::controller;
-use alluvion_partition::{Replicas, Services};
+use alluvion_partition::{Desk, Replicas, Services};
 use alluvion_protocol::{GroupId, NodeId, Offset, PartitionId, TopicId, envelope};
-use alluvion_replication::Call;
+
 use bytes::Bytes;
 use futures::future::join_all;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
-use crate::{
-    groups::{Errand, Groups},
-    telemetry::history,
-};
+use crate::{groups::Groups, telemetry::history};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
 
@@ -85,10 +82,10 @@ pub(crate) async fn ask<T: DeserializeOwned>(
     group: GroupId,
     question: Question,
 ) -> Result<(NodeId, T), String> {
-    let call = services.node.call(group, Call::Errand(envelope::encode(&Errand::Survey(question))));
+    let call = services.send_errand(group, Desk::Survey, &question);
     let answer = timeout(ANSWER_WITHIN, call).await.ok().and_then(Result::ok);
     let answer = answer.ok_or("the leader did not answer in time")?;
-    envelope::decode(&answer.body).map_err(|error| error.to_string())?
+    envelope::decode(&answer).map_err(|error| error.to_string())?
 }
 
 /// The answers of the brokers that lead anything. One that does not answer is left out.

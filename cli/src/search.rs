@@ -6,18 +6,21 @@ use std::{
 };
 
 use alluvion::{Client, Connection};
-use alluvion_config::parse_duration;
+
 use alluvion_protocol::{
     admin::Request,
     search::{Explanation, Found, Hit, Listing, Predicate, Query, SyntaxError},
 };
-use alluvion_runtime::Runtime;
+
 use anyhow::ensure;
-use chrono::DateTime;
+
 use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
-use crate::output::{Output, print, table};
+use crate::{
+    output::{Output, print, table},
+    units,
+};
 
 const USAGE: &str = "alluvion search [OPTIONS] <TOPIC>\n       alluvion search files <TOPIC>";
 
@@ -32,10 +35,10 @@ pub struct Search {
     #[arg(long = "where", short = 'w', value_name = "PREDICATE", value_parser = parse_predicate)]
     predicates: Vec<String>,
     /// From this time on: an age such as 2h, 2026-03-17T09:00:00Z, or milliseconds since the epoch.
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = units::time)]
     since: Option<i64>,
     /// Before this time.
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = units::time)]
     until: Option<i64>,
     /// Stop after this many records. The newest come first.
     #[arg(long, short = 'n', value_parser = value_parser!(u64).range(1..))]
@@ -47,20 +50,12 @@ pub struct Search {
     #[arg(long)]
     explain: bool,
     /// How long the broker may take for each page of records, up to 60s.
-    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    #[arg(long, default_value = "30s", value_parser = units::timeout)]
     timeout: Duration,
 }
 
 fn parse_predicate(text: &str) -> Result<String, SyntaxError> {
     text.parse::<Predicate>().map(|_| text.to_owned())
-}
-
-fn parse_time(text: &str) -> Result<i64, &'static str> {
-    let age = || Some(Runtime::system().now_ms() - parse_duration(text).ok()?.as_millis() as i64);
-    let date = || Some(DateTime::parse_from_rfc3339(text).ok()?.timestamp_millis());
-    text.parse().ok().or_else(age).or_else(date).ok_or(
-        "expected an age such as 90m, 2h or 7d, a time such as 2026-03-17T09:00:00Z, or milliseconds since the epoch",
-    )
 }
 
 impl Search {

@@ -56,11 +56,6 @@ pub fn parse_size(text: &str) -> Parsed<u64> {
     size(1..=i64::MAX)(text)
 }
 
-/// A duration above 0, for the CLI's options.
-pub fn parse_duration(text: &str) -> Parsed<Duration> {
-    duration(1)(text)
-}
-
 /// The longest duration, a century, keeps every deadline from overflowing.
 pub(crate) fn duration(min_ms: i64) -> impl Fn(&str) -> Parsed<Duration> {
     const DAY: i64 = 86_400_000;

@@ -23,5 +23,5 @@ pub use partition::{Bounds, Partition};
 pub use queue::{AppendError, Appended};
 pub use read::ReadError;
 pub use replicas::Replicas;
-pub use services::{ControlError, Services};
+pub use services::{ControlError, Desk, Services};
 pub use writer::Writer;

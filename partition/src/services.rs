@@ -16,7 +16,7 @@ use alluvion_storage::{
     l0::{TopicDescriptor, WriterId},
 };
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{grants::Grants, outcomes::Outcomes};
 
@@ -49,6 +49,14 @@ pub enum ControlError {
 
 pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, CallError> {
     envelope::decode(body).map_err(|_| CallError::Unknown)
+}
+
+/// Who answers an errand, on the broker that leads its group.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Desk {
+    Coordinator,
+    Search,
+    Survey,
 }
 
 impl Services {
@@ -132,6 +140,16 @@ impl Services {
         command: &partition::Command,
     ) -> Result<Vec<Verdict>, CallError> {
         decode(&self.node.call(group, Call::Propose(envelope::encode(command))).await?.body)
+    }
+
+    pub async fn send_errand(
+        &self,
+        group: GroupId,
+        desk: Desk,
+        errand: &impl Serialize,
+    ) -> Result<Bytes, CallError> {
+        let errand = envelope::encode(&(desk, envelope::encode(errand)));
+        Ok(self.node.call(group, Call::Errand(errand)).await?.body)
     }
 
     pub async fn ask_metastore<T: DeserializeOwned>(

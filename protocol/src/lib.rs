@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod batch;
+pub mod blob;
 pub mod builder;
 pub mod chunks;
 pub mod compression;

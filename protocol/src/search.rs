@@ -2,10 +2,13 @@
 
 mod field;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
-use crate::{Offset, records::Record};
+use crate::{
+    Offset,
+    blob::{Blob, Header},
+    records::Record,
+};
 pub use field::{Field, Layout, Predicate, SyntaxError};
 
 pub const MAX_PREDICATES: usize = 32;
@@ -61,16 +64,6 @@ pub struct Hit {
     pub value: Option<Blob>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Header {
-    pub key: Blob,
-    pub value: Option<Blob>,
-}
-
-/// In JSON it is a string if it is UTF-8, and otherwise `{"base64": ...}`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Blob(pub Vec<u8>);
-
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub count: u64,
@@ -120,9 +113,7 @@ impl Hit {
     /// The record's timestamp must be the one that consumers see.
     pub fn new(partition: i32, record: Record) -> Self {
         let Record { offset, timestamp, key, value, headers } = record;
-        let header =
-            |(key, value): (_, Option<_>)| Header { key: Blob(key), value: value.map(Blob) };
-        let headers = headers.into_iter().map(header).collect();
+        let headers = headers.into_iter().map(Header::of).collect();
         Self { partition, offset, timestamp, key: key.map(Blob), headers, value: value.map(Blob) }
     }
 
@@ -142,39 +133,5 @@ impl Hit {
 impl Tally {
     pub fn add(&mut self, count: u64, bytes: u64) {
         (self.count, self.bytes) = (self.count + count, self.bytes + bytes);
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum Spelled<T> {
-    Text(T),
-    Binary { base64: String },
-}
-
-impl Serialize for Blob {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if !serializer.is_human_readable() {
-            return serializer.serialize_bytes(&self.0);
-        }
-        match str::from_utf8(&self.0) {
-            Ok(text) => Spelled::Text(text),
-            Err(_) => Spelled::Binary { base64: BASE64_STANDARD.encode(&self.0) },
-        }
-        .serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Blob {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if !deserializer.is_human_readable() {
-            return Ok(Self(bytes::Bytes::deserialize(deserializer)?.into()));
-        }
-        Ok(Self(match Spelled::<String>::deserialize(deserializer)? {
-            Spelled::Text(text) => text.into_bytes(),
-            Spelled::Binary { base64 } => {
-                BASE64_STANDARD.decode(base64).map_err(de::Error::custom)?
-            }
-        }))
     }
 }

@@ -40,8 +40,6 @@ const ATTEMPTS: u32 = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SearchError {
-    #[error("this needs an ACL that allows read on the topic")]
-    Denied,
     #[error("the topic does not exist")]
     UnknownTopic,
     #[error("the topic is not searchable; set search.enable=true on it")]

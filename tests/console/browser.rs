@@ -46,7 +46,9 @@ async fn a_browser_walks_it_under_load_and_markup_stays_text() {
     cluster.start().await;
     let broker = &cluster.brokers[0];
     broker.cli("topic create orders --partitions 6 --config retention.ms=7d").await;
-    broker.cli("topic create comments --config storage.mode=replicated").await;
+    broker
+        .cli("topic create comments --config storage.mode=replicated --config search.enable=true")
+        .await;
     let headers = json!([{ "key": MARKUP, "value": MARKUP }]);
     let comments = format!(
         "{}{}\n{}\n",

@@ -19,6 +19,7 @@ async fn start(broker: &mut Broker) {
         broker.try_cli(&["produce", topic], b"record\n").await;
         broker.cli(&format!("group reset-offsets {group} -t {topic} --to start --yes")).await;
     }
+    broker.cli("topic alter open --config search.enable=true").await;
     broker.cli("acl create --user ann --operation describe --topic open --group ours").await;
 }
 
@@ -45,6 +46,7 @@ async fn the_console_shows_a_user_only_what_acls_allow() {
         ("topic?name=open", 200),
         ("topic?name=hidden", 403),
         (RECORDS, 403),
+        ("search?name=open&predicates=key=a", 403),
         ("groups", 200),
         ("group?name=ours", 200),
         ("group?name=theirs", 403),

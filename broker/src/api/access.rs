@@ -6,11 +6,10 @@ use alluvion_security::{
     quota::Traffic,
 };
 use kafka_protocol::ResponseError;
-use metrics::counter;
+
 use tokio::time::Instant;
 
 use super::Context;
-
 
 /// A name in the log is cut off here.
 const MAX_NAME_CHARS: usize = 256;
@@ -65,10 +64,7 @@ impl Context {
         let (user, client, request) = (self.user(), self.session.client, self.api);
         let named = || format!("{} {:.MAX_NAME_CHARS$}", resource.0, resource.1);
         if !is_allowed {
-            counter!("alluvion_denied_total", "api" => request).increment(1);
-            if self.broker.security.may_log() {
-                tracing::warn!(user, %client, request, %operation, resource = named(), "denied");
-            }
+            self.broker.report_denial((user, client), request, (operation, &named()));
         } else if matches!(operation, Create | Delete | Alter | AlterConfigs) {
             tracing::info!(user, %client, request, %operation, resource = named(), "allowed");
         }

@@ -1,20 +1,25 @@
 //! The searches in our own request. They need `read` on the topic, and count as fetched bytes.
 
 use alluvion_protocol::search::Query;
-use alluvion_search::SearchError;
-use alluvion_security::{acl::Caller, quota::Traffic};
+use alluvion_security::{
+    acl::{Kind, Operation},
+    quota::Traffic,
+};
 
 use super::{Context, Frame, alluvion::frame};
 
-fn caller(context: &Context) -> Result<Caller<'_>, SearchError> {
-    let user = context.session.user.get().ok_or(SearchError::Denied)?;
-    Ok(Caller { user, host: context.session.client.ip().to_canonical() })
+fn demand_read(context: &Context, topic: &str) -> Result<(), String> {
+    let allowed = context.demand(Operation::Read, (Kind::Topic, topic));
+    allowed.map_err(|_| "this needs an ACL that allows read on the topic".to_owned())
 }
 
 pub(super) async fn records(context: &Context, query: &Query) -> anyhow::Result<Frame> {
-    let result = async { context.broker.search(caller(context)?, query).await }.await;
-    let answer = result.as_ref().map(|(found, _)| found);
-    let frame = frame(context, answer.map_err(|error| error.to_string()))?;
+    let search = async {
+        demand_read(context, &query.topic)?;
+        context.broker.searcher.search(query).await.map_err(|error| error.to_string())
+    };
+    let result = search.await;
+    let frame = frame(context, result.as_ref().map(|(found, _)| found).map_err(String::clone))?;
     context.throttle_ms(Traffic::Fetch, frame.bytes.len());
     let mut memory = result.ok().map(|(_, memory)| memory);
     memory.iter_mut().for_each(|memory| memory.shrink_to(frame.bytes.len()));
@@ -22,6 +27,9 @@ pub(super) async fn records(context: &Context, query: &Query) -> anyhow::Result<
 }
 
 pub(super) async fn files(context: &Context, topic: &str) -> anyhow::Result<Frame> {
-    let result = async { context.broker.search_files(caller(context)?, topic).await }.await;
-    frame(context, result.map_err(|error| error.to_string()))
+    let list = async {
+        demand_read(context, topic)?;
+        context.broker.searcher.files(topic).await.map_err(|error| error.to_string())
+    };
+    frame(context, list.await)
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use alluvion_config::SearchConfig;
 use alluvion_metadata::controller::Topic;
 use alluvion_protocol::PartitionId;
 use alluvion_security::acl::{CLUSTER, Kind, Operation::*};
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 use super::{
     Console, Refusal,
     overview::overview,
+    search::search,
     visitor::{Visitor, Ways},
 };
 use crate::{
@@ -38,6 +40,7 @@ pub(super) fn routes() -> Router<Arc<Console>> {
         .route("/topics", get(topics))
         .route("/topic", get(topic))
         .route("/records", get(records))
+        .route("/search", get(search))
         .route("/groups", get(groups))
         .route("/group", get(group))
 }
@@ -135,7 +138,11 @@ async fn topic(visitor: Visitor, Query(Named { name }): Query<Named>) -> Answer 
     });
     let settings =
         visitor.may(DescribeConfigs, Kind::Topic, &name).then_some(&topic.descriptor.configs);
-    json(json!({ "settings": settings, "partitions": partitions.collect::<Value>() }))
+    json(json!({
+        "settings": settings,
+        "is_searchable": SearchConfig::of(&topic.descriptor.configs).is_some(),
+        "partitions": partitions.collect::<Value>(),
+    }))
 }
 
 #[derive(Deserialize)]

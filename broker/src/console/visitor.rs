@@ -134,10 +134,7 @@ impl Visitor {
             return Ok(());
         }
         let (user, resource) = (&self.user, format!("{kind} {name:.256}"));
-        counter!("alluvion_denied_total", "api" => "Console").increment(1);
-        if self.broker.security.may_log() {
-            tracing::warn!(user, client = %self.host, request = "Console", %operation, resource, "denied");
-        }
+        self.broker.report_denial((user, self.host), "Console", (operation, &resource));
         let advice = format!("{user} needs an ACL that allows {operation} on {resource}.");
         Err((StatusCode::FORBIDDEN, advice))
     }

@@ -1,24 +1,23 @@
-//! What one broker asks of a coordinator, or of another leader, on any other.
+//! What one broker asks of a coordinator on any other.
 
 use std::sync::Arc;
 
 use alluvion_coordinator::Participants;
-use alluvion_partition::Services;
+use alluvion_partition::{Desk, Services};
 use alluvion_protocol::{
     GroupId, ProducerId, TransactionNumber, envelope,
     transaction::{Decision, Holder},
 };
-use alluvion_replication::{Call, CallError};
+use alluvion_replication::CallError;
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, *};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Groups;
-use crate::survey;
 
 /// Each is safe to send again.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Errand {
+pub(super) enum Errand {
     /// Answered as by [`Groups::check_write`].
     CheckWrite {
         transactional_id: String,
@@ -31,8 +30,6 @@ pub(crate) enum Errand {
         producer: ProducerId,
         decision: Decision,
     },
-    /// For the leader of any group.
-    Survey(survey::Question),
 }
 
 pub(super) async fn send<T: DeserializeOwned>(
@@ -40,8 +37,8 @@ pub(super) async fn send<T: DeserializeOwned>(
     partition: GroupId,
     errand: &Errand,
 ) -> Result<T, ResponseError> {
-    let answer = services.node.call(partition, Call::Errand(envelope::encode(errand))).await;
-    let result = answer.ok().and_then(|it| envelope::decode::<Result<T, i16>>(&it.body).ok());
+    let answer = services.send_errand(partition, Desk::Coordinator, errand).await;
+    let result = answer.ok().and_then(|it| envelope::decode::<Result<T, i16>>(&it).ok());
     let error = |code| ResponseError::try_from_code(code).unwrap_or(UnknownServerError);
     result.ok_or(CoordinatorNotAvailable)?.map_err(error)
 }
@@ -74,7 +71,6 @@ impl Groups {
                 });
                 encode(ended.await.answer().await)
             }
-            Errand::Survey(question) => Ok(survey::answer(&this, at, question).await),
         }
     }
 

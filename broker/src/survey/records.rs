@@ -4,14 +4,16 @@ use alluvion_partition::Replicas;
 use alluvion_protocol::{
     GroupId, Offset,
     batch::Batch,
+    blob::Blob,
     isolation::Isolation,
     records::{Field, MAX_PLAIN_BYTES, RecordError},
+    search::Hit,
 };
 use alluvion_storage::{Gather, Urgency};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-const PAGE_RECORDS: usize = 25;
+pub(crate) const PAGE_RECORDS: usize = 25;
 const READ_BYTES: usize = 1 << 20;
 /// A read stops where one object or tier gives way to the next.
 const MAX_READS: usize = 8;
@@ -40,7 +42,7 @@ pub(crate) struct Page {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+pub(crate) struct Record {
     offset: Offset,
     timestamp: i64,
     key: Option<Shown>,
@@ -84,6 +86,34 @@ impl From<Head> for Shown {
     }
 }
 
+impl From<Blob> for Shown {
+    fn from(blob: Blob) -> Self {
+        let mut head = Head::default();
+        head.push(&blob.0);
+        head.into()
+    }
+}
+
+impl Record {
+    fn new<F: Into<Shown>>(
+        (offset, timestamp): (Offset, i64),
+        (key, value): (Option<F>, Option<F>),
+        headers: impl ExactSizeIterator<Item = (F, Option<F>)>,
+    ) -> Self {
+        let (header_count, show) = (headers.len(), |field: Option<F>| field.map(Into::into));
+        let headers = headers.take(SHOWN_HEADERS).map(|(key, value)| (key.into(), show(value)));
+        let (key, value, headers) = (show(key), show(value), headers.collect());
+        Self { offset, timestamp, key, value, headers, header_count }
+    }
+}
+
+impl From<Hit> for Record {
+    fn from(hit: Hit) -> Self {
+        let headers = hit.headers.into_iter().map(|it| (it.key, it.value));
+        Self::new((hit.offset, hit.timestamp), (hit.key, hit.value), headers)
+    }
+}
+
 impl Page {
     fn is_full(&self) -> bool {
         self.records.len() == PAGE_RECORDS
@@ -114,16 +144,12 @@ impl Page {
                 return;
             }
             self.next = record.offset + 1;
-            let (timestamp, header_count) = (batch.timestamp_of(&record), record.headers.len());
-            let headers = record.headers.into_iter().take(SHOWN_HEADERS);
-            self.records.push(Record {
-                offset: record.offset,
-                timestamp,
-                key: record.key.map(Into::into),
-                value: record.value.map(Into::into),
-                headers: headers.map(|(key, value)| (key.into(), value.map(Into::into))).collect(),
-                header_count,
-            });
+            let place = (record.offset, batch.timestamp_of(&record));
+            self.records.push(Record::new(
+                place,
+                (record.key, record.value),
+                record.headers.into_iter(),
+            ));
         })
     }
 }

@@ -4,6 +4,7 @@ use alluvion::check;
 use alluvion_protocol::{
     Offset, ProducerId,
     batch::Batch,
+    blob::{Blob, Header},
     isolation::Isolation,
     records::{MAX_PLAIN_BYTES, Record},
 };
@@ -12,7 +13,7 @@ use kafka_protocol::{ResponseError, messages::fetch_response::PartitionData};
 
 use super::Consume;
 use crate::{
-    json_record::{Header, JsonRecord},
+    json_record::JsonRecord,
     output::{Output, print},
 };
 
@@ -75,18 +76,14 @@ impl Consume {
     }
 
     fn to_json(&self, partition: i32, batch: &Batch<'_>, record: Record) -> JsonRecord {
-        let header = |(key, value): (Vec<u8>, Option<Vec<u8>>)| Header {
-            key: key.into(),
-            value: value.map(Into::into),
-        };
         JsonRecord {
             topic: Some(self.topic.clone()),
             partition: Some(partition as u32),
             offset: Some(record.offset.0),
             timestamp: Some(batch.timestamp_of(&record)),
-            key: record.key.map(Into::into),
-            value: record.value.map(Into::into),
-            headers: record.headers.into_iter().map(header).collect(),
+            key: record.key.map(Blob),
+            value: record.value.map(Blob),
+            headers: record.headers.into_iter().map(Header::of).collect(),
         }
     }
 }

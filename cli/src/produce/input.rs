@@ -5,13 +5,13 @@ use std::{
     io::{BufRead, BufReader, Read},
 };
 
-use alluvion_protocol::{builder::BatchBuilder, records::Record};
+use alluvion_protocol::{blob::Blob, builder::BatchBuilder, records::Record};
 use alluvion_runtime::Runtime;
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 
 use super::partitioner::partition_of;
-use crate::json_record::{Field, JsonRecord};
+use crate::json_record::JsonRecord;
 
 /// Under Kafka's default `max.message.bytes`.
 const ROUND_BYTES: usize = 1_000_000;
@@ -82,13 +82,12 @@ fn from_json(line: &[u8], now_ms: i64) -> anyhow::Result<(Record, Option<u32>)> 
             "{reason}; with --input json, each line is like {{\"key\": \"k\", \"value\": \"v\"}}"
         )
     })?;
-    let bytes = |field: Option<Field>| field.map(Field::into_bytes).transpose();
-    let headers = json.headers.into_iter().map(|it| Ok((it.key.into_bytes()?, bytes(it.value)?)));
+    let bytes = |field: Option<Blob>| field.map(|it| it.0);
     let record = Record {
         timestamp: json.timestamp.unwrap_or(now_ms),
-        key: bytes(json.key)?,
-        value: bytes(json.value)?,
-        headers: headers.collect::<anyhow::Result<_>>()?,
+        key: bytes(json.key),
+        value: bytes(json.value),
+        headers: json.headers.into_iter().map(|it| (it.key.0, bytes(it.value))).collect(),
         ..Default::default()
     };
     Ok((record, json.partition))

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use alluvion_partition::Desk;
 use alluvion_protocol::{GroupId, TopicId, envelope};
-use alluvion_replication::{Call, CallError};
+use alluvion_replication::CallError;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -36,8 +37,8 @@ impl Searcher {
         group: GroupId,
         errand: &Errand,
     ) -> Result<T> {
-        let answer = self.services.node.call(group, Call::Errand(envelope::encode(errand))).await?;
-        let result = envelope::decode::<Result<T, String>>(&answer.body);
+        let answer = self.services.send_errand(group, Desk::Search, errand).await?;
+        let result = envelope::decode::<Result<T, String>>(&answer);
         result.map_err(|_| CallError::Unknown)?.map_err(Error::Remote)
     }
 

@@ -42,9 +42,30 @@ async function browseRecords(page, markup) {
   await sees(page, "No committed records here.");
 }
 
+async function searchRecords(page, markup) {
+  const find = async (predicates) => {
+    await page.getByLabel("Where").fill(predicates);
+    await press(page, "Search");
+  };
+  await follow(page, "Partitions");
+  await follow(page, "Search");
+  await find("colour=red");
+  await sees(page, "header.NAME");
+  await find("value=filler");
+  await follow(page, "Older");
+  await page.getByRole("cell", { name: "4", exact: true }).waitFor();
+  assert.deepEqual(await cells(page, 2), ["4", "3", "2", "1", "0"]);
+  await find(`key^=<script>\nvalue=${markup}`);
+  await page.getByRole("cell", { name: "30", exact: true }).waitFor();
+  assert.deepEqual(await cells(page, 5), [markup]);
+  assert.equal(await page.locator("main script, main img").count(), 0);
+  await shoot(page, "search");
+}
+
 async function tour(page, markup) {
   await sees(page, "3 of 3");
   await browseRecords(page, markup);
+  await searchRecords(page, markup);
 
   await follow(page, "Groups");
   await page.getByRole("link", { name: "billing" }).waitFor();

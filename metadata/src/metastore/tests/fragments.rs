@@ -78,10 +78,7 @@ fn a_rewrite_that_removes_records_uncovers_them_even_while_they_are_being_indexe
     let (late, output) = (plan(&store, 25..30), extent(new, partition(1), 10, 0));
     let inputs = vec![(Offset(20), old)];
     let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
-    assert_eq!(
-        run::<Vec<bool>>(&store, Command::Swap { file: new, replacements }),
-        [true]
-    );
+    assert_eq!(run::<Vec<bool>>(&store, Command::Swap { file: new, replacements }), [true]);
     assert!(make(&store, &late));
     assert_eq!(gaps(&store), [(10, 20), (25, 30)]);
 }
