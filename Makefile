@@ -1,5 +1,5 @@
 # `make run` and `make test` need only Rust and the usual build tools.
-.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint docs dist check-dist
+.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint docs sample dist check-dist
 
 run:
 	cargo run --release --locked -p alluvion -- serve
@@ -15,7 +15,7 @@ test:
 # Real clients and servers. ONLY=name runs some of them.
 compat:
 	tests/compat/install
-	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: $(ONLY)
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: --skip samples:: $(ONLY)
 
 # Kafka Streams, Flink, Connect and MirrorMaker. ONLY=flink runs one.
 ecosystem:
@@ -55,6 +55,10 @@ lint:
 # Writes the tables of docs/settings.md from the registry.
 docs:
 	WRITE_DOCS=1 cargo test --locked -p alluvion-config settings_page
+
+# Writes this build's sample of the stored formats, in tests/samples.
+sample:
+	cargo test --workspace --locked --test e2e -- --ignored --exact samples::write
 
 # A release archive, in target/dist.
 dist:

@@ -24,6 +24,7 @@ mod monitoring;
 mod readme;
 mod requests;
 mod s3_faults;
+mod samples;
 mod search;
 mod security;
 mod simulation;

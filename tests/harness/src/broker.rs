@@ -2,12 +2,11 @@
 
 use std::{
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, ExitStatus, Output, Stdio},
 };
 
 use alluvion::Connection;
-use alluvion_runtime::Tcp;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::{
@@ -83,15 +82,7 @@ impl Broker {
 
     /// The files under `tier` in the default store.
     pub fn objects(&self, tier: &str) -> Vec<PathBuf> {
-        fn walk(path: &Path) -> Vec<PathBuf> {
-            match fs::read_dir(path) {
-                Ok(entries) => entries.flatten().flat_map(|entry| walk(&entry.path())).collect(),
-                Err(_) => path.is_file().then(|| path.to_owned()).into_iter().collect(),
-            }
-        }
-        let mut objects = walk(&self.data_dir().join("bucket").join(tier));
-        objects.sort();
-        objects
+        crate::files_under(&self.data_dir().join("bucket").join(tier))
     }
 
     pub fn spawn(&mut self) {
@@ -182,7 +173,7 @@ impl Broker {
     }
 
     pub async fn connect(&self) -> Connection {
-        Connection::open(&Tcp, &self.address().parse().unwrap()).await.unwrap()
+        crate::kafka::connect(&self.address()).await
     }
 
     /// The status and body from the admin port, or 0 if it does not answer.

@@ -27,6 +27,10 @@ use kafka_protocol::{
 pub const PRODUCE: i16 = 12;
 pub const FETCH: i16 = 12;
 
+pub async fn connect(address: &str) -> Connection {
+    Connection::open(&alluvion_runtime::Tcp, &address.parse().unwrap()).await.unwrap()
+}
+
 pub fn name(topic: &str) -> TopicName {
     StrBytes::from_string(topic.to_owned()).into()
 }

@@ -14,7 +14,10 @@ pub mod proxy;
 mod relay;
 pub mod transactor;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep};
 
@@ -53,4 +56,14 @@ pub fn tool(path: &str) -> PathBuf {
 pub fn install_tls_provider() {
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// At any depth, and sorted.
+pub fn files_under(path: &Path) -> Vec<PathBuf> {
+    let mut files: Vec<_> = match std::fs::read_dir(path) {
+        Ok(entries) => entries.flatten().flat_map(|entry| files_under(&entry.path())).collect(),
+        Err(_) => path.is_file().then(|| path.to_owned()).into_iter().collect(),
+    };
+    files.sort();
+    files
 }

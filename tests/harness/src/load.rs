@@ -13,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use rdkafka::{
     ClientConfig, ClientContext, Message, Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    consumer::{BaseConsumer, Consumer},
     message::OwnedMessage,
     producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
@@ -30,34 +30,31 @@ pub fn client_config(bootstrap: &str, settings: &[(&str, &str)]) -> ClientConfig
 }
 
 /// A consumer of these partitions from their start, outside any group.
-pub fn assigned_consumer<C: ConsumerContext>(
+pub fn assigned_consumer(
     bootstrap: &str,
     topic: &str,
     partitions: i32,
-    context: C,
-) -> BaseConsumer<C> {
+    checks_crcs: bool,
+) -> BaseConsumer {
     // librdkafka wants a group's name even for that.
     // By default it also rests for a second whenever its queue fills.
     let settings = [
         ("group.id", "unused"),
         ("enable.auto.commit", "false"),
-        ("check.crcs", "true"),
+        ("check.crcs", &checks_crcs.to_string()),
         ("fetch.queue.backoff.ms", "10"),
     ];
-    let consumer: BaseConsumer<C> =
-        client_config(bootstrap, &settings).create_with_context(context).unwrap();
+    let consumer: BaseConsumer = client_config(bootstrap, &settings).create().unwrap();
     let mut assignment = TopicPartitionList::new();
-    (0..partitions).for_each(|index| {
-        assignment.add_partition_offset(topic, index, Offset::Beginning).unwrap()
-    });
+    assignment.add_partition_range(topic, 0, partitions - 1);
+    assignment.set_all_offsets(Offset::Beginning).unwrap();
     consumer.assign(&assignment).unwrap();
     consumer
 }
 
 /// Every record of a topic, by partition. It blocks.
 pub fn read_topic(bootstrap: &str, topic: &str, partitions: i32) -> Vec<Vec<OwnedMessage>> {
-    let consumer =
-        assigned_consumer(bootstrap, topic, partitions, rdkafka::consumer::DefaultConsumerContext);
+    let consumer = assigned_consumer(bootstrap, topic, partitions, true);
     let deadline = Instant::now() + PATIENCE;
     let end = |index| loop {
         match consumer.fetch_watermarks(topic, index, Duration::from_secs(5)) {
@@ -88,12 +85,19 @@ pub struct Ack {
     pub waited: Duration,
 }
 
+#[derive(Default)]
+struct Delivered {
+    acks: Vec<Ack>,
+    by_partition: BTreeMap<i32, usize>,
+    errors: Vec<String>,
+}
+
 #[derive(Clone, Default)]
-struct Deliveries(Arc<Mutex<(Vec<Ack>, Vec<String>)>>, Arc<Mutex<BTreeMap<i32, usize>>>);
+struct Deliveries(Arc<Mutex<Delivered>>);
 
 impl Deliveries {
     fn acknowledged(&self, partition: i32) -> usize {
-        self.1.lock().get(&partition).copied().unwrap_or(0)
+        self.0.lock().by_partition.get(&partition).copied().unwrap_or(0)
     }
 }
 
@@ -104,18 +108,13 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<(usize, Instant)>) {
         let (number, waited) = (sent.0, sent.1.elapsed());
-        if let Ok(message) = result {
-            *self.1.lock().entry(message.partition()).or_default() += 1;
-        }
-        let (acks, errors) = &mut *self.0.lock();
+        let Delivered { acks, by_partition, errors } = &mut *self.0.lock();
         match result {
-            Ok(message) => acks.push(Ack {
-                number,
-                partition: message.partition(),
-                offset: message.offset(),
-                at: Instant::now(),
-                waited,
-            }),
+            Ok(message) => {
+                let (partition, offset) = (message.partition(), message.offset());
+                *by_partition.entry(partition).or_default() += 1;
+                acks.push(Ack { number, partition, offset, at: Instant::now(), waited });
+            }
             Err((error, _)) => errors.push(format!("record {number}: {error}")),
         }
     }
@@ -184,14 +183,14 @@ impl Load {
     }
 
     pub fn acks(&self) -> Vec<Ack> {
-        self.deliveries.0.lock().0.clone()
+        self.deliveries.0.lock().acks.clone()
     }
 
     /// Waits until every partition has acknowledged another record.
     pub async fn progresses(&self) {
-        let from = self.deliveries.0.lock().0.len();
+        let from = self.deliveries.0.lock().acks.len();
         eventually("every partition takes records", async || {
-            let acks = &self.deliveries.0.lock().0[from..];
+            let acks = &self.deliveries.0.lock().acks[from..];
             acks.iter().map(|ack| ack.partition).collect::<BTreeSet<_>>().len()
                 == self.partitions as usize
         })
@@ -203,7 +202,7 @@ impl Load {
         self.stop.store(true, Ordering::Relaxed);
         let Some(sender) = self.sender.take() else { return };
         let sent = tokio::task::spawn_blocking(|| sender.join().unwrap()).await.unwrap();
-        let (acks, errors) = &*self.deliveries.0.lock();
+        let Delivered { acks, errors, .. } = &*self.deliveries.0.lock();
         assert_eq!((acks.len(), errors.first()), (sent, None));
     }
 

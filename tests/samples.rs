@@ -1,0 +1,176 @@
+//! What earlier builds have stored. Each folder in `samples/` is the data directory of a broker that
+//! was killed, with its bucket inside, and is named after its cluster version. None is ever changed
+//! once its version is released; `make sample` writes that of this build.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use alluvion_harness::{Broker, FAST, eventually, files_under, repository, transactor::Transactor};
+use alluvion_metadata::controller::VERSIONS;
+
+/// Nothing in a sample may expire, however old it gets.
+const SETTINGS: &[&str] = &[
+    "super.users=User:ANONYMOUS",
+    "offsets.retention.minutes=2000000000",
+    "log.retention.ms=-1",
+    "offsets.topic.num.partitions=1",
+    "metastore.partitions=1",
+];
+const MAGICS: [&str; 12] = [
+    "ALVM", "ALV0", "ALV1", "ALVI", "ALVC", "PAR1", "ALVW", "ALVX", "ALVD", "ALVH", "ALVE", "ALVS",
+];
+
+/// Its second listener turns ACLs on.
+fn broker(settings: &[&str]) -> Broker {
+    let mut broker = Broker::new(&[SETTINGS, settings].concat());
+    broker.listen = format!("PLAINTEXT://{},SASL_PLAINTEXT://127.0.0.1:0", broker.port);
+    broker
+}
+
+fn copy(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+}
+
+fn samples() -> Vec<PathBuf> {
+    let all = fs::read_dir(repository("tests/samples")).unwrap().map(|it| it.unwrap().path());
+    Vec::from_iter(all)
+}
+
+fn newest() -> PathBuf {
+    repository(&format!("tests/samples/{}", VERSIONS.end()))
+}
+
+async fn produce(broker: &Broker, topic: &str, lines: &str) {
+    let arguments = ["produce", topic, "--key-separator", "=", "--header", "from=sample"];
+    assert!(broker.try_cli(&arguments, lines.as_bytes()).await.status.success());
+}
+
+async fn transact(broker: &Broker, value: &str, commits: bool) {
+    let (mut connection, mut transactor) =
+        (broker.connect().await, Transactor::new("ledger", "ledger", true));
+    eventually("it has a coordinator", async || {
+        transactor.coordinator(&mut connection).await.is_ok()
+            && transactor.init(&mut connection).await.is_ok()
+    })
+    .await;
+    transactor.write(&mut connection, 0, value).await.unwrap();
+    transactor.end(&mut connection, commits).await.unwrap();
+}
+
+/// A restore has no inline batch that had yet to be reconciled.
+async fn check(broker: &Broker, is_restored: bool) {
+    let read = async |topic| broker.cli(&format!("consume {topic} --key-separator =")).await;
+    assert_eq!(read("events").await, "b={\"n\":2}\nc={\"n\":3}\nd={\"n\":4}\n");
+    assert_eq!(read("ledger").await, "early=early\nlate=late\n");
+    assert_eq!(read("table").await, "a=2\n");
+    assert_eq!(read("quick").await, if is_restored { "a=1\n" } else { "a=1\nb=2\n" });
+    let found = broker.cli_json("search events --where value.n=3 --explain").await;
+    assert_eq!((&found["matches"], &found["opened"]["count"]), (&1.into(), &1.into()));
+    let hit = broker.cli_json("search events --where key=d").await;
+    assert_eq!((&hit["offset"], &hit["headers"][0]["value"]), (&3.into(), &"sample".into()));
+    assert_eq!(broker.cli_json("group describe readers").await["partitions"][0]["offset"], 3);
+    for (command, word) in [("user list", "ann"), ("acl list", "events"), ("quota list", "ann")] {
+        assert!(broker.cli(command).await.contains(word), "{command}");
+    }
+    broker.cli("storage verify").await;
+}
+
+#[tokio::test]
+async fn every_stored_data_directory_opens_whole_and_takes_more() {
+    assert!(samples().contains(&newest()), "run make sample");
+    for sample in samples() {
+        let mut broker = broker(&[]);
+        copy(&sample, &broker.data_dir());
+        broker.start().await;
+        check(&broker, false).await;
+        produce(&broker, "table", "b=3\n").await;
+        assert_eq!(broker.cli("consume table").await, "2\n3\n");
+    }
+}
+
+#[tokio::test]
+async fn every_stored_bucket_is_restored_whole() {
+    for sample in samples() {
+        let mut broker = broker(&["restore=1"]);
+        fs::create_dir(broker.data_dir()).unwrap();
+        copy(&sample.join("bucket"), &broker.data_dir());
+        broker.start().await;
+        check(&broker, true).await;
+    }
+}
+
+async fn fill_l1(broker: &Broker) {
+    for topic in [
+        "events --config search.enable=true --config search.sort.by=value.n",
+        "ledger",
+        "table --config cleanup.policy=compact --config max.compaction.lag.ms=1",
+        "quick --config storage.mode=replicated",
+    ] {
+        broker.cli(&format!("topic create {topic}")).await;
+    }
+    produce(broker, "events", "a={\"n\":1}\nb={\"n\":2}\nc={\"n\":3}\n").await;
+    produce(broker, "table", "a=1\na=2\n").await;
+    produce(broker, "quick", "a=1\n").await;
+    transact(broker, "early", true).await;
+    transact(broker, "aborted", false).await;
+    assert!(
+        broker.try_cli(&["user", "create", "ann"], b"a sample's password\n").await.status.success()
+    );
+    for command in [
+        "acl create --user ann --operation read --topic events",
+        "quota set --user ann --produce 1MiB",
+        "group reset-offsets readers --topic events --to end --yes",
+    ] {
+        broker.cli(command).await;
+    }
+    crate::search::settled(broker, "events").await;
+    broker.cli("topic trim events --partition 0 --offset 1 --yes").await;
+    eventually("it is compacted", async || broker.cli("consume table").await == "2\n").await;
+    eventually("L0 is collected", async || broker.objects("l0").is_empty()).await;
+}
+
+#[tokio::test]
+#[ignore = "changes the repository; make sample runs it"]
+async fn write() {
+    let compacts = ["log.initial.task.delay.ms=0", "log.retention.check.interval.ms=200"];
+    let mut broker = broker(&[FAST, &compacts].concat());
+    broker.start().await;
+    fill_l1(&broker).await;
+    broker.stop().await;
+    broker.settings.truncate(SETTINGS.len());
+    broker.start().await;
+    produce(&broker, "quick", "b=2\n").await;
+    transact(&broker, "aborted too", false).await;
+    transact(&broker, "late", true).await;
+    eventually("it is committed", async || broker.cli("consume ledger").await.contains("late"))
+        .await;
+    produce(&broker, "events", "d={\"n\":4}\n").await;
+    check(&broker, false).await;
+    let witness = broker.data_dir().join("raft/witness-rewrite");
+    eventually("the log has been swept", async || witness.exists()).await;
+    broker.kill();
+
+    let _ = fs::remove_dir_all(newest());
+    fs::create_dir_all(newest()).unwrap();
+    ["bucket", "raft"].iter().for_each(|part| copy(&broker.data_dir().join(part), &newest()));
+    for file in files_under(&newest().join("raft")) {
+        // Megabytes of zeros are only room for later writes.
+        let bytes = fs::read(&file).unwrap();
+        let end = bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0) + 64;
+        fs::write(file, &bytes[..end.min(bytes.len())]).unwrap();
+    }
+}
+
+#[test]
+fn the_newest_has_every_format() {
+    let mut found = BTreeSet::<&str>::new();
+    for file in files_under(&newest()) {
+        let text = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
+        found.extend(MAGICS.iter().filter(|magic| text.contains(**magic)));
+    }
+    assert_eq!(found, MAGICS.into());
+}
