@@ -12,12 +12,23 @@ mod search;
 mod speed;
 mod zones;
 
-const OTHERS: [&str; 10] =
-    ["zones", "modes", "failover", "partitions", "growth", "slow", "busy", "keys", "extents", "search"];
+const OTHERS: [&str; 10] = [
+    "zones",
+    "modes",
+    "failover",
+    "partitions",
+    "growth",
+    "slow",
+    "busy",
+    "keys",
+    "extents",
+    "search",
+];
 
 #[tokio::main]
 async fn main() {
-    let (asked, all) = (Vec::from_iter(std::env::args().skip(1)), [speed::NAMES, OTHERS].concat());
+    let (asked, all) =
+        (Vec::from_iter(std::env::args().skip(1)), [&speed::NAMES[..], &OTHERS].concat());
     if let Some(unknown) = asked.iter().find(|name| *name != "speed" && !all.contains(&&***name)) {
         eprintln!("there is no benchmark {unknown:?}; choose speed, or from {}", all.join(", "));
         std::process::exit(2);

@@ -4,15 +4,12 @@ mod logs;
 
 use std::time::{Duration, Instant};
 
-use alluvion_harness::{Broker, kafka};
+use alluvion_harness::{Broker, kafka, load::assigned_consumer};
 use alluvion_protocol::{
     admin::Request,
     search::{Found, Listing, Query},
 };
-use rdkafka::{
-    ClientConfig, Message, Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer},
-};
+use rdkafka::Message;
 use tokio::time::sleep;
 
 use crate::{
@@ -69,18 +66,7 @@ async fn produce(broker: &Broker, logs: &mut Logs) {
 
 /// The cheapest filter that there could be: it looks for some text, and parses nothing.
 fn consume_and_filter(address: &str, text: &str) -> u64 {
-    let consumer: BaseConsumer = ClientConfig::new()
-        .set("bootstrap.servers", address)
-        .set("group.id", "unused")
-        .set("enable.auto.commit", "false")
-        .set("fetch.queue.backoff.ms", "10")
-        .create()
-        .unwrap();
-    let mut partitions = TopicPartitionList::new();
-    for index in 0..PARTITIONS {
-        partitions.add_partition_offset("t", index, Offset::Beginning).unwrap();
-    }
-    consumer.assign(&partitions).unwrap();
+    let consumer = assigned_consumer(address, "t", PARTITIONS, false);
     let is_match = |value: &[u8]| str::from_utf8(value).unwrap().contains(text);
     consumer
         .iter()

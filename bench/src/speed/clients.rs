@@ -9,12 +9,16 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use alluvion_harness::{PATIENCE, load::client_config, repository, tool};
+use alluvion_harness::{
+    PATIENCE,
+    load::{assigned_consumer, client_config},
+    repository, tool,
+};
 use parking_lot::Mutex;
 use rdkafka::{
-    ClientContext, Message, Offset, TopicPartitionList,
+    ClientContext, Message,
     admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
-    consumer::{BaseConsumer, Consumer},
+    consumer::Consumer,
     producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
 
@@ -169,18 +173,9 @@ impl Topic {
         let topic = self.clone();
         let lap = again_after_mib.map_or(u64::MAX, |mib| (mib * MIB) as u64 / RECORD_BYTES as u64);
         Client::start(move |tally| {
-            // It wants a group's name. And by default it rests for a second whenever its queue fills.
-            let settings = [
-                ("group.id", "unused"),
-                ("enable.auto.commit", "false"),
-                ("fetch.queue.backoff.ms", "10"),
-            ];
-            let consumer: BaseConsumer =
-                client_config(&topic.bootstrap, &settings).create().unwrap();
-            let mut all = TopicPartitionList::new();
-            all.add_partition_range(&topic.name, 0, topic.partitions - 1);
-            all.set_all_offsets(Offset::Offset(0)).unwrap();
-            let mut left = 0;
+            let consumer =
+                assigned_consumer(&topic.bootstrap, &topic.name, topic.partitions, false);
+            let (all, mut left) = (consumer.assignment().unwrap(), lap);
             while !tally.stop.load(Relaxed) {
                 if left == 0 {
                     consumer.assign(&all).unwrap();

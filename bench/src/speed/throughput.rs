@@ -1,9 +1,14 @@
 //! As much as a stock librdkafka producer can send; then all of it back from L1, through a
 //! restarted broker.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
-use alluvion_harness::{Broker, eventually};
+use alluvion_harness::{Broker, eventually, kafka};
+use alluvion_protocol::batch::Batch;
+use futures::future::join_all;
 use tokio::time::sleep;
 
 use super::{
@@ -12,13 +17,14 @@ use super::{
     raw,
 };
 use crate::{
-    measure::{cpu_seconds, peak_mib},
+    measure::{MIB, cpu_seconds, peak_mib},
     model::Model,
 };
 
 /// Ends just before the second round is due, so that the broker does not sit and wait for that.
 const FLOOD: Duration = Duration::from_secs(56);
 const ONE_PARTITION_MIB: f64 = 1024.0;
+const SKIMMERS: i32 = 4;
 
 struct Usage {
     mib_per_second: f64,
@@ -64,17 +70,47 @@ pub async fn fill(broker: &Broker, topic: &Topic, mib: f64) -> f64 {
     writer.mib()
 }
 
-async fn replay(model: &Model, broker: &mut Broker, topic: &Topic, mib: f64) -> Usage {
+/// Through a restarted broker, whose caches are empty.
+async fn replay(model: &Model, broker: &mut Broker, read: impl Future<Output = f64>) -> Usage {
     broker.stop().await;
     broker.start().await;
+    usage(model, broker, read).await.1
+}
+
+async fn consume(topic: &Topic, mib: f64) -> f64 {
     let mut reader = topic.consume(None);
-    let read = async {
-        eventually("all is read", async || reader.mib() >= mib).await;
-        mib
-    };
-    let (_, usage) = usage(model, broker, read).await;
+    eventually("all is read", async || reader.mib() >= mib).await;
     reader.stop().await;
-    usage
+    mib
+}
+
+/// Fetches everything and looks only at the batches' headers, as the raw GETs look at nothing.
+async fn skim(topic: &Topic) -> f64 {
+    let skim_share = |first| {
+        let topic = topic.clone();
+        tokio::spawn(async move {
+            let mut connection = kafka::connect(&topic.bootstrap).await;
+            let partitions = (first..topic.partitions).step_by(SKIMMERS as usize);
+            let (mut offsets, mut bytes) = (BTreeMap::from_iter(partitions.map(|it| (it, 0))), 0);
+            while !offsets.is_empty() {
+                let request =
+                    kafka::fetch_request(&topic.name, offsets.clone()).with_max_bytes(50 << 20);
+                let mut reply = connection.call(kafka::FETCH, &request).await.unwrap();
+                for data in reply.responses.remove(0).partitions {
+                    assert_eq!(data.error_code, 0);
+                    let records = data.records.unwrap_or_default();
+                    let last = Batch::all(&records).last().map(|batch| batch.end_offset().0);
+                    offsets.extend(last.map(|end| (data.partition_index, end)));
+                    offsets.retain(|index, next| {
+                        *index != data.partition_index || *next < data.high_watermark
+                    });
+                    bytes += records.len();
+                }
+            }
+            bytes as f64 / MIB
+        })
+    };
+    join_all((0..SKIMMERS).map(skim_share)).await.into_iter().map(Result::unwrap).sum()
 }
 
 pub async fn run(report: &mut Report) {
@@ -98,16 +134,20 @@ pub async fn run(report: &mut Report) {
         add_cpu(report, "Ingest", ingest.cpu);
         report.add("Ingest: peak memory", peak_mib(broker.pid()), "MiB").at_most(1024.0);
 
-        let all = replay(&model, &mut broker, &topic, mib).await;
+        let all = replay(&model, &mut broker, consume(&topic, mib)).await;
         let row = report.add("Cold replay", all.mib_per_second, "MiB/s");
         row.against("raw GETs", raw.get).at_least(0.6);
         report.add("Cold replay: GETs", all.gets_per_gib, "a GiB").at_most(150.0);
         add_cpu(report, "Cold replay", all.cpu);
         report.add("Cold replay: peak memory", peak_mib(broker.pid()), "MiB").at_most(1024.0);
 
+        let skimmed = replay(&model, &mut broker, skim(&topic)).await;
+        let row = report.add("Cold replay, with no decoding", skimmed.mib_per_second, "MiB/s");
+        row.against("raw GETs", raw.get);
+
         let topic = Topic::create(broker.address(), "one", 1, &[]).await;
         let mib = fill(&broker, &topic, ONE_PARTITION_MIB).await;
-        let one = replay(&model, &mut broker, &topic, mib).await;
+        let one = replay(&model, &mut broker, consume(&topic, mib)).await;
         let row = report.add("Cold replay of one partition", one.mib_per_second, "MiB/s");
         row.against("one connection", raw.one_connection).at_least(2.0);
     }
