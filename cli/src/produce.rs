@@ -2,26 +2,26 @@
 
 mod input;
 mod partitioner;
+mod rounds;
 mod wave;
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io::{self, IsTerminal, Read},
     path::PathBuf,
 };
 
 use alluvion::{Client, check};
-use alluvion_protocol::{ProducerId, batch::Producer, compression::Codec};
+use alluvion_protocol::{ProducerId, compression::Codec};
 use anyhow::{Context, ensure};
 use clap::{Args, builder::TypedValueParser};
 use kafka_protocol::messages::InitProducerIdRequest;
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use crate::{output::Output, progress::Progress};
-use input::{Input, Round};
-use wave::{Batches, Wave};
+use input::Input;
+use rounds::Rounds;
+use wave::Wave;
 
 const ROUNDS_PER_WAVE: usize = 32;
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
@@ -44,25 +44,6 @@ fn codec(name: String) -> Codec {
     named
         .find(|(known, _)| known.eq_ignore_ascii_case(&name))
         .map_or(Codec::None, |(_, codec)| codec)
-}
-
-/// Numbers each partition's records, so that a retry is not written twice.
-struct Sequencer {
-    id: ProducerId,
-    codec: Codec,
-    next: BTreeMap<u32, i32>,
-}
-
-impl Sequencer {
-    fn seal(&mut self, round: Round) -> Batches {
-        let batches = round.batches.into_iter().map(|(partition, batch)| {
-            let (next, count) = (self.next.entry(partition).or_default(), batch.count());
-            let producer = Producer { id: self.id, epoch: 0, base_sequence: *next };
-            *next = next.wrapping_add(count) & i32::MAX;
-            (partition as i32, (batch.finish(self.codec, Some(producer)), count))
-        });
-        batches.collect()
-    }
 }
 
 impl Produce {
@@ -90,15 +71,12 @@ impl Produce {
             client.call(4, &InitProducerIdRequest::default().with_transactional_id(None)).await?;
         check(producer.error_code, None).context("cannot get a producer id")?;
         let id = ProducerId(producer.producer_id.0);
-        let mut sequencer = Sequencer { id, codec: self.compression, next: BTreeMap::new() };
-
-        let (sender, mut rounds) = mpsc::channel(ROUNDS_PER_WAVE);
+        let (sender, mut rounds) = Rounds::new(id, self.compression, count);
         let reader = std::thread::spawn(move || {
-            self.input.read(source, count, |round| sender.blocking_send(round).is_ok())
+            self.input.read(source, count, |piece| sender.blocking_send(piece).is_ok())
         });
         let (progress, mut written, mut read_bytes) = (Progress::default(), 0, 0);
-        let mut seal = |round: Round| (round.input_bytes, sequencer.seal(round));
-        let mut next = rounds.recv().await.map(&mut seal);
+        let mut next = rounds.next().await;
         while next.is_some() {
             let mut wave = Wave::default();
             for _ in 0..ROUNDS_PER_WAVE {
@@ -106,12 +84,15 @@ impl Produce {
                     break;
                 };
                 wave.push(round);
-                (read_bytes, next) = (read_bytes + bytes, rounds.try_recv().ok().map(&mut seal));
+                (read_bytes, next) = (read_bytes + bytes, rounds.ready());
             }
             written += wave.records();
             let delivered = wave.deliver(&mut client, &mut topic).await;
             written -= wave.records();
-            delivered.with_context(|| format!("stopped after {written} records"))?;
+            delivered.with_context(|| match count {
+                1 => format!("stopped after {written} records"),
+                _ => format!("stopped after {written} records, the first ones of each partition"),
+            })?;
             match size {
                 Some(size) => progress.bytes(read_bytes, size),
                 // Otherwise it would be drawn over what a person is typing.
@@ -119,7 +100,7 @@ impl Produce {
                 None => {}
             }
             if next.is_none() {
-                next = rounds.recv().await.map(&mut seal);
+                next = rounds.next().await;
             }
         }
         drop(progress);

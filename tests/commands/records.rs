@@ -1,10 +1,11 @@
 //! `produce` and `consume`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, process::Stdio};
 
-use alluvion_harness::{Broker, PATIENCE, load::client_config};
+use alluvion_harness::{Broker, PATIENCE, binary, eventually, load::client_config};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
+use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::failure;
 
@@ -102,4 +103,26 @@ async fn keys_go_in_order_to_the_partitions_that_other_clients_pick() {
     assert!(sent == printed);
     let said = failure(&broker, &["produce", "ours", "--key-separator", ":"], b" \r\nbare").await;
     assert!(said.contains("line 2: it has no \":\""), "{said}");
+    let said = failure(&broker, &["produce", "ours"], b"one\rtwo\r").await;
+    assert!(said.contains("bare carriage return"), "{said}");
+}
+
+#[tokio::test]
+async fn no_line_is_written_past_one_that_is_refused() {
+    let broker = Broker::started(&["l0.window.ms=5"]).await;
+    let lines = format!("{}\nsecond\nthird\n", "x".repeat(1_100_000));
+    let said = failure(&broker, &["produce", "t"], lines.as_bytes()).await;
+    assert!(said.contains("stopped after 0 records"), "{said}");
+    assert_eq!(broker.cli("consume t").await, "");
+}
+
+#[tokio::test]
+async fn whole_lines_do_not_wait_for_the_rest_of_the_next() {
+    let broker = Broker::started(&["l0.window.ms=5"]).await;
+    broker.cli("topic create t").await;
+    let mut producer = Command::new(binary());
+    producer.args(["produce", "t", "-b", &broker.address()]).stdin(Stdio::piped());
+    let mut producer = producer.kill_on_drop(true).spawn().unwrap();
+    producer.stdin.as_mut().unwrap().write_all(b"one\ntwo\nthr").await.unwrap();
+    eventually("they are written", async || broker.cli("consume t").await == "one\ntwo\n").await;
 }

@@ -1,11 +1,8 @@
-//! From lines of input to batches for partitions.
+//! From lines of input to records.
 
-use std::{
-    collections::BTreeMap,
-    io::{BufRead, BufReader, Read},
-};
+use std::io::{BufRead, BufReader, Read};
 
-use alluvion_protocol::{blob::Blob, builder::BatchBuilder, records::Record};
+use alluvion_protocol::{blob::Blob, records::Record};
 use alluvion_runtime::Runtime;
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
@@ -13,8 +10,7 @@ use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 use super::partitioner::partition_of;
 use crate::json_record::JsonRecord;
 
-/// Under Kafka's default `max.message.bytes`.
-const ROUND_BYTES: usize = 1_000_000;
+const PIECE_BYTES: usize = 60_000;
 /// The most that a record, or a header, takes beyond its keys and values.
 const OVERHEAD_BYTES: usize = 32;
 const MAX_LINE_BYTES: u64 = 100 << 20;
@@ -60,12 +56,12 @@ fn header(pair: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// Lines that are sent together: a batch for each partition.
+/// Consecutive lines: each one's record, and its partition if anything decides that.
 #[derive(Default)]
-pub struct Round {
-    pub batches: BTreeMap<u32, BatchBuilder>,
+pub struct Piece {
+    pub records: Vec<(Record, Option<u32>)>,
     pub input_bytes: u64,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 fn size_of(record: &Record) -> usize {
@@ -131,20 +127,17 @@ impl Input {
         Ok((record, partition))
     }
 
-    /// Hands over each round as soon as it is full or the source has nothing more for now, until
+    /// Hands over each piece as soon as it is full or the source has no more lines for now, until
     /// `send` returns false. All lines before a bad one are handed over.
     pub fn read(
         &self,
         source: Box<dyn Read + Send>,
         partitions: u32,
-        send: impl Fn(Round) -> bool,
+        send: impl Fn(Piece) -> bool,
     ) -> anyhow::Result<()> {
         let (mut source, clock) = (BufReader::with_capacity(4 << 20, source), Runtime::system());
-        let flush = |round: &mut Round, turn: &mut u32| {
-            *turn = (*turn + u32::from(!round.batches.is_empty())) % partitions;
-            round.batches.is_empty() || send(std::mem::take(round))
-        };
-        let (mut round, mut turn) = (Round::default(), 0);
+        let flush = |piece: &mut Piece| piece.records.is_empty() || send(std::mem::take(piece));
+        let mut piece = Piece::default();
         // Elsewhere, spaces are a value.
         let is_structured = self.input == Format::Json || self.key_separator.is_some();
         for number in 1u64.. {
@@ -157,17 +150,17 @@ impl Input {
                 ))
             });
             let (parsed, size) = parsed
-                .inspect_err(|_| _ = flush(&mut round, &mut turn))
+                .inspect_err(|_| _ = flush(&mut piece))
                 .with_context(|| format!("line {number}"))?;
             if let Some((record, partition)) = parsed {
-                if round.bytes + size_of(&record) > ROUND_BYTES && !flush(&mut round, &mut turn) {
+                if piece.bytes + size_of(&record) > PIECE_BYTES && !flush(&mut piece) {
                     break;
                 }
-                round.bytes += size_of(&record);
-                round.batches.entry(partition.unwrap_or(turn)).or_default().push(&record);
+                piece.bytes += size_of(&record);
+                piece.records.push((record, partition));
             }
-            round.input_bytes += size;
-            if source.buffer().is_empty() && (!flush(&mut round, &mut turn) || size == 0) {
+            piece.input_bytes += size;
+            if !source.buffer().contains(&b'\n') && (!flush(&mut piece) || size == 0) {
                 break;
             }
         }
@@ -188,7 +181,11 @@ fn read_line(source: &mut impl BufRead, is_first: bool) -> anyhow::Result<(Vec<u
         );
         line.drain(..if line.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
     }
-    line.pop_if(|last| *last == b'\n');
+    let is_only = line.pop_if(|last| *last == b'\n').is_none() && is_first;
     line.pop_if(|last| *last == b'\r');
+    ensure!(
+        !(is_only && line.contains(&b'\r')),
+        "the input's lines end in a bare carriage return; save it with LF or CRLF"
+    );
     Ok((line, size))
 }

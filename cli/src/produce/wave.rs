@@ -6,6 +6,7 @@ use std::{
 };
 
 use alluvion::{Client, check};
+use alluvion_protocol::batch::Batch;
 use anyhow::ensure;
 use bytes::Bytes;
 use futures::future::join_all;
@@ -32,10 +33,17 @@ impl Wave {
         self.0.push(round.into());
     }
 
+    /// A partition's first batch goes alone: if it were refused, the next would be taken in its place.
     pub fn has_room_for(&self, round: &Batches) -> bool {
+        let is_first = |batch: &Bytes| {
+            Batch::first(batch)
+                .and_then(|it| it.summary.producer)
+                .is_some_and(|it| it.base_sequence == 0)
+        };
         round.keys().all(|partition| {
-            self.0.iter().filter(|it| it.borrow().contains_key(partition)).count()
-                < BATCHES_PER_PARTITION
+            let ahead =
+                Vec::from_iter(self.0.iter().filter_map(|it| it.borrow().get(partition).cloned()));
+            ahead.len() < BATCHES_PER_PARTITION && !ahead.iter().any(|(batch, _)| is_first(batch))
         })
     }
 
