@@ -137,3 +137,13 @@ async fn it_only_reads_and_only_for_its_own_pages() {
     broker.start().await;
     assert_eq!([broker.http("/").await.0, broker.http("/api/topics").await.0], [404, 404]);
 }
+
+#[tokio::test]
+async fn a_record_of_countless_headers_hides_no_other() {
+    let broker = Broker::started(&["l0.window.ms=5"]).await;
+    let crowded = json!({ "value": "crowded", "headers": vec![json!({ "key": "" }); 10_001] });
+    let lines = format!("{crowded}\n{}\n", json!({ "value": "after" }));
+    broker.try_cli(&["produce", "t", "--input", "json"], lines.as_bytes()).await;
+    let page = api(&broker, "records?name=t&partition=0").await;
+    assert_eq!([0, 1].map(|at| &page["records"][at]["value"]["text"]), ["crowded", "after"]);
+}

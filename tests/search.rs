@@ -6,7 +6,13 @@ use alluvion_harness::{
     Broker, FAST, eventually,
     kafka::{self, Requests},
 };
-use alluvion_protocol::{compression::Codec, records::Record};
+use alluvion_protocol::{
+    admin::Request,
+    compression::Codec,
+    records::Record,
+    search::{Found, Query},
+};
+use futures::FutureExt;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
@@ -228,4 +234,27 @@ async fn survives_a_crash_at(step: &str) {
 async fn each_record_is_found_once_after_a_crash_at_any_step() {
     let steps = ["search-registered", "search-uploaded", "search-committed"];
     futures::future::join_all(steps.map(survives_a_crash_at)).await;
+}
+
+#[tokio::test]
+async fn clients_that_do_not_read_their_results_hold_no_other_search_up() {
+    let broker = Broker::started(&["l0.window.ms=5"]).await;
+    broker.cli("topic create logs --config search.enable=true").await;
+    let value = Some(vec![b'x'; 6 << 20]);
+    let batch = kafka::batch_of(&[Record { value, ..Record::default() }], Codec::Zstd, None);
+    assert_eq!(broker.connect().await.produce("logs", 0, batch).await.unwrap().error_code, 0);
+    let (mut stalled, query) = (Vec::new(), Query { topic: "logs".into(), ..Query::default() });
+    for _ in 0..4 {
+        let mut connection = broker.connect().await;
+        // One poll sends the request.
+        assert!(
+            connection.admin::<Found>(&Request::Search(query.clone())).now_or_never().is_none()
+        );
+        stalled.push(connection);
+    }
+    eventually("all have begun", async || {
+        broker.metric("alluvion_searches_total", &[]).await == 4.0
+    })
+    .await;
+    assert_eq!(count(&broker, " --timeout 25s").await, 1);
 }

@@ -147,6 +147,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
+            error.downcast_ref::<clap::Error>().inspect(|misuse| misuse.exit());
             let hint = advice::after(&error).map(|advice| format!("hint: {advice}\n"));
             output::note(&format!("error: {error:#}\n{}", hint.unwrap_or_default()));
             ExitCode::FAILURE

@@ -14,7 +14,7 @@ use alluvion_protocol::{
 
 use anyhow::ensure;
 
-use clap::{Args, value_parser};
+use clap::{Args, error::ErrorKind, value_parser};
 use serde_json::{Value, json};
 
 use crate::{
@@ -63,11 +63,14 @@ impl Search {
         let [first, topic] = &self.words[..] else {
             return self.search(client.any().await?, output).await;
         };
-        ensure!(first == "files", "give one topic, and each predicate with --where");
+        let misuse = |message| clap::Error::raw(ErrorKind::ArgumentConflict, message);
+        ensure!(first == "files", misuse("give one topic, and each predicate with --where\n"));
         let is_bare = self.predicates.is_empty() && self.limit.is_none();
         ensure!(
             is_bare && self.since.or(self.until).is_none() && !self.count && !self.explain,
-            "`search files` lists all of a topic's fragments, and takes no option of a search"
+            misuse(
+                "`search files` lists all of a topic's fragments, and takes no option of a search\n"
+            )
         );
         files(client.any().await?, topic, output).await
     }

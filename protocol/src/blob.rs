@@ -14,6 +14,13 @@ pub struct Header {
     pub value: Option<Blob>,
 }
 
+impl Blob {
+    /// Roughly. A control character takes six.
+    pub fn json_bytes(&self) -> usize {
+        self.0.len() + 5 * self.0.iter().filter(|byte| **byte < b' ').count()
+    }
+}
+
 impl Header {
     pub fn of((key, value): (Vec<u8>, Option<Vec<u8>>)) -> Self {
         Self { key: Blob(key), value: value.map(Blob) }

@@ -57,12 +57,12 @@ impl Batch<'_> {
     }
 
     /// As [`Self::scan`], but a record of more bytes than `most.0` comes with only its offset and
-    /// timestamp, and one of more headers than `most.1` with no headers.
-    pub fn scan_frugally(
+    /// timestamp, and one of more headers than `most.1` with no headers. Returns the records' bytes.
+    pub fn scan_frugally<F: Field>(
         &self,
         most: (u64, u64),
-        visit: impl FnMut(Record),
-    ) -> Result<(), RecordError> {
+        visit: impl FnMut(Record<F>),
+    ) -> Result<u64, RecordError> {
         self.scan_keeping((MAX_PLAIN_BYTES, u64::MAX), most, visit)
     }
 
@@ -72,7 +72,7 @@ impl Batch<'_> {
         limits: (u64, u64),
         visit: impl FnMut(Record<F>),
     ) -> Result<(), RecordError> {
-        self.scan_keeping(limits, NO_LIMITS, visit)
+        self.scan_keeping(limits, NO_LIMITS, visit).map(drop)
     }
 
     fn scan_keeping<F: Field>(
@@ -80,7 +80,7 @@ impl Batch<'_> {
         limits: (u64, u64),
         most: (u64, u64),
         visit: impl FnMut(Record<F>),
-    ) -> Result<(), RecordError> {
+    ) -> Result<u64, RecordError> {
         match self.summary.codec() {
             None => Err(RecordError::Malformed("the compression codec is unknown")),
             Some(Codec::None) => Reader::new(self.payload()).scan(self, NO_LIMITS, most, visit),
@@ -162,7 +162,7 @@ impl<R: BufRead> Reader<R> {
         (max_plain_bytes, max_record_bytes): (u64, u64),
         (most_bytes, most_headers): (u64, u64),
         mut visit: impl FnMut(Record<F>),
-    ) -> Result<(), RecordError> {
+    ) -> Result<u64, RecordError> {
         let mut plain_bytes = 0;
         for _ in 0..batch.record_count {
             self.left = u64::MAX;
@@ -184,7 +184,7 @@ impl<R: BufRead> Reader<R> {
             });
         }
         match self.source.fill_buf()? {
-            [] => Ok(()),
+            [] => Ok(plain_bytes),
             _ => Err(RecordError::Malformed("the batch holds more than its record count")),
         }
     }

@@ -121,10 +121,10 @@ impl Hit {
         Place { timestamp: self.timestamp, partition: self.partition, offset: self.offset }
     }
 
-    /// About what it takes in memory.
+    /// About what it takes in memory, or as JSON.
     pub fn bytes(&self) -> usize {
-        let size = |blob: &Option<Blob>| blob.as_ref().map_or(0, |blob| blob.0.len());
-        let header = |it: &Header| size_of::<Header>() + it.key.0.len() + size(&it.value);
+        let size = |blob: &Option<Blob>| blob.as_ref().map_or(0, Blob::json_bytes);
+        let header = |it: &Header| size_of::<Header>() + it.key.json_bytes() + size(&it.value);
         let headers: usize = self.headers.iter().map(header).sum();
         size_of::<Self>() + size(&self.key) + size(&self.value) + headers
     }

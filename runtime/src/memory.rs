@@ -133,6 +133,11 @@ impl Reservation {
         )
     }
 
+    /// Lets go of all that [`Self::with`] has added.
+    pub fn alone(self) -> Self {
+        Self(self.0, None)
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         let excess = self.0.num_permits().saturating_sub(bytes.div_ceil(UNIT_BYTES));
         drop(self.0.split(excess));

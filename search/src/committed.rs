@@ -11,8 +11,10 @@ use crate::Result;
 /// than this is taken to be all null, and one of more headers to have none.
 const RECORD_LIMITS: (u64, u64) = (8 << 20, 10_000);
 
-/// Offers those within `offsets` to `take`. Returns the offset of the first that it declines, or
-/// else the end of `offsets`. Blocks.
+/// No batch is begun after this much, so that a deadline is soon seen.
+const MAX_PLAIN_BYTES: u64 = 32 << 20;
+
+/// Offers those within `offsets` to `take`, until it declines one. Returns how far it came. Blocks.
 pub fn scan(
     batches: &[u8],
     aborted: &[Aborted],
@@ -20,10 +22,13 @@ pub fn scan(
     mut take: impl FnMut(Record) -> bool,
 ) -> Result<Offset> {
     let mut isolation = Isolation::new(aborted.iter().map(|it| (it.first, it.producer)));
-    let mut end = offsets.end;
+    let (mut end, mut plain_bytes) = (offsets.end, 0);
     for batch in Batch::all(batches) {
+        if plain_bytes >= MAX_PLAIN_BYTES && batch.base_offset > offsets.start {
+            return Ok(end.min(batch.base_offset));
+        }
         if batch.base_offset < end && isolation.shows(&batch)? {
-            batch.scan_frugally(RECORD_LIMITS, |record| {
+            plain_bytes += batch.scan_frugally(RECORD_LIMITS, |record| {
                 let (offset, timestamp) = (record.offset, batch.timestamp_of(&record));
                 if (offsets.start..end).contains(&offset) && !take(Record { timestamp, ..record }) {
                     end = offset;

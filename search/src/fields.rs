@@ -13,29 +13,40 @@ use serde_json::value::RawValue;
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// The members of a larger value could take many times its size, so it is parsed for each field.
+const MAX_REMEMBERED_BYTES: usize = 64 << 10;
+
 /// An object's members, each still as JSON. Anything but an object has none.
 #[derive(Default)]
 struct Members<'a>(Vec<(Text<'a>, &'a RawValue)>);
 
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Self;
+/// All members, or only the last with this name.
+struct Wanted<'n>(Option<&'n str>);
+
+impl<'a> Visitor<'a> for Wanted<'_> {
+    type Value = Members<'a>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Members<'a>, A::Error> {
+        let mut members = Vec::new();
+        while let Some((Text(name), json)) = map.next_entry()? {
+            match self.0 {
+                None => members.push((Text(name), json)),
+                Some(wanted) if wanted == name => members = vec![(Text(name), json)],
+                Some(_) => {}
+            }
         }
-        Ok(self)
+        Ok(Members(members))
     }
 }
 
 impl<'a> Members<'a> {
-    fn of(json: &'a str) -> Self {
+    fn of(json: &'a str, name: Option<&str>) -> Self {
         let mut parser = serde_json::Deserializer::from_str(json);
-        let members = parser.deserialize_map(Self::default());
+        let members = parser.deserialize_map(Wanted(name));
         members.ok().filter(|_| parser.end().is_ok()).unwrap_or_default()
     }
 
@@ -70,9 +81,14 @@ impl<'a> Fields<'a> {
 
     fn member(&mut self, path: &[String]) -> Option<Cow<'a, [u8]>> {
         let (value, (first, rest)) = (self.record.value.as_ref()?, path.split_first()?);
-        let parse = || str::from_utf8(value).map(Members::of).unwrap_or_default();
-        let top = self.top.get_or_insert_with(parse).find(first)?;
-        let json = rest.iter().try_fold(top, |json, name| Members::of(json).find(name))?;
+        let parse =
+            |name| str::from_utf8(value).map(|it| Members::of(it, name)).unwrap_or_default();
+        let top = match value.len() <= MAX_REMEMBERED_BYTES {
+            true => self.top.get_or_insert_with(|| parse(None)).find(first)?,
+            false => parse(Some(first)).find(first)?,
+        };
+        let json =
+            rest.iter().try_fold(top, |json, name| Members::of(json, Some(name)).find(name))?;
         match json.as_bytes().first()? {
             b'"' => Some(match serde_json::from_str::<Text<'a>>(json).ok()?.0 {
                 Cow::Borrowed(text) => text.as_bytes().into(),
@@ -111,6 +127,13 @@ mod tests {
         for field in ["value.o", "value.o.z", "value.o.l", "value.s.x", "value.half", "key"] {
             assert_eq!(get(json, field), None, "{field}");
         }
+    }
+
+    #[test]
+    fn a_large_value_keeps_only_the_member_that_is_wanted() {
+        let json = format!(r#"{{{}"a":{{"b":1}}}}"#, r#""a":0,"":0,"#.repeat(20_000));
+        assert_eq!(get(json.as_bytes(), "value.a.b").as_deref(), Some("1"));
+        assert_eq!(Members::of(&json, Some("a")).0.len(), 1);
     }
 
     #[test]

@@ -132,10 +132,12 @@ impl Searcher {
         query: &Query,
         filter: Arc<Filter>,
     ) -> Result<(Found, Reservation), SearchError> {
-        let (topic, bytes) = (self.topic(&query.topic).await?, self.results.capacity_bytes());
-        let (memory, mut attempts) = (self.reserve(&self.results, bytes / SEARCHES).await, 1);
+        let topic = self.topic(&query.topic).await?;
+        // Rounded down, since a pool rounds up.
+        let bytes = self.results.capacity_bytes() / SEARCHES / 1024 * 1024;
+        let (memory, mut attempts) = (self.reserve(&self.results, bytes).await, 1);
         loop {
-            let page = Mutex::new(Page::new(query.limit, bytes / SEARCHES / 2));
+            let page = Mutex::new(Page::new(query.limit, bytes / 2));
             let search = Search { searcher: self, topic: &topic, filter: filter.clone(), page };
             match search.run(!query.ignores_automata).await {
                 Ok(()) => return Ok((search.page.into_inner().finish(), memory)),

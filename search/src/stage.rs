@@ -28,6 +28,9 @@ use job::Job;
 use merge::Merge;
 use plan::{Plan, Rules};
 
+/// About what a turn holds of each fragment.
+const FRAGMENT_BYTES: usize = 512;
+
 /// A topic's partitions in one partition of the metastore.
 struct Slice {
     group: GroupId,
@@ -137,7 +140,9 @@ impl Stage {
             define(&self.services, (group, topic), config.as_ref().map(|it| &it.layout)).await?;
             return Ok(true);
         };
-        let indexed = self.index(&slice, config, &survey).await;
+        // Fragments of different time buckets never merge, and producers choose the times.
+        let has_room = entries.len() < self.services.budget.key_map_bytes / FRAGMENT_BYTES;
+        let indexed = if has_room { self.index(&slice, config, &survey).await } else { Ok(false) };
         if !matches!(indexed, Ok(false)) {
             (survey, entries) = self.survey(&slice).await?;
         }

@@ -21,7 +21,8 @@ pub(super) async fn records(context: &Context, query: &Query) -> anyhow::Result<
     let result = search.await;
     let frame = frame(context, result.as_ref().map(|(found, _)| found).map_err(String::clone))?;
     context.throttle_ms(Traffic::Fetch, frame.bytes.len());
-    let mut memory = result.ok().map(|(_, memory)| memory);
+    // A client that is slow to read must not keep its turn from other searches.
+    let mut memory = result.ok().map(|(_, memory)| memory.alone());
     memory.iter_mut().for_each(|memory| memory.shrink_to(frame.bytes.len()));
     Ok(Frame { memory, ..frame })
 }

@@ -6,7 +6,7 @@ use alluvion_protocol::{
     batch::Batch,
     blob::Blob,
     isolation::Isolation,
-    records::{Field, MAX_PLAIN_BYTES, RecordError},
+    records::{Field, RecordError},
     search::Hit,
 };
 use alluvion_storage::{Gather, Urgency};
@@ -20,7 +20,7 @@ const MAX_READS: usize = 8;
 const SHOWN_BYTES: usize = 4 << 10;
 const SHOWN_HEADERS: usize = 20;
 /// A header can take two bytes in a batch, and forty times that once it is decoded.
-const MAX_DECODED_HEADERS: usize = 10_000;
+const MAX_DECODED_HEADERS: u64 = 10_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Place {
@@ -133,13 +133,7 @@ impl Page {
     }
 
     fn take_batch(&mut self, batch: &Batch<'_>) -> Result<(), RecordError> {
-        let mut most_headers = 0;
-        batch
-            .scan::<()>(MAX_PLAIN_BYTES, |it| most_headers = it.headers.len().max(most_headers))?;
-        if most_headers > MAX_DECODED_HEADERS {
-            return Err(RecordError::Malformed("a record here has too many headers to be shown"));
-        }
-        batch.scan::<Head>(MAX_PLAIN_BYTES, |record| {
+        let scanned = batch.scan_frugally::<Head>((u64::MAX, MAX_DECODED_HEADERS), |record| {
             if record.offset < self.next || self.is_full() {
                 return;
             }
@@ -150,7 +144,8 @@ impl Page {
                 (record.key, record.value),
                 record.headers.into_iter(),
             ));
-        })
+        });
+        scanned.map(drop)
     }
 }
 
@@ -169,15 +164,19 @@ pub(super) async fn read(replicas: &Replicas, at: GroupId, place: Place) -> Resu
         let previous = Offset(from.0 - PAGE_RECORDS as i64).max(start_offset);
         let mut page =
             Page { start_offset, end_offset, previous, from, next: from, records: Vec::new() };
-        let _memory = services.budget.replies.reserve(READ_BYTES).await;
+
         for _ in 0..MAX_READS {
             if page.is_full() || page.next >= end_offset {
                 break;
             }
+            let memory = services.budget.replies.reserve(READ_BYTES).await;
             let mut gather = Gather::new(page.next, READ_BYTES, true);
             let aborted = partition.read_committed(&mut gather, Urgency::Needed).await?;
             let isolation = Isolation::new(aborted.iter().map(|it| (it.first, it.producer)));
-            let decode = move || page.take(&gather.records.to_vec(), isolation).map(|()| page);
+            let decode = move || {
+                let _memory = memory;
+                page.take(&gather.records.to_vec(), isolation).map(|()| page)
+            };
             page = services.runtime.blocking(decode).await?;
         }
         Ok(page)
