@@ -1,28 +1,26 @@
 //! The security settings, checked and loaded.
 
+mod judge;
 pub(crate) mod login;
 mod tokens;
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use alluvion_config::{ClientAuth, Listener, Mechanism, Settings};
-use alluvion_metadata::controller::{self, Command, SecurityChange};
+use alluvion_metadata::controller::{Command, SecurityChange};
 use alluvion_partition::Services;
 use alluvion_replication::PeerTls;
 use alluvion_runtime::Runtime;
 use alluvion_security::{
-    acl::{Caller, Operation},
     files::{self, Watched},
     quota::Meter,
     scram::{self, Credential, Hash},
     tls::{Acceptor, ClientCertificates, Files},
 };
 use anyhow::{Context, bail, ensure};
-use metrics::counter;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::Broker;
 use tokens::Tokens;
 
 /// Of the lines about refusals that clients can cause at will. Metrics count them all.
@@ -80,35 +78,6 @@ impl Security {
         }
         lines.1 = lines.1.saturating_add(1);
         lines.1 <= MAX_LINES_PER_SECOND
-    }
-}
-
-impl Broker {
-    /// `by_acls` gives `None` for a resource that has none.
-    pub(crate) fn judge(
-        &self,
-        caller: Caller<'_>,
-        by_acls: impl FnOnce(&controller::Security, Caller<'_>) -> Option<bool>,
-    ) -> bool {
-        let (settings, is_caller) = (&self.services.settings, |user: &String| user == caller.user);
-        if !self.security.enforces_acls || settings.super_users.iter().any(is_caller) {
-            return true;
-        }
-        let security = &self.services.controller.read().security;
-        security.superuser.iter().any(is_caller)
-            || by_acls(security, caller).unwrap_or(settings.allow_without_acl)
-    }
-
-    pub(crate) fn report_denial(
-        &self,
-        (user, client): (&str, impl Display),
-        request: &'static str,
-        (operation, resource): (Operation, &str),
-    ) {
-        counter!("alluvion_denied_total", "api" => request).increment(1);
-        if self.security.may_log() {
-            tracing::warn!(user, %client, request, %operation, resource, "denied");
-        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! From a machine's parts to a broker that serves.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+mod doors;
+
+use std::{io, sync::Arc, time::Duration};
 
 use alluvion_config::Settings;
 use alluvion_metadata::{
@@ -8,10 +10,10 @@ use alluvion_metadata::{
     view::View,
 };
 use alluvion_partition::{Replicas, Services, Writer};
-use alluvion_protocol::{Address, DiskId};
+use alluvion_protocol::DiskId;
 use alluvion_reconciler::restore;
 use alluvion_replication::{Disk, GroupSpec, Node, PeerConfig, Peers, Seat, Wal};
-use alluvion_runtime::{Budget, Listener, Network, Runtime};
+use alluvion_runtime::{Budget, Network, Runtime};
 use alluvion_search::Searcher;
 use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
@@ -22,11 +24,12 @@ use tokio::{
 };
 
 use crate::{
-    Broker, balancer, connection, errands,
+    Broker, balancer, errands,
     formation::Formation,
     groups::Groups,
     security::{self, Security},
 };
+use doors::{bind, open_door};
 
 /// Clients are let in after this, even if some partitions still have no leader.
 const ADMIT_AFTER: Duration = Duration::from_secs(3);
@@ -44,48 +47,6 @@ pub struct Platform {
     /// Given the disk's id, and the most that the view may cache.
     pub open_view: OpenView,
     pub store: Arc<dyn ObjectStore>,
-}
-
-/// Binds `listen`, and works out what to tell others. With an `objection`, it must be on loopback.
-async fn bind(
-    network: &dyn Network,
-    (listen, objection): (&Address, Option<String>),
-    (advertise, flag): (Option<&Address>, &str),
-) -> anyhow::Result<(Box<dyn Listener>, Address)> {
-    let listener = network
-        .bind(&listen.to_string())
-        .await
-        .with_context(|| format!("cannot listen on {listen}"))?;
-    if let Some(objection) = objection {
-        ensure!(listener.address()?.ip().to_canonical().is_loopback(), objection);
-    }
-    let bound = Address { port: listener.address()?.port(), ..listen.clone() };
-    let address = advertise.cloned().unwrap_or(bound);
-    let unspecified = address.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
-    ensure!(
-        !unspecified,
-        "nobody can connect to {address}; give an address that they can with {flag}"
-    );
-    Ok((listener, address))
-}
-
-/// Until the broker can serve, it closes each connection at once. A client that was left waiting
-/// would not try another broker before its own timeout.
-async fn open_door(
-    mut socket: Box<dyn Listener>,
-    listener: alluvion_config::Listener,
-    mut opened: oneshot::Receiver<Arc<Broker>>,
-) {
-    let broker = loop {
-        tokio::select! {
-            biased;
-            broker = &mut opened => break broker,
-            accepted = socket.accept() => if accepted.is_err() { sleep(POLL).await },
-        }
-    };
-    if let Ok(broker) = broker {
-        connection::accept(broker, socket, Arc::new(listener)).await;
-    }
 }
 
 /// Returns once the broker is ready. It must run inside `platform.runtime`.

@@ -6,6 +6,7 @@ mod deletion;
 mod extents;
 mod grants;
 mod lane;
+mod machine;
 mod markers;
 mod mode;
 mod outcomes;

@@ -1,5 +1,7 @@
 //! The read path: L1 up to the reconciled offset; past it, the cache or else L0.
 
+mod time;
+
 use std::sync::Arc;
 
 use alluvion_metadata::{
@@ -7,9 +9,8 @@ use alluvion_metadata::{
     partition::{Contents, Run},
 };
 use alluvion_protocol::{
-    LeaderEpoch, Offset,
-    batch::{self, Batch, PREFIX_BYTES},
-    envelope::FormatError,
+    Offset,
+    batch::{self, PREFIX_BYTES},
 };
 use alluvion_replication::CallError;
 use alluvion_storage::{Gather, StoreError, Urgency, l1::Extent};
@@ -19,6 +20,7 @@ use crate::Partition;
 
 /// The most L0 objects that one read fetches, side by side.
 const MAX_L0_FETCHES: usize = 16;
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ReadError {
     #[error(transparent)]
@@ -80,18 +82,6 @@ impl Partition {
         }
         // An error that came after some records is met again by the next read.
         if gather.records.is_empty() { self.reported(result) } else { Ok(()) }
-    }
-
-    /// The first record at or after `timestamp`: its offset, timestamp and leader epoch.
-    pub async fn find_time(
-        &self,
-        timestamp: i64,
-    ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
-        let mut result = self.find_time_once(timestamp).await;
-        if self.may_have_moved(&result).await? {
-            result = self.find_time_once(timestamp).await;
-        }
-        self.reported(result)
     }
 
     /// A missing object may just have been replaced, or this replica be behind. So the offset is looked
@@ -205,72 +195,5 @@ impl Partition {
     ) -> Result<T, CallError> {
         let shard = self.services.controller.read().shard_group(self.id);
         self.services.ask_metastore(shard, &query).await
-    }
-
-    async fn find_time_once(
-        &self,
-        timestamp: i64,
-    ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
-        let reader = &self.services.reader;
-        // L0 is looked at first: whatever leaves it from now on is in the metastore by then.
-        let (start, reconciled, in_l0) = {
-            let log = self.log();
-            if timestamp > log.max_timestamp {
-                return Ok(None);
-            }
-            let batches =
-                log.runs.iter().flat_map(|run| run.batches.iter().map(move |batch| (run, *batch)));
-            let late_enough = batches.filter(|(.., batch)| {
-                batch.summary.max_timestamp >= timestamp && batch.end_offset() > log.start_offset
-            });
-            // The first may owe its timestamp to a record that has been deleted.
-            let found = late_enough.take(2).map(|(run, batch)| (run.clone(), batch));
-            (log.start_offset, log.reconciled_offset, found.collect::<Vec<_>>())
-        };
-        let mut from = start;
-        while from < reconciled
-            && let Some(extent) =
-                self.ask_metastore::<Option<Extent>>(Query::Time(self.id, timestamp, from)).await?
-        {
-            if let Some(found) = reader.find_time(&extent, timestamp, from).await? {
-                return Ok(Some(found));
-            }
-            from = extent.end_offset;
-        }
-        for (run, placed) in in_l0 {
-            let bytes = self.bytes_of(&run, Urgency::Needed).await?;
-            // In L0, every batch's offsets count from 0.
-            let from = Offset(start.0 - placed.base_offset.0);
-            let search =
-                move || Batch::first(&bytes?[placed.range()])?.find_time(timestamp, from).ok();
-            let found = self.services.runtime.blocking(search).await;
-            let key = || run.object().map(|object| object.id.to_string()).unwrap_or_default();
-            if let Some((delta, timestamp)) =
-                found.ok_or_else(|| StoreError::damaged(key(), FormatError::Malformed))?
-            {
-                return Ok(Some((
-                    placed.base_offset + delta.0 as u32,
-                    timestamp,
-                    run.leader_epoch,
-                )));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The first record with the greatest timestamp.
-    pub async fn find_latest(&self) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
-        let (mut low, mut high, mut best) = (0, self.log().max_timestamp, None);
-        // The first guess is right unless that record has been deleted.
-        let mut guess = high;
-        while low <= high {
-            match self.find_time(guess).await? {
-                found @ Some((_, timestamp, _)) if timestamp >= high => return Ok(found),
-                found @ Some((_, timestamp, _)) => (low, best) = (timestamp + 1, found),
-                None => high = guess - 1,
-            }
-            guess = low.midpoint(high).max(low);
-        }
-        Ok(best)
     }
 }

@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use crate::{Partition, Services, partition::Machine, steering};
+use crate::{Partition, Services, machine::Machine, steering};
 
 /// Enough to share fsyncs, and few enough that pings and requests still get their turn.
 const STARTS_AT_ONCE: usize = 64;

@@ -4,6 +4,7 @@
 //! No group runs a timer. Peers ping each other, leaders announce what they lead, and one
 //! supervisor starts an election where a live leader is lacking.
 
+mod agenda;
 mod codec;
 mod group;
 mod leaders;

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Op, Seat, Wal,
+    agenda::Agenda,
     codec::{self, Position},
-    supervisor::Agenda,
     types::{Entry, LogId, Types, Vote},
 };
 

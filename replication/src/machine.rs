@@ -14,8 +14,8 @@ use tokio::sync::watch;
 
 use crate::{
     Op, Wal,
+    agenda::Agenda,
     codec::{self, Position},
-    supervisor::Agenda,
     types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types},
 };
 

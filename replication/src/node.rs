@@ -20,13 +20,14 @@ use tokio::{
 
 use crate::{
     Answer, Call, CallError, Group, Leader, Op, Peers, Seat, StateMachine, Wal,
+    agenda::Agenda,
     group::{COMMIT_TIMEOUT, LEASE},
     leaders::{Claims, Leaders, Notice},
     log_store::LogStore,
     machine::Adapter,
     network::{self, Client, Request},
     peers::{Handler, SendError},
-    supervisor::{self, Agenda},
+    supervisor,
     types::Raft,
 };
 

@@ -1,5 +1,6 @@
 //! Requests to the store, each timed, retried and counted.
 
+mod multipart;
 mod streamed;
 
 use std::{ops::Range, pin::pin, sync::Arc, time::Duration};
@@ -9,13 +10,12 @@ use alluvion_runtime::Runtime;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use metrics::{counter, histogram};
-use object_store::{
-    Error, GetOptions, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, path::Path,
-};
+use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{StoreError, hedge::Hedger};
+pub use multipart::Multipart;
 pub use streamed::Streamed;
 
 /// No attempt starts later than this after the first.
@@ -250,40 +250,5 @@ impl Bucket {
             self.retry(|| attempt("delete", &keys[0], LIST_TIMEOUT, request())).await?;
         }
         Ok(())
-    }
-
-    pub async fn multipart(&self, key: &str) -> Result<Multipart, StoreError> {
-        let path = Path::from(key);
-        let begin = || attempt("put", key, BASE_TIMEOUT, self.store.put_multipart(&path));
-        Ok(Multipart { upload: self.retry(begin).await?, key: key.to_owned() })
-    }
-}
-
-/// An upload in parts, which must end in [`Self::complete`] or [`Self::abort`].
-pub struct Multipart {
-    upload: Box<dyn MultipartUpload>,
-    key: String,
-}
-
-impl Multipart {
-    /// Parts take their order from these calls, and may be sent at the same time.
-    pub fn part(&mut self, body: Bytes) -> impl Future<Output = Result<(), StoreError>> + use<> {
-        let (key, size) = (self.key.clone(), body.len());
-        let request = self.upload.put_part(body.into());
-        async move {
-            attempt("put", &key, time_for(size), request).await?;
-            count_bytes("put", &key, size);
-            Ok(())
-        }
-    }
-
-    pub async fn complete(&mut self) -> Result<(), StoreError> {
-        attempt("put", &self.key, LIST_TIMEOUT, self.upload.complete()).await.map(drop)
-    }
-
-    pub async fn abort(mut self) {
-        if let Err(error) = attempt("delete", &self.key, BASE_TIMEOUT, self.upload.abort()).await {
-            tracing::warn!(%error, "could not abort a multipart upload");
-        }
     }
 }

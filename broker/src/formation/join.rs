@@ -1,0 +1,75 @@
+//! Joining the cluster that has been found.
+
+use super::{Formation, IDENTITY, POLL};
+use alluvion_metadata::controller::{self, Command, Refusal, Reply};
+use alluvion_partition::Services;
+use alluvion_protocol::envelope::{self};
+use alluvion_replication::{Call, PeerError};
+use alluvion_storage::marker::Marker;
+use anyhow::anyhow;
+use tokio::time::timeout;
+
+impl Formation<'_> {
+    /// Registers with the controller, and brings the local replica of that up to date. Returns
+    /// whether this was the data directory's first time.
+    pub async fn join(
+        &mut self,
+        services: &Services,
+        marker: Marker,
+        broker: controller::Broker,
+    ) -> anyhow::Result<bool> {
+        let node = &services.node;
+        node.peers.enter(marker.peer_id());
+        self.other_seeds().for_each(|seed| node.peers.set_address(seed.node, seed.address.clone()));
+        for member in services.controller.read().members.values() {
+            node.peers.set_address(member.broker.node, member.broker.peer_address.clone());
+        }
+        loop {
+            let mut changes = node.leader_changes();
+            if node.leader(controller::GROUP).is_none() {
+                if timeout(POLL, changes.changed()).await.is_err() {
+                    let refusal = node.peers.refusals().pop();
+                    if let Some(PeerError::ForeignCluster(..)) = refusal {
+                        self.refuse_if_superseded(marker).await?;
+                    }
+                    self.wait(refusal, "the cluster's controller").await?;
+                }
+                continue;
+            }
+            // Only now is it certain that the marker's cluster is the one we have reached.
+            if self.identity.cluster.replace((marker.cluster, marker.incarnation)).is_none() {
+                self.wal.set_identity(IDENTITY.seal(&self.identity)).await;
+            }
+            if self.register(services, marker, &broker).await? {
+                return Ok(self.is_new);
+            }
+            self.wait(None, "the cluster's controller").await?;
+        }
+    }
+
+    async fn register(
+        &self,
+        services: &Services,
+        marker: Marker,
+        broker: &controller::Broker,
+    ) -> anyhow::Result<bool> {
+        let (id, incarnation, shards) = (marker.cluster, marker.incarnation, marker.shards);
+        let founds =
+            marker.founder == (broker.node, broker.disk) && services.controller.read().version == 0;
+        let found =
+            founds.then(|| Command::Found { id, incarnation, shards, founder: broker.clone() });
+        for command in found.into_iter().chain([Command::Register(broker.clone())]) {
+            // Not through `control`, which waits for a replica that a refused broker never gets.
+            let call = Call::Propose(envelope::encode(&command));
+            let Ok(answer) = services.node.call(controller::GROUP, call).await else {
+                return Ok(false);
+            };
+            match envelope::decode::<Result<Reply, Refusal>>(&answer.body)? {
+                Ok(_) => {}
+                Err(Refusal::NotFounded) => return Ok(false),
+                Err(refusal) => return Err(anyhow!("cannot join the cluster: {refusal}")),
+            }
+        }
+        Ok(services.refresh().await.is_ok())
+    }
+}

@@ -1,0 +1,122 @@
+//! A partition's log under Raft, with the readers that wait on it.
+
+use std::{
+    io,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use alluvion_metadata::partition::{Command, Log, Run, Source};
+use alluvion_protocol::{LeaderEpoch, envelope};
+use alluvion_replication::{Applied, StateMachine};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{Services, extents::Extents};
+
+/// How many of the runs that were last reconciled stay readable from the tail cache.
+const RECENT_RUNS: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub log: Log,
+    /// So that a tailing reader that is a moment behind the reconciler makes no GET.
+    pub recent: Vec<Arc<Run>>,
+    pub watchers: Vec<Weak<Notify>>,
+    /// When an entry last opened the partition to L0, or appended from there.
+    last_upload: Option<Instant>,
+}
+
+pub(crate) struct Machine {
+    pub state: Mutex<State>,
+    pub extents: Mutex<Extents>,
+    backlog_bytes: Arc<AtomicUsize>,
+    inline_bytes: Arc<AtomicUsize>,
+}
+
+impl Machine {
+    pub fn new(services: &Services) -> Arc<Self> {
+        Arc::new(Self {
+            state: Default::default(),
+            extents: Default::default(),
+            backlog_bytes: services.backlog_bytes.clone(),
+            inline_bytes: services.inline_bytes.clone(),
+        })
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let before = (state.log.backlog_bytes, state.log.inline_bytes);
+        let result = change(&mut state);
+        self.backlog_bytes
+            .fetch_add(state.log.backlog_bytes.wrapping_sub(before.0), Ordering::Relaxed);
+        self.inline_bytes
+            .fetch_add(state.log.inline_bytes.wrapping_sub(before.1), Ordering::Relaxed);
+        state
+            .watchers
+            .drain(..)
+            .filter_map(|watcher| watcher.upgrade())
+            .for_each(|watcher| watcher.notify_one());
+        result
+    }
+
+    /// For a replica that has been removed: frees its backlog and wakes its readers.
+    pub fn clear(&self) {
+        self.change(|state| (state.log.backlog_bytes, state.log.inline_bytes) = (0, 0));
+    }
+
+    pub fn last_upload(&self) -> Option<Instant> {
+        self.state.lock().last_upload
+    }
+}
+
+impl StateMachine for Machine {
+    fn apply(&self, _: u64, command: &[u8]) -> io::Result<Applied> {
+        let command = envelope::decode(command)?;
+        Ok(self.change(|State { log, recent, last_upload, .. }| {
+            let (reconciled, inline_bytes) = (log.reconciled_offset, log.inline_bytes);
+            match &command {
+                Command::Reconciled { offset, .. } if *offset > reconciled => {
+                    let end = log.runs.partition_point(|run| run.end_offset() <= *offset);
+                    // Inline batches would stay in memory, outside the budget.
+                    let last = log.runs.range(..end).rev().take(RECENT_RUNS);
+                    *recent = last
+                        .take_while(|run| !matches!(run.source, Source::Inline(_)))
+                        .cloned()
+                        .collect();
+                    recent.reverse();
+                }
+                Command::Append { placeholders, .. }
+                    if placeholders.iter().all(|it| matches!(it.source, Source::Inline(_))) => {}
+                Command::Append { .. } | Command::Open(_) => *last_upload = Some(Instant::now()),
+                Command::Close => *recent = Vec::new(),
+                Command::Rewritten { .. } => {
+                    *recent = Vec::new();
+                    self.extents.lock().clear();
+                }
+                _ => {}
+            }
+            let reply = envelope::encode(&log.apply(command));
+            let kept_bytes = log.inline_bytes.saturating_sub(inline_bytes);
+            Applied { reply, trim_log: log.reconciled_offset > reconciled, kept_bytes }
+        }))
+    }
+
+    fn begin_term(&self, term: u64) {
+        self.change(|state| state.log.begin_epoch(LeaderEpoch::of_term(term)));
+    }
+
+    fn snapshot(&self) -> io::Result<Bytes> {
+        let log = self.state.lock().log.clone();
+        Ok(envelope::encode(&log))
+    }
+
+    fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
+        let log = envelope::decode(snapshot)?;
+        self.change(|state| (state.log, state.recent) = (log, Vec::new()));
+        Ok(())
+    }
+}
