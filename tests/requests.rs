@@ -305,3 +305,15 @@ async fn a_window_of_many_partitions_is_one_put_and_one_fsync() {
     assert!(syncs.contains(&1.0), "{syncs:?}");
     assert_eq!(broker.objects("l0").len(), 12);
 }
+
+#[tokio::test]
+async fn inline_batches_are_not_copied_into_snapshots_before_their_round() {
+    let broker = Broker::started(&[NEVER_RECONCILE, &["storage.mode=replicated"]].concat()).await;
+    let mut connection = broker.connect().await;
+    connection.create("t", 1).await.unwrap();
+    for _ in 0..10 {
+        let answer = connection.produce("t", 0, kafka::batch(&"x".repeat(50_000))).await.unwrap();
+        assert_eq!(answer.error_code, 0);
+    }
+    assert!(broker.metric("alluvion_raft_snapshot_bytes_sum", &[]).await < 50_000.0);
+}
