@@ -96,7 +96,8 @@ async function tour(page, markup) {
     await sees(page, figure);
   }
   const line = await page.locator("svg path").first().getAttribute("d");
-  await page.locator(`svg path[d="${line}"]`).waitFor({ state: "detached" });
+  // Two lines can be alike.
+  await page.locator(`svg path[d="${line}"]`).first().waitFor({ state: "detached" });
   await shoot(page, "overview");
   assert.equal(await page.evaluate("window.hit"), undefined);
   await tryFromAnotherSite(await page.context().browser().newPage());
