@@ -98,6 +98,22 @@ export function card([title, ...beside], ...children) {
   return el("section", { class: "card" }, top, ...children);
 }
 
+/**
+ * A row of labelled fields, and a button.
+ * @param {Record<string, HTMLElement>} fields
+ * @param {string} button
+ * @param {() => void} submit
+ */
+export function rowForm(fields, button, submit) {
+  const labels = Object.entries(fields).map(([label, field]) => el("label", {}, label, field));
+  const form = el("form", { class: "row" }, ...labels, el("button", {}, button));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    submit();
+  });
+  return form;
+}
+
 /** @param {[label: string, value: Child][]} figures */
 export function tiles(figures) {
   const cards = figures.map(([label, value]) =>

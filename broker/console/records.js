@@ -1,7 +1,7 @@
 // A page of a partition's committed records.
 
 import { get } from "./api.js";
-import { card, el, go, heading, link, table, toned } from "./dom.js";
+import { card, el, go, heading, link, rowForm, table, toned } from "./dom.js";
 import { bytes, count, utc } from "./format.js";
 
 /**
@@ -58,16 +58,8 @@ function seekForm(name, chosen) {
   const partition = el("input", { type: "number", min: 0, value: chosen, required: "" });
   const offset = el("input", { type: "number", min: 0, placeholder: "latest" });
   const time = el("input", { type: "datetime-local", step: 1 });
-  const form = el(
-    "form",
-    { class: "row" },
-    el("label", {}, "Partition", partition),
-    el("label", {}, "From offset", offset),
-    el("label", {}, "or time (UTC)", time),
-    el("button", {}, "Show"),
-  );
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
+  const fields = { Partition: partition, "From offset": offset, "or time (UTC)": time };
+  return rowForm(fields, "Show", () => {
     go("records", {
       name,
       partition: String(partition.valueAsNumber),
@@ -75,7 +67,6 @@ function seekForm(name, chosen) {
       ...(offset.value && { offset: String(offset.valueAsNumber) }),
     });
   });
-  return form;
 }
 
 /**

@@ -1,7 +1,7 @@
 // Finds the records of a searchable topic, newest first.
 
 import { get } from "./api.js";
-import { card, el, go, heading, link, table, toned } from "./dom.js";
+import { card, el, go, heading, link, rowForm, table, toned } from "./dom.js";
 import { bytes, count } from "./format.js";
 import { entryColumns } from "./records.js";
 
@@ -26,16 +26,7 @@ function searchForm(asked) {
   const example = "value.service=api\nheader.trace^=ab";
   const predicates = el("textarea", { rows: 2, placeholder: example }, asked.get("predicates"));
   const [since, until] = [timeBox(asked.get("since")), timeBox(asked.get("until"))];
-  const form = el(
-    "form",
-    { class: "row" },
-    el("label", {}, "Where", predicates),
-    el("label", {}, "Since (UTC)", since),
-    el("label", {}, "Until", until),
-    el("button", {}, "Search"),
-  );
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
+  return rowForm({ Where: predicates, "Since (UTC)": since, Until: until }, "Search", () => {
     go("search", {
       name: asked.get("name") ?? "",
       predicates: predicates.value,
@@ -43,7 +34,6 @@ function searchForm(asked) {
       ...(until.value && { until: String(until.valueAsNumber) }),
     });
   });
-  return form;
 }
 
 /**
