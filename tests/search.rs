@@ -62,12 +62,6 @@ async fn count(broker: &Broker, options: &str) -> u64 {
     broker.cli(&format!("search logs --count{options}")).await.trim().parse().unwrap()
 }
 
-async fn failure(broker: &Broker, command: &str) -> String {
-    let output = broker.try_cli(&Vec::from_iter(command.split(' ')), b"").await;
-    assert!(!output.status.success(), "{command}");
-    String::from_utf8(output.stderr).unwrap()
-}
-
 #[tokio::test]
 async fn a_topic_is_searched_from_its_fragments_and_says_what_that_took() {
     let broker = Broker::started(&[FAST, SETTINGS].concat()).await;
@@ -142,7 +136,7 @@ async fn mistakes_get_messages_and_a_search_needs_the_right_to_read() {
         ("topic alter logs --config search.sort.by=service", "expected key, value, header.NAME"),
         ("topic alter logs --config search.columns=key,key", "key is named twice"),
     ] {
-        let said = failure(&broker, command).await;
+        let said = broker.cli_error(command).await;
         assert!(said.contains(message), "{command}: {said}");
     }
     broker.cli(&format!("user create reader --password-file {password}")).await;
@@ -151,7 +145,7 @@ async fn mistakes_get_messages_and_a_search_needs_the_right_to_read() {
     broker.cli_arguments = as_user("reader");
     assert_eq!(count(&broker, "").await, 0);
     for command in ["search plain", "search files plain", "search absent"] {
-        assert!(failure(&broker, command).await.contains("allows read on the topic"));
+        assert!(broker.cli_error(command).await.contains("allows read on the topic"));
     }
 }
 
@@ -196,7 +190,7 @@ async fn a_damaged_fragment_is_named_and_a_repair_builds_it_again() {
     bytes[10] ^= 1;
     fs::write(&path, bytes).unwrap();
     let damaged = format!("object {key} is damaged");
-    assert!(failure(&broker, "search logs --where value.service^=").await.contains(&damaged));
+    assert!(broker.cli_error("search logs --where value.service^=").await.contains(&damaged));
     let orphan = broker.data_dir().join("bucket/search/stray");
     fs::write(&orphan, "").unwrap();
     let report =

@@ -8,12 +8,6 @@ use super::{
     member::{EAGER, Group, each_has},
 };
 
-async fn refusal(broker: &Broker, command: &str) -> String {
-    let output = broker.try_cli(&Vec::from_iter(command.split(' ')), b"").await;
-    assert!(!output.status.success(), "{command}");
-    String::from_utf8(output.stderr).unwrap()
-}
-
 #[tokio::test]
 async fn a_group_reads_on_from_its_offsets_which_can_be_seen_moved_and_deleted() {
     let broker = Broker::started(PROMPT).await;
@@ -43,8 +37,8 @@ async fn a_group_reads_on_from_its_offsets_which_can_be_seen_moved_and_deleted()
     }
     broker.cli("group delete readers --yes").await;
     assert_eq!(broker.cli_json("group list").await, json!([]));
-    assert!(refusal(&broker, "group describe readers").await.contains("no such group"));
-    assert!(refusal(&broker, "group delete readers --yes").await.contains("does not exist"));
+    assert!(broker.cli_error("group describe readers").await.contains("no such group"));
+    assert!(broker.cli_error("group delete readers --yes").await.contains("does not exist"));
 }
 
 #[tokio::test]
@@ -58,7 +52,7 @@ async fn a_group_with_a_member_is_shown_and_joined_but_not_changed() {
     assert_eq!(described["partitions"][1]["member"], described["members"][0]["member"]);
     for command in ["group delete busy --yes", "group reset-offsets busy -t events --to end --yes"]
     {
-        assert!(refusal(&broker, command).await.contains("has members"));
+        assert!(broker.cli_error(command).await.contains("has members"));
     }
     broker.cli("consume events --group busy").await;
     assert!(member.revocations() > 0, "it waits for its share");

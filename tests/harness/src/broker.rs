@@ -225,6 +225,13 @@ impl Broker {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// What a command that must fail says.
+    pub async fn cli_error(&self, command: &str) -> String {
+        let output = self.try_cli(&Vec::from_iter(command.split(' ')), b"").await;
+        assert!(!output.status.success(), "{command}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     pub async fn cli_json(&self, command: &str) -> Value {
         serde_json::from_str(&self.cli(&format!("{command} --output json")).await).unwrap()
     }
