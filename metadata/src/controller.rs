@@ -41,7 +41,7 @@ pub use topics::{OFFSETS_TOPIC, OFFSETS_TOPIC_ID, Topic};
 pub const GROUP: GroupId = GroupId(1);
 /// The cluster versions that this release can run under. A new kind of entry or format takes the
 /// next number, and is written only once [`Cluster::version`] has been raised to it.
-pub const VERSIONS: RangeInclusive<u16> = 1..=1;
+pub const VERSIONS: RangeInclusive<u16> = 1..=2;
 pub const MAX_PARTITIONS: usize = 200_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
