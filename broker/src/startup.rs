@@ -76,7 +76,14 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let (wal, bucket) = (Wal::start(disk, &runtime), Arc::new(Bucket::new(store, runtime.clone())));
     let mut formation = Formation::open(&settings, &runtime, &wal, &bucket).await?;
     let disk = formation.disk();
-    let config = PeerConfig { node: node_id, disk, address: peer_address.clone(), secrets, tls };
+    let config = PeerConfig {
+        node: node_id,
+        disk,
+        wal: wal.clone(),
+        address: peer_address.clone(),
+        secrets,
+        tls,
+    };
     let peers = Peers::start(config, network, peer_listener, &runtime);
     let marker = formation.find_cluster(&peers, &peer_address).await?;
 

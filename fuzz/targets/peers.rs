@@ -45,7 +45,9 @@ pub fn run(mode: u8, input: &[u8]) {
     threads.block_on(runtime.enter(async {
         let (secrets, listener) =
             (Watched::fixed(vec!["secret".into()]), machine.bind("port").await.unwrap());
+        let wal = Wal::start(std::sync::Arc::new(MemoryDisk::default()), &runtime);
         let config = PeerConfig {
+            wal: wal.clone(),
             node: NodeId(1),
             disk: DiskId(1),
             address: address.clone(),
@@ -54,11 +56,7 @@ pub fn run(mode: u8, input: &[u8]) {
         };
         let peers = Peers::start(config, machine.clone(), listener, &runtime);
         peers.enter(cluster);
-        let _node = Node::start(
-            Wal::start(std::sync::Arc::new(MemoryDisk::default()), &runtime),
-            peers.clone(),
-            &runtime,
-        );
+        let _node = Node::start(wal, peers.clone(), &runtime);
         let mut stream = machine.connect("port").await.unwrap();
         let mut opening = vec![0; stream.read_u32().await.unwrap() as usize];
         stream.read_exact(&mut opening).await.unwrap();

@@ -105,6 +105,14 @@ impl PartitionId {
     }
 }
 
+/// A count of synced writes that a data directory has reached. One that has fewer is an old copy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub node: NodeId,
+    pub disk: DiskId,
+    pub writes: u64,
+}
+
 /// A host name or IP address, and a port. Names stay unresolved.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address {

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Op, Seat, Wal,
+    Disk, Op, Seat, Wal,
     agenda::Agenda,
     codec::{self, Position},
     types::{Entry, LogId, Types, Vote},
@@ -61,6 +61,12 @@ pub(crate) struct LogStore {
 
 fn next_index(position: Option<Position>) -> u64 {
     position.map_or(0, |position| position.index + 1)
+}
+
+pub(crate) fn last_index(disk: &dyn Disk, group: GroupId) -> io::Result<u64> {
+    let head: Option<Head> = disk.head(group).map(|head| HEAD.open(&head)).transpose()?;
+    let purged = head.and_then(|head| Some(head.purged?.index));
+    Ok(disk.last_index(group).max(purged).unwrap_or(0))
 }
 
 impl LogStore {

@@ -44,6 +44,10 @@ pub(crate) enum Request {
     Raft(GroupId, Seat, Rpc),
     Call(GroupId, Call),
     AwaitApplied(GroupId, u64),
+    /// Answered once the broker has made a write, and so after its new stamp.
+    CountWrite,
+    /// An errand for the broker itself, whatever it leads.
+    Errand(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use std::{
 use alluvion_protocol::{GroupId, NodeId, envelope};
 use alluvion_runtime::Runtime;
 use bytes::Bytes;
-use futures::future::{BoxFuture, join_all};
+use futures::future::{BoxFuture, join, join_all};
 use openraft::SnapshotPolicy;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
@@ -35,6 +35,9 @@ use crate::{
 const FIND_LEADER_FOR: Duration = Duration::from_secs(7);
 /// How long a peer's request waits for a group that this broker is about to start.
 const AWAIT_START_FOR: Duration = Duration::from_secs(5);
+
+/// How long an upload waits for its peers' stamps.
+const AWAIT_STAMPS_FOR: Duration = Duration::from_millis(25);
 
 type Errands =
     Box<dyn Fn(GroupId, Bytes) -> BoxFuture<'static, Result<Bytes, CallError>> + Send + Sync>;
@@ -185,6 +188,35 @@ impl Node {
         }
     }
 
+    /// Sends an errand to one broker, which may be this one. It is served as one for group 0.
+    pub async fn call_broker(
+        &self,
+        node: NodeId,
+        errand: Bytes,
+        limit: Duration,
+    ) -> Result<Bytes, CallError> {
+        if node == self.id {
+            return self.run_errand(GroupId(0), errand).await;
+        }
+        match self.peers.call(node, envelope::encode(&Request::Errand(errand)), limit).await {
+            Ok(reply) => envelope::decode(&reply).unwrap_or(Err(CallError::Unknown)),
+            Err(SendError::NotSent) => Err(CallError::NoLeader),
+            Err(SendError::NoReply) => Err(CallError::Unknown),
+        }
+    }
+
+    async fn run_errand(&self, group: GroupId, errand: Bytes) -> Result<Bytes, CallError> {
+        self.errands.get().ok_or(CallError::NoLeader)?(group, errand).await
+    }
+
+    /// Has this broker and its peers each make a write. Their stamps are then beyond those of any
+    /// copy of their disks that was taken before.
+    pub async fn advance_stamps(&self) {
+        let (request, peers) = (envelope::encode(&Request::CountWrite), self.peers.linked());
+        let ask = |peer| self.peers.call(peer, request.clone(), AWAIT_STAMPS_FOR);
+        join(self.wal.count_write(), join_all(peers.into_iter().map(ask))).await;
+    }
+
     /// Sets who answers [`Call::Errand`] for the groups that this broker leads.
     pub fn serve_errands(&self, errands: Errands) {
         let _ = self.errands.set(errands);
@@ -197,8 +229,7 @@ impl Node {
             Call::Propose(command) => group.propose(command).await,
             Call::Query(query) => group.query(&query).await,
             Call::Errand(errand) => {
-                let serve = self.errands.get().ok_or(CallError::NoLeader)?;
-                Ok(Answer { index: 0, body: serve(group.id, errand).await? })
+                Ok(Answer { index: 0, body: self.run_errand(group.id, errand).await? })
             }
             Call::Progress => Ok(Answer {
                 index: group.confirm().await?,
@@ -273,6 +304,11 @@ impl Node {
                 reply.unwrap_or_else(|| envelope::encode(&None::<()>))
             }
             Request::Call(group, call) => envelope::encode(&self.answer(group, call).await),
+            Request::Errand(errand) => envelope::encode(&self.run_errand(GroupId(0), errand).await),
+            Request::CountWrite => {
+                self.wal.count_write().await;
+                Bytes::new()
+            }
             Request::AwaitApplied(group, index) => {
                 if let Some(group) = self.group(group) {
                     let _ = timeout(COMMIT_TIMEOUT, group.await_applied(index)).await;

@@ -2,6 +2,7 @@
 
 mod handshake;
 mod link;
+mod stamps;
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use alluvion_protocol::{Address, ClusterId, DiskId, NodeId};
+use alluvion_protocol::{Address, BootId, ClusterId, DiskId, NodeId, Stamp};
 use alluvion_runtime::{Listener, Network, Runtime, Stream};
 use alluvion_security::{
     files::Watched,
@@ -20,12 +21,14 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, watch},
     time::{Instant, sleep, timeout},
 };
 
 pub use handshake::{Greeting, PeerError};
 use link::Link;
+
+use crate::Wal;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Connections that have yet to prove the secret. More are closed at once.
@@ -40,6 +43,7 @@ const MAX_SKEW_MS: u64 = 60_000;
 pub struct PeerConfig {
     pub node: NodeId,
     pub disk: DiskId,
+    pub wal: Arc<Wal>,
     /// Where others reach this broker.
     pub address: Address,
     /// The first is proved, and all are accepted. With none, the secret is empty.
@@ -75,6 +79,12 @@ pub struct Peers {
     /// Held while the handler hears of a link, and while one is replaced.
     events: Mutex<()>,
     refusals: Mutex<BTreeMap<NodeId, PeerError>>,
+    boot: BootId,
+    disk: Mutex<DiskId>,
+    /// The last count of writes from each peer, and the run of it that sent that.
+    heard: Mutex<BTreeMap<NodeId, (BootId, Stamp)>>,
+    /// This broker's disk, once a peer has refused it as an old copy.
+    old_copy: watch::Sender<Option<DiskId>>,
 }
 
 impl Peers {
@@ -88,6 +98,10 @@ impl Peers {
         let (cluster, handler, addresses, links, events, refusals) = Default::default();
         let runtime = runtime.clone();
         let peers = Arc::new(Self {
+            boot: BootId(runtime.random()),
+            disk: config.disk.into(),
+            heard: Default::default(),
+            old_copy: Default::default(),
             config,
             network,
             runtime,
@@ -141,6 +155,10 @@ impl Peers {
 
     pub fn linked_since(&self, node: NodeId) -> Option<Instant> {
         self.links.read().get(&node).map(|link| link.since)
+    }
+
+    pub(crate) fn linked(&self) -> Vec<NodeId> {
+        self.links.read().keys().copied().collect()
     }
 
     /// Why peers that answered are not linked.

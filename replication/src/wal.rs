@@ -4,7 +4,15 @@ mod engine;
 mod memory;
 mod witness;
 
-use std::{io, ops::Range, sync::Arc, time::Duration};
+use std::{
+    io,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use alluvion_protocol::GroupId;
 use alluvion_runtime::Runtime;
@@ -35,6 +43,8 @@ pub enum Op {
 pub trait Disk: Send + Sync + 'static {
     /// Applies all of `ops` or none, and returns once they are durable.
     fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()>;
+    /// How many calls of `write` there have been, in the whole life of the disk.
+    fn writes(&self) -> u64;
     fn head(&self, group: GroupId) -> Option<Bytes>;
     fn last_index(&self, group: GroupId) -> Option<u64>;
     /// Those of `range` that exist. May stop early once it has `max_bytes`.
@@ -66,6 +76,9 @@ struct Queue {
 
 pub struct Wal {
     pub(crate) disk: Arc<dyn Disk>,
+    /// What the disk's count of writes was when this run began.
+    pub writes_at_start: u64,
+    writes: AtomicU64,
     queue: Mutex<Queue>,
     wake: Notify,
     flushed: Notify,
@@ -74,7 +87,8 @@ pub struct Wal {
 impl Wal {
     pub fn start(disk: Arc<dyn Disk>, runtime: &Runtime) -> Arc<Self> {
         let (queue, wake, flushed) = Default::default();
-        let wal = Arc::new(Self { disk, queue, wake, flushed });
+        let (writes_at_start, writes) = (disk.writes(), disk.writes().into());
+        let wal = Arc::new(Self { disk, writes_at_start, writes, queue, wake, flushed });
         runtime.spawn(wal.clone().flush_loop(runtime.clone()));
         runtime.spawn(wal.clone().reclaim_loop(runtime.clone()));
         wal
@@ -86,6 +100,21 @@ impl Wal {
 
     pub async fn set_identity(&self, identity: Bytes) {
         self.write(IDENTITY, vec![Op::Head(identity)]).await;
+    }
+
+    /// The writes that are durable. The count never falls, unless an old copy of the disk is put back.
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Ordering::Relaxed)
+    }
+
+    /// Makes a write that changes nothing but that count.
+    pub(crate) async fn count_write(&self) {
+        self.write(IDENTITY, Vec::new()).await;
+    }
+
+    /// Of the newest entry that a group has here, in its log or in its snapshot.
+    pub fn last_index(&self, group: GroupId) -> io::Result<u64> {
+        crate::log_store::last_index(&*self.disk, group)
     }
 
     pub fn groups(&self) -> Vec<GroupId> {
@@ -161,6 +190,7 @@ impl Wal {
             if let Err(error) = runtime.blocking(move || disk.write(ops)).await {
                 return runtime.fail(format!("cannot write the Raft log: {error}"));
             }
+            self.writes.store(self.disk.writes(), Ordering::Relaxed);
             counter!("alluvion_wal_syncs_total").increment(1);
             histogram!("alluvion_wal_sync_seconds").record(started.elapsed());
             done.into_iter().for_each(|done| done());

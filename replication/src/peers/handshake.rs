@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::Sha256;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Peers;
+use super::{Peers, stamps::Run};
 
 const FORMAT: Format = Format { magic: *b"ALVP", version: 1 };
 /// The versions of the peer protocol that this release speaks.
-const VERSIONS: RangeInclusive<u16> = 1..=1;
+const VERSIONS: RangeInclusive<u16> = 1..=2;
 const MAX_MESSAGE_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
@@ -37,6 +37,8 @@ pub enum PeerError {
     DuplicateNode(NodeId),
     #[error("TLS with a peer failed; check peer.ssl and the certificates of both: {0}")]
     Tls(String),
+    #[error("the data directory of broker {0} is an old copy")]
+    OldCopy(NodeId),
 }
 
 impl From<io::Error> for PeerError {
@@ -58,6 +60,22 @@ pub struct Greeting {
     pub(super) address: Address,
     /// The other brokers that it knows of.
     pub(super) others: Vec<(NodeId, Address)>,
+    /// From version 2 on, where it follows the rest.
+    #[serde(skip)]
+    pub(super) run: Option<Run>,
+}
+
+impl Greeting {
+    fn encode(&self, version: u16) -> Bytes {
+        if version == 1 { envelope::encode(self) } else { envelope::encode(&(self, self.run)) }
+    }
+
+    fn decode(bytes: &[u8], version: u16) -> Result<Self, envelope::FormatError> {
+        if version == 1 {
+            return envelope::decode(bytes);
+        }
+        envelope::decode(bytes).map(|(greeting, run)| Self { run, ..greeting })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,9 +110,8 @@ impl Peers {
         let nonce = self.runtime.random_u128();
         send(stream, &Opening { versions: VERSIONS, nonce }).await?;
         let opening: Opening = receive(stream).await?;
-        if !VERSIONS.into_iter().any(|version| opening.versions.contains(&version)) {
-            return Err(PeerError::Version);
-        }
+        let version = VERSIONS.into_iter().rfind(|version| opening.versions.contains(version));
+        let version = version.ok_or(PeerError::Version)?;
         let nonces = if dialer { (nonce, opening.nonce) } else { (opening.nonce, nonce) };
         let secrets = self.config.secrets.get();
         let secrets = if secrets.is_empty() { &[String::new()][..] } else { &secrets };
@@ -104,7 +121,7 @@ impl Peers {
             mac.chain_update(envelope::encode(&(nonces, by_dialer))).chain_update(greeting)
         };
         let ours = self.greeting();
-        let encoded = envelope::encode(&ours);
+        let encoded = ours.encode(version);
         let proof: Proof = Some((
             encoded.clone(),
             mac(&secrets[0], dialer, &encoded).finalize().into_bytes().to_vec(),
@@ -119,11 +136,14 @@ impl Peers {
         if !dialer {
             send(stream, &proof.filter(|_| theirs.is_some())).await?;
         }
-        let theirs = envelope::decode(&theirs.ok_or(PeerError::Secret)?.0)
+        let theirs = Greeting::decode(&theirs.ok_or(PeerError::Secret)?.0, version)
             .map_err(|_| PeerError::Version)?;
         let verdict = self.judge(&ours, &theirs);
         send(stream, &verdict).await?;
         let their_verdict = receive::<Result<(), PeerError>>(stream).await;
+        if let Ok(Err(PeerError::OldCopy(_))) = their_verdict {
+            self.old_copy.send_replace(Some(ours.disk));
+        }
         verdict?;
         their_verdict?.map(|()| theirs)
     }
@@ -131,10 +151,11 @@ impl Peers {
     fn greeting(&self) -> Greeting {
         Greeting {
             node: self.config.node,
-            disk: self.config.disk,
+            disk: *self.disk.lock(),
             cluster: self.cluster.get().copied(),
             address: self.config.address.clone(),
             others: self.addresses.lock().clone().into_iter().collect(),
+            run: Some(Run { boot: self.boot, writes_at_start: self.config.wal.writes_at_start }),
         }
     }
 
@@ -146,6 +167,12 @@ impl Peers {
                 || linked_disk.is_some_and(|disk| disk != theirs.disk) =>
             {
                 Err(PeerError::DuplicateNode(theirs.node))
+            }
+            _ if theirs
+                .run
+                .is_some_and(|run| self.has_gone_back(theirs.node, theirs.disk, run)) =>
+            {
+                Err(PeerError::OldCopy(theirs.node))
             }
             _ => Ok(()),
         }

@@ -1,7 +1,7 @@
 //! An established link: requests, replies and notices in both directions, batched, with pings.
 //!
 //! A frame is a 4-byte size, a CRC-32C of its body, a kind, an 8-byte request number, and the body.
-//! A ping has its sender's wall clock in the place of that number.
+//! A ping has its sender's wall clock in the place of that number, and a stamp its count of writes.
 
 use std::{
     collections::BTreeMap,
@@ -13,8 +13,8 @@ use std::{
     time::Duration,
 };
 
-use alluvion_protocol::{DiskId, NodeId, envelope::checksum};
-use alluvion_runtime::{Runtime, Stream};
+use alluvion_protocol::{BootId, DiskId, NodeId, Stamp, envelope::checksum};
+use alluvion_runtime::Stream;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use metrics::counter;
 use parking_lot::Mutex;
@@ -36,12 +36,15 @@ const PING: u8 = 0;
 const NOTICE: u8 = 1;
 const REQUEST: u8 = 2;
 const REPLY: u8 = 3;
+const STAMP: u8 = 4;
 
 type Frame = (u8, u64, Bytes);
 
 pub(super) struct Link {
     pub peer: NodeId,
     pub disk: DiskId,
+    /// `None` if the peer sends no stamps.
+    boot: Option<BootId>,
     pub dialer: NodeId,
     pub since: Instant,
     outgoing: mpsc::UnboundedSender<Frame>,
@@ -73,6 +76,7 @@ impl Link {
         let link = Arc::new(Self {
             peer: greeting.node,
             disk: greeting.disk,
+            boot: greeting.run.map(|run| run.boot),
             dialer,
             since: Instant::now(),
             outgoing,
@@ -87,7 +91,7 @@ impl Link {
             let result = tokio::select! {
                 biased;
                 () = this.closed() => Ok(()),
-                result = write_loop(writer, queue, &peers.runtime, || peers.far.read().get(&this.peer) == Some(&true)) => result,
+                result = write_loop(writer, queue, &peers, this.peer) => result,
                 result = this.read_loop(&peers, reader) => result,
             };
             peers.unlink(&this, &result.err().map(|error| error.to_string()).unwrap_or_default());
@@ -151,6 +155,9 @@ impl Link {
     fn receive(self: &Arc<Self>, peers: &Peers, (kind, number, body): Frame) {
         match (kind, peers.handler.get()) {
             (PING, _) => *self.clock.lock() = Some((number as i64, Instant::now())),
+            (STAMP, _) if let Some(boot) = self.boot => {
+                peers.hear(boot, Stamp { node: self.peer, disk: self.disk, writes: number })
+            }
             (NOTICE, _) => peers.deliver(self, |handler| handler.notice(self.peer, &body)),
             (REQUEST, Some(handler)) => {
                 let (reply, outgoing) = (handler.request(self.peer, body), self.outgoing.clone());
@@ -164,15 +171,24 @@ impl Link {
     }
 }
 
+fn put_frame(batch: &mut Vec<u8>, (kind, number, body): Frame) -> io::Result<()> {
+    batch.put_u32(u32::try_from(body.len()).map_err(io::Error::other)?);
+    batch.put_u32(checksum(&body));
+    batch.put_u8(kind);
+    batch.put_u64(number);
+    batch.extend_from_slice(&body);
+    Ok(())
+}
+
 async fn write_loop(
     mut writer: WriteHalf<Box<dyn Stream>>,
     mut queue: mpsc::UnboundedReceiver<Frame>,
-    runtime: &Runtime,
-    is_far: impl Fn() -> bool,
+    peers: &Peers,
+    peer: NodeId,
 ) -> io::Result<()> {
     let sent = counter!("alluvion_peer_sent_bytes_total");
     let crossed = counter!("alluvion_cross_zone_bytes_total", "traffic" => "peer");
-    let mut ping_at = Instant::now();
+    let (mut ping_at, mut stamped) = (Instant::now(), 0);
     loop {
         let queued = if ping_at > Instant::now() {
             timeout_at(ping_at, queue.recv()).await.ok()
@@ -181,20 +197,21 @@ async fn write_loop(
         };
         let mut next = queued.unwrap_or_else(|| {
             ping_at = Instant::now() + PING_INTERVAL;
-            Some((PING, runtime.now_ms() as u64, Bytes::new()))
+            Some((PING, peers.runtime.now_ms() as u64, Bytes::new()))
         });
         let mut batch = Vec::new();
-        while let Some((kind, number, body)) = next {
-            batch.put_u32(u32::try_from(body.len()).map_err(io::Error::other)?);
-            batch.put_u32(checksum(&body));
-            batch.put_u8(kind);
-            batch.put_u64(number);
-            batch.extend_from_slice(&body);
+        while let Some(frame) = next {
+            let writes = peers.config.wal.writes();
+            if std::mem::replace(&mut stamped, writes) != writes {
+                put_frame(&mut batch, (STAMP, writes, Bytes::new()))?;
+            }
+            put_frame(&mut batch, frame)?;
             next = if batch.len() < BATCH_BYTES { queue.try_recv().ok() } else { None };
         }
         writer.write_all(&batch).await?;
         writer.flush().await?;
         sent.increment(batch.len() as u64);
-        crossed.increment(if is_far() { batch.len() as u64 } else { 0 });
+        let is_far = peers.far.read().get(&peer) == Some(&true);
+        crossed.increment(if is_far { batch.len() as u64 } else { 0 });
     }
 }

@@ -137,6 +137,10 @@ impl Disk for EngineDisk {
         self.witness.note_writes(count)
     }
 
+    fn writes(&self) -> u64 {
+        self.writes.load(Ordering::Relaxed)
+    }
+
     fn head(&self, group: GroupId) -> Option<Bytes> {
         self.engine.get(log(group), HEAD).map(Into::into)
     }

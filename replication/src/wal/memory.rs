@@ -9,9 +9,15 @@ use parking_lot::Mutex;
 use super::{Disk, Op};
 
 #[derive(Default)]
-pub struct MemoryDisk(Mutex<BTreeMap<GroupId, Log>>);
+pub struct MemoryDisk(Mutex<BTreeMap<GroupId, Log>>, Mutex<u64>);
 
-#[derive(Default)]
+impl Clone for MemoryDisk {
+    fn clone(&self) -> Self {
+        Self(self.0.lock().clone().into(), self.writes().into())
+    }
+}
+
+#[derive(Default, Clone)]
 struct Log {
     head: Option<Bytes>,
     entries: BTreeMap<u64, Bytes>,
@@ -21,6 +27,7 @@ struct Log {
 impl Disk for MemoryDisk {
     fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()> {
         let mut logs = self.0.lock();
+        *self.1.lock() += 1;
         for (group, op) in ops {
             let log = logs.entry(group).or_default();
             match op {
@@ -35,6 +42,10 @@ impl Disk for MemoryDisk {
             }
         }
         Ok(())
+    }
+
+    fn writes(&self) -> u64 {
+        *self.1.lock()
     }
 
     fn head(&self, group: GroupId) -> Option<Bytes> {
