@@ -110,8 +110,8 @@ async fn repair_lets_collection_past_a_lost_l0_object_and_mends_the_checkpoints(
 
     broker.objects("meta/1/controller").iter().for_each(|checkpoint| flip(checkpoint, 10));
     assert!(run(&broker, "storage verify").await.1.contains("cannot be restored from"));
-    assert!(run(&broker, "storage repair --accept-loss").await.0);
-    eventually("the series is whole", async || run(&broker, "storage verify").await.0).await;
+    assert!(run(&broker, "storage repair --accept-loss --yes").await.0);
+    assert!(run(&broker, "storage verify").await.0);
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ mod examples;
 mod groups;
 mod librdkafka;
 mod listeners;
+mod mistakes;
 mod monitoring;
 mod readme;
 mod requests;

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use alluvion_harness::{
     Broker, FAST, Minio, eventually,
+    kafka::Requests,
     load::Load,
     proxy::{PASS, Proxy, Treatment},
 };
+use kafka_protocol::ResponseError;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 #[tokio::test]
@@ -44,4 +46,48 @@ async fn durable_and_once_whatever_happens_to_puts() {
     broker.kill();
     broker.start().await;
     load.verify().await;
+}
+
+#[tokio::test]
+#[ignore = "needs MinIO; make compat runs it"]
+async fn a_404_that_is_not_the_stores_own_costs_no_record_and_refused_writes_fail_health() {
+    let minio = Minio::start().await;
+    let (proxy, mut broker) =
+        (Proxy::start(&minio.port).await, Broker::new(&["reconciler.interval.ms=1h"]));
+    Minio::attach(&mut broker, &proxy.port, "denials");
+    broker.start().await;
+    let mut lines = String::new();
+    for line in (0..6).map(|number| format!("{number}\n")) {
+        assert!(broker.try_cli(&["produce", "t"], line.as_bytes()).await.status.success());
+        lines += &line;
+    }
+    broker.kill();
+    broker.start().await;
+    let deny = |times: usize| {
+        let mut counts = std::collections::BTreeMap::<_, usize>::new();
+        proxy.set_rule(move |request| {
+            let count = counts.entry(request.target.clone()).or_default();
+            *count += 1;
+            let denies =
+                request.method == "GET" && request.target.contains("/l0/") && *count <= times;
+            if denies { Treatment::NotFound } else { PASS }
+        });
+    };
+    deny(usize::MAX);
+    assert!(broker.cli_error("storage repair --accept-loss").await.contains("404"));
+    let error = broker.connect().await.fetch("t", 0, 0).await.unwrap().error_code;
+    assert_eq!(error, ResponseError::KafkaStorageError.code());
+    deny(3);
+    assert_eq!(broker.cli("consume t").await, lines);
+
+    proxy.set_rule(|request| if request.method == "PUT" { Treatment::SlowDown } else { PASS });
+    assert!(broker.cli_error("cluster health").await.contains("SlowDown"));
+    assert_eq!(broker.http("/readyz").await.0, 200);
+
+    deny(3);
+    broker.kill();
+    std::fs::remove_dir_all(broker.data_dir()).unwrap();
+    broker.settings.push("restore=1".to_owned());
+    broker.start().await;
+    assert_eq!(broker.cli("consume t").await, lines);
 }

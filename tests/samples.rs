@@ -20,8 +20,9 @@ const SETTINGS: &[&str] = &[
     "offsets.topic.num.partitions=1",
     "metastore.partitions=1",
 ];
-const MAGICS: [&str; 12] = [
-    "ALVM", "ALV0", "ALV1", "ALVI", "ALVC", "PAR1", "ALVW", "ALVX", "ALVD", "ALVH", "ALVE", "ALVS",
+const MAGICS: [&str; 13] = [
+    "ALVK", "ALVM", "ALV0", "ALV1", "ALVI", "ALVC", "PAR1", "ALVW", "ALVX", "ALVD", "ALVH", "ALVE",
+    "ALVS",
 ];
 
 /// Its second listener turns ACLs on.

@@ -225,6 +225,7 @@ pub(crate) async fn admit(
     if session.login.lock().expects_bare_token() {
         return Ok(sasl_authenticate::admit_bare(&broker, &session, &frame).await);
     }
+    broker.services.lease.note_use();
     let mut start = &frame[..];
     let (key, version, correlation_id) =
         (start.try_get_i16()?, start.try_get_i16()?, start.try_get_i32()?);

@@ -17,11 +17,14 @@ use crate::{connection::Census, groups::Groups, security::Security};
 const HAND_OVER_FOR: Duration = Duration::from_secs(15);
 const ASK_IF_RETIRED_EVERY: Duration = Duration::from_millis(250);
 const FLUSH_FOR: Duration = Duration::from_secs(10);
+const STAMP_FOR: Duration = Duration::from_secs(2);
 
 pub struct Broker {
     pub services: Arc<Services>,
     pub replicas: Arc<Replicas>,
     pub(crate) writer: Arc<Writer>,
+    pub(crate) stamper: Arc<alluvion_reconciler::Stamper>,
+    pub(crate) store_check: crate::health::StoreCheck,
     pub(crate) groups: Arc<Groups>,
     pub(crate) searcher: Arc<Searcher>,
     pub(crate) view: Arc<dyn View>,
@@ -87,5 +90,6 @@ impl Broker {
                 "some requests were left unanswered; their clients will send them again"
             );
         }
+        let _ = timeout(STAMP_FOR, self.stamper.stamp_now()).await;
     }
 }

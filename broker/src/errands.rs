@@ -22,6 +22,8 @@ async fn run(broker: Weak<Broker>, group: GroupId, errand: Bytes) -> Result<Byte
     match desk {
         Desk::Coordinator => broker.groups.clone().run_errand(group, errand).await,
         Desk::Search => broker.searcher.clone().run_errand(group, errand).await,
+        Desk::Recovery => alluvion_reconciler::run_errand(&broker.replicas, group, errand).await,
+        Desk::Health => Ok(envelope::encode(&crate::health::here(&broker).await)),
         Desk::Survey => {
             let question = envelope::decode(&errand).map_err(|_| CallError::NoLeader)?;
             Ok(survey::answer(&broker.groups, group, question).await)

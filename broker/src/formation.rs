@@ -3,6 +3,7 @@
 //! A cluster begins as one broker: the one whose marker gets into the bucket. The others read the
 //! marker, link with the seeds, and ask the controller to take them in.
 
+mod copies;
 mod join;
 mod succession;
 
@@ -17,6 +18,8 @@ use anyhow::{Context, bail, ensure};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
+
+pub(crate) use copies::stop_if_old_copy;
 
 const IDENTITY: Format = Format { magic: *b"ALVD", version: 1 };
 /// A refusal may be over soon: a peer can take this long to see that our last run has died.
@@ -163,7 +166,12 @@ impl<'a> Formation<'a> {
                 self.patiently(|bucket| marker.restorable(bucket)).await?
             );
         }
-        self.patiently(|bucket| marker.check_store(bucket)).await?;
+        if !self.is_new {
+            self.check_disk(peers, marker).await?;
+        }
+        if !marker.is_missing() {
+            self.patiently(|bucket| marker.check_store(bucket)).await?;
+        }
         Ok(marker)
     }
 

@@ -49,6 +49,8 @@ pub(crate) async fn inspect(bucket: &Bucket, key: &str) -> anyhow::Result<Value>
             Checkpoint::open(key, &bucket.get(key).await?)?;
         let index = json!([{ "incarnation": incarnation, "raft_index": index, "full": full, "records": records.len() }]);
         json!({ "kind": "checkpoint", "index": index })
+    } else if let Some(stamp) = alluvion_storage::stamps::parse_key(key) {
+        json!({ "kind": "stamp", "index": [stamp] })
     } else if Marker::is_key(key) {
         let Marker { cluster, incarnation, shards, restores, .. } =
             Marker::open(key, &bucket.get(key).await?)?;

@@ -10,6 +10,7 @@ mod doctor;
 mod errands;
 mod formation;
 mod groups;
+mod health;
 mod http;
 mod inspect;
 mod local;

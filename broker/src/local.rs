@@ -71,6 +71,7 @@ pub async fn plan_restore(
     let marker = Marker::read(&bucket)
         .await?
         .with_context(|| format!("{store} has no cluster to restore"))?;
+    let shards = if marker.is_missing() { settings.metastore_partitions } else { marker.shards };
     let old = Incarnation(old);
     let restorable = marker.restorable(&bucket).await?;
     anyhow::ensure!(
@@ -78,7 +79,7 @@ pub async fn plan_restore(
         "{store} is at incarnation {restorable}; give that to --restore"
     );
     Ok(serde_json::to_value(
-        Findings::read(&bucket, (marker.shards, old), &settings, &runtime).await?.report,
+        Findings::read(&bucket, (shards, old), &settings, &runtime).await?.report,
     )?)
 }
 

@@ -11,16 +11,17 @@ use alluvion_metadata::{
 };
 use alluvion_partition::{Replicas, Services, Writer};
 use alluvion_protocol::DiskId;
-use alluvion_reconciler::restore;
+use alluvion_reconciler::{Stamper, restore};
 use alluvion_replication::{Disk, GroupSpec, Node, PeerConfig, Peers, Seat, Wal};
 use alluvion_runtime::{Budget, Network, Runtime};
 use alluvion_search::Searcher;
 use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
+use futures::future::{OptionFuture, join};
 use object_store::ObjectStore;
 use tokio::{
     sync::{Semaphore, oneshot},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -34,6 +35,7 @@ use doors::{bind, open_door};
 /// Clients are let in after this, even if some partitions still have no leader.
 const ADMIT_AFTER: Duration = Duration::from_secs(3);
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(60);
+const AWAIT_REBUILD_FOR: Duration = Duration::from_secs(5);
 const AWAIT_SEEDS_FOR: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
@@ -75,10 +77,9 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
 
     let (wal, bucket) = (Wal::start(disk, &runtime), Arc::new(Bucket::new(store, runtime.clone())));
     let mut formation = Formation::open(&settings, &runtime, &wal, &bucket).await?;
-    let disk = formation.disk();
     let config = PeerConfig {
         node: node_id,
-        disk,
+        disk: formation.disk(),
         wal: wal.clone(),
         address: peer_address.clone(),
         secrets,
@@ -87,6 +88,8 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let peers = Peers::start(config, network, peer_listener, &runtime);
     let marker = formation.find_cluster(&peers, &peer_address).await?;
 
+    let disk = formation.disk();
+    runtime.spawn(crate::formation::stop_if_old_copy(peers.clone(), wal.clone(), runtime.clone()));
     let (node, controller) =
         (Node::start(wal.clone(), peers, &runtime), Arc::new(Controller::default()));
     let founder = Seat { node: marker.founder.0, number: marker.founder.1.0 };
@@ -114,7 +117,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         open_view(disk, budget.view_cache_bytes).context("cannot open the metastore's view")?;
     let services = Services::new(
         (runtime.clone(), settings.clone(), budget),
-        bucket.clone(),
+        (bucket.clone(), marker.incarnation),
         (node, controller, group),
     );
     runtime.spawn(balancer::run(services.clone()));
@@ -122,8 +125,13 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
 
     let (replicas, writer) =
         (Replicas::start(services.clone(), view.clone()), Writer::start(services.clone()));
-    alluvion_reconciler::start(&replicas, writer.clone());
+    let stamper = Stamper::new(services.clone());
+    alluvion_reconciler::start(&replicas, writer.clone(), stamper.clone());
     await_restore(&services, marker, disk).await?;
+    if marker.is_missing() || (is_new && marker.restores.is_some()) {
+        runtime.spawn(put_back_markers(services.clone()));
+    }
+    runtime.spawn(services.lease.clone().watch(sign_of_doubt(services.clone())));
     security::bootstrap(&services).await?;
     alluvion_search::start(&replicas);
     let (producer_ids, fetch_sessions, stopping, census) = Default::default();
@@ -134,6 +142,8 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         services,
         replicas,
         writer,
+        stamper,
+        store_check: Default::default(),
         view,
         disk,
         security,
@@ -147,11 +157,31 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     if is_new {
         let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
     }
-    let _ = timeout(ADMIT_AFTER, leaders_are_elected(&running)).await;
+    // With the stamp, a copy of the disk from before this run is found out whatever the run writes.
+    let stamped = OptionFuture::from((!is_new).then(|| running.stamper.stamp_now()));
+    let _ = timeout(ADMIT_AFTER, join(leaders_are_elected(&running), stamped)).await;
     doors.into_iter().for_each(|open| drop(open.send(running.clone())));
     let _ = timeout(AWAIT_LEADERS_FOR, leaders_are_elected(&running)).await;
     tracing::info!(node = %node_id, address = %broker.addresses(), store = settings.store_location(), "ready");
     Ok(running)
+}
+
+async fn put_back_markers(services: Arc<Services>) {
+    while let Err(error) = alluvion_reconciler::put_back_markers(&services).await {
+        tracing::warn!(%error, "a marker that is missing will be written later");
+        sleep(ADMIT_AFTER).await;
+    }
+}
+
+/// Whether the broker has written since it was last asked, or lacks a peer. A restore begins only where
+/// the old brokers do not answer, so one that it replaces has mostly lost its peers.
+fn sign_of_doubt(services: Arc<Services>) -> impl FnMut() -> bool {
+    let mut writes = services.node.wal.writes();
+    move || {
+        let (node, cluster) = (&services.node, services.controller.read());
+        std::mem::replace(&mut writes, node.wal.writes()) != writes
+            || cluster.members.keys().any(|member| !node.is_live(*member))
+    }
 }
 
 /// Returns at once unless a restore is under way, which its founder carries out.
@@ -202,6 +232,7 @@ async fn seeds_have_joined(services: &Services) {
 async fn leaders_are_elected(broker: &Broker) {
     let (node, controller) = (&broker.services.node, &broker.services.controller);
     broker.replicas.caught_up().await;
+    let began = Instant::now();
     for group in node.groups() {
         let can_elect = || {
             let nodes =
@@ -210,7 +241,12 @@ async fn leaders_are_elected(broker: &Broker) {
                 2 * nodes.iter().filter(|other| node.is_live(**other)).count() > nodes.len()
             })
         };
-        while node.leader(group.id).is_none() && can_elect() {
+        let waits_for_repair = || {
+            let group = node.group(group.id).filter(|_| began.elapsed() >= AWAIT_REBUILD_FOR);
+            group
+                .is_some_and(|group| alluvion_reconciler::may_be_stranded(&broker.services, &group))
+        };
+        while node.leader(group.id).is_none() && can_elect() && !waits_for_repair() {
             sleep(POLL).await;
         }
     }

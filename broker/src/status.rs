@@ -117,5 +117,6 @@ pub(crate) fn cluster(broker: &Broker) -> ClusterStatus {
         rebalancing: moving > 0 || cluster.rebalance_asked.is_some(),
         unpreferred,
         problems,
+        stranded: Vec::new(),
     }
 }

@@ -15,6 +15,8 @@ const REPLICA_BYTES: u64 = 80 << 10;
 const MAX_NAME_BYTES: usize = 249;
 /// A broker that takes longer to hear of a change is about to lose its link.
 const SPREAD_FOR: Duration = Duration::from_secs(5);
+/// While the store is down, a user must still be easy to delete.
+const STORE_FOR: Duration = Duration::from_secs(3);
 
 /// What is left out takes the broker's default.
 #[derive(Default)]
@@ -148,6 +150,21 @@ impl Broker {
                 let _ = changes.changed().await;
             }
         }
+    }
+
+    /// As [`Self::spread`], and it waits for a while until a checkpoint has the last change that a restore
+    /// must not undo.
+    pub(crate) async fn spread_and_store(&self) {
+        let (controller, pressing) =
+            (&self.services.controller, *self.services.controller.pressing().borrow());
+        let stored = async {
+            while controller.read().checkpoints.index < pressing
+                && self.services.bucket.failed_write().is_none()
+            {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = futures::future::join(self.spread(), timeout(STORE_FOR, stored)).await;
     }
 
     /// Waits until every live broker knows what this one does of the cluster.

@@ -3,14 +3,14 @@
 mod verify;
 
 use alluvion::Client;
-use alluvion_protocol::admin::{PartitionStatus, Request};
+use alluvion_protocol::admin::{ClusterStatus, PartitionStatus, Request};
 use anyhow::ensure;
 use clap::Subcommand;
 use serde_json::Value;
 
 use crate::{
     confirm::Confirm,
-    output::{Output, table},
+    output::{Output, note, table},
 };
 
 #[derive(Subcommand)]
@@ -28,10 +28,15 @@ pub enum Command {
         /// Its key under the store's prefix, such as l1/1/0/000000000007.
         object: String,
     },
-    /// Verify, and let partitions move past the records that cannot be read. Those are given up for
-    /// good, even if their object comes back.
-    #[command(mut_arg("yes", |yes| yes.visible_alias("accept-loss")))]
-    Repair(Confirm),
+    /// Verify, write again what can be, and rebuild partitions that have lost their quorum for good.
+    /// Records that cannot be read are given up, even if their object comes back.
+    Repair {
+        /// Do not ask first. The same as --yes.
+        #[arg(long)]
+        accept_loss: bool,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
 }
 
 /// With the number of partitions that have no leader, and so no status.
@@ -65,16 +70,23 @@ async fn inspect(client: &Client, object: String, output: Output) -> anyhow::Res
 impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         let accepts_loss = match self {
-            Self::Status { topic } => return status(&mut client, topic.as_deref(), output).await,
+            Self::Status { ref topic } => {
+                return status(&mut client, topic.as_deref(), output).await;
+            }
             Self::Inspect { object } => return inspect(&client, object, output).await,
             Self::Verify => false,
-            Self::Repair(confirm) => {
-                confirm.ask("give up, for good, all records that cannot be read")?;
-                true
-            }
+            Self::Repair { .. } => true,
         };
+        client.metadata(Some(&[]), false).await?;
+        let cluster: ClusterStatus = client.any().await?.admin(&Request::ClusterStatus).await?;
+        if let Self::Repair { accept_loss: false, confirm } = self {
+            cluster.stranded.iter().for_each(|line| note(&format!("{line}\n")));
+            confirm.ask("give up, for good, all records that cannot be read")?;
+        }
+        let verifier = verify::Verifier::new(accepts_loss);
+        verifier.stranded(&client, &cluster).await?;
         let (partitions, missing) = statuses(&mut client, None).await?;
-        verify::run(&client, &partitions, accepts_loss, output).await?;
+        verifier.run(&client, &partitions, output).await?;
         ensure!(missing == 0, "{missing} partitions have no leader, and were not checked");
         Ok(())
     }

@@ -62,6 +62,17 @@ impl Store {
         self.state.read().head
     }
 
+    /// One with these records, for a group that is founded again at entry `index`.
+    pub fn refounded(records: BTreeMap<Bytes, Bytes>, index: u64, head: Head) -> Self {
+        let mut state = State { head: Head { bytes: 0, ..head }, ..State::default() };
+        state.write(index, records.into_iter().map(|(key, value)| (key, Some(value))).collect());
+        Self { state: state.into(), ..Self::default() }
+    }
+
+    pub fn records(&self) -> BTreeMap<Bytes, Bytes> {
+        self.state.read().values.clone()
+    }
+
     pub fn load(&self, world: World<'_>) -> io::Result<(Head, Coordinator)> {
         let state = self.state.read();
         Ok((state.head, Coordinator::load(&state.values, world)?))
@@ -132,10 +143,13 @@ impl StateMachine for Store {
         Ok(envelope::encode(&applies).into())
     }
 
-    /// The one question is whether the checkpoints have everything.
-    fn query(&self, _: &[u8]) -> io::Result<Bytes> {
+    /// An empty question is whether the checkpoints have everything. Any other asks for their `Chain`.
+    fn query(&self, question: &[u8]) -> io::Result<Bytes> {
         let Head { version, checkpoints, .. } = self.head();
-        Ok(envelope::encode(&checkpoints.covers(version)))
+        Ok(match question {
+            [] => envelope::encode(&checkpoints.covers(version)),
+            _ => envelope::encode(&checkpoints),
+        })
     }
 
     fn snapshot(&self) -> io::Result<Bytes> {

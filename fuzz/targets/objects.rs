@@ -49,6 +49,7 @@ pub fn l0(mode: u8, input: &[u8]) {
         configs: [("key".into(), "value".into())].into(),
     };
     let sections = Sections {
+        stamps: Vec::new(),
         id,
         written_at_ms: 1000,
         topics_version: 0,

@@ -34,10 +34,15 @@ pub struct Chain {
     full_bytes: u64,
     change_bytes: u64,
     /// One of them has been found damaged or missing.
-    is_broken: bool,
+    pub is_broken: bool,
 }
 
 impl Chain {
+    /// Of a series that ends at `number` in the bucket, with contents that are not to be built on.
+    pub fn after(number: u64) -> Self {
+        Self { number, is_broken: true, ..Self::default() }
+    }
+
     /// Starting anew once the changes outweigh the whole at most doubles what is written.
     pub fn wants_full(&self) -> bool {
         self.number == 0

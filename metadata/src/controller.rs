@@ -106,6 +106,18 @@ pub enum Command {
     /// The replicas of each partition. Does nothing if the topic exists.
     CreateOffsetsTopic(Vec<Vec<NodeId>>),
     Secure(SecurityChange),
+    /// From version 2: moves the fence up to this epoch, past the partitions that hold older ones.
+    FencePast(ClusterEpoch),
+    /// From version 2: this broker is to found these groups again, which have lost their quorum. It takes
+    /// effect only if each is still at the revision given.
+    Refound(NodeId, Vec<(GroupId, u32)>),
+}
+
+impl Command {
+    /// Whether a restore that undid it would let someone in, bring records back or delete them.
+    fn is_pressing(&self) -> bool {
+        matches!(self, Self::Secure(_) | Self::DeleteTopic(_) | Self::Configure { .. })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,6 +192,10 @@ pub struct Cluster {
     pub reshaped: u64,
     /// The last entry that may have changed something which checkpoints hold.
     pub changed: u64,
+    /// The topics whose storage mode has been altered, and `None` if a default one has. From version 2 on,
+    /// it follows the rest in a snapshot.
+    #[serde(skip)]
+    altered_modes: BTreeSet<Option<TopicId>>,
 }
 
 impl Cluster {
@@ -196,10 +212,12 @@ impl Cluster {
             | ForgetTopic(_) => (false, true),
             Found { .. } | CreateTopic { .. } | DeleteTopic(_) | Reassign(..) => (true, true),
             CreateOffsetsTopic(_) | Register(_) | Remove(_) => (true, true),
-            Decommission(_) | Move { .. } | RequestRebalance | Settled(_) => (true, false),
-            // An incarnation that has been replaced learns of that from its next checkpoint.
+            Refound(..) | Decommission(_) | Move { .. } | RequestRebalance | Settled(_) => {
+                (true, false)
+            }
+            // A checkpoint after each round shows how far the log has come, even before version 2.
             RaiseEpoch { .. } => (false, true),
-            AllocateProducerIds(_) | Fence(_) => (false, false),
+            AllocateProducerIds(_) | Fence(_) | FencePast(_) => (false, false),
             Grant { .. } | Report(_) | Collected(_) | Checkpointed(_) => (false, false),
         };
         let reply = self.change(command)?;
@@ -246,6 +264,8 @@ impl Cluster {
             Command::Restored => self.is_restoring = false,
             Command::Report(holds) => self.epochs.report(holds),
             Command::Fence(upto) => self.epochs.fence(upto),
+            Command::FencePast(upto) => self.epochs.fence_past(upto),
+            Command::Refound(node, groups) => self.refound(node, groups)?,
             Command::Collected(upto) => self.epochs.collect(upto),
             Command::Checkpointed(written) => drop(self.checkpoints.extend(written)),
         }
@@ -258,6 +278,7 @@ impl Cluster {
 pub struct Controller {
     cluster: RwLock<Cluster>,
     reshaped: watch::Sender<u64>,
+    pressing: watch::Sender<u64>,
 }
 
 impl Controller {
@@ -270,6 +291,11 @@ impl Controller {
         self.reshaped.subscribe()
     }
 
+    /// Follows the last entry that is to be checkpointed at once.
+    pub fn pressing(&self) -> watch::Receiver<u64> {
+        self.pressing.subscribe()
+    }
+
     fn publish(&self) {
         let reshaped = self.read().reshaped;
         self.reshaped.send_if_modified(|seen| std::mem::replace(seen, reshaped) != reshaped);
@@ -278,7 +304,12 @@ impl Controller {
 
 impl StateMachine for Controller {
     fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied> {
-        let reply = self.cluster.write().apply(index, envelope::decode(command)?);
+        let command: Command = envelope::decode(command)?;
+        let is_pressing = command.is_pressing();
+        let reply = self.cluster.write().apply(index, command);
+        if is_pressing && reply.is_ok() {
+            self.pressing.send_replace(index);
+        }
         self.publish();
         Ok(envelope::encode(&reply).into())
     }
@@ -292,11 +323,20 @@ impl StateMachine for Controller {
     }
 
     fn snapshot(&self) -> io::Result<Bytes> {
-        Ok(envelope::encode(&*self.read()))
+        let cluster = &*self.read();
+        Ok(match cluster.version {
+            ..2 => envelope::encode(cluster),
+            _ => envelope::encode(&(cluster, &cluster.altered_modes)),
+        })
     }
 
     fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
-        *self.cluster.write() = envelope::decode(snapshot)?;
+        let (mut cluster, rest): (Cluster, _) = envelope::decode_start(snapshot)?;
+        if cluster.version >= 2 {
+            cluster.altered_modes = envelope::decode(rest)?;
+        }
+        self.pressing.send_replace(cluster.changed);
+        *self.cluster.write() = cluster;
         self.publish();
         Ok(())
     }

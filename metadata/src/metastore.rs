@@ -1,5 +1,6 @@
 //! One partition of the metastore's topic: which L1 files exist, and which offsets lie where.
 
+mod adopt;
 mod apply;
 pub mod fragments;
 mod keys;
@@ -13,7 +14,7 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -32,6 +33,7 @@ use crate::{
     partition::Aborted,
     view::{MemoryView, View},
 };
+pub use adopt::{Adopted, Adoption};
 use keys::Key;
 pub use lookup::{AbortedPage, Standing};
 pub use remove::Replacement;
@@ -89,6 +91,8 @@ pub enum Command {
         start: Offset,
     },
     Fragments(fragments::Change),
+    /// From version 2: an object has this file's key, and nothing here accounts for it. It is never deleted.
+    Keep(L1Id),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -107,6 +111,8 @@ pub enum Query {
     Losses(PartitionId),
     /// A [`Standing`] for each, in this incarnation.
     Standings(Incarnation, Vec<L1Id>),
+    /// From version 2: the partition's `Log` as it was where its L1 ends, and what is [`Carried`] there.
+    End(PartitionId),
 }
 
 pub struct Metastore {
@@ -116,6 +122,8 @@ pub struct Metastore {
     head: RwLock<Head>,
     /// Once set, the empty view must not be taken for the truth by work that is still under way.
     is_cleared: AtomicBool,
+    /// The last entry that deleted records, which a restore should not bring back.
+    last_deletion: AtomicU64,
 }
 
 impl Metastore {
@@ -125,11 +133,16 @@ impl Metastore {
             Some(head) => head,
             None => transaction.replace_all(Vec::new()).map(|()| Head::default())?,
         };
-        Ok(Self { shard, view, head: RwLock::new(head), is_cleared: AtomicBool::new(false) })
+        let (is_cleared, last_deletion) = Default::default();
+        Ok(Self { shard, view, head: RwLock::new(head), is_cleared, last_deletion })
     }
 
     pub fn head(&self) -> Head {
         *self.head.read()
+    }
+
+    pub fn last_deletion(&self) -> u64 {
+        self.last_deletion.load(Ordering::Relaxed)
     }
 
     fn transaction(&self) -> Transaction<'_> {
@@ -184,7 +197,11 @@ impl StateMachine for Metastore {
             return Ok(Bytes::new().into());
         }
         let mut transaction = self.transaction();
-        let reply = transaction.apply(&mut head, index, envelope::decode(command)?)?;
+        let command = envelope::decode(command)?;
+        if let Command::Start(..) = command {
+            self.last_deletion.store(index, Ordering::Relaxed);
+        }
+        let reply = transaction.apply(&mut head, index, command)?;
         transaction.commit(&mut head, index)?;
         Ok(reply.into())
     }
@@ -215,6 +232,7 @@ impl StateMachine for Metastore {
                 envelope::encode(&standings.collect::<io::Result<Vec<_>>>()?)
             }
             Query::Head => envelope::encode(&*head),
+            Query::End(partition) => envelope::encode(&transaction.end(partition)?),
         })
     }
 

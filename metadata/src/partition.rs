@@ -287,15 +287,20 @@ impl Log {
             return verdict;
         }
         let last = self.end_offset;
-        let open = self.producers.record_marker(marker, last, now_ms);
         self.push_inline(Source::Marker(marker, self.floor), &marker.batch(now_ms), now_ms);
+        Verdict::Marked(last, self.end_transaction(marker, last, now_ms))
+    }
+
+    /// For a marker that has just been put at `last`. Returns how many batches its transaction has here.
+    fn end_transaction(&mut self, marker: Marker, last: Offset, now_ms: i64) -> u32 {
+        let open = self.producers.record_marker(marker, last, now_ms);
         if let Some(open) = open.filter(|_| !marker.decision.commits()) {
             let (producer, first) = (marker.producer.id, open.first_offset);
             let stable = self.producers.first_unstable().unwrap_or(self.end_offset);
             self.aborted.push_back(Aborted { producer, first, last, stable });
             self.last_abort = Some(last);
         }
-        Verdict::Marked(last, open.map_or(0, |open| open.batches))
+        open.map_or(0, |open| open.batches)
     }
 
     fn push_inline(&mut self, source: Source, batch: &[u8], appended_at_ms: i64) {

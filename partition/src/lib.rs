@@ -23,6 +23,6 @@ pub use lane::Lane;
 pub use partition::{Bounds, Partition};
 pub use queue::{AppendError, Appended};
 pub use read::ReadError;
-pub use replicas::Replicas;
+pub use replicas::{Replicas, Stranded};
 pub use services::{ControlError, Desk, Services};
 pub use writer::Writer;

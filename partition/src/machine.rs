@@ -30,6 +30,8 @@ pub(crate) struct State {
     last_upload: Option<Instant>,
 }
 
+/// One that is made by `default` counts against no budget.
+#[derive(Default)]
 pub(crate) struct Machine {
     pub state: Mutex<State>,
     pub extents: Mutex<Extents>,

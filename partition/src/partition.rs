@@ -34,6 +34,8 @@ pub struct Partition {
     pub(crate) machine: Arc<Machine>,
     pub(crate) queue: Mutex<Queue>,
     loss: Mutex<Option<String>>,
+    /// Why the reconciler cannot get past the oldest of its runs.
+    pub stuck: Mutex<Option<StoreError>>,
 }
 
 impl Partition {
@@ -43,7 +45,8 @@ impl Partition {
         machine: Arc<Machine>,
         services: Arc<Services>,
     ) -> Self {
-        Self { id, group, services, machine, queue: Default::default(), loss: Default::default() }
+        let (queue, loss, stuck) = Default::default();
+        Self { id, group, services, machine, queue, loss, stuck }
     }
 
     /// Whether it only stands for a partition of the offsets topic, and so is empty for good.
@@ -108,7 +111,7 @@ impl Partition {
     }
 
     pub fn clear_loss(&self) {
-        *self.loss.lock() = None;
+        (*self.loss.lock(), *self.stuck.lock()) = (None, None);
     }
 
     pub fn last_loss(&self) -> Option<String> {

@@ -9,15 +9,25 @@ use alluvion_metadata::{
     view::View,
 };
 use alluvion_protocol::{GroupId, PartitionId};
-use alluvion_replication::{Group, GroupSpec, Seat};
+use alluvion_replication::{Group, GroupSpec, Reach, Seat, StateMachine};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use crate::{Partition, Services, machine::Machine, steering};
 
 /// Enough to share fsyncs, and few enough that pings and requests still get their turn.
 const STARTS_AT_ONCE: usize = 64;
+
+/// A group that has lost its quorum for good, and that this broker rebuilds once an operator accepts
+/// what is at stake.
+#[derive(Clone)]
+pub struct Stranded {
+    pub name: String,
+    pub stake: String,
+    pub is_accepted: bool,
+}
 
 pub struct Replicas {
     pub services: Arc<Services>,
@@ -28,13 +38,25 @@ pub struct Replicas {
     offsets: RwLock<BTreeMap<GroupId, (u32, Arc<Store>)>>,
     /// The last reshaping of the cluster that has been carried out here.
     followed: watch::Sender<u64>,
+    /// Held while replicas are started or stopped.
+    turn: tokio::sync::Mutex<()>,
+    pub stranded: Mutex<BTreeMap<GroupId, Stranded>>,
 }
 
 impl Replicas {
     /// The controller's replica must be up to date, since any log that it does not list is deleted.
     pub fn start(services: Arc<Services>, view: Arc<dyn View>) -> Arc<Self> {
-        let (partitions, shards, offsets, followed) = Default::default();
-        let replicas = Arc::new(Self { services, view, partitions, shards, offsets, followed });
+        let (partitions, shards, offsets, followed, turn, stranded) = Default::default();
+        let replicas = Arc::new(Self {
+            services,
+            view,
+            partitions,
+            shards,
+            offsets,
+            followed,
+            turn,
+            stranded,
+        });
         let (runtime, this) = (&replicas.services.runtime, replicas.clone());
         runtime.spawn(async move {
             if let Err(error) = this.follow().await {
@@ -92,6 +114,7 @@ impl Replicas {
         let mut reshapings = self.services.controller.reshapings();
         let mut left_on_disk = node.wal.groups();
         loop {
+            let turn = self.turn.lock().await;
             let (reshaped, unwanted, missing) = self.compare(std::mem::take(&mut left_on_disk));
             let removals =
                 stream::iter(unwanted).map(|group| runtime.start(self.clone().remove(group)));
@@ -99,9 +122,61 @@ impl Replicas {
             let starts =
                 stream::iter(missing).map(|wanted| runtime.start(self.clone().add(wanted)));
             starts.buffered(STARTS_AT_ONCE).try_collect::<()>().await?;
+            drop(turn);
             self.followed.send_replace(reshaped);
             let _ = reshapings.changed().await;
         }
+    }
+
+    /// The state that all of a replica's log adds up to, committed or not, as a snapshot has it.
+    pub async fn replayed(&self, group: GroupId, owner: Owner) -> io::Result<Bytes> {
+        let machine: Box<dyn StateMachine> = match owner {
+            Owner::Shard(shard) => Box::new(Metastore::of_records(shard, &BTreeMap::new())?),
+            Owner::Offsets(_) => Box::new(Store::default()),
+            Owner::Partition(_) => Box::new(Machine::default()),
+        };
+        let wal = self.services.node.wal.clone();
+        self.services
+            .runtime
+            .blocking(move || wal.replay(group, &*machine).and_then(|()| machine.snapshot()))
+            .await
+    }
+
+    /// Starts each of these groups again with this broker as its only voter, from the state given, or else
+    /// from the replica's own. The controller must have made this broker its founder.
+    pub async fn refound(
+        self: &Arc<Self>,
+        groups: Vec<(GroupId, Reach, Option<Bytes>)>,
+    ) -> io::Result<()> {
+        self.caught_up().await;
+        let (_turn, runtime) = (self.turn.lock().await, &self.services.runtime);
+        let refound = |(id, last, state)| runtime.start(self.clone().refound_one(id, last, state));
+        stream::iter(groups).map(refound).buffered(STARTS_AT_ONCE).try_collect().await
+    }
+
+    async fn refound_one(
+        self: Arc<Self>,
+        id: GroupId,
+        last: Reach,
+        state: Option<Bytes>,
+    ) -> io::Result<()> {
+        let node = &self.services.node;
+        let placement = self.services.controller.read().placements.get(&id).cloned();
+        let Some((seat, placement)) = node.group(id).map(|group| group.seat).zip(placement) else {
+            return Ok(());
+        };
+        if placement.founders != [seat] || placement.seat_of(node.id) != Some(seat) {
+            return Ok(());
+        }
+        node.stop_group(id).await;
+        self.partitions.write().remove(&id).inspect(|partition| partition.machine.clear());
+        let state = match state {
+            Some(state) => state,
+            None => self.replayed(id, placement.owner).await?,
+        };
+        node.wal.refound(id, seat, last, state).await;
+        self.services.runtime.step("rebuild-refounded");
+        self.add((id, seat, placement)).await
     }
 
     /// The groups to remove and to start, as of the reshaping returned.

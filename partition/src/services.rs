@@ -8,12 +8,13 @@ use alluvion_metadata::{
     metastore,
     partition::{self, Verdict},
 };
-use alluvion_protocol::{GroupId, envelope};
+use alluvion_protocol::{GroupId, Incarnation, NodeId, envelope};
 use alluvion_replication::{Call, CallError, Group, Node};
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::{
-    Bucket, ObjectReader, Spill,
+    Bucket, Lease, ObjectReader, Spill, StoreError,
     l0::{TopicDescriptor, WriterId},
+    l1::L1Id,
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -25,6 +26,7 @@ pub struct Services {
     pub settings: Arc<Settings>,
     pub budget: Budget,
     pub bucket: Arc<Bucket>,
+    pub lease: Arc<Lease>,
     pub reader: Arc<ObjectReader>,
     pub spill: Arc<Spill>,
     pub node: Arc<Node>,
@@ -57,15 +59,18 @@ pub enum Desk {
     Coordinator,
     Search,
     Survey,
+    Recovery,
+    Health,
 }
 
 impl Services {
     pub fn new(
         (runtime, settings, budget): (Runtime, Arc<Settings>, Budget),
-        bucket: Arc<Bucket>,
+        (bucket, incarnation): (Arc<Bucket>, Incarnation),
         (node, controller, controller_group): (Arc<Node>, Arc<Controller>, Arc<Group>),
     ) -> Arc<Self> {
         Arc::new(Self {
+            lease: Lease::new(bucket.clone(), runtime.clone(), incarnation),
             reader: ObjectReader::new(bucket.clone(), runtime.clone(), &budget),
             spill: Arc::new(Spill::new(settings.data_dir.clone(), settings.reconciler_round_bytes)),
             writer_id: WriterId {
@@ -98,6 +103,11 @@ impl Services {
     /// The wall clock, for all that is stored with a time or removed by one.
     pub fn now_ms(&self) -> i64 {
         self.node.peers.agreed_now_ms()
+    }
+
+    /// Whether the cluster writes what version 2 has added to its formats.
+    pub fn is_at_version_2(&self) -> bool {
+        self.controller.read().version >= 2
     }
 
     /// Producers last seen before this are forgotten.
@@ -150,6 +160,35 @@ impl Services {
     ) -> Result<Bytes, CallError> {
         let errand = envelope::encode(&(desk, envelope::encode(errand)));
         Ok(self.node.call(group, Call::Errand(errand)).await?.body)
+    }
+
+    /// The answer of one broker. Its release must have cluster version 2.
+    pub async fn ask_broker<T: DeserializeOwned>(
+        &self,
+        node: NodeId,
+        desk: Desk,
+        errand: &impl Serialize,
+        limit: std::time::Duration,
+    ) -> Result<T, CallError> {
+        let errand = envelope::encode(&(desk, envelope::encode(errand)));
+        decode(&self.node.call_broker(node, errand, limit).await?)
+    }
+
+    /// For an upload of a registered file that has failed. If an object was in the way, the metastore is
+    /// told to keep that: it would otherwise be deleted as the remains of the upload.
+    pub async fn keep_if_taken(&self, error: &StoreError) {
+        let StoreError::Taken { key } = error else { return };
+        let Some(file) = L1Id::parse(key) else { return };
+        let why = format!("{error}, so a data directory may have been put back from an old copy");
+        if !self.is_at_version_2() {
+            self.runtime.fail(format!("{why}; stop every broker, and use --restore"));
+            return std::future::pending().await;
+        }
+        tracing::error!("{why}; the object is kept");
+        let shard = self.controller.read().shards[file.shard.0 as usize];
+        while self.change_metastore::<()>(shard, &metastore::Command::Keep(file)).await.is_err() {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
     }
 
     pub async fn ask_metastore<T: DeserializeOwned>(

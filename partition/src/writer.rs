@@ -11,6 +11,7 @@ use alluvion_protocol::{ClusterEpoch, GroupId, LeaderEpoch, validate::ValidBatch
 use alluvion_runtime::Reservation;
 use alluvion_storage::l0::{L0Id, L0Object, Outcome, Sections, Span};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use metrics::counter;
 use parking_lot::Mutex;
 use tokio::{
@@ -44,6 +45,8 @@ struct State {
     next_sequence: u64,
     newest_epoch: ClusterEpoch,
     sealed_bytes: u64,
+    /// Ends once the disks' stamps are beyond what they were when the window opened.
+    stamped: Option<BoxFuture<'static, ()>>,
 }
 
 /// A closed window.
@@ -52,6 +55,7 @@ struct Sealed {
     spans: Vec<Span>,
     batches: Vec<Bytes>,
     lanes: Vec<(Arc<Lane>, GroupId)>,
+    stamped: Option<BoxFuture<'static, ()>>,
     _memory: Vec<Arc<Reservation>>,
 }
 
@@ -73,6 +77,7 @@ impl Writer {
             // An earlier run may have left objects in this epoch.
             newest_epoch: services.controller.read().epochs.current,
             sealed_bytes: 0,
+            stamped: None,
         };
         let (state, uploads) = (Mutex::new(state), Semaphore::new(MAX_UPLOADS));
         let writer = Arc::new(Self { services, state, opened: Notify::new(), uploads });
@@ -133,6 +138,15 @@ impl Writer {
     ) {
         if state.window.closes_at().is_none() {
             self.opened.notify_one();
+        }
+        // The object must show a copy of a disk from before now to be old. Behind an upload it does anyway.
+        if state.admitted.is_empty()
+            && self.uploads.available_permits() == MAX_UPLOADS
+            && self.services.is_at_version_2()
+        {
+            let node = self.services.node.clone();
+            let stamped = self.services.runtime.start(async move { node.advance_stamps().await });
+            state.stamped = Some(Box::pin(stamped));
         }
         state.window.add(admitted.batch.bytes.len(), Instant::now());
         let entry = state.admitted.entry((partition.group.id, leader_epoch));
@@ -207,9 +221,9 @@ impl Writer {
         };
         (state.next_sequence, state.newest_epoch) = (id.sequence + 1, epoch);
         let (spans, batches, lanes) = Default::default();
-        let _memory = std::mem::take(&mut state.memory);
+        let (stamped, _memory) = (state.stamped.take(), std::mem::take(&mut state.memory));
         let mut sealed =
-            Sealed { upload: Arc::new(Upload::new(id)), spans, batches, lanes, _memory };
+            Sealed { upload: Arc::new(Upload::new(id)), spans, batches, lanes, stamped, _memory };
         let mut position = 0;
         for ((group, leader_epoch), (partition, admitted)) in std::mem::take(&mut state.admitted) {
             let batches = admitted.iter().map(|admitted| admitted.batch.summary).collect();
@@ -243,9 +257,11 @@ impl Writer {
         self.services.runtime.spawn(self.clone().upload(sealed));
     }
 
-    async fn upload(self: Arc<Self>, Sealed { upload, spans, batches, lanes, _memory }: Sealed) {
+    async fn upload(self: Arc<Self>, sealed: Sealed) {
+        let Sealed { upload, spans, batches, lanes, stamped, _memory } = sealed;
         let (services, id) = (&self.services, upload.id);
         let _turn = self.uploads.acquire().await;
+        futures::future::OptionFuture::from(stamped).await;
         // Behind a slow store, every sender may have given up by now.
         if !lanes.is_empty() && lanes.iter().all(|(lane, group)| lane.has_failed(*group)) {
             return upload.finish(None, services);
@@ -271,11 +287,16 @@ impl Writer {
             topics,
             topics_version,
             outcomes,
+            stamps: if services.is_at_version_2() {
+                services.node.peers.stamps()
+            } else {
+                Vec::new()
+            },
         };
         let bytes = sections.build(batches.iter().map(|batch| &batch[..]));
         drop(batches);
         services.runtime.step("write-sealed");
-        match services.bucket.put_hedged(&id.to_string(), bytes.clone()).await {
+        match services.lease.upload(&id.to_string(), bytes.clone()).await {
             Ok(()) => {
                 services.runtime.step("write-uploaded");
                 counter!("alluvion_l0_objects_total").increment(1);

@@ -42,8 +42,11 @@ pub enum Part {
     /// For each broker: the search fragments in the metastore's partitions that it leads, from a
     /// shard, a topic and a file's number on.
     Fragments { from: (Shard, TopicId, u64) },
-    /// For any broker: orphans and checkpoints.
+    /// For any broker: orphans, markers and checkpoints.
     Bucket,
+    /// For each broker whose release has cluster version 2: the partitions that have lost their quorum
+    /// for good. It counts how often the broker has been asked.
+    Stranded { asked: u32 },
 }
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -87,6 +90,9 @@ pub struct ClusterStatus {
     pub unpreferred: usize,
     /// Why no broker should be taken down now. Empty if one may.
     pub problems: Vec<String>,
+    /// Those of the problems that are partitions which only a repair rebuilds, with what is at stake.
+    #[serde(default)]
+    pub stranded: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

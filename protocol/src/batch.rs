@@ -119,6 +119,11 @@ impl<'a> Batch<'a> {
         self.base_offset + self.summary.offsets
     }
 
+    /// As the header has it. It stays the same from L0 to L1.
+    pub fn crc(&self) -> u32 {
+        (&self.bytes[CRC]).get_u32()
+    }
+
     pub fn crc_matches(&self) -> bool {
         self.bytes[CRC] == checksum(&self.bytes[CRC.end..]).to_be_bytes()
     }

@@ -36,8 +36,13 @@ pub fn encode(value: &impl Serialize) -> Bytes {
     postcard::to_stdvec(value).expect("our types always serialise").into()
 }
 
+/// The value that `bytes` begin with, and what follows it.
+pub fn decode_start<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), FormatError> {
+    postcard::take_from_bytes(bytes).map_err(|_| FormatError::Malformed)
+}
+
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
-    match postcard::take_from_bytes(bytes) {
+    match decode_start(bytes) {
         Ok((value, [])) => Ok(value),
         _ => Err(FormatError::Malformed),
     }

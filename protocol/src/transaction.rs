@@ -36,6 +36,11 @@ impl Decision {
         Self { number, last_aborted: if commits { self.last_aborted } else { number } }
     }
 
+    /// For a transaction of which nothing is known but its end.
+    pub fn only(number: TransactionNumber, commits: bool) -> Self {
+        Self { number, last_aborted: TransactionNumber(number.0 - u64::from(commits)) }
+    }
+
     pub fn commits(self) -> bool {
         self.last_aborted != self.number
     }

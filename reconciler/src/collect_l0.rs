@@ -1,19 +1,19 @@
 //! Collects L0, on the controller's leader. An epoch goes once it is fenced, checkpoints hold all
 //! that was accepted in it, and the grace period has passed.
 
+mod sieve;
+
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use alluvion_metadata::{
-    controller::Command,
-    metastore::{Head, Query},
-};
+use alluvion_metadata::controller::{Cluster, Command, Owner};
 use alluvion_partition::Services;
 use alluvion_protocol::ClusterEpoch;
-use alluvion_storage::{checkpoint, l0};
+use alluvion_storage::{checkpoint, l0, stamps};
 use metrics::counter;
 use tokio::time::Instant;
 
-use crate::{Error, Task};
+use crate::{Error, Task, checkpoints::Heads};
+use sieve::{Passed, Sieve};
 
 /// The fence stays this far behind the epoch, so that a partition which is just asking for its
 /// grant is not given a floor above its first upload.
@@ -21,19 +21,43 @@ const FENCE_DELAY: Duration = Duration::from_secs(1);
 /// More epochs than this are listed with one request for all of L0.
 const MAX_FOLDERS: u64 = 8;
 
+/// The fence passes a partition that has held an epoch for this many rounds, and this long besides.
+const PATIENCE_ROUNDS: u32 = 3;
+const PATIENCE: Duration = Duration::from_secs(6);
+
 /// Fenced epochs on their way out.
 struct Doomed {
+    /// All objects from before this go, and those up to the fence that no partition which it has passed needs.
     before: ClusterEpoch,
-    /// The entry that the checkpoints must reflect, for the controller and then each shard.
-    needs: Option<Vec<u64>>,
+    fenced: ClusterEpoch,
+    passed: Passed,
+    /// What the checkpoints must reflect first.
+    needs: Option<Heads>,
     since: Instant,
+}
+
+impl Doomed {
+    fn new(cluster: &Cluster) -> Self {
+        let epochs = &cluster.epochs;
+        let passed = epochs.holds.iter().filter(|(_, hold)| hold.floor < epochs.fenced);
+        let passed =
+            passed.filter_map(|(group, hold)| match cluster.placements.get(group)?.owner {
+                Owner::Partition(partition) => Some((partition, hold.floor)),
+                _ => None,
+            });
+        let (before, fenced, since) = (epochs.unneeded(), epochs.fenced, Instant::now());
+        Self { before, fenced, passed: passed.collect(), needs: None, since }
+    }
 }
 
 pub(crate) struct L0Collector {
     services: Arc<Services>,
     /// An epoch that is not fenced yet, and when it was first seen to be current.
     seen: (ClusterEpoch, Instant),
+    /// Likewise, for passing the partitions that still hold an earlier one when patience runs out.
+    awaited: (ClusterEpoch, Instant),
     doomed: VecDeque<Doomed>,
+    sieve: Sieve,
     last_sweep: Option<Instant>,
 }
 
@@ -43,9 +67,11 @@ impl Task for L0Collector {
     async fn step(&mut self) -> Result<(), Error> {
         if self.services.controller_group.leading().is_none() {
             self.doomed.clear();
+            self.sieve = Sieve::default();
             return Ok(());
         }
         self.fence().await?;
+        self.fence_past().await?;
         self.collect().await?;
         if self.last_sweep.is_none_or(|at| at.elapsed() >= self.services.settings.gc_sweep_interval)
         {
@@ -60,7 +86,9 @@ impl L0Collector {
         Self {
             services,
             seen: (ClusterEpoch(0), Instant::now()),
+            awaited: (ClusterEpoch(0), Instant::now()),
             doomed: VecDeque::new(),
+            sieve: Sieve::default(),
             last_sweep: None,
         }
     }
@@ -83,45 +111,73 @@ impl L0Collector {
         Ok(())
     }
 
-    /// For the controller and each shard: its last change, and the last that is checkpointed.
-    async fn heads(&self) -> Result<Vec<(u64, u64)>, Error> {
-        let (mut heads, shards) = {
-            let cluster = self.services.controller.read();
-            (vec![(cluster.changed, cluster.checkpoints.index)], cluster.shards.clone())
-        };
-        for shard in shards {
-            let head: Head = self.services.ask_metastore(shard, &Query::Head).await?;
-            heads.push((head.changed, head.checkpoints.index));
+    async fn fence_past(&mut self) -> Result<(), Error> {
+        let (services, (awaited, since)) = (&self.services, self.awaited);
+        if since.elapsed() < services.settings.reconciler_interval * PATIENCE_ROUNDS + PATIENCE {
+            return Ok(());
         }
-        Ok(heads)
+        if awaited > services.controller.read().epochs.fenced && services.is_at_version_2() {
+            services.control(&Command::FencePast(awaited)).await?;
+        }
+        self.awaited = (services.controller.read().epochs.current, Instant::now());
+        Ok(())
     }
 
     async fn collect(&mut self) -> Result<(), Error> {
-        let (incarnation, fenced, collected) = {
+        let (new, collected) = {
             let cluster = self.services.controller.read();
-            (cluster.incarnation, cluster.epochs.fenced, cluster.epochs.collected)
+            (Doomed::new(&cluster), cluster.epochs.collected)
         };
-        self.doomed.retain(|doomed| doomed.before > collected);
-        let is_new = fenced > self.doomed.back().map_or(collected, |doomed| doomed.before);
+        self.doomed.retain(|doomed| doomed.fenced > collected);
+        let is_new = self.doomed.back().map_or(new.fenced > collected, |last| {
+            (last.fenced, &last.passed) != (new.fenced, &new.passed)
+        });
         if is_new || self.doomed.iter().any(|doomed| doomed.needs.is_some()) {
             // Read after the fence, so these include every commit that let it move.
-            let heads = self.heads().await?;
-            if is_new {
-                let needs = Some(heads.iter().map(|(changed, _)| *changed).collect());
-                self.doomed.push_back(Doomed { before: fenced, needs, since: Instant::now() });
-            }
+            let heads = Heads::read(&self.services).await?;
+            self.doomed.extend(is_new.then(|| Doomed { needs: Some(heads.clone()), ..new }));
             for doomed in &mut self.doomed {
-                doomed.needs.take_if(|needs| {
-                    needs.iter().zip(&heads).all(|(needed, (_, has))| has >= needed)
-                });
+                doomed.needs.take_if(|needs| heads.cover(needs));
             }
         }
         let grace = self.services.settings.gc_grace;
-        let ripe = self
-            .doomed
-            .iter()
-            .rfind(|doomed| doomed.needs.is_none() && doomed.since.elapsed() >= grace);
-        let Some(before) = ripe.map(|doomed| doomed.before) else { return Ok(()) };
+        let is_ripe = |doomed: &Doomed| doomed.needs.is_none() && doomed.since.elapsed() >= grace;
+        let Some(ripe) = self.doomed.iter().rposition(is_ripe) else { return Ok(()) };
+        self.doomed.drain(..ripe);
+        if self.doomed[0].before > collected {
+            self.delete_epochs(collected, self.doomed[0].before).await?;
+        }
+        self.sift().await
+    }
+
+    /// A few of the epochs that the first of the doomed has between its two bounds.
+    async fn sift(&mut self) -> Result<(), Error> {
+        let (Doomed { before, fenced, passed, .. }, services) = (&self.doomed[0], &self.services);
+        if self.sieve.passed.is_empty() || self.sieve.is_outdated_by(passed) {
+            self.sieve = Sieve::new(passed.clone(), *before);
+        }
+        self.sieve.passed.clone_from(passed);
+        let incarnation = services.controller.read().incarnation;
+        for _ in (self.sieve.next.0..fenced.0).take(MAX_FOLDERS as usize) {
+            let unneeded = self.sieve.sift(&services.bucket, incarnation).await?;
+            self.delete(&unneeded).await?;
+            self.sieve.next = self.sieve.next.next();
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, keys: &[String]) -> Result<(), Error> {
+        self.services.bucket.delete(keys).await?;
+        counter!("alluvion_collected_objects_total", "tier" => "l0").increment(keys.len() as u64);
+        Ok(())
+    }
+
+    async fn delete_epochs(
+        &self,
+        collected: ClusterEpoch,
+        before: ClusterEpoch,
+    ) -> Result<(), Error> {
+        let incarnation = self.services.controller.read().incarnation;
         if before.0 - collected.0 > MAX_FOLDERS {
             self.delete_before(before, "l0").await?;
         } else {
@@ -150,8 +206,7 @@ impl L0Collector {
             l0::parse_key(key).is_some_and(|written| written < (incarnation, before))
         });
         self.services.runtime.step("collect-listed");
-        self.services.bucket.delete(&dead).await?;
-        counter!("alluvion_collected_objects_total", "tier" => "l0").increment(dead.len() as u64);
+        self.delete(&dead).await?;
         Ok(left.iter().filter_map(epoch_of).max())
     }
 
@@ -164,6 +219,9 @@ impl L0Collector {
         };
         if self.delete_before(collected, "l0").await? >= Some(current) {
             self.services.control(&Command::RaiseEpoch { from: current }).await?;
+        }
+        if self.doomed.front().is_none_or(|doomed| self.sieve.next >= doomed.fenced) {
+            self.sieve = Sieve::default();
         }
         self.sweep_checkpoints().await?;
         self.last_sweep = Some(Instant::now());
@@ -178,8 +236,16 @@ impl L0Collector {
         for earlier in 1..incarnation.0 {
             let keys = bucket.list(&format!("meta/{earlier}")).await?;
             let series = |key: &String| checkpoint::parse_key(key).map(|(_, series, _)| series);
-            for keys in keys.chunk_by(|a, b| series(a).is_some() && series(a) == series(b)) {
-                bucket.delete(&keys[..keys.len().saturating_sub(2)]).await?;
+            for keys in keys.chunk_by(|a, b| series(a) == series(b)) {
+                let dead = match series(&keys[0]) {
+                    Some(_) => keys[..keys.len().saturating_sub(2)].to_vec(),
+                    None => keys
+                        .iter()
+                        .filter(|key| stamps::parse_key(key).is_some())
+                        .cloned()
+                        .collect(),
+                };
+                bucket.delete(&dead).await?;
             }
         }
         Ok(())

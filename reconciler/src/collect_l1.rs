@@ -7,19 +7,24 @@ use alluvion_metadata::{
     metastore::{Command, FileState, Metastore, Standing},
 };
 use alluvion_partition::{Replicas, Services};
-use alluvion_protocol::{GroupId, Incarnation};
+use alluvion_protocol::{GroupId, Incarnation, TopicId};
 use alluvion_replication::CallError;
-use alluvion_storage::l1::{self, L1Id};
+use alluvion_storage::{
+    StoreError,
+    l1::{self, L1Id},
+};
 use metrics::counter;
 use tokio::time::Instant;
 
-use crate::{Error, Task};
+use crate::{Error, Task, checkpoints::Heads};
 
 pub(crate) struct L1Collector {
     replicas: Arc<Replicas>,
     services: Arc<Services>,
     last_sweeps: BTreeMap<GroupId, Instant>,
     unsettled: BTreeMap<GroupId, Unsettled>,
+    /// The deleted topics that the metastore has dropped, each with how far that had come by then.
+    dropped: BTreeMap<TopicId, Heads>,
 }
 
 /// A shard's registered and dead files, and since when this leader has seen each in its state. The
@@ -72,12 +77,13 @@ const FILES_PER_STEP: usize = 1000;
 
 impl L1Collector {
     pub fn new(replicas: Arc<Replicas>) -> Self {
-        let (last_sweeps, unsettled) = Default::default();
-        Self { services: replicas.services.clone(), replicas, last_sweeps, unsettled }
+        let (last_sweeps, unsettled, dropped) = Default::default();
+        Self { services: replicas.services.clone(), replicas, last_sweeps, unsettled, dropped }
     }
 
     /// Only once a checkpoint has the deletion: a restore must not find the topic without its files.
-    async fn drop_topics(&self) -> Result<(), Error> {
+    /// The controller forgets it only once checkpoints have the drop, so that one of them always says so.
+    async fn drop_topics(&mut self) -> Result<(), Error> {
         let services = &self.services;
         let (topics, shards): (Vec<_>, _) = {
             let cluster = services.controller.read();
@@ -85,13 +91,23 @@ impl L1Collector {
                 cluster.deleted.iter().filter(|(_, index)| **index <= cluster.checkpoints.index);
             (checkpointed.map(|(topic, _)| *topic).collect(), cluster.shards.clone())
         };
-        for topic in topics {
+        self.dropped.retain(|topic, _| topics.binary_search(topic).is_ok());
+        let new = Vec::from_iter(
+            topics.iter().copied().filter(|topic| !self.dropped.contains_key(topic)),
+        );
+        for &topic in &new {
             for shard in &shards {
                 let command = Command::DropTopic { topic };
                 while !services.change_metastore::<bool>(*shard, &command).await? {}
             }
             services.runtime.step("collect-topic-dropped");
-            services.control(&controller::Command::ForgetTopic(topic)).await?;
+        }
+        if !topics.is_empty() {
+            let heads = Heads::read(services).await?;
+            self.dropped.extend(new.into_iter().map(|topic| (topic, heads.clone())));
+            for topic in topics.into_iter().filter(|topic| heads.cover(&self.dropped[topic])) {
+                services.control(&controller::Command::ForgetTopic(topic)).await?;
+            }
         }
         Ok(())
     }
@@ -144,12 +160,51 @@ impl L1Collector {
             confirmed?;
             for file in keys.iter().filter_map(|key| L1Id::parse(key)) {
                 let standing = metastore.look(|it| it.standing(file, incarnation < current))?;
-                late.extend((standing == Standing::Forgotten).then_some(file));
+                if standing == Standing::Forgotten
+                    && self.is_superseded(group, metastore, file).await?
+                {
+                    late.push(file);
+                }
             }
         }
         self.delete(&late).await?;
         self.last_sweeps.insert(group, Instant::now());
         Ok(())
+    }
+
+    /// That the metastore does not know a file is no reason to delete it. It must have all the file's offsets
+    /// elsewhere, or have dropped their topics. A file of which that can never be said is kept for good.
+    async fn is_superseded(
+        &self,
+        group: GroupId,
+        metastore: &Metastore,
+        file: L1Id,
+    ) -> Result<bool, Error> {
+        let services = &self.services;
+        if file.is_fragment() {
+            return Ok(true);
+        }
+        let mut is_pending = false;
+        match l1::read_directory(&services.bucket, &file.to_string()).await {
+            Err(StoreError::Missing { .. }) => return Ok(false),
+            Err(StoreError::Damaged { .. }) => {}
+            extents => {
+                let extents = extents?;
+                let Some(left) = metastore.look(|it| it.first_unaccounted(&extents))? else {
+                    return Ok(true);
+                };
+                // A round or a drop that is still to come will see to it.
+                let (cluster, topic) = (services.controller.read(), &left.partition.topic);
+                is_pending = cluster.deleted.contains_key(topic)
+                    || (cluster.topics.contains_key(topic)
+                        && file.incarnation == cluster.incarnation);
+            }
+        }
+        if !is_pending && services.is_at_version_2() {
+            tracing::warn!(%file, "nothing accounts for this file, so it is kept");
+            services.change_metastore::<()>(group, &Command::Keep(file)).await?;
+        }
+        Ok(false)
     }
 
     async fn delete(&self, files: &[L1Id]) -> Result<(), Error> {

@@ -72,7 +72,10 @@ pub(crate) async fn register(
 }
 
 /// If this fails, the registration expires.
-pub(crate) async fn abandon(services: &Services, file: L1Id) {
+pub(crate) async fn abandon(services: &Services, file: L1Id, cause: &Error) {
+    if let Error::Store(error) = cause {
+        services.keep_if_taken(error).await;
+    }
     let command = Command::Abandon { files: vec![file] };
     let _ = services.change_metastore::<()>(group_of(services, file.shard), &command).await;
 }

@@ -1,13 +1,16 @@
 //! Rebuilds a cluster from its bucket.
 //!
-//! The founder of the new incarnation fences the old one's checkpoints, reads them and the L0 objects,
+//! The founder of the new incarnation waits until the old one's brokers have stopped, fences its
+//! checkpoints, reads them, the L1 files that they lack and the L0 objects,
 //! and proposes what it finds to the new Raft groups. The reconciler then takes the tail to L1 as
 //! usual. The restore is complete with the controller's first checkpoint; until then nothing is
 //! deleted and no client is served, so every step may be repeated.
 
 mod findings;
-mod objects;
-mod tail;
+pub(crate) mod objects;
+pub(crate) mod strays;
+pub(crate) mod tail;
+mod topics;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -19,30 +22,30 @@ use alluvion_metadata::{
 use alluvion_partition::Services;
 use alluvion_protocol::{Incarnation, Offset, PartitionId, Shard, envelope};
 use alluvion_replication::{Call, CallError};
-use alluvion_storage::{Bucket, StoreError, checkpoint::Series, marker::Marker};
+use alluvion_storage::{Bucket, Lease, StoreError, checkpoint::Series, marker::Marker};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
 use crate::{Error, files};
-pub use findings::{Findings, Report};
+pub use findings::{Findings, Report, fits_shards};
 
 const RECORDS_PER_ENTRY: usize = 2000;
 const PARTITIONS_AT_ONCE: usize = 64;
 const POLL: Duration = Duration::from_millis(100);
 
-/// Runs on the founder. It waits out what may pass, and fails only on what is damaged or refused.
+/// Runs on the founder. It waits out what may pass, and fails only on what is damaged, missing or refused.
 pub async fn run(
     services: &Arc<Services>,
     marker: Marker,
     old: Incarnation,
-) -> Result<Report, StoreError> {
+) -> Result<Report, Error> {
+    // The new marker is in the bucket, so after this no old broker acknowledges an upload.
+    sleep(Lease::LENGTH).await;
     loop {
         match attempt(services, marker, old).await {
             Ok(report) => return Ok(report),
-            Err(Error::Store(error)) if !matches!(error, StoreError::Unavailable { .. }) => {
-                return Err(error);
-            }
+            Err(error) if error.is_final() => return Err(error),
             Err(error) => tracing::warn!(%error, "the restore will be tried again"),
         }
         sleep(10 * POLL).await;
@@ -107,7 +110,7 @@ async fn create_topics(services: &Services, findings: &Findings) -> Result<(), E
         Planner::new(&cluster, |node| services.node.is_live(node)).place(partitions, replicas)
     };
     services.control(&Command::Inherit(findings.inheritance.clone())).await?;
-    for mut descriptor in findings.topics.values().cloned() {
+    for mut descriptor in findings.topics.live.values().cloned() {
         let brokers = services.controller.read().staying().count();
         if let Some(wanted) =
             descriptor.replication_factor.take_if(|count| *count as usize > brokers)

@@ -173,8 +173,8 @@ pub(crate) async fn run<F: Filter>(
         Ok((feed.filter, swapped))
     };
     let result = swap.await;
-    if result.is_err() {
-        files::abandon(services, file).await;
+    if let Err(error) = &result {
+        files::abandon(services, file, error).await;
     }
     result
 }

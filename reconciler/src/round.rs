@@ -41,7 +41,7 @@ pub(crate) struct Reconciler {
     restart_announced: bool,
     /// As of the last round's start: the time, the writer's bytes, and the cluster epoch.
     last: (Instant, u64, ClusterEpoch),
-    /// The objects that the last round found damaged or missing.
+    /// The objects that the last round could not read.
     lost: BTreeSet<L0Id>,
     /// The last round left some of the backlog.
     behind: bool,
@@ -167,8 +167,13 @@ impl Reconciler {
         self.lost = staging.lost.keys().copied().collect();
         for Stretch { partition, runs } in &mut backlog {
             let loss = |(at, run): (_, &Arc<Run>)| Some((at, staging.lost.get(&run.object()?.id)?));
-            if let Some((at, error)) = runs.iter().enumerate().find_map(loss) {
-                waiting[partition].report_loss(error);
+            let found = runs.iter().enumerate().find_map(loss);
+            *waiting[partition].stuck.lock() = found.map(|(_, error)| error.clone());
+            if let Some((at, error)) = found {
+                match error.is_loss() {
+                    true => waiting[partition].report_loss(error),
+                    false => result = result.and(Err(error.clone().into())),
+                }
                 runs.truncate(at);
             }
         }
@@ -195,8 +200,8 @@ impl Reconciler {
             let shard = shards[id.shard.0 as usize];
             let committed =
                 async { self.commit((shard, id), &file, extents?, &waiting, tips).await }.await;
-            if committed.is_err() {
-                files::abandon(&services, id).await;
+            if let Err(error) = &committed {
+                files::abandon(&services, id, error).await;
             }
             result = result.and(committed);
         }

@@ -22,7 +22,7 @@ enum Place {
 pub(crate) struct Staging {
     services: Arc<Services>,
     places: BTreeMap<L0Id, Place>,
-    /// Objects that are damaged or missing.
+    /// Objects that are damaged or missing, or that the store did not serve.
     pub lost: BTreeMap<L0Id, StoreError>,
 }
 
@@ -52,12 +52,17 @@ impl Staging {
         let start = |(object, fits)| services.runtime.start(stage(services.clone(), object, fits));
         let staged = stream::iter(Vec::from_iter(wanted)).map(start);
         let (mut staged, mut result) = (staged.buffer_unordered(FETCHES_AT_ONCE), Ok(()));
+        let mut unserved = 0;
         while result.is_ok()
             && let Some((id, place)) = staged.next().await
         {
             match place {
                 Ok(place) => drop(staging.places.insert(id, place)),
-                Err(Error::Store(error)) if error.is_loss() => drop(staging.lost.insert(id, error)),
+                // A few objects hold up only their own partitions. More mean that the store is down.
+                Err(Error::Store(error)) if error.is_loss() || unserved < FETCHES_AT_ONCE => {
+                    unserved += usize::from(!error.is_loss());
+                    staging.lost.insert(id, error);
+                }
                 Err(error) => result = Err(error),
             }
         }

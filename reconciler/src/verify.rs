@@ -4,6 +4,7 @@
 mod bucket;
 mod extents;
 mod runs;
+mod stranded;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
@@ -32,6 +33,9 @@ pub async fn verify(
 ) -> Result<Verified, String> {
     let mut check =
         Check { services: &replicas.services, accepts_loss, verified: Verified::default() };
+    if accepts_loss {
+        crate::audit::check_presence(check.services).await.map_err(|error| error.to_string())?;
+    }
     let result = match part {
         Part::L1 { topic, partition, from } => {
             let group =
@@ -47,6 +51,7 @@ pub async fn verify(
             next.map(|next| next.map(|after| Part::L0 { after }))
         }
         Part::Fragments { .. } => return Err("the reconciler does not read fragments".to_owned()),
+        Part::Stranded { asked } => Ok(check.stranded(replicas, asked).await?),
         Part::Bucket => check.bucket().await.map(|()| None),
     };
     check.verified.next = result.map_err(|error| error.to_string())?;

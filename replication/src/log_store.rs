@@ -63,10 +63,35 @@ fn next_index(position: Option<Position>) -> u64 {
     position.map_or(0, |position| position.index + 1)
 }
 
-pub(crate) fn last_index(disk: &dyn Disk, group: GroupId) -> io::Result<u64> {
-    let head: Option<Head> = disk.head(group).map(|head| HEAD.open(&head)).transpose()?;
-    let purged = head.and_then(|head| Some(head.purged?.index));
-    Ok(disk.last_index(group).max(purged).unwrap_or(0))
+fn stored_head(disk: &dyn Disk, group: GroupId) -> io::Result<Option<Head>> {
+    Ok(disk.head(group).map(|head| HEAD.open(&head)).transpose()?)
+}
+
+/// The last entry that the disk has of a group, in its log or in its snapshot.
+pub(crate) fn last_stored(disk: &dyn Disk, group: GroupId) -> io::Result<Option<Position>> {
+    let Some(head) = stored_head(disk, group)? else { return Ok(None) };
+    let stored_end = disk.last_index(group).map_or(0, |last| last + 1);
+    let end = stored_end.min(head.truncated_at.unwrap_or(u64::MAX));
+    if end <= next_index(head.purged) {
+        return Ok(head.purged);
+    }
+    stored_entry(disk, group, end - 1).map(|entry| Some(entry.position))
+}
+
+pub(crate) fn stored_entry(
+    disk: &dyn Disk,
+    group: GroupId,
+    index: u64,
+) -> io::Result<codec::Entry> {
+    let entries = disk.entries(group, index..index + 1, usize::MAX)?;
+    Ok(ENTRY.open(entries.first().ok_or(io::ErrorKind::UnexpectedEof)?)?)
+}
+
+/// Leaves a log with no entries, which goes on after a snapshot of `last`.
+pub(crate) fn begin_after(seat: Seat, last: Position) -> [Op; 2] {
+    let vote = Some(Vote::new(last.term, seat).into());
+    let head = Head { seat, vote, purged: Some(last), truncated_at: None, committed: None };
+    [Op::Head(HEAD.seal(&head)), Op::Trim(last.index + 1)]
 }
 
 impl LogStore {
@@ -78,8 +103,7 @@ impl LogStore {
         (founders, after_term): (&[Seat], u64),
         keep_commit: bool,
     ) -> io::Result<Self> {
-        let stored: Option<Head> = wal.disk.head(group).map(|head| HEAD.open(&head)).transpose()?;
-        let head = match stored {
+        let head = match stored_head(&*wal.disk, group)? {
             Some(head) if head.seat == seat => head,
             stored => {
                 if stored.is_some() {
@@ -101,14 +125,7 @@ impl LogStore {
                 head
             }
         };
-        let stored_end = wal.disk.last_index(group).map_or(0, |last| last + 1);
-        let end = stored_end.min(head.truncated_at.unwrap_or(u64::MAX));
-        let mut last = head.purged;
-        if end > next_index(head.purged) {
-            let entries = wal.disk.entries(group, end - 1..end, usize::MAX)?;
-            let entry = entries.first().ok_or(io::ErrorKind::UnexpectedEof)?;
-            last = Some(ENTRY.open::<codec::Entry>(entry)?.position);
-        }
+        let last = last_stored(&*wal.disk, group)?;
         let state = State { head, last, recent: VecDeque::new(), flushing: 0 };
         Ok(Self { group, wal, agenda, keep_commit, state: Arc::new(Mutex::new(state)) })
     }

@@ -19,7 +19,7 @@ use crate::{
     types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types},
 };
 
-const SNAPSHOT: Format = Format { magic: *b"ALVS", version: 1 };
+pub(crate) const SNAPSHOT: Format = Format { magic: *b"ALVS", version: 1 };
 /// A snapshot is due once it would free more of the log than both its own size and this.
 const MIN_LOG_BYTES: usize = 32 << 10;
 const ENTRY_OVERHEAD_BYTES: usize = 64;

@@ -129,6 +129,11 @@ impl Node {
 
     /// Stops a group, if it runs, and deletes its log.
     pub async fn remove_group(&self, id: GroupId) {
+        self.stop_group(id).await;
+        self.wal.write(id, vec![Op::Remove]).await;
+    }
+
+    pub async fn stop_group(&self, id: GroupId) {
         let group = self.groups.write().remove(&id);
         self.agenda.now(id);
         if let Some(group) = group {
@@ -136,7 +141,8 @@ impl Node {
             // That leaves the state machine's task running, and this ends only when it has gone.
             let _ = timeout(COMMIT_TIMEOUT, group.await_applied(u64::MAX)).await;
         }
-        self.wal.write(id, vec![Op::Remove]).await;
+        // Whatever it has left in the queue is on the disk after this.
+        self.wal.count_write().await;
     }
 
     pub fn group(&self, id: GroupId) -> Option<Arc<Group>> {

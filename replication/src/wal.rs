@@ -114,7 +114,7 @@ impl Wal {
 
     /// Of the newest entry that a group has here, in its log or in its snapshot.
     pub fn last_index(&self, group: GroupId) -> io::Result<u64> {
-        crate::log_store::last_index(&*self.disk, group)
+        Ok(crate::log_store::last_stored(&*self.disk, group)?.map_or(0, |last| last.index))
     }
 
     pub fn groups(&self) -> Vec<GroupId> {

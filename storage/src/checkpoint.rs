@@ -91,6 +91,17 @@ impl Series {
         Ok(keys.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0))
     }
 
+    pub async fn newest(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+    ) -> Result<Option<Checkpoint>, StoreError> {
+        match self.last_number(bucket, of).await? {
+            0 => Ok(None),
+            last => self.get(bucket, of, last).await.map(Some),
+        }
+    }
+
     /// The newest full checkpoint with those after it. `None` if `of` has written none.
     pub async fn replay(
         self,

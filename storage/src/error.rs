@@ -13,10 +13,14 @@ pub enum StoreError {
     /// The bucket's name, the credentials or their rights are wrong.
     #[error("the store refused {key}: {reason}")]
     Refused { key: String, reason: String },
+    /// The store itself has said twice that it has no such key.
     #[error("object {key} is missing")]
     Missing { key: String },
     #[error("object {key} is damaged: {reason}")]
     Damaged { key: String, reason: FormatError },
+    /// The key has other bytes than those that were to be written, and keeps them.
+    #[error("object {key} exists already, with other contents")]
+    Taken { key: String },
 }
 
 impl StoreError {
@@ -53,7 +57,13 @@ impl StoreError {
             });
         match (error, status.map(|status| status.as_u16()), code) {
             (_, _, Some("NoSuchBucket" | "ContainerNotFound")) => Self::Refused { key, reason },
-            (object_store::Error::NotFound { .. }, _, _) => Self::Missing { key },
+            (object_store::Error::NotFound { .. }, None, _)
+            | (_, Some(404), Some("NoSuchKey" | "BlobNotFound")) => Self::Missing { key },
+            // A proxy or a gateway may send this of an object that is there.
+            (_, Some(404), _) => Self::Unavailable {
+                key,
+                reason: reason + ", which is not the store's \"no such key\"",
+            },
             // A range that begins past the end. A local store says so only in words.
             _ if status.is_some_and(|status| status == 416)
                 || reason.starts_with("Wanted range") =>

@@ -4,13 +4,15 @@
 use std::{collections::BTreeMap, fmt};
 
 use alluvion_protocol::{
-    BootId, ClusterEpoch, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, TopicId,
+    BootId, ClusterEpoch, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, Stamp, TopicId,
     batch::Summary,
     envelope::{self, Format, FormatError, checksum},
     transaction::Marker,
 };
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
+
+use crate::{Bucket, StoreError};
 
 const FORMAT: Format = Format { magic: *b"ALV0", version: 1 };
 
@@ -99,6 +101,8 @@ pub struct Sections {
     /// The controller's entry that the writer had reached when it took `topics`.
     pub topics_version: u64,
     pub outcomes: Vec<Outcome>,
+    /// How far the writer's disk and its peers' had come. Empty before cluster version 2.
+    pub stamps: Vec<Stamp>,
 }
 
 mod tag {
@@ -106,6 +110,7 @@ mod tag {
     pub const SPANS: u16 = 2;
     pub const TOPICS: u16 = 3;
     pub const OUTCOMES: u16 = 4;
+    pub const STAMPS: u16 = 5;
 }
 
 /// The envelope's body. A reader skips tags that it does not know.
@@ -118,12 +123,15 @@ struct Footer {
 impl Sections {
     /// Lays out an object from its batches, which must be in the order of `self.spans`.
     pub fn build<'a>(&self, batches: impl Iterator<Item = &'a [u8]>) -> Bytes {
-        let sections = BTreeMap::from([
+        let mut sections = BTreeMap::from([
             (tag::WRITER, envelope::encode(&(self.id, self.written_at_ms))),
             (tag::SPANS, envelope::encode(&self.spans)),
             (tag::TOPICS, envelope::encode(&(self.topics_version, &self.topics))),
             (tag::OUTCOMES, envelope::encode(&self.outcomes)),
         ]);
+        if !self.stamps.is_empty() {
+            sections.insert(tag::STAMPS, envelope::encode(&self.stamps));
+        }
         let sizes =
             self.spans.iter().flat_map(|span| &span.batches).map(|batch| batch.size as usize);
         let size: usize = sizes.chain(sections.values().map(Bytes::len)).sum();
@@ -137,7 +145,18 @@ impl Sections {
 
     /// Checks every byte of an object, and reads its sections.
     pub fn open(object: &[u8]) -> Result<Self, FormatError> {
-        let footer = Footer::open(object)?;
+        Self::of(&Footer::open(object)?)
+    }
+
+    /// Fetches only the sections of an object, and so does not check its batches.
+    pub async fn read(bucket: &Bucket, key: &str, size: u64) -> Result<Self, StoreError> {
+        let end = bucket.get_footer(key, size).await?;
+        let sections = Footer::split(&end).and_then(|(_, footer)| Self::of(&footer));
+        sections.map_err(|reason| StoreError::damaged(key, reason))
+    }
+
+    fn of(footer: &Footer) -> Result<Self, FormatError> {
+        let stamps = footer.sections.get(&tag::STAMPS).map(|stamps| envelope::decode(stamps));
         let (id, written_at_ms) = envelope::decode(footer.section(tag::WRITER)?)?;
         let (topics_version, topics) = envelope::decode(footer.section(tag::TOPICS)?)?;
         Ok(Self {
@@ -147,16 +166,22 @@ impl Sections {
             topics,
             topics_version,
             outcomes: envelope::decode(footer.section(tag::OUTCOMES)?)?,
+            stamps: stamps.transpose()?.unwrap_or_default(),
         })
     }
 }
 
 impl Footer {
-    fn open(object: &[u8]) -> Result<Self, FormatError> {
+    /// With all that comes before it.
+    fn split(object: &[u8]) -> Result<(&[u8], Self), FormatError> {
         let (rest, size) = object.split_last_chunk::<4>().ok_or(FormatError::Truncated)?;
         let start = rest.len().checked_sub((&size[..]).get_u32() as usize);
         let (batches, footer) = rest.split_at(start.ok_or(FormatError::Malformed)?);
-        let footer: Self = FORMAT.open(footer)?;
+        Ok((batches, FORMAT.open(footer)?))
+    }
+
+    fn open(object: &[u8]) -> Result<Self, FormatError> {
+        let (batches, footer) = Self::split(object)?;
         (footer.batches_checksum == checksum(batches))
             .then_some(footer)
             .ok_or(FormatError::Checksum)
@@ -169,7 +194,7 @@ impl Footer {
 
 impl L0Object {
     /// Checks that `bytes` are this object, whole.
-    pub(crate) fn verify(&self, bytes: &[u8]) -> Result<(), FormatError> {
+    pub fn verify(&self, bytes: &[u8]) -> Result<(), FormatError> {
         let (id, _): (L0Id, i64) = envelope::decode(Footer::open(bytes)?.section(tag::WRITER)?)?;
         let same = id == self.id && bytes.len() == self.size as usize;
         same.then_some(()).ok_or(FormatError::Malformed)
@@ -194,6 +219,7 @@ mod tests {
         };
         let partition = PartitionId { topic: TopicId::default(), index: 4 };
         let sections = Sections {
+            stamps: vec![Stamp { node: NodeId(1), disk: alluvion_protocol::DiskId(2), writes: 3 }],
             id,
             written_at_ms: 99,
             spans: vec![Span {

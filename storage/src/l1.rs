@@ -163,16 +163,22 @@ pub fn open_directory(file: &[u8]) -> Result<Vec<Extent>, FormatError> {
 }
 
 pub async fn read_directory(bucket: &Bucket, key: &str) -> Result<Vec<Extent>, StoreError> {
-    let (damaged, size) = (|reason| StoreError::damaged(key, reason), bucket.size(key).await?);
-    let trailer_at = size.checked_sub(4).ok_or(damaged(FormatError::Truncated))?;
-    let length = u64::from(bucket.get_range(key, trailer_at..size).await?.get_u32());
-    let start = trailer_at.checked_sub(length).ok_or(damaged(FormatError::Malformed))?;
-    open_directory(&bucket.get_range(key, start..size).await?).map_err(damaged)
+    let footer = bucket.get_footer(key, bucket.size(key).await?).await?;
+    open_directory(&footer).map_err(|reason| StoreError::damaged(key, reason))
 }
 
 impl Bucket {
     /// Reads an extent and checks all of it, holding one block at a time.
     pub async fn scrub(&self, extent: &Extent) -> Result<(), StoreError> {
+        self.scan(extent, |_| {}).await
+    }
+
+    /// As [`Self::scrub`], and it hands each sound block to `read`.
+    pub async fn scan(
+        &self,
+        extent: &Extent,
+        mut read: impl FnMut(&[u8]),
+    ) -> Result<(), StoreError> {
         let (key, mut result) = (extent.file.to_string(), Ok(()));
         let damaged = |reason| StoreError::damaged(&key, reason);
         let index = extent
@@ -181,7 +187,7 @@ impl Bucket {
         let pieces: Vec<_> = index.blocks.iter().map(|block| block.range.clone()).collect();
         let check = |at: usize, bytes: Bytes| {
             if result.is_ok() {
-                result = index.blocks[at].verify(&bytes);
+                result = index.blocks[at].verify(&bytes).map(|()| read(&bytes));
             }
         };
         self.get_pieces(&key, &pieces, check).await?;

@@ -3,7 +3,11 @@
 use alluvion_protocol::{ClusterId, DiskId, Incarnation, NodeId, envelope::Format};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bucket, Created, StoreError, checkpoint::Series};
+use crate::{
+    Bucket, Created, StoreError,
+    checkpoint::{self, Checkpoint, Series},
+    stamps,
+};
 
 const FIRST_KEY: &str = "cluster";
 const LATER_FOLDER: &str = "meta/incarnations";
@@ -21,7 +25,30 @@ pub struct Marker {
     pub restores: Option<Incarnation>,
 }
 
+pub(crate) fn key_of(incarnation: Incarnation) -> String {
+    match incarnation.0 {
+        1 => FIRST_KEY.to_owned(),
+        later => format!("{LATER_FOLDER}/{later:06}"),
+    }
+}
+
+/// The incarnation that a key under `meta/` is the marker of, or belongs to.
+fn incarnation_in(key: &str) -> Option<Incarnation> {
+    let number = key.strip_prefix(LATER_FOLDER).or(key.strip_prefix("meta"))?.split('/').nth(1)?;
+    number.parse().ok().map(Incarnation)
+}
+
 impl Marker {
+    /// Stands in for one that has been deleted. Nothing needs its founder any more.
+    pub fn stand_in(cluster: ClusterId, incarnation: Incarnation, shards: u32) -> Self {
+        let restores = (incarnation.0 > 1).then(|| Incarnation(incarnation.0 - 1));
+        Self { cluster, incarnation, founder: (NodeId(-1), DiskId(0)), shards, restores }
+    }
+
+    /// Whether the bucket lacks it, so that its number of shards is not known.
+    pub fn is_missing(self) -> bool {
+        self.shards == 0
+    }
     pub fn open(key: &str, bytes: &[u8]) -> Result<Self, StoreError> {
         FORMAT.open(bytes).map_err(|reason| StoreError::damaged(key, reason))
     }
@@ -30,33 +57,47 @@ impl Marker {
         key == FIRST_KEY || key.starts_with(LATER_FOLDER)
     }
 
-    fn key(self) -> String {
-        match self.restores {
-            None => FIRST_KEY.to_owned(),
-            Some(_) => format!("{LATER_FOLDER}/{:06}", self.incarnation.0),
-        }
+    pub fn key(self) -> String {
+        key_of(self.incarnation)
     }
 
-    /// The newest.
+    /// The newest. If that has been deleted, what its incarnation's checkpoints say of it.
     pub async fn read(bucket: &Bucket) -> Result<Option<Self>, StoreError> {
-        let first = match bucket.get(FIRST_KEY).await {
-            Err(StoreError::Missing { .. }) => return Ok(None),
-            result => Self::open(FIRST_KEY, &result?)?,
-        };
-        match bucket.list(LATER_FOLDER).await?.pop() {
-            Some(key) => Self::open(&key, &bucket.get(&key).await?).map(Some),
-            None => Ok(Some(first)),
+        let keys = bucket.list("meta").await?;
+        let newest =
+            keys.iter().filter_map(|key| incarnation_in(key)).max().unwrap_or(Incarnation(1));
+        match Self::get(bucket, newest).await? {
+            None if keys.contains(&key_of(newest)) => {
+                return Err(StoreError::Missing { key: key_of(newest) });
+            }
+            None => {}
+            marker => return Ok(marker),
+        }
+        let is_of_newest =
+            |key: &&String| checkpoint::parse_key(key).is_some_and(|it| it.0 == newest);
+        let Some(key) = keys.iter().rfind(is_of_newest) else { return Ok(None) };
+        let cluster = Checkpoint::open(key, &bucket.get(key).await?)?.cluster;
+        Ok(Some(Self::stand_in(cluster, newest, 0)))
+    }
+
+    /// That of one incarnation.
+    pub async fn get(bucket: &Bucket, of: Incarnation) -> Result<Option<Self>, StoreError> {
+        match bucket.get(&key_of(of)).await {
+            Err(StoreError::Missing { .. }) => Ok(None),
+            bytes => Self::open(&key_of(of), &bytes?).map(Some),
         }
     }
 
     /// The incarnation whose data is in the bucket: this one, unless its restore is unfinished.
     pub async fn restorable(self, bucket: &Bucket) -> Result<Incarnation, StoreError> {
-        Ok(match self.restores {
-            Some(old) if Series::Controller.replay(bucket, self.incarnation).await?.is_none() => {
-                old
-            }
-            _ => self.incarnation,
-        })
+        let (Some(old), ours) = (self.restores, self.incarnation) else {
+            return Ok(self.incarnation);
+        };
+        // Each of these is written only once it is finished, and any of them may have been deleted.
+        let is_finished = !stamps::list(bucket, ours).await?.is_empty()
+            || Series::Controller.replay(bucket, ours).await?.is_some()
+            || !bucket.list_folders(&format!("l0/{ours}")).await?.is_empty();
+        Ok(if is_finished { ours } else { old })
     }
 
     /// The id that its brokers know each other by, so that no two incarnations link.

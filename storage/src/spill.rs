@@ -12,9 +12,10 @@ use std::{
     },
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::l0::L0Id;
+use crate::l0::{L0Id, L0Object};
 
 const FILE_BYTES: u64 = 256 << 20;
 
@@ -124,6 +125,18 @@ impl Spill {
         {
             self.state.lock().kept.insert(id, spilled);
         }
+    }
+
+    /// A sound copy of an object that is kept here. May block.
+    pub fn copy_of(&self, object: L0Object) -> Option<Bytes> {
+        let Spilled { scratch, start } = {
+            let state = self.state.lock();
+            let kept = state.kept.get(&object.id)?;
+            Spilled { scratch: kept.scratch.clone(), start: kept.start }
+        };
+        let mut bytes = vec![0; object.size as usize];
+        scratch.file.read_exact_at(&mut bytes, start).ok()?;
+        object.verify(&bytes).is_ok().then(|| bytes.into())
     }
 
     /// Gives up the objects as far as `newest`, or else all. So a round that fails, perhaps for a

@@ -1,17 +1,18 @@
 //! A cluster under random faults. `SEED=7` replays one seed and prints its history, and
 //! `SEED=0..500` runs a range.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use alluvion_harness::kafka::{self, Requests};
-use alluvion_protocol::{NodeId, admin::Request};
+use alluvion_harness::kafka;
+use alluvion_protocol::{Offset, admin::Part};
 use futures::future::join_all;
 use kafka_protocol::messages::DeleteTopicsRequest;
 
 use super::{
     changelogs::{self, Changelogs},
+    faults::{self, inflict, mend, unreliable_store},
+    host::Machine,
     modes, promises, restores,
-    store::{Fate, Verb},
     transactors::{self, Transactors},
     workload::{REQUEST_TIMEOUT, TOPIC, Workload},
     world::{self, World, pass},
@@ -34,138 +35,6 @@ const SETTINGS: &[&str] = &[
     "gc.grace.ms=0",
     "gc.sweep.interval.ms=3s",
 ];
-/// The latest that a simulated PUT lands.
-const LATE_MS: u64 = 12_000;
-
-fn unreliable_store(world: &Arc<World>) {
-    let weak = Arc::downgrade(world);
-    world.store.set_rule(move |verb, _| {
-        let world = weak.upgrade().unwrap();
-        match world.between(0..if world.is_faulty() { 100 } else { 1 }) {
-            96.. => Fate::FAILS,
-            93.. => Fate::LOSES_REPLY,
-            92 if verb == Verb::Put => {
-                Fate { lands: Some(world.between(1000..LATE_MS)), ..Fate::FAILS }
-            }
-            90.. => Fate { replies: world.between(500..6000), ..Fate::QUICK },
-            _ => Fate::after(world.between(10..120)),
-        }
-    });
-}
-
-fn host(node: usize) -> String {
-    format!("broker-{node}")
-}
-
-/// Begins a fault, which lasts until [`mend`].
-async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
-    let pick = |members: &[usize]| members[world.between(0..members.len() as u64) as usize];
-    let (node, other) = (pick(members), pick(members));
-    let Some(machine) = world.machine(node) else { return };
-    let cut = |routes: Vec<(usize, usize)>| {
-        world
-            .wires
-            .cuts
-            .send_modify(|cuts| cuts.extend(routes.iter().map(|(a, b)| (host(*a), host(*b)))))
-    };
-    let fault = world.between(0..14);
-    let what = match fault {
-        0 => {
-            world.crash(node);
-            "crashes".to_owned()
-        }
-        1 | 2 => {
-            machine.crash_after_steps(world.between(0..12) as u32);
-            "will crash at a step".to_owned()
-        }
-        3 | 4 => {
-            machine.pause();
-            "pauses".to_owned()
-        }
-        5 if members.len() == 4 => {
-            members
-                .iter()
-                .filter(|other| *other % 3 == node % 3)
-                .for_each(|other| world.crash(*other));
-            "goes down with all its zone".to_owned()
-        }
-        5 | 6 => {
-            cut(members.iter().flat_map(|other| [(node, *other), (*other, node)]).collect());
-            "is cut off".to_owned()
-        }
-        7 => {
-            cut(vec![(node, other)]);
-            format!("cannot send to {other}")
-        }
-        8 => {
-            machine.skew_clock(world.between(0..7_200_000) as i64 - 3_600_000);
-            "has its clock set wrong".to_owned()
-        }
-        9 => {
-            world.stop(node).await;
-            "has been stopped".to_owned()
-        }
-        10 => {
-            world.store.set_rule(|_, _| Fate::FAILS);
-            "and all the others lose the store".to_owned()
-        }
-        // An operator waits for health before these, and so must we: no cluster survives losing
-        // two of three disks.
-        _ if members.len() < 3 || !world.is_healthy().await => return,
-        11 | 12 => {
-            world.wipe(node);
-            "loses its disk".to_owned()
-        }
-        _ if members.len() == 3 && !members.contains(&3) => {
-            members.push(3);
-            world.start(3);
-            "is joined by broker 3".to_owned()
-        }
-        _ if members.len() == 4 => {
-            let request =
-                async || world.admin(Request::Decommission(NodeId(node as i32))).await.is_some();
-            until_or_mended(world, members, "a decommission is accepted", request).await;
-            let gone = async || {
-                world
-                    .admin(Request::ClusterStatus)
-                    .await
-                    .is_some_and(|status| status.brokers.len() == 3)
-            };
-            until_or_mended(world, members, "a broker has been decommissioned", gone).await;
-            members.retain(|member| *member != node);
-            world.wipe(node);
-            "has been decommissioned".to_owned()
-        }
-        _ => return,
-    };
-    world.note(format!("broker {node} {what}"));
-}
-
-fn mend(world: &Arc<World>, members: &[usize]) {
-    world.note("all is mended".to_owned());
-    world.wires.cuts.send_modify(|cuts| cuts.clear());
-    unreliable_store(world);
-    for node in members {
-        world.machine(*node).inspect(|machine| machine.resume());
-        world.start(*node);
-    }
-}
-
-/// For what an earlier fault may hold up: no broker joins without the store, and none leaves while
-/// another that must take its replicas is down.
-async fn until_or_mended(
-    world: &Arc<World>,
-    members: &[usize],
-    what: &str,
-    condition: impl AsyncFn() -> bool,
-) {
-    if tokio::time::timeout(Duration::from_secs(100), world.until(what, &condition)).await.is_err()
-    {
-        mend(world, members);
-        world.until(what, &condition).await;
-    }
-}
-
 async fn switch_modes(world: Arc<World>, topics: Vec<&'static str>) {
     while world.is_faulty() {
         let topic = topics[world.between(0..topics.len() as u64) as usize];
@@ -176,6 +45,30 @@ async fn switch_modes(world: Arc<World>, topics: Vec<&'static str>) {
     }
 }
 
+/// Wakes a broker of the old cluster once a restore has begun. It must stop.
+async fn wake(world: Arc<World>, survivor: Arc<Machine>) {
+    world.until("a restore has begun", async || world.store.has("meta/incarnations/000002")).await;
+    pass(world.between(0..8000)).await;
+    world.expect_failure("now owns the store");
+    survivor.resume();
+    pass(5000).await;
+    if !survivor.has_crashed() {
+        world.violate("a broker of a cluster that has been replaced goes on".to_owned());
+    }
+}
+
+/// A checkpoint that is gone may have been the only one to say that retention had deleted some records.
+async fn give_up_what_had_been_deleted(world: &Arc<World>) {
+    for topic in changelogs::TOPICS {
+        let repair = async || {
+            let leader = world.client().topic(topic, false).await?.partitions[0].leader_id.0;
+            let part = Part::L1 { topic: topic.to_owned(), partition: 0, from: Offset(0) };
+            world.verify(leader as usize, part, true).await
+        };
+        world.until("the topic is repaired", async || repair().await.is_ok()).await;
+    }
+}
+
 async fn scenario(world: Arc<World>) {
     let (is_restored, switches) = (world.chance(0.4), world.chance(0.6));
     if world.chance(0.6) {
@@ -183,7 +76,12 @@ async fn scenario(world: Arc<World>) {
     }
     let mut members: Vec<usize> = (0..if world.chance(0.15) { 1 } else { 3 }).collect();
     world.start_cluster(members.len(), SETTINGS).await;
-    world.connect(0).await.create(TOPIC, PARTITIONS).await.unwrap();
+    // With one replica, a lost disk would take inline records with it.
+    let thin = [2, 1 + i16::from(switches)][world.between(0..2) as usize];
+    let replicas = if members.len() > 1 && world.chance(0.4) { thin } else { -1 };
+    let mut create = kafka::create_request(TOPIC, PARTITIONS);
+    create.topics[0].replication_factor = replicas;
+    assert_eq!(world.connect(0).await.call(7, &create).await.unwrap().topics[0].error_code, 0);
     let (size, transactors) = (members.len(), Transactors::create(&world).await);
     let changelogs = Changelogs::create(&world).await;
     let workload = Workload { world: world.clone(), ledger: Default::default() };
@@ -220,6 +118,7 @@ async fn scenario(world: Arc<World>) {
         // A producer cannot go on past a hole in its sequence.
         clients.iter().take(producers_count).filter(|_| switches).for_each(|client| client.abort());
         restore_point.abort();
+        let survivor = world.chance(0.4).then(|| world.lose_touch(members[0])).flatten();
         (0..4).for_each(|node| world.wipe(node));
         world.wires.cuts.send_modify(|cuts| cuts.clear());
         unreliable_store(&world);
@@ -227,8 +126,16 @@ async fn scenario(world: Arc<World>) {
         pass(10_000).await;
         workload.ledger.lock().begin_incarnation(switches);
         changelogs.forget();
+        let deleted = world.chance(0.4).then(|| faults::delete_metadata(&world));
+        deleted.iter().for_each(|key| world.note(format!("{key} is deleted")));
+        let woken =
+            survivor.map(|survivor| tokio::task::spawn_local(wake(world.clone(), survivor)));
         restores::lose_all_and_restore(&world, size).await;
+        futures::future::OptionFuture::from(woken).await;
         members = (0..size).collect();
+        if deleted.is_some() {
+            give_up_what_had_been_deleted(&world).await;
+        }
     }
     mend(&world, &members);
     if !world

@@ -74,7 +74,9 @@ pub async fn watch_restore_point(workload: Workload, shards: u32) {
     loop {
         pass(100).await;
         let deletions = world.store.deletions.load(Ordering::Relaxed);
-        if std::mem::replace(&mut checked, deletions) == deletions {
+        if world.store.is_tampered.load(Ordering::Relaxed)
+            || std::mem::replace(&mut checked, deletions) == deletions
+        {
             continue;
         }
         let restorable = restorable(&world.store, shards);

@@ -52,7 +52,7 @@ pub async fn lose_all_and_restore(world: &Arc<World>, size: usize) {
 }
 
 /// Starts again any broker that stops, as a supervisor would.
-async fn await_restore(world: &Arc<World>, size: usize) {
+pub async fn await_restore(world: &Arc<World>, size: usize) {
     world
         .until("the restore is complete", async || {
             (0..size).for_each(|node| world.start(node));
@@ -61,14 +61,14 @@ async fn await_restore(world: &Arc<World>, size: usize) {
         .await;
 }
 
-async fn restore(world: &Arc<World>, incarnation: &str) -> Connection {
+pub async fn restore(world: &Arc<World>, incarnation: &str) -> Connection {
     world.wipe(0);
     world.set("restore", incarnation);
     world.restart(0).await;
     world.connect(0).await
 }
 
-async fn values(broker: &mut Connection, topic: &str, partition: i32) -> Vec<(i64, String)> {
+pub async fn values(broker: &mut Connection, topic: &str, partition: i32) -> Vec<(i64, String)> {
     let records = read_committed(broker, (topic, partition), 1 << 20).await.unwrap();
     records.iter().map(|it| it.offset.0).zip(kafka::values(&records)).collect()
 }
@@ -85,9 +85,9 @@ fn records_come_back_at_their_offsets_from_l1_from_l0_and_in_a_topic_made_a_mome
         broker.call(5, &delete("deleted")).await.unwrap();
         pass(70_000).await;
         // From here on, no checkpoint is written.
-        world
-            .store
-            .set_rule(|_, key| if key.starts_with("meta") { Fate::FAILS } else { Fate::QUICK });
+        world.store.set_rule(|verb, key| {
+            if verb == Verb::Put && key.starts_with("meta") { Fate::FAILS } else { Fate::QUICK }
+        });
         broker.call(5, &delete("replaced")).await.unwrap();
         for topic in ["replaced", "new"] {
             broker.create_with(topic, 2, &[("max.message.bytes", "200")]).await.unwrap();

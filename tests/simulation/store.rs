@@ -1,10 +1,11 @@
 //! A simulated bucket, whose every request meets the fate that a rule gives it.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -32,16 +33,19 @@ pub struct Fate {
     pub replies: u64,
     /// Whether the reply is the true one, or an error.
     pub truthful: bool,
+    /// Whether that error says that there is no such key.
+    pub denies_key: bool,
 }
 
 impl Fate {
     pub const QUICK: Self = Self::after(20);
-    pub const FAILS: Self = Self { lands: None, replies: 20, truthful: false };
+    pub const FAILS: Self = Self { lands: None, replies: 20, truthful: false, denies_key: false };
+    pub const FALSE_404: Self = Self { denies_key: true, ..Self::FAILS };
     pub const LOSES_REPLY: Self = Self { truthful: false, ..Self::QUICK };
     pub const HANGS: Self = Self { replies: 3_600_000, ..Self::FAILS };
 
     pub const fn after(ms: u64) -> Self {
-        Self { lands: Some(ms / 2), replies: ms, truthful: true }
+        Self { lands: Some(ms / 2), replies: ms, truthful: true, denies_key: false }
     }
 }
 
@@ -54,12 +58,21 @@ pub struct Store {
     /// Every request so far.
     pub requests: Arc<Mutex<Vec<(Verb, String)>>>,
     pub deletions: Arc<AtomicU64>,
+    /// Set while it lacks something that an operator has deleted.
+    pub is_tampered: Arc<AtomicBool>,
+    /// The keys that it has falsely denied, which it does only once each.
+    pub denied: Arc<Mutex<BTreeSet<String>>>,
+    /// The keys that have been given other bytes than they had.
+    pub overwritten: Arc<Mutex<Vec<String>>>,
 }
 
 impl Store {
     pub fn new() -> Self {
-        let (objects, requests, deletions) = Default::default();
+        let (objects, requests, deletions, overwritten, is_tampered, denied) = Default::default();
         Self {
+            is_tampered,
+            denied,
+            overwritten,
             objects,
             rule: Arc::new(Mutex::new(Box::new(|_, _| Fate::QUICK))),
             requests,
@@ -90,6 +103,23 @@ impl Store {
         read.try_collect().now_or_never().unwrap().unwrap()
     }
 
+    /// As an operator would, behind the cluster's back.
+    pub fn remove(&self, key: &str) {
+        self.objects.delete(&key.into()).now_or_never().unwrap().unwrap();
+    }
+
+    pub fn remove_all(&self, folder: &str) {
+        self.peek(folder).iter().for_each(|(key, _)| self.remove(key));
+    }
+
+    pub fn plant(&self, key: &str, bytes: Bytes) {
+        self.objects.put(&key.into(), bytes.into()).now_or_never().unwrap().unwrap();
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.objects.head(&key.into()).now_or_never().unwrap().is_ok()
+    }
+
     async fn request<T: Send + 'static>(
         &self,
         verb: Verb,
@@ -103,6 +133,9 @@ impl Store {
         sleep(Duration::from_millis(fate.replies)).await;
         match landed.filter(|_| fate.truthful) {
             Some(landed) => landed.await.unwrap(),
+            None if fate.denies_key => {
+                Err(Error::NotFound { path: key.into(), source: "a fault".into() })
+            }
             None => Err(Error::Generic { store: "simulated", source: "a fault".into() }),
         }
     }
@@ -129,8 +162,14 @@ impl ObjectStore for Store {
         options: PutOptions,
     ) -> Result<PutResult> {
         let (objects, path) = (self.objects.clone(), key.clone());
+        let overwritten = self.overwritten.clone();
         self.request(Verb::Put, key.as_ref(), async move {
-            objects.put_opts(&path, body, options).await
+            let read = async || objects.get(&path).await.ok()?.bytes().await.ok();
+            let (before, result) = (read().await, objects.put_opts(&path, body, options).await);
+            if before.is_some() && before != read().await {
+                overwritten.lock().push(path.to_string());
+            }
+            result
         })
         .await
     }
@@ -180,7 +219,14 @@ impl ObjectStore for Store {
     }
 
     async fn list_with_delimiter(&self, folder: Option<&Path>) -> Result<ListResult> {
-        self.objects.list_with_delimiter(folder).await
+        let (objects, folder) = (self.objects.clone(), folder.cloned().unwrap_or_default());
+        let key = folder.to_string();
+        self.request(
+            Verb::List,
+            &key,
+            async move { objects.list_with_delimiter(Some(&folder)).await },
+        )
+        .await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {

@@ -14,7 +14,7 @@ use alluvion::{Client, Connection};
 use alluvion_broker::{Broker, Platform};
 use alluvion_config::Settings;
 use alluvion_metadata::view::{MemoryView, View};
-use alluvion_protocol::admin::{ClusterStatus, Request};
+use alluvion_protocol::admin::{ClusterStatus, Finding, Part, Request, Verified};
 use alluvion_replication::MemoryDisk;
 use alluvion_runtime::Runtime;
 use parking_lot::Mutex;
@@ -53,7 +53,7 @@ pub struct World {
     slots: Mutex<BTreeMap<usize, Slot>>,
     history: Mutex<Vec<String>>,
     violations: Mutex<Vec<String>>,
-    expected_failure: Mutex<Option<&'static str>>,
+    expected_failures: Mutex<Vec<&'static str>>,
 }
 
 pub struct Report {
@@ -81,10 +81,13 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
             slots,
             history,
             violations,
-            expected_failure: Default::default(),
+            expected_failures: Default::default(),
             has_zones: Default::default(),
         });
         scenario(world.clone()).await;
+        if let Some(key) = world.store.overwritten.lock().first() {
+            world.violate(format!("a key is written once: {key} was given other bytes"));
+        }
         world
     });
     drop((clients, threads));
@@ -145,14 +148,19 @@ impl World {
 
     pub fn violate(&self, what: String) {
         self.note(format!("VIOLATION: {what}"));
-        if self.expected_failure.lock().is_none_or(|reason| !what.contains(reason)) {
+        if !self.expected_failures.lock().iter().any(|reason| what.contains(reason)) {
             self.violations.lock().push(what);
         }
     }
 
     /// A broker may stop for this reason.
     pub fn expect_failure(&self, reason: &'static str) {
-        *self.expected_failure.lock() = Some(reason);
+        self.expected_failures.lock().push(reason);
+    }
+
+    /// Whether anything that has happened so far was noted in these words.
+    pub fn has_noted(&self, words: &str) -> bool {
+        self.history.lock().iter().any(|event| event.contains(words))
     }
 
     /// By a clock that is right.
@@ -262,6 +270,25 @@ impl World {
         self.slots.lock().insert(node, Slot::default());
     }
 
+    /// As a snapshot of its volume would have it, whether or not the broker runs.
+    pub fn copy_disk(&self, node: usize) -> MemoryDisk {
+        MemoryDisk::clone(&self.slots.lock()[&node].disk)
+    }
+
+    /// Crashes the broker, and gives it this disk.
+    pub fn put_back(&self, node: usize, disk: MemoryDisk) {
+        self.wipe(node);
+        self.slots.lock().entry(node).or_default().disk = Arc::new(disk);
+    }
+
+    /// Pauses a broker and forgets it, so that another can take its name and it can still wake.
+    pub fn lose_touch(&self, node: usize) -> Option<Arc<Machine>> {
+        let machine = self.machine(node).filter(|_| self.broker(node).is_some())?;
+        machine.pause();
+        self.slots.lock().insert(node, Slot::default());
+        Some(machine)
+    }
+
     /// As SIGTERM does.
     pub async fn stop(&self, node: usize) {
         if let Some((machine, broker)) = self.machine(node).zip(self.broker(node)) {
@@ -316,6 +343,32 @@ impl World {
     pub async fn admin(self: &Arc<Self>, request: Request) -> Option<ClusterStatus> {
         let ask = async { self.client().any().await.ok()?.admin(&request).await.ok() };
         timeout(Duration::from_secs(10), ask).await.ok()?
+    }
+
+    /// What `cluster health` would say, or nothing if nobody answers.
+    pub async fn problems(self: &Arc<Self>) -> String {
+        self.admin(Request::ClusterStatus)
+            .await
+            .map(|it| it.problems.join("; "))
+            .unwrap_or_default()
+    }
+
+    /// The findings of one part of `storage verify` or `repair`, on one broker.
+    pub async fn verify(
+        self: &Arc<Self>,
+        node: usize,
+        part: Part,
+        accepts_loss: bool,
+    ) -> anyhow::Result<Vec<Finding>> {
+        let (mut connection, mut next, mut findings) =
+            (self.try_connect(node).await?, Some(part), Vec::new());
+        while let Some(part) = next {
+            let request = Request::Verify { part, accepts_loss };
+            let verified: Verified = timeout(PATIENCE / 5, connection.admin(&request)).await??;
+            findings.extend(verified.findings);
+            next = verified.next;
+        }
+        Ok(findings)
     }
 
     pub async fn is_healthy(self: &Arc<Self>) -> bool {

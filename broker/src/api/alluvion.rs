@@ -80,5 +80,5 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
         // A stale view could call the cluster healthy. Without a controller, the status says so.
         let _ = broker.services.refresh().await;
     }
-    Ok(to_value(status::cluster(broker))?)
+    Ok(to_value(crate::health::of_cluster(broker).await)?)
 }

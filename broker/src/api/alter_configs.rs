@@ -51,7 +51,7 @@ impl Handle for AlterConfigsRequest {
                     .with_resource_name(asked.resource_name),
             );
         }
-        broker.spread().await;
+        broker.spread_and_store().await;
         AlterConfigsResponse::default().with_responses(responses)
     }
 }

@@ -79,7 +79,7 @@ impl Handle for DeleteTopicsRequest {
                 Failure::fields(&deleted.map_err(Failure::explained));
             responses.push(result);
         }
-        broker.spread().await;
+        broker.spread_and_store().await;
         DeleteTopicsResponse::default().with_responses(responses)
     }
 }

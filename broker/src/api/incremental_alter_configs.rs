@@ -62,7 +62,7 @@ impl Handle for IncrementalAlterConfigsRequest {
                     .with_resource_name(asked.resource_name),
             );
         }
-        broker.spread().await;
+        broker.spread_and_store().await;
         IncrementalAlterConfigsResponse::default().with_responses(responses)
     }
 }

@@ -35,7 +35,7 @@ impl Context {
             let lines: Vec<_> = parts.iter().map(describe).collect();
             self.broker.services.control(&Command::Secure(change(parts))).await?;
             lines.iter().for_each(|line| self.audit(line));
-            self.broker.spread().await;
+            self.broker.spread_and_store().await;
         }
         Ok(())
     }

@@ -9,6 +9,8 @@ use alluvion_storage::marker::Marker;
 use anyhow::anyhow;
 use tokio::time::timeout;
 
+const NO_CONTROLLER: &str = "the cluster's controller; if most of its brokers have lost their data directories, or have old copies, it takes --restore";
+
 impl Formation<'_> {
     /// Registers with the controller, and brings the local replica of that up to date. Returns
     /// whether this was the data directory's first time.
@@ -32,7 +34,7 @@ impl Formation<'_> {
                     if let Some(PeerError::ForeignCluster(..)) = refusal {
                         self.refuse_if_superseded(marker).await?;
                     }
-                    self.wait(refusal, "the cluster's controller").await?;
+                    self.wait(refusal, NO_CONTROLLER).await?;
                 }
                 continue;
             }

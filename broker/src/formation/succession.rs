@@ -2,6 +2,7 @@
 
 use alluvion_metadata::controller::Recorded;
 use alluvion_protocol::{Address, Incarnation};
+use alluvion_reconciler::restore;
 use alluvion_replication::{PeerError, Peers};
 use alluvion_storage::{
     StoreError,
@@ -58,8 +59,16 @@ impl Formation<'_> {
                 return Ok(true);
             }
         }
-        let founder = (self.identity.node, self.identity.disk);
-        self.claim(Marker { incarnation, founder, restores: Some(old), ..newest }).await?;
+        let (founder, mut shards) = ((self.identity.node, self.identity.disk), newest.shards);
+        if newest.is_missing() {
+            shards = self.settings.metastore_partitions;
+            ensure!(
+                self.patiently(|bucket| restore::fits_shards(bucket, old, shards)).await?,
+                "the marker {:?} is missing; set metastore.partitions to what the cluster was created with, which is not {shards}",
+                newest.key()
+            );
+        }
+        self.claim(Marker { incarnation, founder, shards, restores: Some(old), ..newest }).await?;
         Ok(false)
     }
 

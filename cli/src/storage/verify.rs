@@ -5,72 +5,109 @@ use std::cell::RefCell;
 use alluvion::Client;
 use alluvion_protocol::{
     Offset,
-    admin::{Part, PartitionStatus, Request, Severity, Verified},
+    admin::{BrokerStatus, ClusterStatus, Part, PartitionStatus, Request, Severity, Verified},
 };
 use anyhow::ensure;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use serde_json::json;
 
 use crate::{output::Output, progress::Progress};
 
 const PARTS_AT_ONCE: usize = 4;
 
-pub async fn run(
-    client: &Client,
-    partitions: &[PartitionStatus],
+pub struct Verifier {
     accepts_loss: bool,
-    output: Output,
-) -> anyhow::Result<()> {
-    let expected_bytes = partitions.iter().map(|it| it.l0_bytes + it.l1_bytes).sum();
-    let (progress, total) = (Progress::default(), RefCell::new(Verified::default()));
-    // L0 comes first, so that what moves on to L1 meanwhile is seen there.
-    let l0 = client.brokers.keys().map(|node| (*node, Part::L0 { after: String::new() }));
-    let l1 = partitions.iter().map(|it| {
-        (
-            it.leader.0,
-            Part::L1 { topic: it.topic.clone(), partition: it.partition, from: Offset(0) },
-        )
-    });
-    let fragments =
-        client.brokers.keys().map(|node| (*node, Part::Fragments { from: Default::default() }));
-    let bucket = client.brokers.keys().take(1).map(|node| (*node, Part::Bucket));
-    let check = async |(node, part)| {
+    total: RefCell<Verified>,
+}
+
+impl Verifier {
+    pub fn new(accepts_loss: bool) -> Self {
+        Self { accepts_loss, total: RefCell::default() }
+    }
+
+    /// Has a broker go through a part. `progress` hears of all the bytes that have been read so far.
+    async fn check(
+        &self,
+        client: &Client,
+        node: i32,
+        part: Part,
+        progress: impl Fn(u64),
+    ) -> anyhow::Result<()> {
         let (mut connection, mut next) = (client.to(node).await?, Some(part));
         while let Some(part) = next {
-            let verified: Verified =
-                connection.admin(&Request::Verify { part, accepts_loss }).await?;
-            let mut total = total.borrow_mut();
+            let verified: Verified = connection
+                .admin(&Request::Verify { part, accepts_loss: self.accepts_loss })
+                .await?;
+            let mut total = self.total.borrow_mut();
             total.bytes += verified.bytes;
             total.findings.extend(verified.findings);
-            progress.bytes(total.bytes, expected_bytes);
+            progress(total.bytes);
             next = verified.next;
         }
-        anyhow::Ok(())
-    };
-    let checked = stream::iter(l0.chain(l1).chain(fragments).chain(bucket))
-        .map(check)
-        .buffered(PARTS_AT_ONCE)
-        .try_collect::<()>()
-        .await;
-    drop(progress);
-    let Verified { bytes, findings, .. } = total.take();
-    let problems = findings.iter().filter(|it| it.severity == Severity::Problem).count();
-    output.show(&json!({ "bytes": bytes, "problems": problems, "findings": findings }), || {
-        let lines = findings
+        Ok(())
+    }
+
+    /// This comes first, so that the partitions which a repair rebuilds are verified too.
+    pub async fn stranded(&self, client: &Client, cluster: &ClusterStatus) -> anyhow::Result<()> {
+        let brokers = cluster
+            .brokers
             .iter()
-            .map(|it| format!("{}: {}\n", format!("{:?}", it.severity).to_lowercase(), it.text));
-        lines.collect::<String>()
-            + &format!(
-                "read {bytes} bytes of {} partitions: {problems} problems\n",
-                partitions.len()
+            .filter(|it| it.live && it.max_version >= 2 && !cluster.stranded.is_empty());
+        let check =
+            |it: &BrokerStatus| self.check(client, it.node_id.0, Part::Stranded { asked: 0 }, drop);
+        try_join_all(brokers.map(check)).await.map(drop)
+    }
+
+    pub async fn run(
+        self,
+        client: &Client,
+        partitions: &[PartitionStatus],
+        output: Output,
+    ) -> anyhow::Result<()> {
+        let expected_bytes = partitions.iter().map(|it| it.l0_bytes + it.l1_bytes).sum();
+        let progress = Progress::default();
+        // L0 comes first, so that what moves on to L1 meanwhile is seen there.
+        let l0 = client.brokers.keys().map(|node| (*node, Part::L0 { after: String::new() }));
+        let l1 = partitions.iter().map(|it| {
+            (
+                it.leader.0,
+                Part::L1 { topic: it.topic.clone(), partition: it.partition, from: Offset(0) },
             )
-    })?;
-    checked?;
-    let hint = if accepts_loss {
-        ""
-    } else {
-        "; put lost objects back if you can, or run `alluvion storage repair --accept-loss`"
-    };
-    ensure!(problems == 0, "the bucket has {problems} problems{hint}");
-    Ok(())
+        });
+        let fragments =
+            client.brokers.keys().map(|node| (*node, Part::Fragments { from: Default::default() }));
+        let bucket = client.brokers.keys().take(1).map(|node| (*node, Part::Bucket));
+        let check = |(node, part)| {
+            self.check(client, node, part, |bytes| progress.bytes(bytes, expected_bytes))
+        };
+        let checked = stream::iter(l0.chain(l1).chain(fragments).chain(bucket))
+            .map(check)
+            .buffered(PARTS_AT_ONCE)
+            .try_collect::<()>()
+            .await;
+        drop(progress);
+        let Verified { bytes, findings, .. } = self.total.take();
+        let problems = findings.iter().filter(|it| it.severity == Severity::Problem).count();
+        output.show(
+            &json!({ "bytes": bytes, "problems": problems, "findings": findings }),
+            || {
+                let lines = findings.iter().map(|it| {
+                    format!("{}: {}\n", format!("{:?}", it.severity).to_lowercase(), it.text)
+                });
+                lines.collect::<String>()
+                    + &format!(
+                        "read {bytes} bytes of {} partitions: {problems} problems\n",
+                        partitions.len()
+                    )
+            },
+        )?;
+        checked?;
+        let hint = if self.accepts_loss {
+            ""
+        } else {
+            "; put lost objects back if you can, or run `alluvion storage repair --accept-loss`"
+        };
+        ensure!(problems == 0, "the bucket has {problems} problems{hint}");
+        Ok(())
+    }
 }

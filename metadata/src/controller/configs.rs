@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Refusal};
 
+const MODE: &str = "storage.mode";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Configured {
     Topic(TopicId),
@@ -20,6 +22,19 @@ impl Cluster {
             Configured::Topic(id) => self.topics.get(&id).map(|topic| &topic.descriptor.configs),
             Configured::Brokers(node) => self.defaults.get(&node),
         }
+    }
+
+    /// Whether the cluster's settings may ever have had a batch of this topic go inline. A broker's own
+    /// file may say so too.
+    pub fn may_have_inlined(&self, topic: TopicId) -> bool {
+        let inlines =
+            |configs: &BTreeMap<String, String>| configs.get(MODE).map(|it| it != "object");
+        let own = self.configs(Configured::Topic(topic)).and_then(inlines);
+        let by_default = || {
+            self.altered_modes.contains(&None)
+                || self.defaults.values().any(|it| inlines(it) == Some(true))
+        };
+        self.altered_modes.contains(&Some(topic)) || own.unwrap_or_else(by_default)
     }
 
     /// Only if they are still `before`, so that two changes at once cannot undo each other.
@@ -40,6 +55,9 @@ impl Cluster {
         };
         if *configs != before {
             return Err(Refusal::Outdated);
+        }
+        if self.version >= 2 && before.get(MODE) != after.get(MODE) {
+            self.altered_modes.insert(if let Configured::Topic(id) = of { Some(id) } else { None });
         }
         *configs = after;
         Ok(())

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::partition::{Grant, Ticket};
 
-/// Always `collected <= fenced <= current`, and `fenced` is at or below every hold.
+/// Always `collected <= fenced <= current`, and `collected` is at or below every hold.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Epochs {
     /// New L0 objects carry this.
     pub current: ClusterEpoch,
-    /// No partition holds, or will ever accept, an object from before this.
+    /// No partition holds, or will ever accept, an object from before this, but for those whose holds
+    /// the fence has passed.
     pub fenced: ClusterEpoch,
     /// The objects from before this have been deleted.
     pub collected: ClusterEpoch,
@@ -61,7 +62,16 @@ impl Epochs {
         self.fenced = self.fenced.max(upto.min(self.unheld()));
     }
 
+    pub(super) fn fence_past(&mut self, upto: ClusterEpoch) {
+        self.fenced = self.fenced.max(upto.min(self.current));
+    }
+
+    /// No partition at all needs an object from before this.
+    pub fn unneeded(&self) -> ClusterEpoch {
+        self.fenced.min(self.unheld())
+    }
+
     pub(super) fn collect(&mut self, upto: ClusterEpoch) {
-        self.collected = self.collected.max(upto.min(self.fenced));
+        self.collected = self.collected.max(upto.min(self.unneeded()));
     }
 }

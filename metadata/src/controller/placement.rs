@@ -135,6 +135,28 @@ impl Cluster {
         }
     }
 
+    /// Leaves `node` with the only log that counts: every other replica starts again, in a new seat.
+    pub(super) fn refound(
+        &mut self,
+        node: NodeId,
+        groups: Vec<(GroupId, u32)>,
+    ) -> Result<(), Refusal> {
+        let is_current = |(group, revision): &(GroupId, u32)| {
+            self.placements.get(group).is_some_and(|placement| placement.revision == *revision)
+        };
+        if !groups.iter().all(is_current) {
+            return Err(Refusal::Outdated);
+        }
+        for (group, _) in groups {
+            let placement = self.placements.get_mut(&group).ok_or(Refusal::Outdated)?;
+            placement.begin_move();
+            placement.founders = Vec::from_iter(placement.seat_of(node));
+            let others = Vec::from_iter(placement.seats().filter(|seat| seat.node != node));
+            others.into_iter().for_each(|seat| placement.reseat(seat.node));
+        }
+        Ok(())
+    }
+
     pub(super) fn settle(&mut self, groups: Vec<(GroupId, u32)>) {
         for (group, revision) in groups {
             if let Some(placement) =

@@ -143,6 +143,7 @@ impl Cluster {
         let topic = self.topics.remove(&id).ok_or(Refusal::UnknownTopic)?;
         self.names.remove(&topic.descriptor.name);
         self.deleted.insert(id, self.applied);
+        self.altered_modes.remove(&Some(id));
         for group in topic.groups {
             self.placements.remove(&group);
             self.epochs.holds.remove(&group);

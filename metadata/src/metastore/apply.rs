@@ -98,6 +98,7 @@ impl Transaction<'_> {
             }
             Command::Start(..) | Command::Cleaned(..) | Command::Lost(_) => {}
             Command::Fragments(change) => return self.change_fragments(change, dead),
+            Command::Keep(file) => self.keep(file)?,
             Command::Load(records) => self.load(records)?,
             Command::Checkpointed(written) => {
                 if head.checkpoints.extend(written) {
@@ -108,8 +109,16 @@ impl Transaction<'_> {
         Ok(Bytes::new())
     }
 
-    pub(super) fn is_dropped(&self, partition: PartitionId) -> io::Result<bool> {
+    pub fn is_dropped(&self, partition: PartitionId) -> io::Result<bool> {
         Ok(self.get::<()>(Key::Dropped(partition.topic))?.is_some())
+    }
+
+    pub(super) fn keep(&mut self, file: L1Id) -> io::Result<()> {
+        self.put(Key::Kept(file), &());
+        if let Some(FileState::Registered { .. } | FileState::Dead { .. }) = self.file(file)? {
+            self.delete(Key::Unsettled(file.number));
+        }
+        Ok(())
     }
 
     pub(super) fn set_file(&mut self, file: L1Id, state: FileState) {
@@ -134,6 +143,16 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Behind all the partition's others.
+    pub(super) fn put_extent(&mut self, extent: &Extent, tip: &mut Tip) {
+        self.put(Key::of(extent), extent);
+        if Some(extent.max_timestamp) > tip.max_timestamp {
+            self.put(Key::Time(extent.partition, extent.max_timestamp), &extent.base_offset);
+            tip.max_timestamp = Some(extent.max_timestamp);
+        }
+        tip.bytes += extent.size;
+    }
+
     /// Takes an extent that continues its partition, in a topic that still exists.
     fn take_extent(
         &mut self,
@@ -147,12 +166,7 @@ impl Transaction<'_> {
         let mut tip = Tip { next_offset: extent.end_offset, ..tip };
         if extent.end_offset > tip.trimmed_offset {
             aborted.iter().for_each(|it| self.put(Key::Aborted(partition, it.last), it));
-            self.put(Key::of(&extent), &extent);
-            if Some(extent.max_timestamp) > tip.max_timestamp {
-                self.put(Key::Time(partition, extent.max_timestamp), &extent.base_offset);
-                tip.max_timestamp = Some(extent.max_timestamp);
-            }
-            tip.bytes += extent.size;
+            self.put_extent(&extent, &mut tip);
         }
         self.put(Key::Tip(partition), &tip);
 

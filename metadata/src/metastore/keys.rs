@@ -1,7 +1,7 @@
 //! The metastore's keys. Their bytes sort as lookups need, and are a stored format.
 
 use alluvion_protocol::{Offset, PartitionId, TopicId};
-use alluvion_storage::l1::Extent;
+use alluvion_storage::l1::{Extent, L1Id};
 use bytes::Buf;
 
 /// The tags of what checkpoints hold. The rest is bookkeeping of this cluster's Raft group.
@@ -38,6 +38,8 @@ pub(super) enum Key {
     Loss(PartitionId, Offset),
     /// The number of the next file.
     NextFile,
+    /// A file that is kept, though nothing accounts for it.
+    Kept(L1Id),
     /// A partition's `Tip`.
     Tip(PartitionId),
     /// The base offset of an extent whose max timestamp beats all before it, by that timestamp.
@@ -83,6 +85,9 @@ impl Key {
             Self::Cleaned(partition) => of(b'k', partition, &[]),
             Self::Loss(partition, first) => of(b'l', partition, &ordered(first.0)),
             Self::NextFile => vec![b'n'],
+            Self::Kept(file) => {
+                [b"o", &file.incarnation.0.to_be_bytes()[..], &file.number.to_be_bytes()].concat()
+            }
             Self::Tip(partition) => of(TIP_TAG, partition, &[]),
             Self::Time(partition, timestamp) => of(b't', partition, &ordered(timestamp)),
             Self::Unsettled(number) => [&[UNSETTLED_TAG], &number.to_be_bytes()[..]].concat(),

@@ -7,7 +7,7 @@ use alluvion_storage::l1::{Extent, L1Id};
 use serde::{Deserialize, Serialize};
 
 use super::{Carried, Cleaned, FileState, Key, Loss, Tip, Transaction};
-use crate::partition::Aborted;
+use crate::partition::{Aborted, Log};
 
 const ABORTED_PER_LOOKUP: usize = 256;
 const FILES_PER_LOOKUP: usize = 1000;
@@ -111,7 +111,31 @@ impl Transaction<'_> {
         Ok(AbortedPage { tip: self.tip(partition)?, aborted, next })
     }
 
-    pub(super) fn file(&self, file: L1Id) -> io::Result<Option<FileState>> {
+    /// The partition's log as it was where its L1 ends, and what is carried there.
+    pub fn end(&self, partition: PartitionId) -> io::Result<(Log, Carried)> {
+        let has_aborts = !self.aborted(partition, Offset(0), END)?.aborted.is_empty();
+        let carried = self.carried(partition)?;
+        Ok((Log::resume(self.tip(partition)?, carried.clone(), has_aborts), carried))
+    }
+
+    /// The first of a file's extents that reaches beyond its partition's L1, in a topic that is not dropped.
+    pub fn first_unaccounted(&self, extents: &[Extent]) -> io::Result<Option<Extent>> {
+        for extent in extents {
+            let partition = extent.partition;
+            if extent.end_offset > self.tip(partition)?.next_offset
+                && !self.is_dropped(partition)?
+            {
+                return Ok(Some(*extent));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn is_kept(&self, file: L1Id) -> io::Result<bool> {
+        Ok(self.get::<()>(Key::Kept(file))?.is_some())
+    }
+
+    pub fn file(&self, file: L1Id) -> io::Result<Option<FileState>> {
         let live: Option<(L1Id, FileState)> = self.get(Key::File(file.number))?;
         let record = live.or(self.get(Key::Unsettled(file.number))?);
         Ok(record.filter(|(id, _)| *id == file).map(|(_, state)| state))
@@ -131,6 +155,7 @@ impl Transaction<'_> {
     pub fn standing(&self, file: L1Id, is_earlier: bool) -> io::Result<Standing> {
         Ok(match self.file(file)? {
             Some(_) => Standing::Known,
+            None if self.is_kept(file)? => Standing::NeverRegistered,
             None if is_earlier || file.serial() < self.get(Key::NextFile)?.unwrap_or(0) => {
                 Standing::Forgotten
             }

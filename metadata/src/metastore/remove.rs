@@ -30,6 +30,10 @@ impl Transaction<'_> {
             Some(FileState::Live { extents: extents @ 2.., bytes, size }) => {
                 FileState::Live { extents: extents - 1, bytes: bytes - extent.size, size }
             }
+            _ if self.is_kept(extent.file)? => {
+                self.delete(Key::File(extent.file.number));
+                return Ok(());
+            }
             _ => dead,
         };
         self.set_file(extent.file, state);

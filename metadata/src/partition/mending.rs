@@ -6,6 +6,7 @@ use alluvion_protocol::{
     LeaderEpoch, Offset,
     batch::{NO_TIMESTAMP, Summary},
     builder,
+    transaction::Marker,
 };
 use alluvion_storage::l0::{L0Id, L0Object};
 
@@ -58,6 +59,29 @@ impl Log {
         }
         batches.push(placed);
         self.push(Run { source, leader_epoch, appended_at_ms, batches });
+    }
+
+    /// Appends a run of another replica, which begins where this log ends.
+    pub fn put_back_run(&mut self, run: &Run) {
+        self.reach_epoch(run.leader_epoch);
+        self.push(Run { source: run.source.clone(), batches: run.batches.clone(), ..*run });
+        match run.source {
+            Source::Marker(marker, _) => {
+                _ = self.end_transaction(marker, run.base_offset(), run.appended_at_ms)
+            }
+            _ => self.producers.record_run(run),
+        }
+    }
+
+    /// Takes note of a batch that is in L1, with its marker if it is one.
+    pub fn pass(&mut self, batch: Placed, marker: Option<Marker>, epoch: LeaderEpoch, at_ms: i64) {
+        self.end_offset = batch.base_offset;
+        self.reach_epoch(epoch);
+        self.end_offset = batch.end_offset();
+        match marker {
+            Some(marker) => _ = self.end_transaction(marker, batch.base_offset, at_ms),
+            None => self.producers.record(&batch, at_ms),
+        }
     }
 
     /// Leaves the offsets up to `end` without records.

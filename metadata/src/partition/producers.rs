@@ -198,6 +198,17 @@ impl Producers {
         Some((Holder { id, epoch: self.states.get(&id)?.epoch }, *self.open.get(&id)?))
     }
 
+    /// The least number that the producer's present or next transaction can have.
+    pub fn least_number(&self, id: ProducerId) -> TransactionNumber {
+        let ended = self.states.get(&id).and_then(|state| Some(state.marker?.0.decision));
+        self.open.get(&id).map_or(ended.unwrap_or_default().next_number(), |open| open.number)
+    }
+
+    /// Corrects the number of an open transaction, which was a guess.
+    pub fn renumber(&mut self, id: ProducerId, number: TransactionNumber) {
+        self.open.entry(id).and_modify(|open| open.number = number);
+    }
+
     pub fn all_open(&self) -> impl Iterator<Item = (Holder, Open)> {
         self.open.keys().filter_map(|id| self.open_of(*id))
     }

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    sync::Arc,
 };
 
 use alluvion_config::Settings;
@@ -13,23 +12,23 @@ use alluvion_metadata::{
     metastore::Metastore,
     partition::{Command, Log},
 };
-use alluvion_protocol::{Incarnation, Offset, PartitionId, ProducerId, Shard, TopicId};
+use alluvion_protocol::{Incarnation, Offset, PartitionId, ProducerId, Shard};
 use alluvion_runtime::Runtime;
 use alluvion_storage::{
     Bucket, StoreError,
     checkpoint::{self, Series},
-    l0::{Sections, TopicDescriptor},
+    l1::{Extent, L1Id},
 };
 use bytes::Bytes;
-use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::{
     objects::{Objects, Tail},
+    strays::{Strays, Taken},
     tail::{self, Decisions},
+    topics::Topics,
 };
-
-const FETCHES_AT_ONCE: usize = 16;
+use crate::Error;
 
 /// What a restore brings back, and where that falls short.
 #[derive(Debug, Default, Serialize)]
@@ -37,7 +36,8 @@ pub struct Report {
     pub l0_objects: usize,
     pub groups: usize,
     pub topics: Vec<TopicReport>,
-    /// Transactions that were aborted, offsets that have moved, and offsets left empty.
+    /// Transactions that were aborted, offsets that have moved or are left empty, and files that nothing
+    /// accounts for.
     pub warnings: Vec<String>,
 }
 
@@ -54,9 +54,11 @@ pub struct TopicReport {
 pub struct Findings {
     pub report: Report,
     pub(super) inheritance: Inheritance,
-    pub(super) topics: BTreeMap<TopicId, TopicDescriptor>,
+    pub(super) topics: Topics,
     pub(super) shards: Vec<BTreeMap<Bytes, Bytes>>,
     pub(super) salvage: Salvage,
+    /// For each partition, the offset before which L0 has filled in all that L1 lacks.
+    sound_ends: BTreeMap<PartitionId, Offset>,
     /// Of the partitions that have been written to.
     pub logs: Vec<(PartitionId, Log)>,
 }
@@ -69,42 +71,25 @@ pub(super) async fn written_series(
     Ok(keys.iter().filter_map(|key| Some(checkpoint::parse_key(key)?.1)).collect())
 }
 
-async fn read_objects(
+/// Whether the bucket's files and checkpoints are laid out for this many shards. The marker says how many
+/// there are, so this is for a bucket that has lost it.
+pub async fn fits_shards(
     bucket: &Bucket,
     of: Incarnation,
-    runtime: &Runtime,
-) -> Result<(usize, Objects), StoreError> {
-    let read = |key: String| async move {
-        let bytes = match bucket.get(&key).await {
-            // The old cluster has just collected it, so the checkpoints have all that it held.
-            Err(StoreError::Missing { .. }) => return Ok(None),
-            bytes => bytes?,
-        };
-        let open =
-            move || Sections::open(&bytes).map(|sections| Some((sections, bytes.len() as u32)));
-        runtime.blocking(open).await.map_err(|reason| StoreError::damaged(key, reason))
-    };
-    let (keys, mut objects) = (bucket.list(&format!("l0/{of}")).await?, Objects::default());
-    let (count, mut reads) = (keys.len(), stream::iter(keys).map(read).buffered(FETCHES_AT_ONCE));
-    while let Some(read) = reads.next().await {
-        read?.into_iter().for_each(|(sections, size)| objects.add(sections, size));
+    shards: u32,
+) -> Result<bool, StoreError> {
+    let files = bucket.list("l1").await?;
+    let mut fits =
+        files.iter().filter_map(|key| L1Id::parse(key)).all(|file| file.shard.0 < shards);
+    for series in written_series(bucket, of).await? {
+        let Series::Metastore(shard) = series else { continue };
+        let records = series.replay(bucket, of).await?.unwrap_or_default().records;
+        let partitions = Metastore::of_records(shard, &records)
+            .and_then(|store| store.look(|it| it.partitions()));
+        fits &= shard.0 < shards
+            && partitions.is_ok_and(|all| all.iter().all(|it| it.shard(shards) == shard));
     }
-    Ok((count, objects))
-}
-
-/// The checkpoint's topics, as changed by what was written after it. Of two with one name, the later
-/// has replaced the other.
-fn topics(
-    recorded: Vec<TopicDescriptor>,
-    index: u64,
-    objects: &Objects,
-) -> BTreeMap<TopicId, TopicDescriptor> {
-    let mut later: Vec<_> =
-        objects.topics.values().filter(|(version, _)| *version > index).collect();
-    later.sort_by_key(|(version, _)| *version);
-    let all = recorded.into_iter().chain(later.into_iter().map(|(_, topic)| topic.clone()));
-    let by_name: BTreeMap<_, _> = all.map(|topic| (topic.name.replace('.', "_"), topic)).collect();
-    by_name.into_values().map(|topic| (topic.id, topic)).collect()
+    Ok(fits)
 }
 
 impl Findings {
@@ -114,7 +99,7 @@ impl Findings {
         (shards, of): (u32, Incarnation),
         settings: &Settings,
         runtime: &Runtime,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self, Error> {
         let damaged = |series: Series| {
             move |reason| StoreError::damaged(format!("meta/{of}/{series}"), reason)
         };
@@ -123,9 +108,12 @@ impl Findings {
         };
         let controller = replay(Series::Controller).await?;
         let recorded = Recorded::read(&controller.records).map_err(damaged(Series::Controller))?;
-        let mut findings = Self { inheritance: recorded.inheritance, ..Self::default() };
-        for shard in 0..shards {
-            findings.shards.push(replay(Series::Metastore(Shard(shard))).await?.records);
+        let (mut findings, mut stores) =
+            (Self { inheritance: recorded.inheritance, ..Self::default() }, Vec::new());
+        for shard in (0..shards).map(Shard) {
+            let store =
+                Metastore::of_records(shard, &replay(Series::Metastore(shard)).await?.records)?;
+            stores.push((Strays::read(bucket, &store, of).await?, store));
         }
         for series in written_series(bucket, of)
             .await?
@@ -135,62 +123,143 @@ impl Findings {
             findings.salvage.add(&replay(series).await?.records).map_err(damaged(series))?;
         }
         // Last, so that every object which the checkpoints do not cover is listed.
-        let objects;
-        (findings.report.l0_objects, objects) = read_objects(bucket, of, runtime).await?;
-        findings.topics = topics(recorded.topics, controller.index, &objects);
+        let keys = bucket.list(&format!("l0/{of}")).await?;
+        findings.report.l0_objects = keys.len();
+        let mut objects = Objects::read(bucket, keys, runtime).await?;
+        if let Some(error) = objects.damaged.pop() {
+            return Err(error.into());
+        }
+        findings.topics = Topics::new(recorded.topics, controller.index, &objects.topics);
+        findings.find_lost_topics(&stores, controller.records.is_empty())?;
+
+        let mut tails = objects.into_tails();
+        let mut decisions = findings.decisions(&stores, &tails)?;
+        for (strays, store) in &stores {
+            let exists = |id: PartitionId| {
+                id.shard(shards) == store.shard && findings.topics.live.contains_key(&id.topic)
+            };
+            let taken = strays.take_back(bucket, store, &mut tails, exists).await?;
+            findings.report_taken(&taken);
+            decisions.in_l1.extend(taken.decisions);
+        }
         let times = (settings.producer_expiration.as_millis() as i64, runtime.now_ms());
-        let rebuild = move || findings.rebuild(objects.into_tails(), times).map(|()| findings);
-        let rebuilt = runtime.blocking(rebuild).await;
-        rebuilt.map_err(|_| {
-            damaged(Series::Metastore(Shard(0)))(
-                alluvion_protocol::envelope::FormatError::Malformed,
-            )
-        })
+        let finish = move || {
+            findings.rebuild(&stores, tails, decisions, times)?;
+            findings.keep_the_rest(&stores)?;
+            Ok(findings)
+        };
+        runtime.blocking(finish).await
     }
 
-    fn rebuild(
+    /// Takes in the partitions that have records and no place in any topic, unless that has been deleted.
+    fn find_lost_topics(
         &mut self,
-        tails: BTreeMap<PartitionId, Tail>,
-        (expiration_ms, now_ms): (i64, i64),
+        stores: &[(Strays, Metastore)],
+        lacks_controller: bool,
     ) -> io::Result<()> {
-        let stores = (0..)
-            .zip(&self.shards)
-            .map(|(shard, records)| Metastore::of_records(Shard(shard), records).map(Arc::new));
-        let stores = stores.collect::<io::Result<Vec<_>>>()?;
+        let (deleted, warnings) = (&mut self.inheritance.deleted, &mut self.report.warnings);
+        deleted.extend(&self.topics.replaced);
+        if lacks_controller {
+            warnings.push("the controller has no checkpoint, so there are no users, ACLs, quotas or altered defaults".to_owned());
+        }
+        for (strays, store) in stores {
+            // A shared file can outlive all word of a topic that was deleted long ago.
+            let in_files = strays
+                .partitions()
+                .filter(|it| lacks_controller || self.topics.live.contains_key(&it.topic));
+            for partition in
+                Vec::from_iter(store.look(|it| it.partitions())?.into_iter().chain(in_files))
+            {
+                let is_dropped =
+                    |(_, store): &(Strays, Metastore)| store.look(|it| it.is_dropped(partition));
+                if stores.iter().map(is_dropped).collect::<io::Result<Vec<_>>>()?.contains(&true) {
+                    deleted.insert(partition.topic);
+                }
+                if !deleted.contains(&partition.topic)
+                    && let Some(name) = self.topics.take_in(partition)
+                {
+                    warnings.push(format!("no checkpoint has the name or the settings of a topic, which comes back as {name}"));
+                }
+            }
+        }
+        self.topics.live.retain(|id, _| !deleted.contains(id));
+        Ok(())
+    }
+
+    fn report_taken(&mut self, Taken { holes, starts, .. }: &Taken) {
+        let (topics, warnings) = (&self.topics, &mut self.report.warnings);
+        warnings.extend(holes.iter().map(|(partition, hole)| {
+        let (name, first, last) = (topics.name_of(*partition), hole.start, hole.end.0 - 1);
+        format!("{name}: no file has offsets {first} to {last}; consumers stop there until `alluvion storage repair`")
+    }));
+        warnings.extend(starts.iter().map(|(partition, start)| {
+            format!(
+                "{}: no checkpoint says where it starts, and its first file does at {start}",
+                topics.name_of(*partition)
+            )
+        }));
+    }
+
+    fn keep_the_rest(&mut self, stores: &[(Strays, Metastore)]) -> Result<(), Error> {
+        for (strays, store) in stores {
+            let is_accounted_for = |extent: &Extent| {
+                let (id, end) = (extent.partition, extent.end_offset);
+                self.inheritance.deleted.contains(&id.topic)
+                    || store
+                        .look(|it| it.first_unaccounted(&[*extent]))
+                        .is_ok_and(|it| it.is_none())
+                    || self.sound_ends.get(&id).is_some_and(|sound_end| end <= *sound_end)
+            };
+            let kept = strays.keep_the_rest(store, is_accounted_for)?;
+            self.report.warnings.extend(kept);
+            self.shards.push(store.records()?);
+        }
+        Ok(())
+    }
+
+    /// What the checkpoints and L0 say of how transactions ended.
+    fn decisions(
+        &self,
+        stores: &[(Strays, Metastore)],
+        tails: &BTreeMap<PartitionId, Tail>,
+    ) -> io::Result<Decisions> {
         let mut decisions = Decisions::default();
         let marked = tails.values().flat_map(|tail| tail.markers.values());
         decisions.known.extend(marked.map(|it| (it.marker.producer.id, it.marker.decision)));
         decisions
             .known
             .extend(self.salvage.producers.iter().map(|(id, (_, decision))| (*id, *decision)));
-        for store in &stores {
+        for (_, store) in stores {
             for partition in store.look(|it| it.partitions())? {
                 let carried = store.look(|it| it.carried(partition))?;
                 decisions.known.extend(
                     carried.producers.last_markers().map(|it| (it.producer.id, it.decision)),
                 );
-                if !self.topics.contains_key(&partition.topic) {
-                    self.inheritance.deleted.insert(partition.topic);
-                }
             }
         }
+        Ok(decisions)
+    }
+
+    fn rebuild(
+        &mut self,
+        stores: &[(Strays, Metastore)],
+        tails: BTreeMap<PartitionId, Tail>,
+        mut decisions: Decisions,
+        (expiration_ms, now_ms): (i64, i64),
+    ) -> io::Result<()> {
         let replay = |id: PartitionId, decisions: &Decisions| {
-            let (tip, carried, aborts) =
-                stores[id.shard(stores.len() as u32).0 as usize].look(|it| {
-                    Ok((it.tip(id)?, it.carried(id)?, it.aborted(id, Offset(0), Offset(i64::MAX))?))
-                })?;
-            let (sources, tail) =
-                (carried.sources.clone(), tails.get(&id).cloned().unwrap_or_default());
-            let mut log = Log::resume(tip, carried, !aborts.aborted.is_empty());
-            let doubts = tail::replay(&mut log, tail, &sources, (decisions, expiration_ms), now_ms);
+            let (_, store) = &stores[id.shard(stores.len() as u32).0 as usize];
+            let (tip, (mut log, carried)) = store.look(|it| Ok((it.tip(id)?, it.end(id)?)))?;
+            let tail = tails.get(&id).cloned().unwrap_or_default();
+            let doubts =
+                tail::replay(&mut log, tail, &carried.sources, (decisions, expiration_ms), now_ms);
             io::Result::Ok((tip, log, doubts))
         };
         // A trial run finds the commits that lack batches, which went inline or whose object has gone.
         let mut in_l1 = BTreeSet::new();
-        for (id, tail) in tails
-            .iter()
-            .filter(|(id, tail)| self.topics.contains_key(&id.topic) && !tail.markers.is_empty())
-        {
+        for (id, tail) in tails.iter().filter(|(id, tail)| {
+            self.topics.live.contains_key(&id.topic) && !tail.markers.is_empty()
+        }) {
             let (tip, _, doubts) = replay(*id, &decisions)?;
             decisions.vetoed.extend(doubts.incomplete);
             in_l1.extend(
@@ -208,7 +277,7 @@ impl Findings {
             format!("transaction {number} of producer {producer} has lost records, and {fate}")
         }));
         let mut aborted = BTreeMap::<ProducerId, Vec<String>>::new();
-        for topic in self.topics.values() {
+        for topic in self.topics.live.values() {
             let mut report = TopicReport {
                 name: topic.name.clone(),
                 partitions: topic.partitions,
@@ -216,9 +285,11 @@ impl Findings {
                 from_l0: 0,
             };
             for index in 0..topic.partitions {
-                let (id, name) =
-                    (PartitionId { topic: topic.id, index }, format!("{}-{index}", topic.name));
-                let (tip, mut log, doubts) = replay(id, &decisions)?;
+                let id = PartitionId { topic: topic.id, index };
+                let (name, (tip, mut log, doubts)) =
+                    (self.topics.name_of(id), replay(id, &decisions)?);
+                self.sound_ends
+                    .insert(id, doubts.gaps.first().map_or(log.end_offset, |gap| gap.start));
                 log.skip_to(tip.start_offset, now_ms);
                 log.apply(Command::Start(tip.start_offset));
                 let warnings = &mut self.report.warnings;
@@ -265,7 +336,7 @@ impl Findings {
             if committed.offset > end {
                 (committed.offset, committed.leader_epoch) = (end, -1);
             }
-            self.topics.get(&committed.topic_id).is_some_and(|topic| *index < topic.partitions)
+            self.topics.live.get(&committed.topic_id).is_some_and(|topic| *index < topic.partitions)
         });
         self.report.groups =
             BTreeSet::from_iter(self.salvage.offsets.keys().map(|(group, ..)| group)).len();

@@ -1,18 +1,33 @@
 //! What the L0 objects say of each partition, once their outcomes are matched with their batches.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use alluvion_protocol::{
-    LeaderEpoch, Offset, PartitionId, TopicId, batch::Summary, transaction::Marker,
+    LeaderEpoch, Offset, PartitionId, TopicId,
+    batch::{Batch, Summary},
+    envelope::FormatError,
+    transaction::Marker,
 };
-use alluvion_storage::l0::{L0Object, Outcome, Sections, Span, TopicDescriptor, WriterId};
+use alluvion_runtime::Runtime;
+use alluvion_storage::{
+    Bucket, StoreError,
+    l0::{L0Object, Outcome, Sections, Span, TopicDescriptor, WriterId},
+    l1::Extent,
+};
+use futures::{StreamExt, stream};
+
+const FETCHES_AT_ONCE: usize = 16;
 
 /// A batch that is not known to have been rejected.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Candidate {
+pub(crate) struct Candidate {
     pub object: L0Object,
     pub position: u32,
     pub summary: Summary,
+    pub crc: u32,
     pub leader_epoch: LeaderEpoch,
     pub written_at_ms: i64,
     pub follows_inline: bool,
@@ -21,7 +36,7 @@ pub(super) struct Candidate {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Marked {
+pub(crate) struct Marked {
     pub marker: Marker,
     /// Of its transaction, in this partition.
     pub batches: u32,
@@ -29,14 +44,27 @@ pub(super) struct Marked {
 }
 
 #[derive(Debug, Default, Clone)]
-pub(super) struct Tail {
+pub(crate) struct Tail {
     pub batches: Vec<Candidate>,
     pub markers: BTreeMap<Offset, Marked>,
 }
 
+impl Tail {
+    /// Whether L0 may have the records of a hole in L1, which `next` follows.
+    pub fn may_fill(&self, hole: &Range<Offset>, next: &Extent) -> bool {
+        self.batches.iter().any(|batch| match batch.offset {
+            Some(offset) => offset < hole.end,
+            None => batch.written_at_ms <= next.appended_ms.0,
+        })
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Objects {
-    spans: Vec<(L0Object, i64, Span)>,
+pub(crate) struct Objects {
+    /// Each with when it was written, and the CRC of each of its batches.
+    spans: Vec<(L0Object, i64, Span, Vec<u32>)>,
+    /// The objects that could not be read.
+    pub damaged: Vec<StoreError>,
     decided: BTreeMap<(WriterId, u64, u32), Vec<Option<Offset>>>,
     abandoned: BTreeSet<(WriterId, u64)>,
     tails: BTreeMap<PartitionId, Tail>,
@@ -44,11 +72,47 @@ pub(super) struct Objects {
     pub topics: BTreeMap<TopicId, (u64, TopicDescriptor)>,
 }
 
+/// An object's sections, and the CRCs of each span's batches.
+fn open(object: &[u8]) -> Result<(Sections, Vec<Vec<u32>>), FormatError> {
+    let sections = Sections::open(object)?;
+    let crcs = sections.spans.iter().map(|span| {
+        let batches = Batch::all(object.get(span.position as usize..).unwrap_or_default());
+        let crcs = Vec::from_iter(batches.take(span.batches.len()).map(|batch| batch.crc()));
+        (crcs.len() == span.batches.len()).then_some(crcs).ok_or(FormatError::Malformed)
+    });
+    let crcs = crcs.collect::<Result<_, _>>()?;
+    Ok((sections, crcs))
+}
+
 impl Objects {
-    pub fn add(&mut self, sections: Sections, size: u32) {
-        let Sections { id, written_at_ms, spans, topics, topics_version, outcomes } = sections;
+    /// The keys have been listed, so an object that is missing is an error.
+    pub async fn read(
+        bucket: &Bucket,
+        keys: Vec<String>,
+        runtime: &Runtime,
+    ) -> Result<Self, StoreError> {
+        let read = |key: String| async move {
+            let bytes = bucket.get(&key).await?;
+            let (size, opened) = (bytes.len() as u32, runtime.blocking(move || open(&bytes)).await);
+            opened.map(|opened| (opened, size)).map_err(|reason| StoreError::damaged(key, reason))
+        };
+        let (mut objects, mut reads) =
+            (Self::default(), stream::iter(keys).map(read).buffered(FETCHES_AT_ONCE));
+        while let Some(read) = reads.next().await {
+            match read {
+                Ok(((sections, crcs), size)) => objects.add(sections, crcs, size),
+                Err(error @ StoreError::Damaged { .. }) => objects.damaged.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(objects)
+    }
+
+    fn add(&mut self, sections: Sections, crcs: Vec<Vec<u32>>, size: u32) {
+        let Sections { id, written_at_ms, spans, topics, topics_version, outcomes, .. } = sections;
+        let spans = spans.into_iter().zip(crcs);
         self.spans
-            .extend(spans.into_iter().map(|span| (L0Object { id, size }, written_at_ms, span)));
+            .extend(spans.map(|(span, crcs)| (L0Object { id, size }, written_at_ms, span, crcs)));
         for topic in topics {
             if self.topics.get(&topic.id).is_none_or(|(version, _)| *version < topics_version) {
                 self.topics.insert(topic.id, (topics_version, topic));
@@ -79,16 +143,17 @@ impl Objects {
         });
         self.spans.sort_by_key(|(object, ..)| (object.id.writer, object.id.sequence));
         let mut clocks = BTreeMap::new();
-        for (object, written_at_ms, _) in &mut self.spans {
+        for (object, written_at_ms, ..) in &mut self.spans {
             let clock = clocks.entry(object.id.writer).or_insert(i64::MIN);
             *clock = i64::max(*clock, *written_at_ms);
             *written_at_ms = *clock;
         }
-        self.spans.sort_by_key(|(_, written_at_ms, span)| (span.leader_epoch, *written_at_ms));
+        self.spans.sort_by_key(|(_, written_at_ms, span, _)| (span.leader_epoch, *written_at_ms));
         for (
             object,
             written_at_ms,
             Span { partition, leader_epoch, mut position, batches, follows_inline },
+            crcs,
         ) in self.spans
         {
             let offsets = self.decided.remove(&(object.id.writer, object.id.sequence, position));
@@ -99,6 +164,7 @@ impl Objects {
                         object,
                         position,
                         summary,
+                        crc: crcs[at],
                         leader_epoch,
                         written_at_ms,
                         follows_inline,

@@ -16,13 +16,13 @@ use alluvion_protocol::{Offset, ProducerId, TransactionNumber};
 use alluvion_storage::l0::{L0Id, WriterId};
 
 use super::objects::{Candidate, Marked, Tail};
-pub(super) use markers::Decisions;
+pub(crate) use markers::Decisions;
 
-pub(super) type Within = (ProducerId, TransactionNumber);
+pub(crate) type Within = (ProducerId, TransactionNumber);
 
 /// Where the log differs from the one that was lost, or may.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Doubts {
+pub(crate) struct Doubts {
     /// The first offset whose record now lies further on.
     pub moved_from: Option<Offset>,
     pub gaps: Vec<Range<Offset>>,
@@ -51,7 +51,7 @@ struct Replay<'a> {
 }
 
 impl Candidate {
-    fn within(&self) -> Option<Within> {
+    pub(crate) fn within(&self) -> Option<Within> {
         Some((self.summary.producer?.id, self.summary.transaction?))
     }
 
@@ -83,7 +83,7 @@ impl Candidate {
 }
 
 /// `log` ends where L1 does, and `sources` are the last objects whose batches are in that.
-pub(super) fn replay(
+pub(crate) fn replay(
     log: &mut Log,
     Tail { batches, mut markers }: Tail,
     sources: &[L0Id],

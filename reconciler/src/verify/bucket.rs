@@ -7,7 +7,7 @@ use alluvion_protocol::admin::Severity;
 use alluvion_storage::{StoreError, checkpoint, l0, l1::L1Id};
 
 use super::Check;
-use crate::{Error, files};
+use crate::{Error, audit, files};
 
 const FILES_PER_QUERY: usize = 1000;
 
@@ -56,7 +56,7 @@ impl Check<'_> {
         {
             self.note(
                 Severity::Problem,
-                format!("object {key:?} is an orphan: this cluster did not write it"),
+                format!("object {key:?} is an orphan: nothing in this cluster accounts for it, and it is kept"),
             );
         }
         if let count @ 1.. = standings.iter().filter(|(_, it)| *it == Standing::Forgotten).count() {
@@ -66,10 +66,34 @@ impl Check<'_> {
             );
         }
 
+        self.markers().await?;
+        self.checkpoints().await
+    }
+
+    async fn markers(&mut self) -> Result<(), Error> {
+        for marker in audit::missing_markers(self.services).await? {
+            let text = format!("the marker {:?} is missing", marker.key());
+            match self.accepts_loss {
+                true => self.note(Severity::Repaired, text + ", and has been written again"),
+                false => self.note(Severity::Problem, text),
+            }
+        }
+        if self.accepts_loss {
+            audit::put_back_markers(self.services).await?;
+        }
+        Ok(())
+    }
+
+    async fn checkpoints(&mut self) -> Result<(), Error> {
+        let (services, incarnation) = (self.services, self.services.controller.read().incarnation);
         let keys = services.bucket.list(&format!("meta/{incarnation}")).await?;
-        for series in
-            BTreeSet::from_iter(keys.iter().filter_map(|key| Some(checkpoint::parse_key(key)?.1)))
-        {
+        let mut whole =
+            BTreeSet::from_iter(keys.iter().filter_map(|key| Some(checkpoint::parse_key(key)?.1)));
+        for (series, error) in audit::missing_checkpoints(services).await? {
+            whole.remove(&series);
+            self.renew(series, error).await?;
+        }
+        for series in whole {
             let mut replayed = series.replay(&services.bucket, incarnation).await;
             // A new full checkpoint may just have replaced the others.
             if let Err(StoreError::Missing { .. }) = replayed {
@@ -83,14 +107,13 @@ impl Check<'_> {
         Ok(())
     }
 
-    /// Raft has all that a checkpoint does, so a full one mends the series.
     async fn renew(&mut self, series: checkpoint::Series, error: StoreError) -> Result<(), Error> {
         if !self.accepts_loss {
             self.note(Severity::Problem, format!("{error}, so the bucket cannot be restored from"));
             return Ok(());
         }
-        crate::checkpoints::record(self.services, series, None).await?;
-        self.note(Severity::Repaired, format!("{error}; the next checkpoint will be a full one"));
+        audit::renew(self.services, series).await?;
+        self.note(Severity::Repaired, format!("{error}; a full checkpoint has been written"));
         Ok(())
     }
 }

@@ -7,13 +7,13 @@ use alluvion_metadata::{
     partition::Command,
 };
 use alluvion_partition::Partition;
-use alluvion_protocol::admin::Severity;
+use alluvion_protocol::{NodeId, admin::Severity};
 use alluvion_storage::{StoreError, l0::L0Object};
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::{Check, PART_TIME};
-use crate::Error;
+use crate::{Error, errands};
 
 const OBJECTS_AT_ONCE: usize = 8;
 
@@ -48,6 +48,21 @@ impl Check<'_> {
         Ok(None)
     }
 
+    /// Asks every broker that is up for a copy, and returns the one that has written its own to the bucket.
+    /// Nothing is given up while one that may have a copy does not answer.
+    async fn put_back(&self, object: L0Object) -> Result<Option<NodeId>, Error> {
+        let (services, mut silent) = (self.services, None);
+        let nodes = Vec::from_iter(services.controller.read().members.keys().copied());
+        for node in nodes.into_iter().filter(|node| services.node.is_live(*node)) {
+            match errands::put_back(services, node, object).await {
+                Ok(true) => return Ok(Some(node)),
+                Ok(false) => {}
+                Err(_) => silent = Some(node),
+            }
+        }
+        silent.map_or(Ok(None), |node| Err(Error::Silent(node)))
+    }
+
     async fn lose_object(
         &mut self,
         partitions: &[Arc<Partition>],
@@ -55,12 +70,15 @@ impl Check<'_> {
         error: StoreError,
     ) -> Result<(), Error> {
         let (services, key) = (self.services, object.id.to_string());
-        if let Some(bytes) = services.reader.cached_l0(object.id).filter(|_| self.accepts_loss) {
-            services.bucket.put(&key, bytes).await?;
-            self.note(
-                Severity::Repaired,
-                format!("{error}, and has been written again from the cache"),
-            );
+        if self.accepts_loss
+            && let Some(node) = self.put_back(object).await?
+        {
+            let text =
+                format!("{error}, and has been written again from the cache of broker {node}");
+            self.note(Severity::Repaired, text);
+            let has_it =
+                |it: &&Arc<Partition>| it.log().runs.iter().any(|run| run.object() == Some(object));
+            partitions.iter().filter(has_it).for_each(|partition| partition.clear_loss());
             return Ok(());
         }
         for partition in partitions {

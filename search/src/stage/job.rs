@@ -137,6 +137,9 @@ impl<'a> Job<'a> {
             Ok(is_made)
         };
         let result = result.await;
+        if let Err(crate::Error::Store(error)) = &result {
+            services.keep_if_taken(error).await;
+        }
         if result.is_err() && !registered.is_empty() {
             // If this fails too, the registrations expire.
             let abandon = Command::Abandon { files: registered };

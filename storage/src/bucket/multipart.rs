@@ -7,7 +7,11 @@ use super::{BASE_TIMEOUT, Bucket, LIST_TIMEOUT, attempt, count_bytes, time_for};
 use crate::StoreError;
 
 impl Bucket {
+    /// The library cannot make its last step conditional, so the key is looked at first.
     pub async fn multipart(&self, key: &str) -> Result<Multipart, StoreError> {
+        if self.exists(key).await? {
+            return Err(StoreError::Taken { key: key.to_owned() });
+        }
         let path = Path::from(key);
         let begin = || attempt("put", key, BASE_TIMEOUT, self.store.put_multipart(&path));
         Ok(Multipart { upload: self.retry(begin).await?, key: key.to_owned() })

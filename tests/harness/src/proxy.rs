@@ -26,6 +26,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 const SLOW_DOWN: &str =
     "HTTP/1.1 503 Slow Down\r\nContent-Length: 36\r\n\r\n<Error><Code>SlowDown</Code></Error>";
 
+const BARE_404: &str = "HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n";
+
 pub struct Request {
     pub method: String,
     /// The path and the query.
@@ -39,6 +41,8 @@ pub enum Treatment {
     Pass { delay: Duration, bytes_per_second: Option<f64> },
     /// Reads the whole request, and answers 503.
     SlowDown,
+    /// Likewise, with a 404 that is not the server's.
+    NotFound,
     /// The server does the work, and the client gets a closed connection.
     LoseReply,
     /// The client gets the reply's head and half of what came with it, and a closed connection.
@@ -141,7 +145,9 @@ async fn requests(
         let treatment = shared.rule.lock()(&request);
         let mut body = (&mut client).take(request.size);
         match treatment {
-            Treatment::SlowDown => drop(io::copy_buf(&mut body, &mut io::sink()).await?),
+            Treatment::SlowDown | Treatment::NotFound => {
+                io::copy_buf(&mut body, &mut io::sink()).await?;
+            }
             Treatment::Pass { delay, .. } => sleep(delay).await,
             Treatment::LoseReply | Treatment::Truncate => {}
             Treatment::Late(delay) => {
@@ -157,7 +163,7 @@ async fn requests(
             }
         }
         let _ = treatments.send(treatment);
-        if !matches!(treatment, Treatment::SlowDown) {
+        if !matches!(treatment, Treatment::SlowDown | Treatment::NotFound) {
             server.write_all(head.as_bytes()).await?;
             io::copy_buf(&mut body, &mut server).await?;
         }
@@ -183,8 +189,10 @@ async fn replies(
             biased;
             Some(next) = treated.recv() => {
                 (treatment, due) = (next, None);
-                if let Treatment::SlowDown = treatment {
-                    client.write_all(SLOW_DOWN.as_bytes()).await?;
+                match treatment {
+                    Treatment::SlowDown => client.write_all(SLOW_DOWN.as_bytes()).await?,
+                    Treatment::NotFound => client.write_all(BARE_404.as_bytes()).await?,
+                    _ => {}
                 }
             }
             size = server.read(&mut buffer) => {

@@ -1,6 +1,6 @@
 //! Ends the transactions in a tail: with the markers that reached the bucket, or with new ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_metadata::partition::{Command, Open};
 use alluvion_protocol::{
@@ -12,10 +12,15 @@ use super::{Marked, Replay, Within};
 
 /// All that the bucket says of how transactions ended.
 #[derive(Default)]
-pub(in crate::restore) struct Decisions {
+pub(crate) struct Decisions {
     pub known: BTreeSet<(ProducerId, Decision)>,
     /// Those that must be aborted, whatever was decided.
     pub vetoed: BTreeSet<Within>,
+    /// Whether each committed, of those whose markers are in L1 files that no checkpoint has.
+    pub in_l1: BTreeMap<Within, bool>,
+    /// Where the coordinators have survived: each producer's last transaction that has ended. One after
+    /// that is left open.
+    pub last_ended: BTreeMap<ProducerId, TransactionNumber>,
 }
 
 fn abort(number: TransactionNumber) -> Decision {
@@ -30,6 +35,9 @@ impl Decisions {
     pub fn of(&self, (producer, number): Within) -> Option<Decision> {
         if self.vetoed.contains(&(producer, number)) {
             return Some(abort(number));
+        }
+        if let Some(commits) = self.in_l1.get(&(producer, number)) {
+            return Some(Decision::only(number, *commits));
         }
         let from = Decision { number, last_aborted: TransactionNumber(0) };
         let (_, next) =
@@ -104,7 +112,9 @@ impl Replay<'_> {
     pub(super) fn end_all(&mut self) {
         self.place_markers_before(Offset(i64::MAX));
         for (holder, open) in Vec::from_iter(self.log.producers.all_open()) {
-            self.close(holder, open);
+            if self.decisions.last_ended.get(&holder.id).is_none_or(|last| open.number <= *last) {
+                self.close(holder, open);
+            }
         }
     }
 

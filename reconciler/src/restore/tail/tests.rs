@@ -20,6 +20,7 @@ fn batch(name: u8, offset: Option<i64>) -> Candidate {
     Candidate {
         object: L0Object { id, size: 100 },
         position: 0,
+        crc: 0,
         summary: Summary {
             size: 70,
             attributes: 0,
