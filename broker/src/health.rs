@@ -1,16 +1,16 @@
 //! What is wrong that only each broker knows: whether the store takes its writes, and which of its
 //! partitions cannot go on.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use alluvion_partition::Desk;
 use alluvion_protocol::admin::ClusterStatus;
-use alluvion_storage::StoreError;
+use alluvion_storage::{Location, StoreError};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Mutex,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{Broker, status};
@@ -23,8 +23,35 @@ const TRUST_CHECK_FOR: Duration = Duration::from_secs(1);
 /// Of each kind, on each broker.
 const MAX_NAMED: usize = 10;
 
-/// The last check of the store: when it ended, and what it found wrong.
-pub(crate) type StoreCheck = Mutex<Option<(Instant, Option<String>)>>;
+const READ_EXPIRY_RULES_EVERY: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub(crate) struct StoreCheck {
+    /// When the last check of a write ended, and what it found wrong.
+    write: Mutex<Option<(Instant, Option<String>)>>,
+    /// The objection to the bucket's lifecycle rules.
+    expiry: parking_lot::Mutex<Option<String>>,
+}
+
+/// A broker cannot stop a rule that deletes its objects, but it need not be the last to know. Rules that it
+/// may not read are left to `alluvion doctor`, which says so.
+pub(crate) async fn watch_expiry_rules(broker: Arc<Broker>, location: Location) {
+    loop {
+        let objection =
+            location.expiry_rules().await.ok().and_then(|rules| objection_to_expiry(&rules));
+        objection.iter().for_each(|objection| tracing::error!("{objection}"));
+        // So that health recovers soon after the rules have been removed.
+        let pause = READ_EXPIRY_RULES_EVERY / if objection.is_some() { 60 } else { 1 };
+        *broker.store_check.expiry.lock() = objection;
+        sleep(pause).await;
+    }
+}
+
+pub(crate) fn objection_to_expiry(rules: &[String]) -> Option<String> {
+    (!rules.is_empty()).then(|| {
+        format!("the bucket's lifecycle rules {rules:?} delete or archive objects here, which would destroy records; remove them, and use topics' retention.ms")
+    })
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Troubles {
@@ -39,7 +66,7 @@ async fn of_store(broker: &Broker) -> Option<String> {
     if let Some(error) = services.bucket.failed_write() {
         return Some(refused(&error));
     }
-    let mut last = broker.store_check.lock().await;
+    let mut last = broker.store_check.write.lock().await;
     if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= TRUST_CHECK_FOR) {
         let problem = match timeout(CHECK_WITHIN, alluvion_reconciler::check_store(services)).await
         {
@@ -74,6 +101,7 @@ pub(crate) async fn here(broker: &Broker) -> Troubles {
     });
     let mut problems = first_few(stuck.collect(), "cannot be reconciled");
     problems.extend(of_store(broker).await);
+    problems.extend(broker.store_check.expiry.lock().clone());
     let stranded = broker.replicas.stranded.lock().clone().into_values().map(|it| {
         format!(
             "{} has lost its quorum for good, and `alluvion storage repair` would rebuild it: {}",

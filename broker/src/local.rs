@@ -125,18 +125,16 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
         network,
         disk: Arc::new(disk),
         open_view,
-        store: location.store,
+        store: location.store.clone(),
     };
     let broker = tokio::select! {
         started = runtime.enter(crate::start(settings, platform)) => started?,
         () = signalled() => return Ok(()),
     };
-    if let Some(bucket) = location.folder {
-        runtime.spawn(sweep_partial_files(
-            bucket,
-            broker.services.settings.gc_sweep_interval,
-            runtime.clone(),
-        ));
+    let sweep_interval = broker.services.settings.gc_sweep_interval;
+    match location.folder {
+        Some(bucket) => runtime.spawn(sweep_partial_files(bucket, sweep_interval, runtime.clone())),
+        None => runtime.spawn(crate::health::watch_expiry_rules(broker.clone(), location)),
     }
     let _ = ready.set(broker.clone());
     let settings = &broker.services.settings;

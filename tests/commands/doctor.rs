@@ -95,6 +95,13 @@ async fn it_finds_wrong_credentials_and_an_expiry_rule_on_s3() {
         "none",
     );
 
+    broker.start().await;
+    let names_it = async || {
+        broker.try_cli(&["cluster", "health"], b"").await.stderr.windows(4).any(|it| it == b"tidy")
+    };
+    alluvion_harness::eventually("health names the rule too", names_it).await;
+    broker.stop().await;
+
     broker.environment.push(("AWS_SECRET_ACCESS_KEY".to_owned(), "mistyped".to_owned()));
     assert_found(&doctor(&broker, &[]).await, "store", "failed", "SignatureDoesNotMatch");
 }

@@ -99,11 +99,9 @@ async fn latency(bucket: &Bucket, keys: &[String], body: &Bytes) -> Finding {
 }
 
 async fn expiry_rules(location: &Location) -> Finding {
-    match location.expiry_rules().await {
-        Ok(rules) if rules.is_empty() => ok("none covers this prefix"),
-        Ok(rules) => bail!(
-            "the bucket's lifecycle rules {rules:?} delete or archive objects here, which would destroy records; remove them, and use topics' retention.ms"
-        ),
+    match location.expiry_rules().await.map(|rules| crate::health::objection_to_expiry(&rules)) {
+        Ok(None) => ok("none covers this prefix"),
+        Ok(Some(objection)) => bail!(objection),
         Err(error) => warning(format!(
             "not checked: {error}; make sure that no rule deletes or archives objects here"
         )),
