@@ -106,6 +106,8 @@ async fn repair_lets_collection_past_a_lost_l0_object_and_mends_the_checkpoints(
     assert!(run(&broker, "storage verify").await.1.contains("t-0, offsets 1 to 1"));
     assert!(run(&broker, "storage repair --accept-loss").await.0);
     assert_eq!(broker.cli("consume t").await, "before\nafter\n");
+    let past_gap = broker.connect().await.fetch("t", 0, 1).await.unwrap().records.unwrap();
+    assert_eq!(past_gap.len(), kafka::batch("after").len(), "the gap is not sent");
     eventually("L0 is empty", async || broker.objects("l0").is_empty()).await;
 
     broker.objects("meta/1/controller").iter().for_each(|checkpoint| flip(checkpoint, 10));

@@ -2,6 +2,7 @@
 
 mod clients;
 mod duckdb;
+mod kafka_go;
 pub mod program;
 mod stores;
 pub mod text;

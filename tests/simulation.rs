@@ -7,6 +7,7 @@ mod clocks;
 mod cluster;
 mod faults;
 mod fences;
+mod gaps;
 mod host;
 mod limits;
 mod mistakes;

@@ -11,6 +11,8 @@ use alluvion_metadata::{
 use alluvion_protocol::{
     Offset,
     batch::{self, PREFIX_BYTES},
+    builder,
+    chunks::Chunks,
 };
 use alluvion_replication::CallError;
 use alluvion_storage::{Gather, StoreError, Urgency, l1::Extent};
@@ -39,7 +41,7 @@ fn runs_for<'a>(runs: impl Iterator<Item = &'a Arc<Run>>, gather: &Gather) -> Ve
         let wanted = run.batches.iter().filter(|batch| batch.end_offset() > gather.next);
         let mut wanted = wanted.peekable();
         let fits =
-            wanted.peek().is_some_and(|it| gather.fits(pending, it.base_offset, it.summary.size));
+            wanted.peek().is_some_and(|it| gather.fits(pending, it.base_offset, &it.summary));
         pending += wanted.map(|batch| batch.summary.size as usize).sum::<usize>();
         fits
     });
@@ -50,8 +52,10 @@ fn runs_for<'a>(runs: impl Iterator<Item = &'a Arc<Run>>, gather: &Gather) -> Ve
 fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
     let first = run.batches.partition_point(|batch| batch.end_offset() <= gather.next);
     run.batches[first..].iter().all(|batch| {
-        let fits = gather.fits(0, batch.base_offset, batch.summary.size);
-        if fits {
+        let fits = gather.fits(0, batch.base_offset, &batch.summary);
+        if fits && batch.summary.is_empty() {
+            gather.skip_to(batch.end_offset());
+        } else if fits {
             gather.records.copy(&batch::prefix(
                 batch.base_offset,
                 batch.summary.size,
@@ -65,7 +69,8 @@ fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
 }
 
 impl Partition {
-    /// Gathers batches from `gather.next` on. It may stop short of both the size and the end.
+    /// Gathers batches from `gather.next` on. It may stop short of both the size and the end, but
+    /// goes on through offsets without records for as long as `urgency` lets it.
     pub async fn read(&self, gather: &mut Gather, urgency: Urgency) -> Result<(), ReadError> {
         self.read_from(true, gather, urgency).await
     }
@@ -76,12 +81,29 @@ impl Partition {
         gather: &mut Gather,
         urgency: Urgency,
     ) -> Result<(), ReadError> {
-        let mut result = self.read_once(recent, gather, urgency).await;
-        if gather.records.is_empty() && self.may_have_moved(&result).await? {
-            result = self.read_once(recent, gather, urgency).await;
+        loop {
+            let from = gather.next;
+            let mut result = self.read_once(recent, gather, urgency).await;
+            if gather.records.is_empty() && self.may_have_moved(&result).await? {
+                result = self.read_once(recent, gather, urgency).await;
+            }
+            // An error that came after some records is met again by the next read.
+            if !gather.records.is_empty() {
+                return Ok(());
+            }
+            self.reported(result)?;
+            if gather.next == from || gather.next >= gather.before {
+                return Ok(());
+            }
         }
-        // An error that came after some records is met again by the next read.
-        if gather.records.is_empty() { self.reported(result) } else { Ok(()) }
+    }
+
+    /// An empty batch that takes a consumer to `end`, when no record is left before that.
+    pub fn gap_before(&self, end: Offset) -> Chunks {
+        let (last, gap, mut chunks) = (Offset(end.0 - 1), builder::gap(1), Chunks::default());
+        chunks.copy(&batch::prefix(last, gap.len() as u32, self.log().epoch_at(last)));
+        chunks.copy(&gap[PREFIX_BYTES..]);
+        chunks
     }
 
     /// A missing object may just have been replaced, or this replica be behind. So the offset is looked

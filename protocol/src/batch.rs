@@ -51,6 +51,11 @@ impl Summary {
         Codec::from_id(self.attributes & 7)
     }
 
+    /// Whether the batch is only a header. Compaction, a repair and a restore leave such batches.
+    pub fn is_empty(&self) -> bool {
+        self.size as usize == HEADER_BYTES
+    }
+
     pub fn has_append_time(&self) -> bool {
         self.attributes & APPEND_TIME != 0
     }

@@ -4,7 +4,7 @@ mod extents;
 
 use std::sync::Arc;
 
-use alluvion_protocol::{Offset, chunks::Chunks};
+use alluvion_protocol::{Offset, batch::Summary, chunks::Chunks};
 use alluvion_runtime::{Budget, Runtime};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -35,10 +35,10 @@ impl Urgency {
     }
 }
 
-/// Collects consecutive batches up to a size.
+/// Collects consecutive batches up to a size, and leaves out those without records.
 pub struct Gather {
     pub records: Chunks,
-    /// The offset after the last batch taken.
+    /// The offset after the last batch taken, and after any offsets without records that follow it.
     pub next: Offset,
     /// No batch from this offset on is taken.
     pub before: Offset,
@@ -59,10 +59,16 @@ impl Gather {
     }
 
     /// Whether a batch may follow `pending` bytes that are not in `records` yet.
-    pub fn fits(&self, pending: usize, base_offset: Offset, size: u32) -> bool {
+    pub fn fits(&self, pending: usize, base_offset: Offset, batch: &Summary) -> bool {
         let taken = self.records.len() + pending;
-        base_offset < self.before
-            && (taken + size as usize <= self.max_bytes || (taken == 0 && self.at_least_one))
+        let has_room =
+            taken + batch.size as usize <= self.max_bytes || (taken == 0 && self.at_least_one);
+        base_offset < self.before && (has_room || batch.is_empty())
+    }
+
+    /// Moves on over offsets that have no records, up to `end` or as far as is allowed.
+    pub fn skip_to(&mut self, end: Offset) {
+        self.next = self.next.max(end.min(self.before));
     }
 }
 

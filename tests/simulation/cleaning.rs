@@ -143,11 +143,11 @@ fn a_consumer_reaches_the_end_of_a_compacted_log_that_ends_in_a_marker() {
         }
         pass(30_000).await;
         assert_eq!(kafka::values(&read(&mut broker).await), ["true"]);
-        // The first transaction is gone, and the last has left its producer's sequence and its marker.
+        // The first transaction is gone, and of the last a consumer is given only the marker.
         let data = broker.fetch("t", 0, 0).await.unwrap();
         let batches = Batch::all(data.records.as_deref().unwrap())
             .map(|it| (it.base_offset.0, it.record_count));
-        assert_eq!(Vec::from_iter(batches), [(2, 1), (3, 1), (4, 0), (5, 1)]);
+        assert_eq!(Vec::from_iter(batches), [(2, 1), (3, 1), (5, 1)]);
     });
 }
 

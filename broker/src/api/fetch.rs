@@ -18,7 +18,7 @@ use kafka_protocol::{
 use metrics::counter;
 use tokio::{
     sync::Notify,
-    time::{Instant, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use super::{
@@ -31,6 +31,10 @@ use read::read;
 use response::respond;
 
 pub(super) const READ_COMMITTED: i8 = 1;
+/// Given only an empty batch before its own deadline, kafka-go goes back to offset 1. After the
+/// deadline it stays where it is. So such a reply waits out `max_wait_ms`, which that client has
+/// rounded down, and this much more.
+const GAP_DELAY: Duration = Duration::from_millis(5);
 
 /// One partition of the request, as it stands at one try.
 struct Target {
@@ -43,8 +47,10 @@ struct Target {
     nearer: Option<NodeId>,
     records: Chunks,
     aborted: Vec<Aborted>,
-    /// The offset after `records`.
+    /// The offset that the read came to.
     next: Offset,
+    /// Whether `records` is just an empty batch, which takes the consumer to `next`.
+    is_gap: bool,
 }
 
 impl Target {
@@ -108,10 +114,13 @@ async fn poll(
             Some(allowance) => read(context, (request, allowance), &mut targets).await,
             None => (None, true),
         };
-        let bytes: usize = targets.iter().map(|target| target.records.len()).sum();
+        let bytes: usize = targets.iter().filter(|it| !it.is_gap).map(|it| it.records.len()).sum();
         let has_news = targets.iter().any(Target::has_news);
         let is_enough = bytes >= request.min_bytes.max(0) as usize || left_some;
         if is_enough || has_news || targets.is_empty() || Instant::now() >= deadline {
+            if bytes == 0 && targets.iter().any(|target| target.is_gap) {
+                sleep(GAP_DELAY).await;
+            }
             counter!("alluvion_fetched_bytes_total").increment(bytes as u64);
             context.count_crossing(zone.as_deref(), "fetch", bytes);
             return Ok(Frame { bytes: respond(context, request, targets)?, memory });
@@ -176,5 +185,6 @@ async fn target(
         records: Chunks::default(),
         aborted: Vec::new(),
         next: offset,
+        is_gap: false,
     }
 }

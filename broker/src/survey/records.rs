@@ -178,6 +178,9 @@ pub(super) async fn read(replicas: &Replicas, at: GroupId, place: Place) -> Resu
                 page.take(&gather.records.to_vec(), isolation).map(|()| page)
             };
             page = services.runtime.blocking(decode).await?;
+            if !page.is_full() {
+                page.next = page.next.max(gather.next);
+            }
         }
         Ok(page)
     };

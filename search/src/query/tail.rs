@@ -122,7 +122,7 @@ impl Searcher {
         let memory = self.reserve(&self.scans, 2 * READ_BYTES + REPLY_BYTES).await;
         let mut gather = Gather::new(range.start, READ_BYTES, true);
         let aborted = match partition.read_committed(&mut gather, Urgency::Needed).await {
-            Ok(aborted) if !gather.records.is_empty() => aborted,
+            Ok(aborted) if gather.next > range.start => aborted,
             Err(error) if partition.bounds().start <= range.start => return Err(error.into()),
             // Retention or compaction has come between.
             _ => {

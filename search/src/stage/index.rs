@@ -115,9 +115,7 @@ async fn read(
         let mut gather = Gather::new(offsets.start, READ_BYTES, true);
         gather.before = offsets.end;
         job.services.reader.read_l1(&extents, &mut gather, Urgency::Needed).await?;
-        // With no batch before the end, compaction has left nothing there.
-        let end =
-            if gather.records.is_empty() { offsets.end } else { gather.next.min(offsets.end) };
+        let end = gather.next.min(offsets.end);
         let (metastore, gathered) = (job.slice.metastore.clone(), offsets.start..end);
         let take = move || {
             let aborted = alluvion_reconciler::aborted(&metastore, partition, gathered.clone())?;

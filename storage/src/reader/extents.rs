@@ -2,7 +2,11 @@
 
 use std::{ops::Range, sync::Arc};
 
-use alluvion_protocol::{LeaderEpoch, Offset, batch::Batch, envelope::FormatError};
+use alluvion_protocol::{
+    LeaderEpoch, Offset,
+    batch::{Batch, HEADER_BYTES},
+    envelope::FormatError,
+};
 use bytes::Bytes;
 use futures::FutureExt;
 
@@ -26,6 +30,11 @@ fn is_small(extent: &Extent) -> bool {
     extent.size <= SMALL_EXTENT_BYTES
 }
 
+/// Whether it is one empty batch, which is what compaction leaves of an extent that it empties.
+fn is_emptied(extent: &Extent) -> bool {
+    extent.size == HEADER_BYTES as u64
+}
+
 fn key_of(extent: &Extent, block: &Block) -> Key {
     Key::L1(extent.file, block.range.start)
 }
@@ -41,14 +50,19 @@ fn first_block(index: &Index, offset: Offset) -> usize {
 impl ObjectReader {
     /// Gathers from `extents`, which are consecutive and begin with the one that holds
     /// `gather.next`. Once it has something, it waits only for blocks of the same extent that are
-    /// already on their way.
+    /// already on their way. It may move on over empty batches and gather nothing.
     pub async fn read_l1(
         self: &Arc<Self>,
         extents: &[Extent],
         gather: &mut Gather,
         urgency: Urgency,
     ) -> Result<(), StoreError> {
-        let Some(extent) = extents.first() else { return Ok(()) };
+        let (emptied, extents) =
+            extents.split_at(extents.iter().take_while(|it| is_emptied(it)).count());
+        emptied.iter().for_each(|extent| gather.skip_to(extent.end_offset));
+        let Some(extent) = extents.first().filter(|_| gather.next < gather.before) else {
+            return Ok(());
+        };
         let Some(index) = self.index(extent, urgency).await? else { return Ok(()) };
         let at = first_block(&index, gather.next);
         let cached = self.replay.lock().contains(&key_of(extent, &index.blocks[at]));
@@ -63,6 +77,10 @@ impl ObjectReader {
             return Ok(());
         }
         for (number, extent) in extents.iter().enumerate() {
+            if is_emptied(extent) {
+                gather.skip_to(extent.end_offset);
+                continue;
+            }
             let Some(index) = self.loaded_index(extent) else { break };
             for block in &index.blocks[first_block(&index, gather.next)..] {
                 let pending = self.replay.lock().get(&key_of(extent, block));
@@ -122,12 +140,17 @@ impl ObjectReader {
         let mut taken = 0..0;
         for batch in Batch::all(bytes) {
             let size = batch.bytes.len();
-            if batch.end_offset() <= gather.next {
-                taken = taken.end + size..taken.end + size;
-            } else if gather.fits(taken.len(), batch.base_offset, batch.summary.size) {
-                (taken.end, gather.next) = (taken.end + size, batch.end_offset());
-            } else {
+            let is_behind = batch.end_offset() <= gather.next;
+            if !is_behind && !gather.fits(taken.len(), batch.base_offset, &batch.summary) {
+                gather.skip_to(batch.base_offset);
                 break;
+            }
+            if is_behind || batch.summary.is_empty() {
+                let after = taken.end + size;
+                gather.records.share(bytes.slice(std::mem::replace(&mut taken, after..after)));
+                gather.skip_to(batch.end_offset());
+            } else {
+                (taken.end, gather.next) = (taken.end + size, batch.end_offset());
             }
         }
         let passed = taken.end == bytes.len();
@@ -140,7 +163,7 @@ impl ObjectReader {
 
     fn read_ahead(self: &Arc<Self>, extents: &[Extent], from: Offset) {
         let mut wanted = SPANS_AHEAD * SPAN_BYTES;
-        for extent in extents.iter().take(EXTENTS_AHEAD) {
+        for extent in extents.iter().filter(|it| !is_emptied(it)).take(EXTENTS_AHEAD) {
             let Some(index) = self.loaded_index(extent) else {
                 self.load_index(extent, Claim::Ahead);
                 return;

@@ -1,5 +1,6 @@
 // The verbs of clients.rs, with the Go clients. The arguments are the bootstrap servers and one of
-// sarama, franz-go and franz-go-848; or "logins" and those of logins.go.
+// sarama, franz-go and franz-go-848; or "logins" and those of logins.go; or "kafka-go" and those of
+// kafkago.go.
 package main
 
 import (
@@ -25,6 +26,10 @@ type client interface {
 func main() {
 	if os.Args[1] == "logins" {
 		logIn(os.Args[2:])
+		return
+	}
+	if os.Args[1] == "kafka-go" {
+		readToEnd(os.Args[2], os.Args[3])
 		return
 	}
 	seeds := strings.Split(os.Args[1], ",")

@@ -69,7 +69,7 @@ pub(super) async fn read(
     }
     memory.shrink_to(taken);
     histogram!("alluvion_read_seconds").record(began.elapsed());
-    (Some(memory), wanted.iter().any(|it| it.target.next < it.end))
+    (Some(memory), wanted.iter().any(|it| it.target.next < it.end && !it.target.is_gap))
 }
 
 /// Reads in waves that each share out what is left of `limit`, and returns the bytes taken.
@@ -96,7 +96,7 @@ async fn read_all(
 }
 
 async fn read_one(
-    Wanted { target, partition, .. }: &mut Wanted<'_>,
+    Wanted { target, partition, end, .. }: &mut Wanted<'_>,
     mut gather: Gather,
     (urgency, committed, deadline): (Urgency, bool, Instant),
 ) -> usize {
@@ -107,8 +107,15 @@ async fn read_one(
         }
         Ok::<_, ReadError>(())
     };
-    match timeout_at(deadline, read).await {
+    let result = timeout_at(deadline, read).await;
+    let has_only_skipped = gather.records.is_empty() && gather.next > target.offset;
+    match result {
         Ok(Err(error)) => target.partition = Err(Failure::from(error).error),
+        // With no record to move it on, the consumer would never get past these offsets.
+        _ if has_only_skipped && (gather.next >= *end || result.is_err()) => {
+            (target.records, target.next) = (partition.gap_before(gather.next), gather.next);
+            target.is_gap = true;
+        }
         // Records are no use without their aborted transactions.
         Err(_) if gather.records.is_empty() || committed => {
             target.partition = Err(ResponseError::KafkaStorageError)
