@@ -111,7 +111,8 @@ async fn compact_at_random(world: &Arc<World>, mut broker: Connection) {
     pass(70_000).await;
     let latest: BTreeMap<_, _> =
         model.iter().map(|record| (record.key.clone(), record.offset)).collect();
-    model.retain(|record| latest[&record.key] == record.offset && record.value.is_some());
+    let last = Offset(broker.offset_at("t", 0, -1).await.unwrap().offset - 1);
+    model.retain(|it| latest[&it.key] == it.offset && (it.value.is_some() || it.offset == last));
     assert_eq!(read(&mut broker).await, model);
     for record in &model {
         let first = model.iter().find(|it| it.timestamp >= record.timestamp).unwrap();
@@ -162,8 +163,11 @@ fn a_batch_too_large_to_open_is_kept_and_so_is_the_tombstone_that_hides_it() {
                 kafka::batch_of(&[Record { value, ..kafka::keyed("key") }], Codec::Lz4, None);
             broker.produce("t", 0, batch).await.unwrap();
         }
+        // Or the tombstone would stay as the last record.
+        let other = kafka::batch_of(&[kafka::keyed("other")], Codec::None, None);
+        broker.produce("t", 0, other).await.unwrap();
         pass(10_000).await;
-        assert_eq!(Vec::from_iter(read(&mut broker).await.iter().map(|it| it.offset.0)), [1, 2]);
+        assert_eq!(Vec::from_iter(read(&mut broker).await.iter().map(|it| it.offset.0)), [1, 2, 3]);
     });
 }
 

@@ -155,3 +155,27 @@ fn an_empty_batch_comes_only_alone_at_the_end_and_after_the_wait_for_records() {
         assert_eq!(tokio::join!(fetch(&mut broker, patient()), commit).0[0], (3, 1));
     });
 }
+
+#[test]
+fn the_last_record_stays_until_another_follows_it() {
+    with_broker(SETTINGS, async |world, mut broker| {
+        create(&mut broker).await;
+        let keys = ["a", "b", "c"].map(|key| value(world, key));
+        for record in keys.into_iter().chain(["c", "b"].map(|key| tombstone(world, key))) {
+            write(&mut broker, record, None).await;
+        }
+        pass(60_000).await;
+        assert_eq!(consume(&mut broker, (0, 5), 0).await, [(0, 1), (4, 1)]);
+        // It does not call for one pass after another.
+        let puts = world.store.count(Verb::Put, "l1");
+        pass(60_000).await;
+        assert_eq!(world.store.count(Verb::Put, "l1"), puts);
+
+        write(&mut broker, tombstone(world, "a"), None).await;
+        pass(20_000).await;
+        assert_eq!(consume(&mut broker, (0, 6), 1).await, [(5, 1)]);
+        write(&mut broker, value(world, "z"), None).await;
+        pass(20_000).await;
+        assert_eq!(consume(&mut broker, (0, 7), 1).await, [(6, 1)]);
+    });
+}

@@ -27,11 +27,16 @@ use crate::{
 
 /// Dropping a horizon only makes its tombstones wait for the next.
 const MAX_HORIZONS: usize = 64;
+/// The time of a horizon that has expired, and of whose tombstones only the log's last record is
+/// left. It calls for a pass once the log has grown past it.
+const HELD_OVER_MS: i64 = 0;
 
 pub(super) struct Plan {
     pub dirty: Range<Offset>,
     /// Tombstones and spent markers before this have had their time.
     pub expired_before: Offset,
+    /// The offset of the last record in L1. It stays, so that consumers get to the log's end.
+    pub last: Offset,
     pub groups: Vec<Rewrite>,
     pub producers: Producers,
     cleaned: Cleaned,
@@ -46,8 +51,10 @@ pub(super) fn plan(
 ) -> io::Result<Option<Plan>> {
     let (tip, mut cleaned, carried) = metastore
         .look(|it| Ok((it.tip(partition)?, it.cleaned(partition)?, it.carried(partition)?)))?;
-    let is_expired =
-        |(_, at_ms): &(Offset, i64)| now_ms.saturating_sub(*at_ms) >= config.delete_retention_ms;
+    let is_expired = |&(offset, at_ms): &(Offset, i64)| {
+        now_ms.saturating_sub(at_ms) >= config.delete_retention_ms
+            && (offset, at_ms) != (tip.next_offset, HELD_OVER_MS)
+    };
     let expired_before =
         cleaned.horizons.iter().rfind(|it| is_expired(it)).map(|(offset, _)| *offset);
     cleaned.horizons.retain(|(offset, _)| Some(*offset) > expired_before);
@@ -80,14 +87,16 @@ pub(super) fn plan(
         .chunk_by(|a, b| bucket(a) == bucket(b))
         .flat_map(|run| tiers::cut(run, tiers::final_bytes(config)));
     let groups = groups.map(|(inputs, _)| Rewrite { inputs: inputs.to_vec(), merges: 1 }).collect();
-    let expired_before = expired_before.unwrap_or_default();
-    Ok(Some(Plan { dirty, expired_before, groups, producers: carried.producers, cleaned }))
+    let (expired_before, last) =
+        (expired_before.unwrap_or_default(), Offset(tip.next_offset.0 - 1));
+    Ok(Some(Plan { dirty, expired_before, last, groups, producers: carried.producers, cleaned }))
 }
 
 impl Plan {
     /// What to record once every group up to the map's end has been swapped in.
     pub fn outcome(&self, filter: &KeyFilter, now_ms: i64) -> Cleaned {
         let (offset, mut horizons) = (filter.map.end, self.cleaned.horizons.clone());
+        horizons.extend(filter.has_held_over.then_some((self.last + 1, HELD_OVER_MS)));
         let covered = horizons.last().map(|(offset, _)| *offset);
         horizons.extend(
             (filter.last_waiting.is_some() && filter.last_waiting >= covered)

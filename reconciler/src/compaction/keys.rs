@@ -123,6 +123,7 @@ impl KeyMap {
 pub(super) struct KeyFilter {
     pub map: KeyMap,
     expired_before: Offset,
+    last: Offset,
     producers: Producers,
     aborts: Aborts,
     /// The producers whose current transaction has kept a batch, and so needs its marker.
@@ -132,6 +133,8 @@ pub(super) struct KeyFilter {
     previous: Option<LeaderEpoch>,
     /// The last tombstone or spent marker that has been kept until its time is up.
     pub last_waiting: Option<Offset>,
+    /// Whether the log's last record has been kept although its time is up.
+    pub has_held_over: bool,
 }
 
 impl KeyFilter {
@@ -141,12 +144,14 @@ impl KeyFilter {
         Self {
             map,
             expired_before,
+            last: plan.last,
             producers,
             aborts,
             with_batches,
             forgotten,
             previous: None,
             last_waiting: None,
+            has_held_over: false,
         }
     }
 
@@ -157,17 +162,22 @@ impl KeyFilter {
 
     /// Whether a tombstone or a spent marker stays.
     fn waits(&mut self, offset: Offset) -> bool {
-        self.last_waiting =
-            self.last_waiting.max((offset >= self.expired_before).then_some(offset));
-        offset >= self.expired_before
+        if offset >= self.expired_before {
+            self.last_waiting = self.last_waiting.max(Some(offset));
+            return true;
+        }
+        self.has_held_over |= offset == self.last;
+        offset == self.last
     }
 
     fn keeps(&mut self, record: &Brief<'_>) -> bool {
         let is_latest =
             |key| self.map.latest.get(&self.map.digest(key)).is_none_or(|at| *at <= record.offset);
-        record.offset >= self.map.end
-            || (record.key.is_some_and(is_latest)
-                && (record.has_value || self.waits(record.offset)))
+        match record.key {
+            _ if record.offset >= self.map.end => true,
+            Some(key) => is_latest(key) && (record.has_value || self.waits(record.offset)),
+            None => record.offset == self.last && self.waits(record.offset),
+        }
     }
 }
 
