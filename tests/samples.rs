@@ -175,3 +175,29 @@ fn the_newest_has_every_format() {
     }
     assert_eq!(found, MAGICS.into());
 }
+
+/// Under cluster version 1, fragments are written as that version's release writes them.
+#[tokio::test]
+async fn dotted_names_are_found_in_the_fragments_of_version_1_and_after_the_upgrade() {
+    let mut broker = broker(FAST);
+    copy(&repository("tests/samples/1"), &broker.data_dir());
+    broker.start().await;
+    broker
+        .cli("topic create logs --config search.enable=true --config search.sort.by=value.a.b")
+        .await;
+    let lines = [r#"1={"a":{"b":"x"}}"#, r#"2={"a.b":"x"}"#, r#"3={"a.b":"y"}"#, ""].join("\n");
+    let explain =
+        async |text| broker.cli_json(&format!("search logs -w value.a.b={text} --explain")).await;
+    produce(&broker, "logs", &lines).await;
+    assert_eq!(broker.cli("search logs -w value.a.b=x --count").await, "2\n");
+    eventually("it is indexed", async || explain("x").await["tail"]["count"] == 0).await;
+    assert_eq!(explain("x").await["matches"], 2);
+    assert_eq!(broker.cli("search logs -w value.a.b=y").await, "{\"a.b\":\"y\"}\n");
+    assert!(broker.cli_error("search files logs").await.contains("alluvion cluster upgrade"));
+
+    broker.cli("cluster upgrade --yes").await;
+    assert_eq!(explain("x").await["matches"], 2);
+    crate::search::settled(&broker, "logs").await;
+    assert_eq!(explain("y").await["matches"], 1);
+    assert_eq!(explain("z").await["opened"]["count"], 0);
+}

@@ -117,6 +117,13 @@ impl Hit {
         Self { partition, offset, timestamp, key: key.map(Blob), headers, value: value.map(Blob) }
     }
 
+    pub fn record(&self) -> Record {
+        let Self { offset, timestamp, key, headers, value, .. } = self.clone();
+        let bytes = |blob: Option<Blob>| blob.map(|blob| blob.0);
+        let headers = headers.into_iter().map(|it| (it.key.0, bytes(it.value))).collect();
+        Record { offset, timestamp, key: bytes(key), value: bytes(value), headers }
+    }
+
     pub fn place(&self) -> Place {
         Place { timestamp: self.timestamp, partition: self.partition, offset: self.offset }
     }

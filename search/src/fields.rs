@@ -20,7 +20,7 @@ const MAX_REMEMBERED_BYTES: usize = 64 << 10;
 #[derive(Default)]
 struct Members<'a>(Vec<(Text<'a>, &'a RawValue)>);
 
-/// All members, or only the last with this name.
+/// All members, or only those that this path can begin with, and of each name the last.
 struct Wanted<'n>(Option<&'n str>);
 
 impl<'a> Visitor<'a> for Wanted<'_> {
@@ -31,28 +31,55 @@ impl<'a> Visitor<'a> for Wanted<'_> {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Members<'a>, A::Error> {
-        let mut members = Vec::new();
+        let mut members = Vec::<(Text<'a>, _)>::new();
         while let Some((Text(name), json)) = map.next_entry()? {
-            match self.0 {
-                None => members.push((Text(name), json)),
-                Some(wanted) if wanted == name => members = vec![(Text(name), json)],
-                Some(_) => {}
+            if let Some(path) = self.0 {
+                let rest = path.strip_prefix(&*name);
+                if !rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.')) {
+                    continue;
+                }
+                members.retain(|(Text(earlier), _)| *earlier != name);
             }
+            members.push((Text(name), json));
         }
         Ok(Members(members))
     }
 }
 
 impl<'a> Members<'a> {
-    fn of(json: &'a str, name: Option<&str>) -> Self {
+    fn of(json: &'a str, path: Option<&str>) -> Self {
         let mut parser = serde_json::Deserializer::from_str(json);
-        let members = parser.deserialize_map(Wanted(name));
+        let members = parser.deserialize_map(Wanted(path));
         members.ok().filter(|_| parser.end().is_ok()).unwrap_or_default()
     }
 
     /// Of members with one name, the last counts.
     fn find(&self, name: &str) -> Option<&'a str> {
         self.0.iter().rfind(|(Text(it), _)| it == name).map(|(_, json)| json.get())
+    }
+
+    /// The scalar at the end of `path` and the `further` steps. Shorter names are tried first, so
+    /// the most nested form wins. No object is parsed twice, since just one way leads to each.
+    fn follow(&self, path: &str, further: &[String]) -> Option<Cow<'a, [u8]>> {
+        let enter =
+            |name, path, further| Self::of(self.find(name)?, Some(path)).follow(path, further);
+        let mut dots = path.match_indices('.');
+        let nested = dots.find_map(|(at, _)| enter(&path[..at], &path[at + 1..], further));
+        nested.or_else(|| match further {
+            [] => scalar(self.find(path)?),
+            [next, further @ ..] => enter(path, next, further),
+        })
+    }
+}
+
+fn scalar(json: &str) -> Option<Cow<'_, [u8]>> {
+    match json.as_bytes().first()? {
+        b'"' => Some(match serde_json::from_str::<Text<'_>>(json).ok()?.0 {
+            Cow::Borrowed(text) => text.as_bytes().into(),
+            Cow::Owned(text) => text.into_bytes().into(),
+        }),
+        b'{' | b'[' | b'n' => None,
+        _ => Some(json.as_bytes().into()),
     }
 }
 
@@ -74,28 +101,18 @@ impl<'a> Fields<'a> {
             Field::Key => &record.key,
             Field::Value => &record.value,
             Field::Header(name) => &record.headers.iter().rfind(|it| it.0 == name.as_bytes())?.1,
-            Field::Json(path) => return self.member(path),
+            Field::Json(steps) => return self.member(steps),
         };
         bytes.as_deref().map(Cow::Borrowed)
     }
 
-    fn member(&mut self, path: &[String]) -> Option<Cow<'a, [u8]>> {
-        let (value, (first, rest)) = (self.record.value.as_ref()?, path.split_first()?);
+    fn member(&mut self, steps: &[String]) -> Option<Cow<'a, [u8]>> {
+        let (value, (first, further)) = (self.record.value.as_ref()?, steps.split_first()?);
         let parse =
-            |name| str::from_utf8(value).map(|it| Members::of(it, name)).unwrap_or_default();
-        let top = match value.len() <= MAX_REMEMBERED_BYTES {
-            true => self.top.get_or_insert_with(|| parse(None)).find(first)?,
-            false => parse(Some(first)).find(first)?,
-        };
-        let json =
-            rest.iter().try_fold(top, |json, name| Members::of(json, Some(name)).find(name))?;
-        match json.as_bytes().first()? {
-            b'"' => Some(match serde_json::from_str::<Text<'a>>(json).ok()?.0 {
-                Cow::Borrowed(text) => text.as_bytes().into(),
-                Cow::Owned(text) => text.into_bytes().into(),
-            }),
-            b'{' | b'[' | b'n' => None,
-            _ => Some(json.as_bytes().into()),
+            |path| str::from_utf8(value).map(|it| Members::of(it, path)).unwrap_or_default();
+        match value.len() <= MAX_REMEMBERED_BYTES {
+            true => self.top.get_or_insert_with(|| parse(None)).follow(first, further),
+            false => parse(Some(first)).follow(first, further),
         }
     }
 }
@@ -126,6 +143,32 @@ mod tests {
         }
         for field in ["value.o", "value.o.z", "value.o.l", "value.s.x", "value.half", "key"] {
             assert_eq!(get(json, field), None, "{field}");
+        }
+    }
+
+    #[test]
+    fn a_dot_may_be_part_of_a_name_and_the_most_nested_scalar_wins() {
+        let forms = [r#""a":{"b":{"c":0},"b.c":1}"#, r#""a.b":{"c":2}"#, r#""a.b.c":3"#];
+        let padding = format!(r#""a.":"{}""#, "x".repeat(MAX_REMEMBERED_BYTES));
+        for (members, expected) in [
+            (forms.join(","), Some("0")),
+            ([forms[2], forms[1], r#""a":{"b.c":1}"#].join(","), Some("1")),
+            ([forms[2], forms[1]].join(","), Some("2")),
+            ([r#""a":{"b":{"c":null},"b.c":[]},"a.b":7"#, forms[2]].join(","), Some("3")),
+            (r#""a.b.c.d":1,"a.bc":1,"b.c":1,"a":{"":{"b.c":1}}"#.to_owned(), None),
+        ] {
+            for json in [format!("{{{members}}}"), format!("{{{members},{padding}}}")] {
+                assert_eq!(get(json.as_bytes(), "value.a.b.c").as_deref(), expected, "{members}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_column_of_cluster_version_1_has_only_nested_members() {
+        let field = Field::Json(vec!["a".into(), "b".into()]);
+        for (json, is_found) in [(r#"{"a":{"b":1}}"#, true), (r#"{"a.b":1}"#, false)] {
+            let record = Record { value: Some(json.into()), ..Default::default() };
+            assert_eq!(Fields::of(&record).get(&field).is_some(), is_found);
         }
     }
 

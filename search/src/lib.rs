@@ -11,6 +11,7 @@ mod row_key;
 mod stage;
 mod survey;
 mod verify;
+mod versions;
 
 use alluvion_partition::ReadError;
 use alluvion_protocol::records::RecordError;

@@ -23,6 +23,7 @@ use tokio::time::sleep;
 use crate::{
     Result,
     survey::{self, Entry, Survey},
+    versions,
 };
 use job::Job;
 use merge::Merge;
@@ -115,7 +116,7 @@ impl Stage {
         let cluster = self.services.controller.read();
         let descriptor = &cluster.topics.get(&topic)?.descriptor;
         let partitions = survey::partitions_in(descriptor, metastore.shard, cluster.shards.len());
-        let (metastore, config) = (metastore.clone(), SearchConfig::of(&descriptor.configs));
+        let (metastore, config) = (metastore.clone(), versions::config_of(&cluster, topic));
         (!partitions.is_empty()).then_some(Slice { group, metastore, topic, partitions, config })
     }
 

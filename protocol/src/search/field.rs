@@ -15,7 +15,11 @@ pub enum Field {
     Value,
     /// The last header of this name.
     Header(String),
-    /// The members that lead to it from the top of a JSON value.
+    /// The steps that lead to it from the top of a JSON value. A dot within a step is either part
+    /// of a member's name or stands between two names.
+    ///
+    /// A field that is parsed is one step. Cluster version 1 stores a step for each name, which
+    /// finds only nested members. The two are not equal, so a search never trusts such a column.
     Json(Vec<String>),
 }
 
@@ -59,6 +63,11 @@ impl SyntaxError {
 }
 
 impl Field {
+    /// Whether members with dots in their names can match it. Cluster version 1 misses those.
+    pub fn is_dotted(&self) -> bool {
+        matches!(self, Self::Json(steps) if steps.iter().any(|step| step.contains('.')))
+    }
+
     /// The field is `text` up to `end`.
     fn parse(text: &str, end: usize) -> Result<Self, SyntaxError> {
         let (name, fault) = (&text[..end], |at, reason| Err(SyntaxError::new(text, at, reason)));
@@ -74,7 +83,7 @@ impl Field {
             Some(("header", "")) => fault(end, "expected the header's name"),
             Some(("header", header)) => Ok(Self::Header(header.to_owned())),
             Some(("value", path)) if !path.split('.').any(str::is_empty) => {
-                Ok(Self::Json(path.split('.').map(str::to_owned).collect()))
+                Ok(Self::Json(vec![path.to_owned()]))
             }
             Some(("value", _)) => {
                 fault(name.find("..").map_or(end, |at| at + 1), "expected a member's name")
@@ -112,6 +121,16 @@ impl Layout {
             }
         }
         Self { sort, columns, bucket_ms }
+    }
+
+    /// As cluster version 1 has it.
+    pub fn nested_only(mut self) -> Self {
+        for field in self.sort.iter_mut().chain(&mut self.columns) {
+            if let Field::Json(steps) = field {
+                *steps = steps.iter().flat_map(|step| step.split('.')).map(str::to_owned).collect();
+            }
+        }
+        self
     }
 
     pub fn bucket_of(&self, timestamp: i64) -> i64 {

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use alluvion_config::SearchConfig;
 use alluvion_metadata::metastore::Metastore;
 use alluvion_protocol::{
     GroupId, TopicId,
@@ -17,6 +16,7 @@ use crate::{
     Result,
     stage::plan::{self, Rules},
     survey::{Source, Survey},
+    versions,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -77,8 +77,7 @@ impl Searcher {
         let survey = move || Survey::with_entries(&metastore, (topic, &partitions));
         let (survey, entries) = services.runtime.blocking(survey).await?;
         services.refresh().await?;
-        let config = (services.controller.read().topics.get(&topic))
-            .and_then(|topic| SearchConfig::of(&topic.descriptor.configs));
+        let config = versions::config_of(&services.controller.read(), topic);
         let backlog = survey.partitions.values().flat_map(|state| state.backlog());
         let unindexed_offsets = backlog.map(|it| (it.end.0 - it.start.0) as u64).sum();
         let is_settled = config.is_some_and(|config| {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::{Search, Searcher, errands::Errand, filter::Filter};
-use crate::{Error, Result, committed};
+use crate::{Error, Result, committed, versions};
 
 const READ_BYTES: usize = 1 << 20;
 /// An errand ends once it has found this much, or worked this long.
@@ -67,17 +67,38 @@ impl Scanned {
         }
         true
     }
+
+    /// What a scan with this stricter filter would have given.
+    fn narrowed(mut self, filter: &Filter) -> Self {
+        self.hits.retain(|hit| filter.holds_for(&hit.record()));
+        if filter.counts {
+            self.counted += std::mem::take(&mut self.hits).len() as u64;
+        }
+        self
+    }
 }
 
 impl Search<'_> {
     pub(super) async fn scan_tail(&self, partition: PartitionId, mut tail: Tail) -> Result<()> {
         let group = self.searcher.services.controller.read().partition_group(partition);
         let group = group.ok_or_else(|| Error::Remote("the topic has just changed".to_owned()))?;
+        let (services, mut filter) = (&self.searcher.services, Filter::clone(&self.filter));
+        // What the leader might judge wrongly is judged here, of all that passes the rest.
+        let is_trusted = versions::all_find_dotted_names(&services.controller.read());
+        let is_split = !is_trusted && filter.predicates.iter().any(|it| it.field.is_dotted());
+        if is_split {
+            filter.predicates.retain(|it| !it.field.is_dotted());
+            filter.counts = false;
+        }
         while !tail.ranges.is_empty() {
-            let (filter, floor) = (Filter::clone(&self.filter), self.page.lock().floor);
+            let (filter, floor) = (filter.clone(), self.page.lock().floor);
             let errand = Errand::Scan(TailScan { tail: tail.clone(), filter, floor });
-            let Scanned { hits, counted, read, left, .. } =
-                self.searcher.send(group, &errand).await?;
+            let mut scanned: Scanned = self.searcher.send(group, &errand).await?;
+            if is_split {
+                let whole = self.filter.clone();
+                scanned = services.runtime.blocking(move || scanned.narrowed(&whole)).await;
+            }
+            let Scanned { hits, counted, read, left, .. } = scanned;
             let mut page = self.page.lock();
             hits.into_iter().for_each(|hit| page.add(hit));
             page.counted += counted;

@@ -32,6 +32,7 @@ pub fn random_record(world: &World) -> Record {
         0 => None,
         1 => Some([word(world).as_bytes(), b"\xff"].concat()),
         2 => Some(json!({ "service": 7, "at": [word(world)] }).to_string().into()),
+        3 => Some(json!({ "service": word(world), "at.zone": word(world) }).to_string().into()),
         _ => Some(
             json!({ "service": word(world), "at": { "zone": word(world) } }).to_string().into(),
         ),
@@ -70,7 +71,8 @@ fn field_of(hit: &Hit, name: &str) -> Option<Vec<u8>> {
         "header.trace" => Some(hit.headers.last()?.value.clone()?.0),
         _ => {
             let json: Value = serde_json::from_slice(&hit.value.as_ref()?.0).ok()?;
-            match json.pointer(&name["value".len()..].replace('.', "/"))? {
+            let nested = json.pointer(&name["value".len()..].replace('.', "/"));
+            match nested.or(json.get(&name["value.".len()..]))? {
                 Value::String(text) => Some(text.clone().into()),
                 number => Some(number.to_string().into()),
             }
