@@ -102,9 +102,10 @@ async fn settle(broker: &Broker, setting: &str) {
     let (cpu, mut connection) = (cpu_seconds(broker.pid()), broker.connect().await);
     broker.cli(&format!("topic alter t --config {setting}")).await;
     let files = loop {
-        let listing: Listing = connection.admin(&Request::SearchFiles("t".into())).await.unwrap();
-        if listing.is_settled {
-            break listing.files;
+        match connection.admin::<Listing>(&Request::SearchFiles("t".into())).await {
+            Ok(listing) if listing.is_settled => break listing.files,
+            Ok(_) => {}
+            Err(error) => assert!(error.to_string().contains("not up to date"), "{error}"),
         }
         sleep(Duration::from_secs(1)).await;
     };

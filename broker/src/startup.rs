@@ -133,12 +133,11 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     }
     runtime.spawn(services.lease.clone().watch(sign_of_doubt(services.clone())));
     security::bootstrap(&services).await?;
-    alluvion_search::start(&replicas);
     let (producer_ids, fetch_sessions, stopping, census) = Default::default();
     let large_batches = Semaphore::new(1);
     let running = Arc::new(Broker {
         groups: Groups::start(replicas.clone()),
-        searcher: Searcher::new(replicas.clone()),
+        searcher: Searcher::start(replicas.clone()),
         services,
         replicas,
         writer,

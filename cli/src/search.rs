@@ -1,9 +1,6 @@
 //! `alluvion search`. A broker does the searching, a page at a time.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
 use alluvion::{Client, Connection};
 
@@ -27,7 +24,8 @@ const USAGE: &str = "alluvion search [OPTIONS] <TOPIC>\n       alluvion search f
 #[derive(Args)]
 #[command(override_usage = USAGE)]
 pub struct Search {
-    /// A topic with search.enable=true. After `files`, list its Parquet fragments instead.
+    /// A topic with search.enable=true. After `files`, bring its Parquet fragments up to date and
+    /// list them instead.
     #[arg(required = true, num_args = 1..=2, value_name = "TOPIC")]
     words: Vec<String>,
     /// FIELD=TEXT, or FIELD^=TEXT for a prefix. A field is key, value, header.NAME, or value.a.b in
@@ -148,14 +146,8 @@ fn explain(all: &Explanation, matches: u64, output: Output) -> anyhow::Result<()
 
 async fn files(mut broker: Connection, topic: &str, output: Output) -> anyhow::Result<()> {
     let listing: Listing = broker.admin(&Request::SearchFiles(topic.to_owned())).await?;
-    let (stale, unindexed) =
-        (listing.files.iter().filter(|file| file.is_stale).count(), listing.unindexed_offsets);
-    if output == Output::Table && (stale > 0 || unindexed > 0) {
-        let _ = writeln!(
-            io::stderr(),
-            "note: {unindexed} offsets await indexing, and {stale} files may hold removed records"
-        );
-    }
+    // A broker of an earlier release lists its files as they are.
+    listing.check()?;
     output.show(&serde_json::to_value(&listing)?, || {
         listing.files.iter().map(|file| file.location.clone() + "\n").collect()
     })

@@ -86,7 +86,7 @@ pub struct Explanation {
     pub tail: Tally,
 }
 
-/// A topic's live fragments.
+/// A topic's live fragments. A client is given only one that passes [`Listing::check`].
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Listing {
     pub files: Vec<ListedFile>,
@@ -107,6 +107,35 @@ pub struct ListedFile {
     pub max_timestamp: i64,
     /// Whether it may still hold records that have been removed or indexed again.
     pub is_stale: bool,
+}
+
+/// Why SQL over a listing's files would give wrong results.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the files are not up to date: {stale_files} files may hold removed records, and {unindexed_offsets} offsets await indexing"
+)]
+pub struct Outdated {
+    stale_files: usize,
+    unindexed_offsets: u64,
+}
+
+impl Listing {
+    pub fn empty() -> Self {
+        Self { is_settled: true, ..Self::default() }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.unindexed_offsets += other.unindexed_offsets;
+        self.is_settled &= other.is_settled;
+    }
+
+    pub fn check(&self) -> Result<(), Outdated> {
+        match (self.files.iter().filter(|file| file.is_stale).count(), self.unindexed_offsets) {
+            (0, 0) => Ok(()),
+            (stale_files, unindexed_offsets) => Err(Outdated { stale_files, unindexed_offsets }),
+        }
+    }
 }
 
 impl Hit {

@@ -19,7 +19,6 @@ use alluvion_replication::CallError;
 use alluvion_storage::StoreError;
 
 pub use query::{SearchError, Searcher};
-pub use stage::start;
 pub use verify::verify;
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@
 
 mod catalog;
 mod errands;
+mod files;
 mod filter;
 mod page;
 mod scan;
@@ -15,7 +16,7 @@ use alluvion_config::SearchConfig;
 use alluvion_partition::{Replicas, Services};
 use alluvion_protocol::{
     GroupId, PartitionId, Shard,
-    search::{DEFAULT_TIMEOUT_MS, Found, Listing, MAX_TIMEOUT_MS, Query},
+    search::{DEFAULT_TIMEOUT_MS, Found, MAX_TIMEOUT_MS, Query},
 };
 use alluvion_runtime::{Pool, Reservation};
 use alluvion_storage::{StoreError, l0::TopicDescriptor};
@@ -24,7 +25,11 @@ use metrics::counter;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::{Error, Result, survey};
+use crate::{
+    Error, Result,
+    stage::{self, Demands},
+    survey,
+};
 use catalog::Pruned;
 use errands::Errand;
 use filter::Filter;
@@ -65,6 +70,7 @@ impl From<Error> for SearchError {
 pub struct Searcher {
     replicas: Arc<Replicas>,
     services: Arc<Services>,
+    demands: Arc<Demands>,
     results: Pool,
     scans: Pool,
 }
@@ -78,11 +84,12 @@ struct Search<'a> {
 }
 
 impl Searcher {
-    pub fn new(replicas: Arc<Replicas>) -> Arc<Self> {
-        let services = replicas.services.clone();
+    /// Also starts the background stage.
+    pub fn start(replicas: Arc<Replicas>) -> Arc<Self> {
+        let (services, demands) = (replicas.services.clone(), stage::start(&replicas));
         let bytes = services.budget.replies.capacity_bytes();
         let (results, scans) = (Pool::new(bytes / 2), Pool::new(bytes / 4));
-        Arc::new(Self { replicas, services, results, scans })
+        Arc::new(Self { replicas, services, demands, results, scans })
     }
 
     async fn reserve(&self, pool: &Pool, bytes: usize) -> Reservation {
@@ -152,22 +159,6 @@ impl Searcher {
                 Err(error) => return Err(error.into()),
             }
         }
-    }
-
-    /// The topic's live fragments. It checks no ACL.
-    pub fn files<'a>(&'a self, topic: &'a str) -> BoxFuture<'a, Result<Listing, SearchError>> {
-        Box::pin(async move {
-            let topic = self.topic(topic).await?;
-            let mut all = Listing { is_settled: true, ..Listing::default() };
-            for (group, partitions) in self.slices(&topic) {
-                let errand = Errand::List { topic: topic.id, partitions };
-                let listing: Listing = self.send(group, &errand).await?;
-                all.files.extend(listing.files);
-                all.unindexed_offsets += listing.unindexed_offsets;
-                all.is_settled &= listing.is_settled;
-            }
-            Ok(all)
-        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The background stage, where this broker leads the metastore. It runs one job at a time, and each
 //! is planned on one state, registers and uploads its fragments, and ends in one edit.
 
+mod demands;
 mod index;
 mod job;
 mod merge;
@@ -18,13 +19,14 @@ use alluvion_protocol::{GroupId, TopicId, search::Layout};
 use alluvion_reconciler::Pace;
 use metrics::counter;
 use serde::de::DeserializeOwned;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use crate::{
     Result,
     survey::{self, Entry, Survey},
     versions,
 };
+pub use demands::Demands;
 use job::Job;
 use merge::Merge;
 use plan::{Plan, Rules};
@@ -47,18 +49,26 @@ struct Stage {
     services: Arc<Services>,
     /// The partition at which each slice's next indexing begins, while it has a backlog.
     cursors: BTreeMap<(GroupId, TopicId), i32>,
+    demands: Arc<Demands>,
 }
 
-pub fn start(replicas: &Arc<Replicas>) {
-    let services = replicas.services.clone();
-    let mut stage = Stage { replicas: replicas.clone(), services, cursors: BTreeMap::new() };
+pub fn start(replicas: &Arc<Replicas>) -> Arc<Demands> {
+    let (services, demands) = (replicas.services.clone(), Arc::<Demands>::default());
+    let rest = services.settings.reconciler_interval / 4;
+    let mut stage = Stage {
+        replicas: replicas.clone(),
+        services,
+        cursors: BTreeMap::new(),
+        demands: demands.clone(),
+    };
     replicas.services.runtime.spawn(async move {
         loop {
             if !stage.step().await {
-                sleep(stage.services.settings.reconciler_interval / 4).await;
+                let _ = timeout(rest, stage.demands.made()).await;
             }
         }
     });
+    demands
 }
 
 async fn change<T: DeserializeOwned>(
@@ -83,11 +93,12 @@ pub async fn define(
 impl Stage {
     /// Gives each slice a turn, and returns whether any had work.
     async fn step(&mut self) -> bool {
-        let mut has_worked = false;
+        let (mut has_worked, demanded) = (false, self.demands.take());
         for (group, metastore) in self.replicas.led_shards() {
             let catalogs = metastore.look(|it| it.catalogs()).unwrap_or_default();
             for topic in self.topics(&catalogs) {
-                match self.turn(group, &metastore, topic).await {
+                let is_demanded = demanded.contains(&(group, topic));
+                match self.turn(group, &metastore, topic, is_demanded).await {
                     Ok(worked) => has_worked |= worked,
                     Err(error) => {
                         counter!("alluvion_background_errors_total", "task" => "search")
@@ -126,6 +137,7 @@ impl Stage {
         group: GroupId,
         metastore: &Arc<Metastore>,
         topic: TopicId,
+        is_demanded: bool,
     ) -> Result<bool> {
         let Some(slice) = self.slice(group, metastore, topic) else { return Ok(false) };
         // Before the survey, which a pass of key compaction would outdate.
@@ -147,7 +159,11 @@ impl Stage {
         if !matches!(indexed, Ok(false)) {
             (survey, entries) = self.survey(&slice).await?;
         }
-        let (rules, now_ms) = (Rules::new(&self.services, config), self.services.now_ms());
+        let (mut rules, now_ms) = (Rules::new(&self.services, config), self.services.now_ms());
+        if is_demanded && entries.iter().any(|entry| entry.is_stale) {
+            rules.purge_ms = 0;
+            self.demands.keep(group, topic);
+        }
         let job =
             Job::new(&self.services, &slice, &survey).filter(|it| *it.layout == config.layout);
         let Some((job, plan)) = job.zip(plan::next(&entries, &rules, now_ms)) else {

@@ -69,6 +69,11 @@ impl Source {
 }
 
 impl State {
+    /// Takes it that nothing has been indexed.
+    pub fn uncover(&mut self) {
+        self.coverage = Coverage::default();
+    }
+
     /// All that no fragment has, including what has yet to be produced.
     pub fn tail(&self) -> Vec<Range<Offset>> {
         self.coverage.gaps(self.tip.start_offset..Offset(i64::MAX), u64::MAX)

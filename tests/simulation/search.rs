@@ -4,6 +4,7 @@ mod oracle;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use alluvion::Connection;
 use alluvion_harness::{
     kafka::{self, Requests},
     transactor::Transactor,
@@ -73,6 +74,14 @@ async fn alter(world: &Arc<World>, configs: &Configs) {
     world.until("the topic is altered", is_altered).await;
 }
 
+async fn delete_before(leader: &mut Connection, partition: i32, offset: i64) -> anyhow::Result<()> {
+    let before =
+        DeleteRecordsPartition::default().with_partition_index(partition).with_offset(offset);
+    let topic = DeleteRecordsTopic::default().with_name(kafka::name("t"));
+    let topics = vec![topic.with_partitions(vec![before])];
+    leader.call(2, &DeleteRecordsRequest::default().with_topics(topics)).await.map(drop)
+}
+
 /// Whether it succeeds does not matter: the full scan says what is there.
 async fn act(world: &Arc<World>, transactor: &mut Transactor) -> anyhow::Result<()> {
     let partition = world.between(0..PARTITIONS as u64) as i32;
@@ -80,12 +89,8 @@ async fn act(world: &Arc<World>, transactor: &mut Transactor) -> anyhow::Result<
     match world.between(0..12) {
         0 => {
             let end = leader.offset_at("t", partition, -1).await?.offset;
-            let before = DeleteRecordsPartition::default()
-                .with_partition_index(partition)
-                .with_offset(world.between(0..end.max(0) as u64 / 2 + 1) as i64);
-            let topic = DeleteRecordsTopic::default().with_name(kafka::name("t"));
-            let topics = vec![topic.with_partitions(vec![before])];
-            leader.call(2, &DeleteRecordsRequest::default().with_topics(topics)).await?;
+            let offset = world.between(0..end.max(0) as u64 / 2 + 1) as i64;
+            delete_before(&mut leader, partition, offset).await?;
         }
         1..4 => {
             let mut client = world.client();
@@ -229,6 +234,44 @@ fn a_search_equals_a_full_scan_through_compaction_and_crashes() {
     assert!(used.iter().any(|it| it.pruned_by_time.count > 0));
     assert!(used.iter().any(|it| it.pruned_by_key_range.count > 0));
     assert!(used.iter().any(|it| it.pruned_by_automata.count > 0));
+}
+
+#[test]
+fn the_listed_files_have_a_row_for_each_record_and_no_other() {
+    let settings = [SETTINGS, &["search.purge.delay.ms=1d", "reconciler.interval.ms=4s"]].concat();
+    with_broker(&settings, async |world, mut broker| {
+        let list = async || ask::<Listing>(world, Request::SearchFiles("t".into())).await;
+        let rows = async || list().await.unwrap().files.iter().map(|it| it.rows).sum::<u64>();
+        let mut configs = vec![("search.enable", "true"), ("min.cleanable.dirty.ratio", "0")];
+        broker.create_with("t", 1, &configs[1..]).await.unwrap();
+        let records = ["a", "b", "c", "d", "d", "d"].map(kafka::keyed);
+        broker.produce("t", 0, kafka::batch_of(&records, Codec::None, None)).await.unwrap();
+        pass(40_000).await;
+        alter(world, &configs).await;
+        assert_eq!(rows().await, 6);
+
+        delete_before(&mut broker, 0, 1).await.unwrap();
+        assert_eq!(rows().await, 5);
+
+        configs.push(("search.sort.by", "key"));
+        let before = list().await.unwrap().files.remove(0).location;
+        alter(world, &configs).await;
+        assert_ne!(list().await.unwrap().files[0].location, before);
+
+        configs.push(("cleanup.policy", "compact,delete"));
+        alter(world, &configs).await;
+        pass(20_000).await;
+        assert_eq!(rows().await, 3);
+
+        world
+            .store
+            .set_rule(|_, key| if key.starts_with("search") { Fate::FAILS } else { Fate::QUICK });
+        delete_before(&mut broker, 0, 2).await.unwrap();
+        let error = list().await.unwrap_err().to_string();
+        assert!(error.contains("1 files may hold removed records"), "{error}");
+        world.store.set_rule(|_, _| Fate::QUICK);
+        assert_eq!(rows().await, 2);
+    });
 }
 
 #[test]

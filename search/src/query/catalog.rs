@@ -15,7 +15,7 @@ use super::{Searcher, filter::Filter, tail::Tail};
 use crate::{
     Result,
     stage::plan::{self, Rules},
-    survey::{Source, Survey},
+    survey::{Source, State, Survey},
     versions,
 };
 
@@ -68,6 +68,7 @@ impl Searcher {
         self.services.runtime.blocking(prune).await
     }
 
+    /// If the fragments are not up to date, the stage is asked to make them so.
     pub(super) async fn list(
         &self,
         group: GroupId,
@@ -75,9 +76,14 @@ impl Searcher {
     ) -> Result<Listing> {
         let (services, metastore) = (&self.services, self.confirmed(group).await?);
         let survey = move || Survey::with_entries(&metastore, (topic, &partitions));
-        let (survey, entries) = services.runtime.blocking(survey).await?;
+        let (mut survey, mut entries) = services.runtime.blocking(survey).await?;
         services.refresh().await?;
         let config = versions::config_of(&services.controller.read(), topic);
+        if survey.layout() != config.as_ref().map(|config| &config.layout) {
+            // The fragments are about to be dropped.
+            entries.clear();
+            survey.partitions.values_mut().for_each(State::uncover);
+        }
         let backlog = survey.partitions.values().flat_map(|state| state.backlog());
         let unindexed_offsets = backlog.map(|it| (it.end.0 - it.start.0) as u64).sum();
         let is_settled = config.is_some_and(|config| {
@@ -98,6 +104,10 @@ impl Searcher {
             max_timestamp: entry.source.times.1,
             is_stale: entry.is_stale,
         });
-        Ok(Listing { files: files.collect(), unindexed_offsets, is_settled })
+        let listing = Listing { files: files.collect(), unindexed_offsets, is_settled };
+        if listing.check().is_err() {
+            self.demands.make(group, topic);
+        }
+        Ok(listing)
     }
 }

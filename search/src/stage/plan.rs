@@ -32,7 +32,8 @@ pub struct Rules {
     config: SearchConfig,
     full_bytes: u64,
     quiet_ms: i64,
-    purge_ms: i64,
+    /// How old a stale fragment must be to be rewritten.
+    pub purge_ms: i64,
 }
 
 #[derive(Debug)]
