@@ -7,6 +7,7 @@ mod guide;
 mod keys;
 mod limits;
 mod logins;
+mod revocation;
 pub mod table;
 mod tls;
 
@@ -34,9 +35,15 @@ async fn connect_as(broker: &Broker, user: &str) -> Connection {
     connect(broker, &Credentials { tls: None, sasl: Some(scram(user)) }).await.unwrap()
 }
 
-/// Not started yet. It has one listener with SASL, and its `cli` is the superuser `admin`.
+/// Not started yet.
 fn with_sasl(settings: &[&str]) -> Broker {
     let mut broker = Broker::new(settings);
+    require_sasl(&mut broker);
+    broker
+}
+
+/// Gives it one listener with SASL, and makes its `cli` the superuser `admin`.
+fn require_sasl(broker: &mut Broker) {
     broker.listen = format!("SASL_PLAINTEXT://{}", broker.port);
     let (password, properties) = (format!("{PASSWORD}admin"), broker.folder.path().join("admin"));
     let text =
@@ -46,7 +53,6 @@ fn with_sasl(settings: &[&str]) -> Broker {
     broker
         .settings
         .extend(["bootstrap.user=admin".into(), format!("bootstrap.password={password}")]);
-    broker
 }
 
 async fn create_user(broker: &Broker, user: &str) {

@@ -222,6 +222,7 @@ pub(crate) async fn admit(
     mut frame: Bytes,
     memory: Reservation,
 ) -> anyhow::Result<Reply> {
+    session.check_credential(&broker)?;
     if session.login.lock().expects_bare_token() {
         return Ok(sasl_authenticate::admit_bare(&broker, &session, &frame).await);
     }

@@ -2,6 +2,7 @@
 
 mod judge;
 pub(crate) mod login;
+mod revocation;
 mod tokens;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -19,8 +20,12 @@ use alluvion_security::{
 };
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::Instant,
+};
 
+pub(crate) use revocation::watch_users;
 use tokens::Tokens;
 
 /// Of the lines about refusals that clients can cause at will. Metrics count them all.
@@ -37,6 +42,8 @@ pub(crate) struct Security {
     /// Turns at hashing a password, so that logins cannot take every core.
     hashing: Semaphore,
     lines: Mutex<(Instant, u32)>,
+    /// The controller's last entry that may have changed the users.
+    changes: watch::Sender<u64>,
 }
 
 impl Security {
@@ -67,6 +74,7 @@ impl Security {
             tokens: takes_tokens.then(|| Tokens::start(settings, runtime)).transpose()?,
             hashing: Semaphore::new(1),
             lines: Mutex::new((Instant::now(), 0)),
+            changes: Default::default(),
         })
     }
 

@@ -153,6 +153,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         stopping,
     });
     errands::serve(&running);
+    security::watch_users(&running);
     if is_new {
         let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
     }

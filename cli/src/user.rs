@@ -28,11 +28,11 @@ use crate::{
 pub enum Command {
     /// Create a user, who can then log in by SCRAM or PLAIN.
     Create(WithPassword),
-    /// Change a user's password. Open connections stay.
+    /// Change a user's password. Connections that logged in with the old one end.
     Password(WithPassword),
     /// List the users.
     List,
-    /// Delete a user. Open connections, ACLs and quotas stay.
+    /// Delete a user, and end its connections. Its ACLs and quotas stay.
     Delete {
         name: String,
         #[command(flatten)]

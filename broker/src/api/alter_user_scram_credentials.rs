@@ -33,8 +33,13 @@ impl Serve for AlterUserScramCredentialsRequest {
             let verb = if credential.is_some() { "set" } else { "deleted" };
             format!("{verb} the {} credential of {user}", hash.mechanism())
         };
-        let changes = by_user.values().flatten().cloned().collect();
-        let changed = context.secure(changes, SecurityChange::SetCredentials, describe).await;
+        let changes: Vec<_> = by_user.values().flatten().cloned().collect();
+        let is_own = changes.iter().any(|(user, ..)| context.session.user.get() == Some(user));
+        let change = context.secure(changes, SecurityChange::SetCredentials, describe);
+        let changed = match is_own {
+            true => context.session.outlast(&context.broker, change).await,
+            false => change.await,
+        };
         let results = by_user.into_iter().map(|(user, change)| {
             let (code, message) = Failure::fields(&change.and(changed.clone()));
             AlterUserScramCredentialsResult::default()

@@ -34,6 +34,7 @@ pub(super) async fn replies(
             let frame = reply
                 .await
                 .inspect_err(|error| tracing::error!(%error, "cannot encode a reply"))?;
+            session.check_credential(&broker)?;
             if let Some(frame) = frame {
                 send(&broker.services.budget, &session, &mut writer, frame).await?;
             }
@@ -42,7 +43,11 @@ pub(super) async fn replies(
         }
         anyhow::Ok(timeout(STALL, writer.shutdown()).await??)
     };
-    let result = written.await;
+    let result = tokio::select! {
+        biased;
+        result = written => result,
+        result = session.revoked(&broker) => result,
+    };
     if let Err(error) = &result
         && !error.is::<std::io::Error>()
         && broker.security.may_log()

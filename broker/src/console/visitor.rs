@@ -83,7 +83,7 @@ async fn log_in(
             let (user, password) =
                 pair.as_deref().unwrap_or("").split_once(':').ok_or(malformed)?;
             let checked = broker.check_password(user, password).await;
-            checked.map(|()| user.to_owned()).map_err(|error| (Some(format!("{user:.256}")), error))
+            checked.map(|_| user.to_owned()).map_err(|error| (Some(format!("{user:.256}")), error))
         }
         Some(("Bearer", token)) if ways.token => {
             broker.check_token(token).await.map(|it| it.user).map_err(|error| (None, error))

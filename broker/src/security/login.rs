@@ -31,6 +31,8 @@ struct Exchange {
     user: Option<String>,
     /// After version 0 of the handshake, tokens come bare, not inside requests.
     is_bare: bool,
+    /// What its password is checked against.
+    credential: Option<Credential>,
 }
 
 #[derive(Default)]
@@ -38,6 +40,8 @@ pub(crate) struct Login {
     exchange: Option<Exchange>,
     /// The mechanism of the last login, and when that runs out.
     last: Option<(Mechanism, Option<Instant>)>,
+    /// What the last login's password was checked against. A token has none.
+    pub(super) credential: Option<Credential>,
 }
 
 enum Outcome {
@@ -77,7 +81,8 @@ impl Session {
             self.lane.close();
             return Err(ResponseError::UnsupportedSaslMechanism);
         };
-        login.exchange = Some(Exchange { mechanism, step: Step::First, user: None, is_bare });
+        login.exchange =
+            Some(Exchange { mechanism, step: Step::First, user: None, is_bare, credential: None });
         Ok(())
     }
 
@@ -108,6 +113,11 @@ impl Session {
         if matches!(outcome, Ok(Outcome::Done { .. })) && !is_same {
             outcome = Err(LoginError::Changed);
         }
+        // The client may have taken its time over the exchange.
+        let used = exchange.user.as_ref().zip(exchange.credential.as_ref());
+        if used.is_some_and(|(user, credential)| !broker.has_credential(user, credential)) {
+            outcome = Err(LoginError::UnknownUser);
+        }
         if let Err(error) = &outcome
             && !is_noted
         {
@@ -133,6 +143,7 @@ impl Session {
                 let lifetime_ms =
                     left_ms.into_iter().chain(longest_ms).min().map(|ms| ms.clamp(1, 1 << 40));
                 let ends = lifetime_ms.map(|ms| Instant::now() + Duration::from_millis(ms as u64));
+                self.login.lock().credential = exchange.credential;
                 let is_renewal = self.login.lock().last.replace((mechanism, ends)).is_some();
                 self.user.get_or_init(|| exchange.user.unwrap_or_default());
                 counter!("alluvion_logins_total", "mechanism" => mechanism.to_string(), "renewal" => is_renewal.to_string())
@@ -150,21 +161,22 @@ impl Session {
 }
 
 impl Broker {
-    fn credential(&self, user: &str, hashes: &[Hash]) -> Result<Credential, LoginError> {
+    pub(super) fn credential(&self, user: &str, hashes: &[Hash]) -> Result<Credential, LoginError> {
         let cluster = self.services.controller.read();
         let found = hashes.iter().find_map(|hash| cluster.security.users.get(user)?.get(hash));
         found.cloned().ok_or(LoginError::UnknownUser)
     }
 
+    /// Returns the credential that the password is right for.
     pub(crate) async fn check_password(
         &self,
         user: &str,
         password: &str,
-    ) -> Result<(), LoginError> {
+    ) -> Result<Credential, LoginError> {
         let (credential, password) = (self.credential(user, &Hash::ALL)?, password.to_owned());
         let _turn = self.security.hashing.acquire().await;
-        let is_right = self.services.runtime.blocking(move || credential.is_of(&password)).await;
-        is_right.then_some(()).ok_or(LoginError::WrongPassword)
+        let check = move || credential.is_of(&password).then_some(credential);
+        self.services.runtime.blocking(check).await.ok_or(LoginError::WrongPassword)
     }
 
     pub(crate) async fn check_token(&self, token: &str) -> Result<oauth::Bearer, LoginError> {
@@ -189,16 +201,15 @@ impl Exchange {
                 };
                 let hello = Hello::parse(token)?;
                 self.user = Some(hello.user.clone());
-                let (challenged, message) = hello.challenge(
-                    broker.credential(&hello.user, &[hash])?,
-                    services.runtime.random_u128(),
-                );
+                let credential = self.credential.insert(broker.credential(&hello.user, &[hash])?);
+                let (challenged, message) =
+                    hello.challenge(credential.clone(), services.runtime.random_u128());
                 Ok(Outcome::Challenge(Step::Proof(challenged), message))
             }
             (Step::First, Mechanism::Plain) => {
                 let (user, password) = plain::parse(token)?;
                 self.user = Some(user.to_owned());
-                broker.check_password(user, password).await?;
+                self.credential = Some(broker.check_password(user, password).await?);
                 done(String::new())
             }
             (Step::First, Mechanism::OauthBearer) => {
