@@ -16,6 +16,7 @@ mod crashes;
 mod differential;
 mod dist;
 mod ecosystem;
+mod erasure;
 mod examples;
 mod groups;
 mod librdkafka;

@@ -21,6 +21,7 @@ mod store;
 mod store_faults;
 mod transactions;
 mod transactors;
+mod trimming;
 mod windows;
 mod workload;
 mod world;

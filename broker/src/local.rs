@@ -116,6 +116,8 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let store = settings.store_location();
     let location = Location::open(&store).with_context(|| format!("cannot use {store}"))?;
     let disk = EngineDisk::open(&folder.join("raft")).context("cannot open the Raft log")?;
+    let disk = Arc::new(disk);
+    runtime.spawn(disk.clone().keep_erasing(settings.raft_erase_interval, runtime.clone()));
     let open_view = Box::new(move |disk, cache_bytes| {
         Ok(Arc::new(SledView::open(&folder.join("sled"), disk, cache_bytes)?) as Arc<dyn View>)
     });
@@ -123,7 +125,7 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let platform = Platform {
         runtime: runtime.clone(),
         network,
-        disk: Arc::new(disk),
+        disk,
         open_view,
         store: location.store.clone(),
     };

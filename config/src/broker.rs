@@ -144,6 +144,9 @@ registry! {
         gc_grace: Duration = "gc.grace.ms", "5m", duration(0);
         /// How often the bucket is listed for late and failed uploads.
         gc_sweep_interval: Duration = "gc.sweep.interval.ms", "1h", duration(100);
+        /// How often the files of the Raft log are rid of what it has dropped, such as inline
+        /// records that are in L1. Each time copies what is live, unless nothing has been written.
+        raft_erase_interval: Duration = "raft.erase.interval.ms", "5m", duration(100);
 
         /// How often retention and compaction look for work.
         retention_check_interval: Duration = "log.retention.check.interval.ms", "5m", duration(1);

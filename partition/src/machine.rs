@@ -101,9 +101,17 @@ impl StateMachine for Machine {
                 }
                 _ => {}
             }
+            let has_records = matches!(&command, Command::Append { placeholders, .. }
+                if placeholders.iter().any(|it| matches!(it.source, Source::Inline(_))));
             let reply = envelope::encode(&log.apply(command));
             let kept_bytes = log.inline_bytes.saturating_sub(inline_bytes);
-            Applied { reply, trim_log: log.reconciled_offset > reconciled, kept_bytes }
+            // No round is to come that would take refused or repeated records out of the Raft log.
+            let is_stranded = has_records && log.runs.is_empty();
+            Applied {
+                reply,
+                trim_log: log.reconciled_offset > reconciled || is_stranded,
+                kept_bytes,
+            }
         }))
     }
 

@@ -17,6 +17,7 @@ mod raft_runtime;
 mod refound;
 mod steer;
 mod supervisor;
+mod trimming;
 mod types;
 mod wal;
 

@@ -125,6 +125,11 @@ impl LogStore {
                 head
             }
         };
+        // The disk may have forgotten a trim, and would then keep those entries for good.
+        let first = next_index(head.purged);
+        if !wal.disk.entries(group, 0..first, 1)?.is_empty() {
+            drop(wal.write(group, vec![Op::Trim(first)]));
+        }
         let last = last_stored(&*wal.disk, group)?;
         let state = State { head, last, recent: VecDeque::new(), flushing: 0 };
         Ok(Self { group, wal, agenda, keep_commit, state: Arc::new(Mutex::new(state)) })

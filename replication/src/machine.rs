@@ -43,7 +43,7 @@ pub trait StateMachine: Send + Sync + 'static {
 
 pub struct Applied {
     pub reply: Bytes,
-    /// The state has just become much smaller than the log behind it.
+    /// The log holds much that the state does not, or records that must not outlive their place in it.
     pub trim_log: bool,
     /// How much of the command lives on in the state, so that a snapshot would only copy it.
     pub kept_bytes: usize,

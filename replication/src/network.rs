@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use alluvion_protocol::{GroupId, NodeId, envelope};
 use bytes::Bytes;
 use openraft::{
-    AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2,
-    errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
+    AnyError, EmptyNode, RPCTypes, RaftNetworkFactory, RaftNetworkV2,
+    errors::{RPCError, ReplicationClosed, StreamingError, Timeout, Unreachable},
     network::{Backoff, RPCOption},
     raft::{
         AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
@@ -14,6 +14,7 @@ use openraft::{
     },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::time::Instant;
 
 use crate::{
     Group, Node, Peers, Seat,
@@ -152,6 +153,25 @@ impl Client {
         reply.ok_or_else(|| Unreachable::new(&AnyError::error("no answer")))
     }
 
+    async fn send_snapshot(
+        &self,
+        vote: Vote,
+        snapshot: Snapshot,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        // The supervisor cannot end the wait that follows a failed snapshot, so this waits for a
+        // peer that is down. A timeout then makes openraft try at once, with its latest snapshot.
+        if self.peers.linked_since(self.target.node).is_none() {
+            drop(snapshot);
+            let (began, id, target) = (Instant::now(), vote.leader_id.voted_for, self.target);
+            self.peers.await_link(target.node).await;
+            let action = RPCTypes::InstallSnapshot;
+            return Err(Timeout { action, id, target, timeout: began.elapsed() }.into());
+        }
+        let rpc = Rpc::Snapshot { vote: vote.into(), snapshot: snapshot.into() };
+        let vote: codec::Vote = self.send(rpc, SNAPSHOT_TIMEOUT).await?;
+        Ok(SnapshotResponse::new(vote.into()))
+    }
+
     async fn ask_for_vote(&self, rpc: Rpc) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last, granted): Voted = self.send(rpc, TIMEOUT).await?;
         Ok(VoteResponse::new(Vote::from(vote), last.map(Into::into), granted))
@@ -215,11 +235,10 @@ impl RaftNetworkV2<Types> for Client {
         cancel: impl Future<Output = ReplicationClosed> + openraft::OptionalSend + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let rpc = Rpc::Snapshot { vote: vote.into(), snapshot: snapshot.into() };
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            vote = self.send::<codec::Vote>(rpc, SNAPSHOT_TIMEOUT) => Ok(SnapshotResponse::new(vote?.into())),
+            sent = self.send_snapshot(vote, snapshot) => sent,
         }
     }
 

@@ -28,6 +28,7 @@ use crate::{
     network::{self, Client, Request},
     peers::{Handler, SendError},
     supervisor,
+    trimming::TAIL_ENTRIES,
     types::Raft,
 };
 
@@ -82,7 +83,7 @@ impl Node {
             enable_leader_restore: Some(false),
             snapshot_policy: SnapshotPolicy::Never,
             install_snapshot_timeout: 300_000,
-            max_in_snapshot_log_to_keep: 8,
+            max_in_snapshot_log_to_keep: TAIL_ENTRIES,
             ..Default::default()
         };
         let node = Arc::new(Self {

@@ -78,6 +78,8 @@ pub struct Peers {
     links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
     /// Held while the handler hears of a link, and while one is replaced.
     events: Mutex<()>,
+    /// Changes whenever a link is made.
+    new_links: watch::Sender<()>,
     refusals: Mutex<BTreeMap<NodeId, PeerError>>,
     boot: BootId,
     disk: Mutex<DiskId>,
@@ -111,6 +113,7 @@ impl Peers {
             far: Default::default(),
             links,
             events,
+            new_links: Default::default(),
             refusals,
         });
         let this = peers.clone();
@@ -155,6 +158,11 @@ impl Peers {
 
     pub fn linked_since(&self, node: NodeId) -> Option<Instant> {
         self.links.read().get(&node).map(|link| link.since)
+    }
+
+    pub(crate) async fn await_link(&self, node: NodeId) {
+        let mut new_links = self.new_links.subscribe();
+        while self.linked_since(node).is_none() && new_links.changed().await.is_ok() {}
     }
 
     pub(crate) fn linked(&self) -> Vec<NodeId> {
@@ -299,6 +307,7 @@ impl Peers {
         }
         let link = Link::start(self.clone(), stream, &greeting, dialer);
         self.links.write().insert(peer, link);
+        self.new_links.send_replace(());
         handler.linked(peer);
         tracing::info!(%peer, "linked");
         self.set_address(peer, greeting.address);

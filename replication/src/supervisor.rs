@@ -7,7 +7,13 @@ use alluvion_protocol::NodeId;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
 
-use crate::{Group, Leader, Node, Seat, agenda::BUSY_INTERVAL, group::LEASE, leaders::Claims};
+use crate::{
+    Group, Leader, Node, Seat,
+    agenda::BUSY_INTERVAL,
+    group::LEASE,
+    leaders::Claims,
+    trimming::{Trim, Trimming},
+};
 
 /// A follower leaves the in-sync set when it lacks what was committed this long ago.
 const MAX_LAG: Duration = Duration::from_secs(3);
@@ -32,6 +38,7 @@ pub(crate) struct Watch {
     seen: (u64, bool),
     /// The commit index that followers must have reached, the next such, and when that was noted.
     marks: Option<(u64, u64, Instant)>,
+    trimming: Trimming,
 }
 
 enum Action {
@@ -60,11 +67,16 @@ pub(crate) async fn run(node: Arc<Node>) {
             if !node.leaders.claimed_by(node.id, id, unchanged).unwrap_or(verdict.claim.is_none()) {
                 claims.push((id, verdict.claim));
             }
-            if let Some(again) = verdict.again {
+            let Some(group) = group else { continue };
+            let (trims, trim_again) = {
+                let trimming = &mut group.watch.lock().trimming;
+                (trimming.review(&group, wants_snapshot), trimming.next_review())
+            };
+            if let Some(again) = verdict.again.into_iter().chain(trim_again).min() {
                 node.agenda.at(id, again);
             }
-            if let Some(group) = group.filter(|_| wants_snapshot || verdict.action.is_some()) {
-                node.agenda.runtime.spawn(act(group, verdict.action, wants_snapshot));
+            if !trims.is_empty() || verdict.action.is_some() {
+                node.agenda.runtime.spawn(act(group, verdict.action, trims));
             }
         }
         if !claims.is_empty() {
@@ -75,10 +87,13 @@ pub(crate) async fn run(node: Arc<Node>) {
 }
 
 /// An error from a trigger only means that the group has stopped.
-async fn act(group: Arc<Group>, action: Option<Action>, snapshot: bool) {
+async fn act(group: Arc<Group>, action: Option<Action>, trims: Vec<Trim>) {
     let trigger = group.raft.trigger();
-    if snapshot {
-        let _ = trigger.snapshot().await;
+    for trim in trims {
+        let _ = match trim {
+            Trim::Snapshot => trigger.snapshot().await,
+            Trim::Purge(last) => trigger.purge_log(last).await,
+        };
     }
     match action {
         Some(Action::Campaign { pre_vote }) => drop(trigger.elect(pre_vote).await),

@@ -259,6 +259,10 @@ impl World {
         self.machine(node).and(self.slots.lock().get(&node)?.broker.clone())
     }
 
+    pub fn disk(&self, node: usize) -> Arc<MemoryDisk> {
+        self.slots.lock()[&node].disk.clone()
+    }
+
     /// As on a real machine, the view does not outlive a crash.
     pub fn crash(&self, node: usize) {
         self.machine(node).inspect(|machine| machine.crash());

@@ -145,6 +145,11 @@ fn a_purge_past_the_end_outlasts_the_file_that_it_was_written_to() {
         crowd_out(&log).await;
     };
     with_small_files(&folder, purge).unwrap();
+    let is_empty = async |log: LogStore| {
+        log.wal.write(GROUP, Vec::new()).await;
+        assert_eq!(log.wal.disk.last_index(GROUP), None);
+    };
+    with_small_files(&folder, is_empty).unwrap();
     for next in [51, 52] {
         let go_on = async |mut log: LogStore| {
             append(&mut log, next..next + 1).await;

@@ -3,6 +3,8 @@
 //! Group *g* is its region 2*g*. Its snapshot is the one entry of region 2*g* + 1, since the engine
 //! keeps keyed values in memory and entries on disk.
 
+mod erase;
+
 use std::{
     collections::BTreeMap,
     io,
@@ -13,6 +15,7 @@ use std::{
 
 use alluvion_protocol::GroupId;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use protobuf::well_known_types::BytesValue;
 use raft_engine::{Command, Config, Engine, LogBatch, MessageExt, ReadableSize};
 
@@ -30,6 +33,10 @@ pub struct EngineDisk {
     engine: Engine,
     writes: AtomicU64,
     witness: Witness,
+    /// Held during a write.
+    writing: Mutex<()>,
+    /// Held while the engine copies what is live out of old files, which it cannot do twice at once.
+    rewriting: Mutex<()>,
 }
 
 fn io_error(error: raft_engine::Error) -> io::Error {
@@ -87,13 +94,16 @@ impl EngineDisk {
             purge_threshold: ReadableSize(8 * bytes),
             batch_compression_threshold: ReadableSize(0),
             recovery_threads: 2,
+            // A file that is kept for reuse keeps its old contents too.
+            enable_log_recycle: false,
             ..Default::default()
         };
         let engine = Engine::open(config).map_err(io_error)?;
         let stored = engine.get(0, WRITES).and_then(|count| count.try_into().ok());
         let writes = stored.map_or(0, u64::from_be_bytes);
         witness.check_writes(writes)?;
-        Ok(Self { engine, writes: AtomicU64::new(writes), witness })
+        let (writing, rewriting) = Default::default();
+        Ok(Self { engine, writes: AtomicU64::new(writes), witness, writing, rewriting })
     }
 
     fn batch(&self, ops: Vec<(GroupId, Op)>) -> raft_engine::Result<LogBatch> {
@@ -128,6 +138,7 @@ impl EngineDisk {
 
 impl Disk for EngineDisk {
     fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()> {
+        let _writing = self.writing.lock();
         let count = self.writes.fetch_add(1, Ordering::Relaxed) + 1;
         let written = self.batch(ops).and_then(|mut batch| {
             batch.put(0, WRITES.to_vec(), count.to_be_bytes().to_vec())?;
@@ -193,6 +204,7 @@ impl Disk for EngineDisk {
     }
 
     fn reclaim(&self) -> io::Result<()> {
+        let _rewriting = self.rewriting.lock();
         self.engine.purge_expired_files().map_err(io_error)?;
         self.witness.note_rewrites()
     }
