@@ -1,5 +1,5 @@
 # `make run` and `make test` need only Rust and the usual build tools.
-.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint docs sample dist check-dist
+.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint docs sample dist check-dist check-upgrade
 
 run:
 	cargo run --release --locked -p alluvion -- serve
@@ -15,7 +15,7 @@ test:
 # Real clients and servers. ONLY=name runs some of them.
 compat:
 	tests/compat/install
-	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: --skip samples:: $(ONLY)
+	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: --skip samples:: --skip upgrade:: $(ONLY)
 
 # Kafka Streams, Flink, Connect and MirrorMaker. ONLY=flink runs one.
 ecosystem:
@@ -68,3 +68,10 @@ dist:
 check-dist: dist
 	packaging/lint
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 1 dist::$(ONLY)
+
+# Before a release: rolls a cluster under load from the last release to this build, and back in part.
+# OLD_ALLUVION=path takes a binary of that release instead of building one.
+LAST_RELEASE = ee82cbb
+check-upgrade:
+	old=$(or $(abspath $(OLD_ALLUVION)),$$(tests/upgrade/build $(LAST_RELEASE))) && \
+	OLD_ALLUVION=$$old cargo test --workspace --locked --test e2e -- --ignored upgrade::

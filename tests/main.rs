@@ -32,3 +32,4 @@ mod security;
 mod simulation;
 mod startup;
 mod transactions;
+mod upgrade;

@@ -1,6 +1,7 @@
 //! A broker process.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     path::PathBuf,
     process::{Child, Command, ExitStatus, Output, Stdio},
@@ -26,7 +27,8 @@ pub struct Broker {
     pub port: Port,
     pub admin_port: Port,
     pub peer_port: Port,
-    /// These four are read at each start.
+    /// These five are read at each start. The program also runs this broker's commands.
+    pub program: PathBuf,
     pub listen: String,
     pub settings: Vec<String>,
     pub arguments: Vec<String>,
@@ -54,6 +56,7 @@ impl Broker {
         let port = Port::reserve();
         Self {
             folder: TempDir::new().unwrap(),
+            program: binary(),
             listen: port.to_string(),
             port,
             admin_port: Port::reserve(),
@@ -89,7 +92,7 @@ impl Broker {
         assert!(self.child.is_none(), "the broker is running already");
         let log =
             File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
-        let mut command = Command::new(binary());
+        let mut command = Command::new(&self.program);
         command.env_clear().envs(self.environment.clone()).current_dir(self.folder.path());
         command.args(["serve", "--data-dir", "data", "--listen", &self.listen]);
         command.args([
@@ -201,7 +204,7 @@ impl Broker {
 
     /// Runs a command against this broker, with `input` on its standard input.
     pub async fn try_cli(&self, arguments: &[&str], input: &[u8]) -> Output {
-        let mut command = tokio::process::Command::new(binary());
+        let mut command = tokio::process::Command::new(&self.program);
         command
             .args(arguments)
             .args(&self.cli_arguments)
@@ -236,14 +239,33 @@ impl Broker {
         serde_json::from_str(&self.cli(&format!("{command} --output json")).await).unwrap()
     }
 
+    /// What `storage status` says of each partition, unless it fails.
+    async fn storage_status(&self) -> Option<Vec<Value>> {
+        let output = self.try_cli(&["storage", "status", "--output", "json"], b"").await;
+        output.status.success().then(|| serde_json::from_slice(&output.stdout).unwrap_or_default())
+    }
+
     /// Waits until every record in the cluster is in L1.
     pub async fn reconciled(&self) {
         eventually("all is reconciled", async || {
-            let output = self.try_cli(&["storage", "status", "--output", "json"], b"").await;
-            let partitions =
-                serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap_or_default();
-            output.status.success()
-                && partitions.iter().all(|one| one["reconciled_offset"] == one["end_offset"])
+            self.storage_status().await.is_some_and(|partitions| {
+                partitions.iter().all(|one| one["reconciled_offset"] == one["end_offset"])
+            })
+        })
+        .await;
+    }
+
+    /// Waits until the records that the cluster has now are in L1, while more may come.
+    pub async fn reconciled_so_far(&self) {
+        let mut ends = BTreeMap::new();
+        eventually("the records so far are reconciled", async || {
+            let Some(partitions) = self.storage_status().await else { return false };
+            let is_behind = |one: &&Value| {
+                let name = format!("{}-{}", one["topic"], one["partition"]);
+                let end = ends.entry(name).or_insert(one["end_offset"].as_i64());
+                one["reconciled_offset"].as_i64() < *end
+            };
+            partitions.iter().filter(is_behind).count() == 0
         })
         .await;
     }
