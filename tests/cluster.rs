@@ -96,6 +96,24 @@ async fn durable_and_once_on_minio_when_each_broker_is_killed_paused_cut_off_and
 }
 
 #[tokio::test]
+async fn two_brokers_go_through_the_third_while_their_link_is_cut() {
+    let mut cluster = Cluster::new(3, FAST).with_relays().await;
+    cluster.start().await;
+    cluster.brokers[0].cli(&format!("topic create t --partitions {PARTITIONS}")).await;
+    let mut load = Load::start(&cluster.bootstrap(), "t", PARTITIONS, 500);
+    for (cut, relayed) in [(Some((0, 2)), 1), (None, 0)] {
+        cluster.cut(cut);
+        cluster.brokers[0].has_relayed_links(relayed).await;
+        cluster.brokers[2].has_relayed_links(relayed).await;
+        cluster.healthy().await;
+        load.progresses().await;
+        cluster.brokers[0].reconciled_so_far().await;
+    }
+    assert!(cluster.brokers[0].log().contains("linked through a relay"));
+    load.verify().await;
+}
+
+#[tokio::test]
 async fn a_rolling_restart_shows_a_client_no_error() {
     let mut cluster = Cluster::started(3, FAST).await;
     cluster.brokers[1].cli(&format!("topic create t --partitions {PARTITIONS}")).await;

@@ -4,7 +4,7 @@ mod access;
 mod clients;
 mod console;
 mod guide;
-mod keys;
+pub mod keys;
 mod limits;
 mod logins;
 mod revocation;

@@ -10,6 +10,7 @@ mod fences;
 mod gaps;
 mod host;
 mod limits;
+mod links;
 mod mistakes;
 mod modes;
 mod network;

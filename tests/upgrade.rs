@@ -51,13 +51,8 @@ impl Trial {
         self.cluster.brokers[0].reconciled_so_far().await;
     }
 
-    /// As the manual tells an operator to.
     async fn move_to(&mut self, node: usize, program: &Path) {
-        let broker = &mut self.cluster.brokers[node];
-        broker.stop().await;
-        broker.program = program.into();
-        broker.start().await;
-        self.cluster.healthy().await;
+        move_to(&mut self.cluster, node, program).await;
         self.progresses().await;
     }
 
@@ -85,6 +80,19 @@ impl Trial {
     }
 }
 
+/// As the manual tells an operator to.
+async fn move_to(cluster: &mut Cluster, node: usize, program: &Path) {
+    let broker = &mut cluster.brokers[node];
+    broker.stop().await;
+    broker.program = program.into();
+    broker.start().await;
+    cluster.healthy().await;
+}
+
+fn last_release() -> PathBuf {
+    std::env::var_os("OLD_ALLUVION").expect("OLD_ALLUVION names a binary").into()
+}
+
 async fn assert_refused(broker: &mut Broker, program: &Path) {
     broker.program = program.into();
     let said = broker.refusal().await;
@@ -94,8 +102,7 @@ async fn assert_refused(broker: &mut Broker, program: &Path) {
 #[tokio::test]
 #[ignore = "needs the last release; make check-upgrade runs it"]
 async fn three_brokers_roll_forward_back_and_forward_and_keep_every_record() {
-    let old = PathBuf::from(std::env::var_os("OLD_ALLUVION").expect("OLD_ALLUVION names a binary"));
-    let (old, new) = (old.canonicalize().unwrap(), binary());
+    let (old, new) = (last_release(), binary());
     let mut trial = Trial::start(&old).await;
     trial.progresses().await;
     let old_version = trial.version().await;
@@ -137,4 +144,24 @@ async fn three_brokers_roll_forward_back_and_forward_and_keep_every_record() {
     }
     broker.reconciled().await;
     broker.cli("storage verify").await;
+}
+
+#[tokio::test]
+#[ignore = "needs the last release; make check-upgrade runs it"]
+async fn a_broker_of_the_last_release_is_reached_through_a_relay() {
+    let mut cluster = Cluster::new(3, SETTINGS).with_relays().await;
+    cluster.brokers.iter_mut().for_each(|broker| broker.program = last_release());
+    cluster.start().await;
+    for node in [1, 2] {
+        move_to(&mut cluster, node, &binary()).await;
+    }
+    cluster.brokers[0].cli(&format!("topic create t --partitions {PARTITIONS}")).await;
+    let mut load = Load::start(&cluster.bootstrap(), "t", PARTITIONS, 100);
+    for (cut, relayed) in [(Some((0, 2)), 1), (None, 0)] {
+        cluster.cut(cut);
+        cluster.brokers[2].has_relayed_links(relayed).await;
+        cluster.healthy().await;
+        load.progresses().await;
+    }
+    load.verify().await;
 }

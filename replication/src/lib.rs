@@ -26,7 +26,7 @@ pub use leaders::Leader;
 pub use machine::{Applied, StateMachine};
 pub use network::Call;
 pub use node::{GroupSpec, Node};
-pub use peers::{Greeting, PeerConfig, PeerError, PeerTls, Peers};
+pub use peers::{Greeting, PeerConfig, PeerError, PeerTls, Peers, Route};
 pub use refound::{Reach, Standing};
 pub use steer::Target;
 pub use types::Seat;

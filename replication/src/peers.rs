@@ -1,11 +1,14 @@
 //! One link to each other broker. Either side dials, and a link's life is the peer's liveness.
+//! Where two brokers cannot reach each other, their link goes through a third.
 
 mod handshake;
 mod link;
+mod relay;
 mod stamps;
 
 use std::{
     collections::BTreeMap,
+    io,
     net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -22,11 +25,13 @@ use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
     sync::{Semaphore, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 pub use handshake::{Greeting, PeerError};
 use link::Link;
+pub use relay::Route;
+use relay::{MAX_TUNNELS, Patience};
 
 use crate::Wal;
 
@@ -81,6 +86,8 @@ pub struct Peers {
     /// Changes whenever a link is made.
     new_links: watch::Sender<()>,
     refusals: Mutex<BTreeMap<NodeId, PeerError>>,
+    /// A permit for each connection that this broker may relay.
+    tunnels: Semaphore,
     boot: BootId,
     disk: Mutex<DiskId>,
     /// The last count of writes from each peer, and the run of it that sent that.
@@ -111,6 +118,7 @@ impl Peers {
             handler,
             addresses,
             far: Default::default(),
+            tunnels: Semaphore::new(MAX_TUNNELS),
             links,
             events,
             new_links: Default::default(),
@@ -152,8 +160,23 @@ impl Peers {
     /// Keeps a link to `node`, dialling `address` whenever there is none.
     pub fn set_address(self: &Arc<Self>, node: NodeId, address: Address) {
         if node != self.config.node && self.addresses.lock().insert(node, address).is_none() {
-            self.runtime.spawn(self.clone().keep_linked(node));
+            let this = self.clone();
+            self.runtime.spawn(async move {
+                tokio::select! {
+                    biased;
+                    () = this.keep_linked(node) => {}
+                    never = this.keep_relayed(node) => match never {},
+                }
+            });
         }
+    }
+
+    fn address_of(&self, node: NodeId) -> io::Result<Address> {
+        self.addresses.lock().get(&node).cloned().ok_or(io::ErrorKind::AddrNotAvailable.into())
+    }
+
+    fn link_to(&self, node: NodeId) -> Option<Arc<Link>> {
+        self.links.read().get(&node).cloned()
     }
 
     pub fn linked_since(&self, node: NodeId) -> Option<Instant> {
@@ -206,7 +229,7 @@ impl Peers {
         request: Bytes,
         limit: Duration,
     ) -> Result<Bytes, SendError> {
-        let link = self.links.read().get(&node).cloned().ok_or(SendError::NotSent)?;
+        let link = self.link_to(node).ok_or(SendError::NotSent)?;
         timeout(limit, link.call(request)).await.ok().flatten().ok_or(SendError::NoReply)
     }
 
@@ -219,49 +242,67 @@ impl Peers {
     }
 
     async fn dial(&self, address: &Address) -> Result<(Box<dyn Stream>, Greeting), PeerError> {
-        let attempt = async {
-            let mut stream = self.network.connect(&address.to_string()).await?;
-            if let Some(tls) = &self.config.tls {
-                stream = tls.get().1.connect(stream, &address.host).await?;
-            }
-            let greeting = self.shake_hands(&mut stream, true).await?;
-            Ok((stream, greeting))
-        };
-        timeout(HANDSHAKE_TIMEOUT, attempt)
-            .await
-            .unwrap_or(Err(PeerError::Unreachable("no answer".into())))
+        in_time(async {
+            let stream = self.network.connect(&address.to_string()).await?;
+            self.greet(stream, address, Route::Direct).await
+        })
+        .await
     }
 
-    async fn keep_linked(self: Arc<Self>, node: NodeId) {
+    /// The dialer's part, on a stream that leads to the broker at `address`.
+    async fn greet(
+        &self,
+        mut stream: Box<dyn Stream>,
+        address: &Address,
+        route: Route,
+    ) -> Result<(Box<dyn Stream>, Greeting), PeerError> {
+        if let Some(tls) = &self.config.tls {
+            stream = tls.get().1.connect(stream, &address.host).await?;
+        }
+        let greeting = self.shake_hands(&mut stream, Some(route)).await?;
+        Ok((stream, greeting))
+    }
+
+    /// Dials `node` whenever there is no direct link to it.
+    async fn keep_linked(self: &Arc<Self>, node: NodeId) {
+        let mut patience = Patience::new();
         let (mut delay, mut last_seen) = (MIN_REDIAL, Instant::now());
         let is_stranger = || {
             let members = self.far.read();
             !members.is_empty() && !members.contains_key(&node)
         };
         loop {
-            let link = self.links.read().get(&node).cloned();
-            if let Some(link) = link {
+            if let Some(link) = self.link_to(node) {
                 self.refusals.lock().remove(&node);
-                link.closed().await;
+                if link.relay.is_none() {
+                    link.closed().await;
+                    patience.note_direct_link_lost(link.since);
+                } else if timeout_at(patience.next_try(link.since), link.closed()).await.is_err() {
+                    self.link_directly(node).await;
+                }
                 (delay, last_seen) = (MIN_REDIAL, Instant::now());
             } else if last_seen.elapsed() > FORGET_AFTER && is_stranger() {
                 self.refusals.lock().remove(&node);
                 self.addresses.lock().remove(&node);
                 return;
             } else {
-                let address = self.addresses.lock()[&node].clone();
-                match self.dial(&address).await {
-                    Ok((stream, greeting)) => self.link(stream, greeting, self.config.node),
-                    Err(PeerError::Unreachable(_)) => drop(self.refusals.lock().remove(&node)),
-                    Err(error) => {
-                        if self.refusals.lock().insert(node, error.clone()).is_none() {
-                            tracing::warn!(peer = %node, %address, %error, "cannot link");
-                        }
-                    }
-                }
+                self.link_directly(node).await;
             }
             sleep(self.runtime.jitter(delay)).await;
             delay = MAX_REDIAL.min(delay * 2);
+        }
+    }
+
+    async fn link_directly(self: &Arc<Self>, node: NodeId) {
+        let address = self.addresses.lock()[&node].clone();
+        match self.dial(&address).await {
+            Ok((stream, greeting)) => self.link(stream, greeting, self.config.node),
+            Err(PeerError::Unreachable(_)) => drop(self.refusals.lock().remove(&node)),
+            Err(error) => {
+                if self.refusals.lock().insert(node, error.clone()).is_none() {
+                    tracing::warn!(peer = %node, %address, %error, "cannot link");
+                }
+            }
         }
     }
 
@@ -270,13 +311,15 @@ impl Peers {
             if let Some(tls) = &self.config.tls {
                 stream = tls.get().0.accept(stream).await?.0;
             }
-            self.shake_hands(&mut stream, false).await.map(|greeting| (stream, greeting))
+            self.shake_hands(&mut stream, None).await.map(|greeting| (stream, greeting))
         };
         match timeout(HANDSHAKE_TIMEOUT, attempt).await {
-            Ok(Ok((stream, greeting))) => {
-                let dialer = greeting.node;
-                self.link(stream, greeting, dialer);
-            }
+            Ok(Ok((stream, greeting))) => match (greeting.route, greeting.node) {
+                (Route::OnwardTo(target), _) => {
+                    self.runtime.spawn(self.clone().relay(stream, greeting, target))
+                }
+                (_, dialer) => self.link(stream, greeting, dialer),
+            },
             Ok(Err(PeerError::Secret)) => {
                 tracing::warn!(%remote, "refused a peer with another secret")
             }
@@ -291,14 +334,13 @@ impl Peers {
         else {
             return;
         };
-        let peer = greeting.node;
+        let (peer, relay) = (greeting.node, greeting.route.relay());
         let _events = self.events.lock();
-        let old = self.links.read().get(&peer).cloned();
-        if let Some(old) = old {
-            // When both dial at once, both keep the link that the lower id dialled.
-            if old.disk != greeting.disk
-                || (old.dialer < dialer && old.since.elapsed() < HANDSHAKE_TIMEOUT)
-            {
+        if let Some(old) = self.link_to(peer) {
+            // Of two links that are made at once, both sides keep a direct one before a relayed
+            // one, and then the one that the lower id dialled.
+            let is_better = (old.relay.is_some(), old.dialer) < (relay.is_some(), dialer);
+            if old.disk != greeting.disk || (is_better && old.since.elapsed() < HANDSHAKE_TIMEOUT) {
                 return;
             }
             old.close();
@@ -309,7 +351,13 @@ impl Peers {
         self.links.write().insert(peer, link);
         self.new_links.send_replace(());
         handler.linked(peer);
-        tracing::info!(%peer, "linked");
+        match relay {
+            Some(relay) => {
+                tracing::warn!(%peer, %relay, "linked through a relay, for want of a direct way")
+            }
+            None => tracing::info!(%peer, "linked"),
+        }
+        self.count_relayed();
         self.set_address(peer, greeting.address);
         for (node, address) in greeting.others {
             if !self.addresses.lock().contains_key(&node) {
@@ -333,7 +381,14 @@ impl Peers {
             self.links.write().remove(&link.peer);
             handler.unlinked(link.peer);
             tracing::warn!(peer = %link.peer, reason, "lost a link");
+            self.count_relayed();
         });
         link.close();
     }
+}
+
+async fn in_time<T>(attempt: impl Future<Output = Result<T, PeerError>>) -> Result<T, PeerError> {
+    timeout(HANDSHAKE_TIMEOUT, attempt)
+        .await
+        .unwrap_or(Err(PeerError::Unreachable("no answer".into())))
 }

@@ -16,7 +16,9 @@ pub struct Authority {
 }
 
 fn named(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    // The names are those of the simulation's brokers.
+    let hosts = ["127.0.0.1", "broker-0", "broker-1", "broker-2"];
+    let mut params = CertificateParams::new(hosts.map(String::from)).unwrap();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Tests");
     params.distinguished_name.push(DnType::CommonName, name);

@@ -4,7 +4,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     net::SocketAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -28,6 +31,8 @@ type Route = (String, String);
 pub struct Wires {
     listeners: Mutex<BTreeMap<String, mpsc::UnboundedSender<DuplexStream>>>,
     pub cuts: watch::Sender<BTreeSet<Route>>,
+    /// While set, a cut refuses and resets connections, where it would otherwise be silent.
+    pub refuses: AtomicBool,
 }
 
 /// The network as one host sees it.
@@ -39,10 +44,14 @@ pub struct Socket {
 struct Accepting(mpsc::UnboundedReceiver<DuplexStream>);
 
 /// As with TCP, what is sent into a cut arrives once it is mended.
-async fn travel(world: &World, route: &Route) {
+async fn travel(world: &World, route: &Route) -> io::Result<()> {
     let longest_ms = if world.is_faulty() && world.chance(0.002) { 800 } else { 3 };
     sleep(Duration::from_millis(world.between(1..longest_ms))).await;
+    if world.wires.refuses.load(Ordering::Relaxed) && world.wires.cuts.borrow().contains(route) {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
     let _ = world.wires.cuts.subscribe().wait_for(|cuts| !cuts.contains(route)).await;
+    Ok(())
 }
 
 async fn carry(
@@ -54,8 +63,8 @@ async fn carry(
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         let size = from.read(&mut buffer).await.unwrap_or(0);
-        travel(&world, &route).await;
-        if size == 0 || to.write_all(&buffer[..size]).await.is_err() {
+        let is_reset = travel(&world, &route).await.is_err();
+        if is_reset || size == 0 || to.write_all(&buffer[..size]).await.is_err() {
             return drop(to.shutdown().await);
         }
     }
@@ -72,8 +81,8 @@ impl Network for Socket {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Stream>> {
         let target = address.split(':').next().unwrap().to_owned();
         let (out, back) = ((self.host.clone(), target.clone()), (target, self.host.clone()));
-        travel(&self.world, &out).await;
-        travel(&self.world, &back).await;
+        travel(&self.world, &out).await?;
+        travel(&self.world, &back).await?;
         let ((near, near_end), (far, far_end)) =
             (tokio::io::duplex(BUFFER_BYTES), tokio::io::duplex(BUFFER_BYTES));
         let listener = self.world.wires.listeners.lock().get(address).cloned();

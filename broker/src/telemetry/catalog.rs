@@ -36,6 +36,7 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Histogram, "wal_sync_seconds", "The time that each took."),
     (Histogram, "raft_snapshot_bytes", "The size of each Raft snapshot."),
     (Counter, "peer_sent_bytes_total", "Bytes sent to other brokers."),
+    (Gauge, "peer_links_relayed", "Links of this broker that go through a third one."),
     (Counter, "cross_zone_bytes_total", "Bytes that crossed zones, by `traffic`."),
 
     (Counter, "fetched_bytes_total", "Bytes of the batches sent to consumers."),

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::Sha256;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Peers, stamps::Run};
+use super::{Peers, Route, stamps::Run};
 
 const FORMAT: Format = Format { magic: *b"ALVP", version: 1 };
 /// The versions of the peer protocol that this release speaks.
@@ -63,18 +63,25 @@ pub struct Greeting {
     /// From version 2 on, where it follows the rest.
     #[serde(skip)]
     pub(super) run: Option<Run>,
+    /// From version 2 on, after `run`.
+    #[serde(skip)]
+    pub route: Route,
 }
 
 impl Greeting {
     fn encode(&self, version: u16) -> Bytes {
-        if version == 1 { envelope::encode(self) } else { envelope::encode(&(self, self.run)) }
+        if version == 1 {
+            envelope::encode(self)
+        } else {
+            envelope::encode(&(self, self.run, self.route))
+        }
     }
 
-    fn decode(bytes: &[u8], version: u16) -> Result<Self, envelope::FormatError> {
+    pub fn decode(bytes: &[u8], version: u16) -> Result<Self, envelope::FormatError> {
         if version == 1 {
             return envelope::decode(bytes);
         }
-        envelope::decode(bytes).map(|(greeting, run)| Self { run, ..greeting })
+        envelope::decode(bytes).map(|(greeting, run, route)| Self { run, route, ..greeting })
     }
 }
 
@@ -102,16 +109,22 @@ async fn receive<T: DeserializeOwned>(stream: &mut Box<dyn Stream>) -> io::Resul
 }
 
 impl Peers {
+    /// Only the dialer has a `route`.
     pub(super) async fn shake_hands(
         &self,
         stream: &mut Box<dyn Stream>,
-        dialer: bool,
+        route: Option<Route>,
     ) -> Result<Greeting, PeerError> {
+        let (dialer, route) = (route.is_some(), route.unwrap_or_default());
         let nonce = self.runtime.random_u128();
         send(stream, &Opening { versions: VERSIONS, nonce }).await?;
         let opening: Opening = receive(stream).await?;
         let version = VERSIONS.into_iter().rfind(|version| opening.versions.contains(version));
         let version = version.ok_or(PeerError::Version)?;
+        // Such a peer cannot be told to relay, and would replace its link with this connection.
+        if version == 1 && matches!(route, Route::OnwardTo(_)) {
+            return Err(PeerError::Version);
+        }
         let nonces = if dialer { (nonce, opening.nonce) } else { (opening.nonce, nonce) };
         let secrets = self.config.secrets.get();
         let secrets = if secrets.is_empty() { &[String::new()][..] } else { &secrets };
@@ -120,7 +133,7 @@ impl Peers {
                 Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("any key length will do");
             mac.chain_update(envelope::encode(&(nonces, by_dialer))).chain_update(greeting)
         };
-        let ours = self.greeting();
+        let ours = self.greeting(route);
         let encoded = ours.encode(version);
         let proof: Proof = Some((
             encoded.clone(),
@@ -148,7 +161,7 @@ impl Peers {
         their_verdict?.map(|()| theirs)
     }
 
-    fn greeting(&self) -> Greeting {
+    fn greeting(&self, route: Route) -> Greeting {
         Greeting {
             node: self.config.node,
             disk: *self.disk.lock(),
@@ -156,6 +169,7 @@ impl Peers {
             address: self.config.address.clone(),
             others: self.addresses.lock().clone().into_iter().collect(),
             run: Some(Run { boot: self.boot, writes_at_start: self.config.wal.writes_at_start }),
+            route,
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A frame is a 4-byte size, a CRC-32C of its body, a kind, an 8-byte request number, and the body.
 //! A ping has its sender's wall clock in the place of that number, and a stamp its count of writes.
+//! From version 2 on, a ping's body lists the brokers that its sender is directly linked with.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +14,10 @@ use std::{
     time::Duration,
 };
 
-use alluvion_protocol::{BootId, DiskId, NodeId, Stamp, envelope::checksum};
+use alluvion_protocol::{
+    BootId, DiskId, NodeId, Stamp,
+    envelope::{self, checksum},
+};
 use alluvion_runtime::Stream;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use metrics::counter;
@@ -46,6 +50,8 @@ pub(super) struct Link {
     /// `None` if the peer sends no stamps.
     boot: Option<BootId>,
     pub dialer: NodeId,
+    /// The broker that the link goes through, if any.
+    pub relay: Option<NodeId>,
     pub since: Instant,
     outgoing: mpsc::UnboundedSender<Frame>,
     /// `None` once the link has closed.
@@ -54,6 +60,8 @@ pub(super) struct Link {
     closed: watch::Sender<bool>,
     /// The peer's wall clock in its last ping, and when that came.
     clock: Mutex<Option<(i64, Instant)>>,
+    /// The brokers that the peer could relay to, as of its last ping.
+    reached: Mutex<Vec<NodeId>>,
 }
 
 /// Forgets a request whose caller has given up.
@@ -78,12 +86,14 @@ impl Link {
             disk: greeting.disk,
             boot: greeting.run.map(|run| run.boot),
             dialer,
+            relay: greeting.route.relay(),
             since: Instant::now(),
             outgoing,
             waiting: Mutex::new(Some(BTreeMap::new())),
             next_number: AtomicU64::new(0),
             closed: watch::Sender::new(false),
             clock: Mutex::new(None),
+            reached: Mutex::default(),
         });
         let this = link.clone();
         peers.runtime.clone().spawn(async move {
@@ -113,6 +123,10 @@ impl Link {
 
     pub fn now_ms(&self) -> Option<i64> {
         self.clock.lock().map(|(ms, at)| ms.saturating_add(at.elapsed().as_millis() as i64))
+    }
+
+    pub fn reaches(&self, node: NodeId) -> bool {
+        self.reached.lock().contains(&node)
     }
 
     pub fn close(&self) {
@@ -154,7 +168,10 @@ impl Link {
 
     fn receive(self: &Arc<Self>, peers: &Peers, (kind, number, body): Frame) {
         match (kind, peers.handler.get()) {
-            (PING, _) => *self.clock.lock() = Some((number as i64, Instant::now())),
+            (PING, _) => {
+                *self.clock.lock() = Some((number as i64, Instant::now()));
+                *self.reached.lock() = envelope::decode(&body).unwrap_or_default();
+            }
             (STAMP, _) if let Some(boot) = self.boot => {
                 peers.hear(boot, Stamp { node: self.peer, disk: self.disk, writes: number })
             }
@@ -197,7 +214,7 @@ async fn write_loop(
         };
         let mut next = queued.unwrap_or_else(|| {
             ping_at = Instant::now() + PING_INTERVAL;
-            Some((PING, peers.runtime.now_ms() as u64, Bytes::new()))
+            Some((PING, peers.runtime.now_ms() as u64, envelope::encode(&peers.directly_linked())))
         });
         let mut batch = Vec::new();
         while let Some(frame) = next {

@@ -202,6 +202,14 @@ impl Broker {
         series.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
     }
 
+    /// Waits until `count` of its links go through a third broker.
+    pub async fn has_relayed_links(&self, count: u8) {
+        eventually(&format!("{count} links are relayed"), async || {
+            self.metric("alluvion_peer_links_relayed", &[]).await == f64::from(count)
+        })
+        .await;
+    }
+
     /// Runs a command against this broker, with `input` on its standard input.
     pub async fn try_cli(&self, arguments: &[&str], input: &[u8]) -> Output {
         let mut command = tokio::process::Command::new(&self.program);

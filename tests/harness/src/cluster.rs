@@ -69,7 +69,13 @@ impl Cluster {
         let pairs = node
             .into_iter()
             .flat_map(|node| (0..self.brokers.len()).map(move |other| (node, other)));
-        let cut = pairs.flat_map(|(node, other)| [(node, other), (other, node)]).collect();
+        self.cut(pairs);
+    }
+
+    /// Drops all traffic between the brokers of each pair, and mends every other link.
+    pub fn cut(&self, pairs: impl IntoIterator<Item = (usize, usize)>) {
+        let cut =
+            pairs.into_iter().flat_map(|(node, other)| [(node, other), (other, node)]).collect();
         self.relays
             .as_ref()
             .expect("the cluster has relays")

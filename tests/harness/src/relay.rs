@@ -1,9 +1,15 @@
 //! Relays in front of brokers' peer ports, which can be slow, or go silent as a cut cable does.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use alluvion_protocol::envelope::Format;
+use alluvion_replication::{Greeting, Route};
 use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt},
     net::{
@@ -26,8 +32,11 @@ pub struct Links {
     pub delay: Duration,
 }
 
+/// The first message of each connection that a broker has been asked to pass on, and that broker.
+type PassedOn = Arc<Mutex<BTreeMap<Vec<u8>, usize>>>;
+
 #[derive(Default)]
-pub struct Relays(watch::Sender<Links>);
+pub struct Relays(watch::Sender<Links>, PassedOn);
 
 impl Relays {
     pub fn set(&self, links: Links) {
@@ -35,11 +44,11 @@ impl Relays {
     }
 
     pub async fn relay(&self, node: usize, target: String) -> Port {
-        let (port, links) = (Port::reserve(), self.0.subscribe());
+        let (port, links, passed_on) = (Port::reserve(), self.0.subscribe(), self.1.clone());
         let listener = TcpListener::bind(port.to_string()).await.unwrap();
         tokio::spawn(async move {
             while let Ok((dialer, _)) = listener.accept().await {
-                tokio::spawn(carry(dialer, node, target.clone(), links.clone()));
+                tokio::spawn(carry(dialer, node, target.clone(), links.clone(), passed_on.clone()));
             }
         });
         port
@@ -57,17 +66,29 @@ async fn carry(
     node: usize,
     target: String,
     mut links: watch::Receiver<Links>,
+    passed_on: PassedOn,
 ) -> io::Result<()> {
     let mut acceptor = TcpStream::connect(target).await?;
     dialer.set_nodelay(true).and(acceptor.set_nodelay(true))?;
-    acceptor.write_all(&message(&mut dialer).await?).await?;
+    let opening = message(&mut dialer).await?;
+    acceptor.write_all(&opening).await?;
     dialer.write_all(&message(&mut acceptor).await?).await?;
-    // Either side may dial. The greeting begins with the dialer's id, as a zigzag varint.
+    // Either side may dial. The greeting says who has, unless another broker passes the connection on.
     let proof = message(&mut dialer).await?;
     let greeting = HANDSHAKE.open::<Option<(Bytes, Vec<u8>)>>(&proof[4..])?.unwrap_or_default().0;
-    let other = usize::from(greeting[0] / 2);
+    let greeting = Greeting::decode(&greeting, 2).or_else(|_| Greeting::decode(&greeting, 1))?;
+    let other = passed_on.lock().remove(&opening).unwrap_or(greeting.node.0 as usize);
     let _ = links.wait_for(|links| !links.cut.contains(&(other, node))).await;
     acceptor.write_all(&proof).await?;
+    if let Route::OnwardTo(_) = greeting.route {
+        // The acceptor's proof and both verdicts come first.
+        dialer.write_all(&message(&mut acceptor).await?).await?;
+        acceptor.write_all(&message(&mut dialer).await?).await?;
+        dialer.write_all(&message(&mut acceptor).await?).await?;
+        let opening = message(&mut dialer).await?;
+        passed_on.lock().insert(opening.clone(), node);
+        acceptor.write_all(&opening).await?;
+    }
     let ((from_dialer, to_dialer), (from_acceptor, to_acceptor)) =
         (dialer.split(), acceptor.split());
     let _ = tokio::join!(
