@@ -215,7 +215,8 @@ async fn a_broker_joins_takes_its_share_and_another_leaves_without_a_record_bein
         );
     }
     load.verify().await;
-    assert_eq!(cluster.brokers[2].cli_json("cluster upgrade --yes").await["version"], 1);
+    let upgraded = cluster.brokers[2].cli_json("cluster upgrade --yes").await;
+    assert_eq!(upgraded["version"], *alluvion_metadata::controller::VERSIONS.end());
 }
 
 #[tokio::test]

@@ -26,9 +26,10 @@ async fn one_history_from_the_cache_from_l0_and_from_l1() {
 
     broker.kill();
     broker.start().await;
+    let for_stamps = gets(&broker, "\"l0\"").await;
     load.verify().await;
     assert_eq!(
-        gets(&broker, "\"l0\"").await,
+        gets(&broker, "\"l0\"").await - for_stamps,
         broker.objects("l0").len() as f64,
         "one GET serves all partitions"
     );

@@ -301,8 +301,9 @@ async fn a_window_of_many_partitions_is_one_put_and_one_fsync() {
         connection.call(PRODUCE, &request).await.unwrap();
         syncs.push(broker.metric("alluvion_wal_syncs_total", &[]).await - before);
     }
-    // The log waits only so long for a window's entries, which a busy machine may exceed.
-    assert!(syncs.contains(&1.0), "{syncs:?}");
+    // One more advances the disk's stamp, since no upload is in flight when the window opens. The log
+    // waits only so long for a window's entries, which a busy machine may exceed.
+    assert!(syncs.contains(&2.0), "{syncs:?}");
     assert_eq!(broker.objects("l0").len(), 12);
 }
 

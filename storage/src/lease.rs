@@ -19,7 +19,7 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Bucket, StoreError, marker};
 
@@ -28,6 +28,9 @@ const TRUSTED: Duration = Duration::from_millis(4500);
 /// An upload that finds the lease this old renews it meanwhile.
 const RENEW_WITH_UPLOAD: Duration = Duration::from_millis(3500);
 const RENEW_WHILE_IN_USE: Duration = Duration::from_millis(2500);
+/// A look that began during an outage may hang or fail although the store is back, so an upload that has
+/// waited this long for one begins another.
+const AWAIT_SHARED_LOOK_FOR: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(500);
 
 /// A time by both clocks, since the monotonic one may stand still while the machine is suspended.
@@ -75,7 +78,10 @@ impl Lease {
     pub async fn upload(self: &Arc<Self>, key: &str, body: Bytes) -> Result<(), StoreError> {
         drop(self.renew(RENEW_WITH_UPLOAD));
         self.bucket.put_hedged(key, body).await?;
-        self.renew(TRUSTED).await
+        match timeout(AWAIT_SHARED_LOOK_FOR, self.renew(TRUSTED)).await {
+            Ok(Ok(())) => Ok(()),
+            _ => self.renew(AWAIT_SHARED_LOOK_FOR).await,
+        }
     }
 
     /// Stops the broker soon after a restore has begun. It looks only while there is a sign of life or

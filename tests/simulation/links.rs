@@ -88,8 +88,12 @@ fn each_cut_is_routed_around(is_refused: bool) {
             for routes in [&[(a, b), (b, a)][..], &[(a, b)], &[(b, a)]] {
                 let case = format!("{routes:?}");
                 cut(world, routes);
+                let deadline = Instant::now() + Duration::from_secs(10);
                 works_within_ten_seconds(world, sequences.next().unwrap(), &case).await;
+                // That may have worked before the two had noticed the silence.
+                tokio::time::sleep_until(deadline).await;
                 assert_eq!([relay_of(world, a, b), relay_of(world, b, a)], [Some(3 - a - b); 2]);
+                works_within_ten_seconds(world, sequences.next().unwrap(), &case).await;
                 let since = linked_since(world, a, b);
                 pass(20_000).await;
                 assert_eq!(linked_since(world, a, b), since, "{case} makes the link flap");
