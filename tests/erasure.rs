@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use alluvion::check;
+use alluvion_client::check;
 use alluvion_harness::{
     Broker, FAST, eventually, files_under,
     kafka::{self, Requests},

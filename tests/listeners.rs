@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     Cluster, Port, eventually,
     kafka::{self, Requests},

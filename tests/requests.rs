@@ -1,6 +1,6 @@
 //! The requests that carry records, one at a time, in every version.
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     Broker, FAST,
     kafka::{self, FETCH, PRODUCE, Requests},

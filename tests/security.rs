@@ -11,7 +11,7 @@ mod revocation;
 pub mod table;
 mod tls;
 
-use alluvion::{Connection, Credentials, Sasl};
+use alluvion_client::{Connection, Credentials, Sasl};
 use alluvion_harness::Broker;
 use alluvion_runtime::Tcp;
 use alluvion_security::scram::Hash;

@@ -4,7 +4,7 @@ mod transactions;
 
 use std::path::{Path, PathBuf};
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     Broker, Cluster, binary, eventually, kafka, load::Load, transactor::Transactor,
 };

@@ -1,6 +1,6 @@
 //! `alluvion acl`.
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use alluvion_security::acl::{
     self, Acl, CLUSTER, Entry, Kind, Operation, Pattern, Permission, WILDCARD,
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion::{Client, Refused};
+use alluvion_client::{Client, Refused};
 use alluvion_protocol::{
     NodeId,
     admin::{ClusterStatus, Request},

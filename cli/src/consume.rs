@@ -4,7 +4,7 @@ mod print;
 
 use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
-use alluvion::{Client, Connection};
+use alluvion_client::{Client, Connection};
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use futures::future::join_all;

@@ -5,7 +5,7 @@ mod reset;
 
 use std::collections::BTreeSet;
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use anyhow::{Context, bail};
 use clap::Subcommand;
 use kafka_protocol::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use alluvion_runtime::Runtime;
 use anyhow::Context;
 use kafka_protocol::{

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alluvion::{Client, Connection, check};
+use alluvion_client::{Client, Connection, check};
 use alluvion_protocol::Address;
 use anyhow::Context;
 use kafka_protocol::{

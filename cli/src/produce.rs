@@ -11,7 +11,7 @@ use std::{
     path::PathBuf,
 };
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use alluvion_protocol::{ProducerId, compression::Codec};
 use anyhow::{Context, ensure};
 use clap::{Args, builder::TypedValueParser};

@@ -1,6 +1,6 @@
 //! `alluvion quota`.
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use alluvion_config::parse_size;
 use alluvion_security::quota::{CLIENT_ID, Traffic, USER};
 use clap::{ArgGroup, Args, Subcommand};

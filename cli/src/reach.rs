@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use alluvion::{Client, Credentials, Sasl};
+use alluvion_client::{Client, Credentials, Sasl};
 use alluvion_config::{Mechanism, Protocol};
 use alluvion_protocol::Address;
 use alluvion_runtime::Tcp;

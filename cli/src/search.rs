@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion::{Client, Connection};
+use alluvion_client::{Client, Connection};
 
 use alluvion_protocol::{
     admin::Request,

@@ -2,7 +2,7 @@
 
 mod verify;
 
-use alluvion::Client;
+use alluvion_client::Client;
 use alluvion_protocol::admin::{ClusterStatus, PartitionStatus, Request};
 use anyhow::ensure;
 use clap::Subcommand;

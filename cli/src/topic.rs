@@ -2,7 +2,7 @@
 
 mod change;
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use anyhow::Context;
 use clap::Subcommand;
 use kafka_protocol::{

@@ -1,6 +1,6 @@
 //! `alluvion transaction`.
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use anyhow::Context;
 use clap::Subcommand;
 use kafka_protocol::{

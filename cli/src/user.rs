@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use alluvion_runtime::Runtime;
 use alluvion_security::{
     files,

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use alluvion::Sasl;
+use alluvion_client::Sasl;
 use alluvion_harness::{Broker, Kafka, Port};
 use kafka_protocol::{
     messages::{ApiKey, DescribeClusterRequest},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use alluvion::{Connection, Credentials, Sasl};
+use alluvion_client::{Connection, Credentials, Sasl};
 use alluvion_protocol::frame;
 use alluvion_runtime::{Stream, Tcp};
 use bytes::Bytes;

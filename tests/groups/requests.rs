@@ -1,6 +1,6 @@
 //! Single group requests. An `Err` is a broken connection.
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{Broker, eventually, kafka::name};
 use kafka_protocol::{
     messages::{

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Debug};
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     Broker, FAST, eventually,
     kafka::{self, FETCH, PRODUCE, Requests},

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     Broker, eventually,
     kafka::{self, FETCH, PRODUCE, Requests},

@@ -2,7 +2,7 @@
 
 use std::{fs, sync::Arc};
 
-use alluvion::{Connection, Sasl};
+use alluvion_client::{Connection, Sasl};
 use alluvion_harness::{Broker, Port, eventually, kafka::Requests};
 use alluvion_security::{oauth, scram::Hash};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};

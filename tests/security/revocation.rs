@@ -1,6 +1,6 @@
 //! A login by password ends with the credential that it was checked against.
 
-use alluvion::{Connection, Credentials, Sasl};
+use alluvion_client::{Connection, Credentials, Sasl};
 use alluvion_harness::{
     Broker, Cluster, PATIENCE, eventually,
     kafka::{self, Requests},

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use alluvion::Credentials;
+use alluvion_client::Credentials;
 use alluvion_harness::{
     Broker, Cluster, eventually,
     kafka::{self, Requests},

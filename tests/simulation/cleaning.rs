@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     kafka::{self, Requests},
     transactor::{Transactor, read_committed},

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     kafka::{self, Requests},
     transactor::Transactor,

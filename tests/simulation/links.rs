@@ -61,7 +61,7 @@ async fn works(world: &Arc<World>, sequence: i32) {
     let write_and_read = async |partition| {
         let mut leader = world.leader("t", partition).await?;
         let answer = leader.produce("t", partition, kafka::sequenced(1, sequence, "x")).await?;
-        alluvion::check(answer.error_code, None)?;
+        alluvion_client::check(answer.error_code, None)?;
         leader.read_all("t", partition).await
     };
     let count = async |partition| loop {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion::{Connection, check};
+use alluvion_client::{Connection, check};
 use alluvion_harness::{
     kafka::{self, PRODUCE, Requests},
     transactor::{Transactor, read_committed},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::kafka::{self, FETCH, PRODUCE, Requests};
 use kafka_protocol::messages::ProduceRequest;
 use tokio::{

@@ -4,7 +4,7 @@ mod oracle;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     kafka::{self, Requests},
     transactor::Transactor,

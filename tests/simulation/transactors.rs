@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::{
     kafka::{self, Requests},
     transactor::{Transactor, fetch_committed, read_committed},

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use alluvion::{Connection, check};
+use alluvion_client::{Connection, check};
 use alluvion_harness::kafka::{self, PRODUCE, Requests};
 use anyhow::bail;
 use kafka_protocol::ResponseError;

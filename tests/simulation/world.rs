@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
-use alluvion::{Client, Connection};
 use alluvion_broker::{Broker, Platform};
+use alluvion_client::{Client, Connection};
 use alluvion_config::Settings;
 use alluvion_metadata::view::{MemoryView, View};
 use alluvion_protocol::admin::{ClusterStatus, Finding, Part, Request, Verified};

@@ -1,6 +1,6 @@
 //! Prints what a fetch has brought.
 
-use alluvion::check;
+use alluvion_client::check;
 use alluvion_protocol::{
     Offset, ProducerId,
     batch::Batch,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use alluvion_protocol::frame;
 use anyhow::Context;
 use bytes::{Buf, Bytes};

@@ -1,6 +1,6 @@
 //! `alluvion group reset-offsets`.
 
-use alluvion::Client;
+use alluvion_client::Client;
 use anyhow::{Context, anyhow};
 use clap::{ArgGroup, Args};
 use kafka_protocol::ResponseError::{UnknownMemberId, UnknownTopicOrPartition};

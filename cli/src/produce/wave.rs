@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use alluvion_protocol::batch::Batch;
 use anyhow::ensure;
 use bytes::Bytes;

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use alluvion::Client;
+use alluvion_client::Client;
 use alluvion_protocol::{
     Offset,
     admin::{BrokerStatus, ClusterStatus, Part, PartitionStatus, Request, Severity, Verified},

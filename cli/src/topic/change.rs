@@ -1,6 +1,6 @@
 //! The commands that change a topic which exists.
 
-use alluvion::{Client, check};
+use alluvion_client::{Client, check};
 use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args};
 use kafka_protocol::messages::{

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use alluvion_harness::binary;
 use alluvion_runtime::Tcp;
 use anyhow::Context;

@@ -7,7 +7,7 @@ use std::{
     process::{Child, Command, ExitStatus, Output, Stdio},
 };
 
-use alluvion::Connection;
+use alluvion_client::Connection;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::{

@@ -1,6 +1,6 @@
 //! Single Kafka requests, for tests that need to control each one.
 
-use alluvion::{Connection, check};
+use alluvion_client::{Connection, check};
 use alluvion_protocol::{
     ProducerId,
     batch::{Batch, Producer},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alluvion::{Connection, check};
+use alluvion_client::{Connection, check};
 use alluvion_protocol::{
     Offset, ProducerId,
     batch::{Batch, Producer, TRANSACTIONAL},

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use alluvion::{Connection, check};
+use alluvion_client::{Connection, check};
 use alluvion_harness::kafka::{self, Requests};
 use futures::future::join_all;
 use kafka_protocol::messages::{

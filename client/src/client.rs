@@ -14,16 +14,7 @@ use kafka_protocol::{
     protocol::{Request, StrBytes},
 };
 
-use crate::{Connection, Credentials};
-
-/// Turns a response's error fields into an error that can be downcast to [`ResponseError`].
-pub fn check(code: i16, message: Option<&StrBytes>) -> anyhow::Result<()> {
-    let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
-    Err(match message {
-        Some(message) => anyhow!(error).context(message.to_string()),
-        None => anyhow!(error),
-    })
-}
+use crate::{Connection, Credentials, check};
 
 pub struct Client {
     network: Arc<dyn Network>,

@@ -1,14 +1,18 @@
 //! One connection to one broker.
 
-use std::time::Duration;
+mod login;
+
+use std::{path::PathBuf, time::Duration};
 
 use alluvion_protocol::{Address, admin, frame};
 use alluvion_runtime::{Network, Stream};
+use alluvion_security::tls::Connector;
 use anyhow::{Context, anyhow, ensure};
 use bytes::{Buf, Bytes};
 use kafka_protocol::{
+    ResponseError,
     messages::{RequestHeader, ResponseHeader},
-    protocol::{Decodable, Encodable, HeaderVersion, Request},
+    protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes},
 };
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -16,12 +20,33 @@ use tokio::{
     time::timeout,
 };
 
-use crate::Credentials;
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than any timeout that our requests carry.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(70);
 const MAX_REPLY_BYTES: usize = 1 << 30;
+
+/// Turns a response's error fields into an error that can be downcast to [`ResponseError`].
+pub fn check(code: i16, message: Option<&StrBytes>) -> anyhow::Result<()> {
+    let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
+    Err(match message {
+        Some(message) => anyhow!(error).context(message.to_string()),
+        None => anyhow!(error),
+    })
+}
+
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub tls: Option<Connector>,
+    pub sasl: Option<Sasl>,
+}
+
+#[derive(Clone)]
+pub enum Sasl {
+    /// By SCRAM with this hash, or else by PLAIN.
+    Password { hash: Option<Hash>, user: String, password: String },
+    /// The file is read at each login, so the token can be renewed.
+    Token(PathBuf),
+}
 
 pub struct Connection {
     pub stream: Box<dyn Stream>,

@@ -1,12 +1,9 @@
 //! TLS and SASL, from the client's side.
 
-use std::path::PathBuf;
-
 use alluvion_runtime::Runtime;
 use alluvion_security::{
     files, oauth, plain,
     scram::{self, Hash},
-    tls::Connector,
 };
 use anyhow::{Context, ensure};
 use bytes::Bytes;
@@ -15,21 +12,8 @@ use kafka_protocol::{
     messages::{SaslAuthenticateRequest, SaslHandshakeRequest},
 };
 
+use super::Sasl;
 use crate::{Connection, check};
-
-#[derive(Clone, Default)]
-pub struct Credentials {
-    pub tls: Option<Connector>,
-    pub sasl: Option<Sasl>,
-}
-
-#[derive(Clone)]
-pub enum Sasl {
-    /// By SCRAM with this hash, or else by PLAIN.
-    Password { hash: Option<Hash>, user: String, password: String },
-    /// The file is read at each login, so the token can be renewed.
-    Token(PathBuf),
-}
 
 impl Connection {
     /// Returns how many milliseconds the login lasts, or 0 if it has no end.
