@@ -6,6 +6,7 @@ use std::{path::PathBuf, time::Duration};
 
 use alluvion_protocol::{Address, admin, frame};
 use alluvion_runtime::{Network, Stream};
+use alluvion_security::scram::Hash;
 use alluvion_security::tls::Connector;
 use anyhow::{Context, anyhow, ensure};
 use bytes::{Buf, Bytes};

@@ -4,7 +4,13 @@ use std::{path::PathBuf, time::Duration};
 
 use alluvion_protocol::{Address, NodeId};
 
-use crate::{listeners::*, registry::registry, value::*};
+use crate::{
+    Assignor, ClientAuth, ConfigError, Endpoint, LogFormat, LogLevel, Mechanism, MigrationPolicy,
+    Protocol, Secret, Seed, StorageMode, TopicKey,
+    listeners::*,
+    registry::registry,
+    value::{duration, list, number, optional, size, *},
+};
 
 const MAX: i64 = i64::MAX;
 const MAX_INT: i64 = i32::MAX as i64;
@@ -245,6 +251,15 @@ registry! {
 }
 
 impl Settings {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), ConfigError> {
+        self.parse(key, value)?;
+        if let Some(default_of) = TopicKey::of_broker_setting(key) {
+            let value = default_of.check(&self.given[key])?;
+            self.given.insert(key.to_owned(), value);
+        }
+        Ok(())
+    }
+
     pub fn connection_limit(&self) -> usize {
         self.max_connections.unwrap_or((self.memory_bytes() >> 15) as usize)
     }

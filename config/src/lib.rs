@@ -7,15 +7,15 @@ mod page;
 mod registry;
 mod sources;
 mod topic;
+mod topic_keys;
 mod value;
 
 pub use broker::Settings;
 pub use listeners::{Endpoint, Listener};
-pub use registry::{ConfigError, Setting};
+pub use registry::{ConfigError, Overrides, Setting};
 pub use sources::Sources;
-pub use topic::{
-    Kind, Layers, Overrides, SearchConfig, Source, TOPIC_KEYS, TopicConfig, TopicKey, items,
-};
+pub use topic::{Layers, SearchConfig, Source, TopicConfig};
+pub use topic_keys::{Kind, TOPIC_KEYS, TopicKey, items};
 pub use value::{
     Assignor, ClientAuth, LogFormat, LogLevel, Mechanism, MigrationPolicy, Protocol, Secret, Seed,
     StorageMode, parse_duration, parse_size,

@@ -1,6 +1,10 @@
 //! The macro that declares a group of settings, and its errors.
 
+use std::collections::BTreeMap;
+
 use crate::value;
+
+pub type Overrides = BTreeMap<String, String>;
 
 /// What the docs and DescribeConfigs say of a setting.
 #[derive(Debug, Clone, Copy)]
@@ -84,7 +88,7 @@ macro_rules! registry {
                 $crate::Setting { name: $name, default: $default, doc: concat!($($doc),+) },
             )*];
 
-            pub fn set(&mut self, key: &str, value: &str) -> Result<(), $crate::ConfigError> {
+            fn parse(&mut self, key: &str, value: &str) -> Result<(), $crate::ConfigError> {
                 match key {
                     $($name => {
                         let value = value.trim();
@@ -96,10 +100,7 @@ macro_rules! registry {
                     })*
                     _ => return Err($crate::ConfigError::unknown(key, Self::ALL)),
                 }
-                if let Some(default_of) = $crate::TopicKey::of_broker_setting(key) {
-                    let value = default_of.check(&self.given[key])?;
-                    self.given.insert(key.to_owned(), value);
-                }
+
                 Ok(())
             }
         }

@@ -1,18 +1,13 @@
 //! A topic's settings: its own, over the defaults that were altered while the cluster ran, over
 //! the broker's.
 
-mod keys;
 mod search;
-
-use std::collections::BTreeMap;
 
 use alluvion_protocol::compression::Codec;
 
-use crate::{Settings, StorageMode};
-pub use keys::{Kind, TOPIC_KEYS, TopicKey, items};
-pub use search::SearchConfig;
+use crate::{Overrides, Settings, StorageMode, TopicKey, items, topic_keys::CODECS};
 
-pub type Overrides = BTreeMap<String, String>;
+pub use search::SearchConfig;
 
 /// Where a value comes from, with Kafka's number for that.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,10 +84,8 @@ impl<'a> Layers<'a> {
     pub fn resolve(self) -> TopicConfig {
         let text = |name| TopicKey::named(name).map_or("", |key| self.value(key).0);
         let number = |name| text(name).parse::<i64>().unwrap_or_default();
-        let codec = keys::CODECS
-            .iter()
-            .zip(Codec::ALL)
-            .find(|(name, _)| **name == text("compression.type"));
+        let codec =
+            CODECS.iter().zip(Codec::ALL).find(|(name, _)| **name == text("compression.type"));
         let level = |codec| {
             number(if codec == Codec::Gzip {
                 "compression.gzip.level"
@@ -127,6 +120,7 @@ impl<'a> Layers<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::TOPIC_KEYS;
 
     #[test]
     fn the_keys_are_sorted_and_their_defaults_pass_their_own_checks() {

@@ -11,9 +11,9 @@ use kafka_protocol::{
 
 use crate::{
     Coordinator, Refusal, Topics, World,
-    consumer::Partition,
     coordinator::Protocol,
     embedded::{self, CONSUMER},
+    records::Partition,
     turn::{refuse, text},
 };
 

@@ -12,80 +12,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use kafka_protocol::{
     ResponseError::{self, *},
-    messages::{JoinGroupRequest, JoinGroupResponse, SyncGroupResponse},
+    messages::{JoinGroupResponse, SyncGroupResponse},
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{
     Identity, Reply, embedded,
-    records::{Key, Value},
+    records::{Key, Profile, Stored, Value},
     turn::Turn,
 };
+
 pub(crate) use join::join_error;
 pub(crate) use sync::sync_error;
 
 const MEMBER_OVERHEAD_BYTES: usize = 512;
-
-/// The ways of assigning that a member knows, the best first, each with what it tells the leader.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Protocols(Vec<(String, Bytes)>);
-
-impl Protocols {
-    /// Copies, since a slice would keep the whole request in memory.
-    pub fn of(request: &JoinGroupRequest) -> Self {
-        let protocols = request.protocols.iter();
-        Self(
-            protocols
-                .map(|it| (it.name.to_string(), Bytes::copy_from_slice(&it.metadata)))
-                .collect(),
-        )
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(name, _)| name.as_str())
-    }
-
-    pub fn metadata(&self, name: &str) -> Option<&Bytes> {
-        self.0.iter().find(|(other, _)| other == name).map(|(_, metadata)| metadata)
-    }
-
-    pub fn preferred(&self) -> (&str, Bytes) {
-        self.0.first().map(|(name, metadata)| (name.as_str(), metadata.clone())).unwrap_or_default()
-    }
-
-    /// The first of these that all of `others` know too.
-    pub fn shared_with<'a>(&self, others: impl Iterator<Item = &'a Self> + Clone) -> Option<&str> {
-        self.names().find(|name| others.clone().all(|other| other.metadata(name).is_some()))
-    }
-
-    pub fn weight(&self) -> usize {
-        self.0.iter().map(|(name, metadata)| name.len() + metadata.len()).sum()
-    }
-}
-
-/// What is stored of a member.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Profile {
-    pub instance_id: Option<String>,
-    pub client_id: String,
-    pub host: String,
-    pub session_timeout_ms: i32,
-    pub rebalance_timeout_ms: i32,
-    pub protocols: Protocols,
-    pub assignment: Bytes,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Stored {
-    pub protocol_type: Option<String>,
-    pub generation: i32,
-    pub protocol: Option<String>,
-    pub leader: Option<String>,
-    pub members: BTreeMap<String, Profile>,
-    /// The assignments are not to be trusted, so the members must join again.
-    pub rebalancing: bool,
-    pub written_ms: i64,
-}
 
 pub(crate) struct Member {
     pub profile: Profile,

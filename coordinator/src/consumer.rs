@@ -9,76 +9,23 @@ mod heartbeat;
 mod reconcile;
 mod subscriptions;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use alluvion_config::Assignor;
-use alluvion_protocol::TopicId;
 use kafka_protocol::ResponseError::{self, *};
-use serde::{Deserialize, Serialize};
 
 use crate::{
     Identity, World,
-    classic::Protocols,
-    records::{Key, Value},
+    records::{Header, Key, Member, Partition, Progress, Value},
     turn::{Turn, millis},
 };
 use subscriptions::Matches;
-pub(crate) use subscriptions::check_regex;
 
-pub(crate) type Partition = (TopicId, i32);
+pub(crate) use subscriptions::check_regex;
 
 /// The epoch of a static member that has left and means to come back.
 pub(crate) const AWAY: i32 = -2;
 pub(crate) const LEAVING: i32 = -1;
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Header {
-    /// Grows with each change that calls for a new assignment.
-    pub epoch: i32,
-    /// The epoch for which the members' targets were worked out.
-    pub assignment_epoch: i32,
-    pub assigned_ms: i64,
-    /// The partition counts of the subscribed topics, as of `epoch`.
-    pub topics: BTreeMap<TopicId, i32>,
-}
-
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Progress {
-    #[default]
-    Stable,
-    /// It stays in its epoch until it has given some partitions up.
-    Revoking,
-    /// Some of its target is still held by others.
-    Waiting,
-}
-
-/// What a member that speaks the classic protocol has besides.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ClassicTerms {
-    pub session_timeout_ms: i32,
-    pub protocols: Protocols,
-}
-
-#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Member {
-    pub instance_id: Option<String>,
-    pub rack_id: Option<String>,
-    pub client_id: String,
-    pub host: String,
-    pub rebalance_timeout_ms: i32,
-    pub topics: BTreeSet<String>,
-    /// Empty for none.
-    pub regex: String,
-    pub assignor: Option<String>,
-    pub classic: Option<ClassicTerms>,
-    pub epoch: i32,
-    pub previous_epoch: i32,
-    pub progress: Progress,
-    /// Each with the epoch in which the member got it.
-    pub assigned: BTreeMap<Partition, i32>,
-    pub revoking: BTreeMap<Partition, i32>,
-    pub target: BTreeSet<Partition>,
-}
 
 impl Member {
     pub fn held(&self) -> impl Iterator<Item = &Partition> {

@@ -1,5 +1,10 @@
 //! One partition of the offsets topic: loading its groups and transactions, and their timers.
 
+pub(crate) mod migration;
+pub(crate) mod offsets;
+mod pending;
+pub(crate) mod transactions;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_protocol::envelope::{self, FormatError};
@@ -9,13 +14,12 @@ use crate::{
     Output, World,
     classic::Classic,
     consumer::Consumer,
-    migration,
-    offsets::Offsets,
-    pending::Fences,
     records::{Key, Value},
-    transactions::Transactions,
     turn::{Turn, millis},
 };
+use offsets::Offsets;
+use pending::Fences;
+use transactions::Transactions;
 
 /// The partition that holds a group: the same as in Kafka, which hashes as Java does.
 pub fn partition_of(group_id: &str, partitions: usize) -> usize {

@@ -13,7 +13,7 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable, Message},
 };
 
-use crate::{Topics, consumer::Partition, turn::text};
+use crate::{Topics, records::Partition, turn::text};
 
 /// The protocol type of groups whose members send these.
 pub(crate) const CONSUMER: &str = "consumer";

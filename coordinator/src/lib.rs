@@ -11,24 +11,25 @@ mod consumer;
 mod coordinator;
 mod embedded;
 mod membership;
-mod migration;
-mod offsets;
-mod pending;
 mod records;
 mod regex;
 mod salvage;
 mod store;
-mod transactions;
+mod transaction;
 mod turn;
 
-pub use coordinator::{Coordinator, partition_of};
-pub use offsets::{Commit, Committed, Identity};
-pub use records::Records;
+pub use coordinator::{
+    Coordinator,
+    offsets::Commit,
+    partition_of,
+    transactions::{Described, STATES},
+};
+pub use records::{Committed, Records};
 pub use regex::compile_regex;
 pub use salvage::Salvage;
 pub use store::{Command, Head, Store};
-pub use transactions::{Described, Ending, Participants, STATES};
-pub use turn::{Caller, Output, Refusal, Reply, Topics, World};
+pub use transaction::{Ending, Participants};
+pub use turn::{Caller, Identity, Output, Refusal, Reply, Topics, World};
 
 #[cfg(test)]
 mod tests;

@@ -14,8 +14,7 @@ use crate::{
     Caller, Coordinator, Identity, Refusal, Reply, World,
     classic::{Classic, join_error, sync_error},
     consumer::{LEAVING, check_regex},
-    coordinator::{Group, Protocol},
-    migration,
+    coordinator::{Group, Protocol, migration},
     turn::{code, refuse, text},
 };
 

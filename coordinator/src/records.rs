@@ -1,13 +1,14 @@
 //! What is stored. A record's key is an id followed by a [`Key`], so a group's records are
 //! adjacent, and its own comes first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_protocol::{ProducerId, TransactionNumber};
+use alluvion_protocol::{ProducerId, TopicId, TransactionNumber};
 use bytes::Bytes;
+use kafka_protocol::messages::JoinGroupRequest;
 use serde::{Deserialize, Serialize};
 
-use crate::{classic, consumer, offsets::Committed, pending::Proposal, transactions::Transaction};
+use crate::transaction::Transaction;
 
 /// Encoded keys and values. A key without a value is deleted.
 pub type Records = BTreeMap<Bytes, Option<Bytes>>;
@@ -27,11 +28,145 @@ pub(crate) enum Key {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Value {
-    Classic(classic::Stored),
-    Consumer(consumer::Header),
-    Member(consumer::Member),
+    Classic(Stored),
+    Consumer(Header),
+    Member(Member),
     Offset(Committed),
     Pending(Vec<Proposal>),
     Transaction(Transaction),
     Fence(TransactionNumber, i64),
+}
+
+/// The ways of assigning that a member knows, the best first, each with what it tells the leader.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Protocols(Vec<(String, Bytes)>);
+
+impl Protocols {
+    /// Copies, since a slice would keep the whole request in memory.
+    pub fn of(request: &JoinGroupRequest) -> Self {
+        let protocols = request.protocols.iter();
+        Self(
+            protocols
+                .map(|it| (it.name.to_string(), Bytes::copy_from_slice(&it.metadata)))
+                .collect(),
+        )
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub fn metadata(&self, name: &str) -> Option<&Bytes> {
+        self.0.iter().find(|(other, _)| other == name).map(|(_, metadata)| metadata)
+    }
+
+    pub fn preferred(&self) -> (&str, Bytes) {
+        self.0.first().map(|(name, metadata)| (name.as_str(), metadata.clone())).unwrap_or_default()
+    }
+
+    /// The first of these that all of `others` know too.
+    pub fn shared_with<'a>(&self, others: impl Iterator<Item = &'a Self> + Clone) -> Option<&str> {
+        self.names().find(|name| others.clone().all(|other| other.metadata(name).is_some()))
+    }
+
+    pub fn weight(&self) -> usize {
+        self.0.iter().map(|(name, metadata)| name.len() + metadata.len()).sum()
+    }
+}
+
+/// What is stored of a member.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Profile {
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub host: String,
+    pub session_timeout_ms: i32,
+    pub rebalance_timeout_ms: i32,
+    pub protocols: Protocols,
+    pub assignment: Bytes,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    pub protocol_type: Option<String>,
+    pub generation: i32,
+    pub protocol: Option<String>,
+    pub leader: Option<String>,
+    pub members: BTreeMap<String, Profile>,
+    /// The assignments are not to be trusted, so the members must join again.
+    pub rebalancing: bool,
+    pub written_ms: i64,
+}
+
+pub(crate) type Partition = (TopicId, i32);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Header {
+    /// Grows with each change that calls for a new assignment.
+    pub epoch: i32,
+    /// The epoch for which the members' targets were worked out.
+    pub assignment_epoch: i32,
+    pub assigned_ms: i64,
+    /// The partition counts of the subscribed topics, as of `epoch`.
+    pub topics: BTreeMap<TopicId, i32>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Progress {
+    #[default]
+    Stable,
+    /// It stays in its epoch until it has given some partitions up.
+    Revoking,
+    /// Some of its target is still held by others.
+    Waiting,
+}
+
+/// What a member that speaks the classic protocol has besides.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ClassicTerms {
+    pub session_timeout_ms: i32,
+    pub protocols: Protocols,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub instance_id: Option<String>,
+    pub rack_id: Option<String>,
+    pub client_id: String,
+    pub host: String,
+    pub rebalance_timeout_ms: i32,
+    pub topics: BTreeSet<String>,
+    /// Empty for none.
+    pub regex: String,
+    pub assignor: Option<String>,
+    pub classic: Option<ClassicTerms>,
+    pub epoch: i32,
+    pub previous_epoch: i32,
+    pub progress: Progress,
+    /// Each with the epoch in which the member got it.
+    pub assigned: BTreeMap<Partition, i32>,
+    pub revoking: BTreeMap<Partition, i32>,
+    pub target: BTreeSet<Partition>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Committed {
+    pub topic_id: TopicId,
+    pub offset: i64,
+    pub leader_epoch: i32,
+    /// UTF-8.
+    pub metadata: Bytes,
+    pub committed_ms: i64,
+    /// Set by old clients that choose their own retention.
+    pub expires_ms: Option<i64>,
+}
+
+/// A transaction, as its participants know it.
+pub type Within = (ProducerId, TransactionNumber);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Proposal {
+    pub within: Within,
+    /// `None` once a later commit has taken effect, which this must not undo.
+    pub committed: Option<Committed>,
 }

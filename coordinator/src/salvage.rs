@@ -11,12 +11,11 @@ use alluvion_protocol::{
 use bytes::Bytes;
 
 use crate::{
-    Committed, classic,
+    Committed,
     embedded::CONSUMER,
     partition_of,
-    pending::{Proposal, Within},
-    records::{Key, Value},
-    transactions::Phase,
+    records::{Key, Proposal, Stored, Value, Within},
+    transaction::Phase,
 };
 
 type Place = (String, String, i32);
@@ -66,7 +65,7 @@ impl Salvage {
     pub fn records(&self, partitions: usize, now_ms: i64) -> Vec<BTreeMap<Bytes, Bytes>> {
         let mut records = vec![BTreeMap::new(); partitions];
         let protocol_type = Some(CONSUMER.to_owned());
-        let empty = classic::Stored { protocol_type, written_ms: now_ms, ..Default::default() };
+        let empty = Stored { protocol_type, written_ms: now_ms, ..Default::default() };
         let empty = envelope::encode(&Value::Classic(empty));
         for ((group, topic, index), committed) in &self.offsets {
             let key = |key| envelope::encode(&(group, key));

@@ -24,7 +24,10 @@ use kafka_protocol::{
 };
 use uuid::Uuid;
 
-use crate::{turn::text, *};
+use crate::{
+    Caller, Command, Commit, Committed, Coordinator, Identity, Records, Reply, Store, Topics,
+    World, partition_of, turn::text, *,
+};
 
 const GROUP: &str = "g";
 const SESSION_MS: i64 = 10_000;

@@ -129,3 +129,18 @@ pub(crate) fn text(text: &str) -> StrBytes {
 pub(crate) fn code<T>(result: &Result<T, ResponseError>) -> i16 {
     result.as_ref().err().map_or(0, ResponseError::code)
 }
+
+/// Who a request says that it is from. A tool gives no member id and an epoch of -1.
+#[derive(Debug, Clone, Copy)]
+pub struct Identity<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    /// The generation, in the classic protocol.
+    pub epoch: i32,
+}
+
+impl Identity<'_> {
+    pub(crate) fn is_nobody(&self) -> bool {
+        self.epoch < 0 && self.member_id.is_empty() && self.instance_id.is_none()
+    }
+}

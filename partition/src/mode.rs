@@ -1,19 +1,20 @@
 //! Whether a batch goes through L0 or inline through Raft. Time is an argument.
 
 use alluvion_config::StorageMode;
+use alluvion_runtime::LeakyBucket;
 use tokio::time::Instant;
 
 /// A leaky bucket of the bytes that are, or could be, in L0. Once they are enough to pay for the PUTs,
 /// one more batch in a window costs nothing, while one more inline costs its replication.
 pub(crate) struct Meter {
     bytes_per_second: f64,
-    level: f64,
-    at: Instant,
+    recent: LeakyBucket,
 }
 
 impl Meter {
     pub fn new(bytes_per_second: u64, now: Instant) -> Self {
-        Self { bytes_per_second: bytes_per_second as f64, level: 0.0, at: now }
+        let bytes_per_second = bytes_per_second as f64;
+        Self { bytes_per_second, recent: LeakyBucket::new(bytes_per_second, 0.0, now) }
     }
 
     /// A burst of a second's budget stays inline, and a second after a flood all is inline again.
@@ -21,11 +22,8 @@ impl Meter {
         if mode == StorageMode::Replicated {
             return true;
         }
-        let drained =
-            (now - std::mem::replace(&mut self.at, now)).as_secs_f64() * self.bytes_per_second;
-        self.level =
-            ((self.level - drained).max(0.0) + bytes as f64).min(2.0 * self.bytes_per_second);
-        mode == StorageMode::Auto && self.level < self.bytes_per_second
+        let level = self.recent.add(bytes, 2.0 * self.bytes_per_second, now);
+        mode == StorageMode::Auto && level < self.bytes_per_second
     }
 }
 

@@ -12,7 +12,7 @@ use alluvion_protocol::{GroupId, Incarnation, NodeId, envelope};
 use alluvion_replication::{Call, CallError, Group, Node};
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::{
-    Bucket, Lease, ObjectReader, Spill, StoreError,
+    Bucket, Lease, ObjectReader, Scratch, StoreError,
     l0::{TopicDescriptor, WriterId},
     l1::L1Id,
 };
@@ -28,7 +28,7 @@ pub struct Services {
     pub bucket: Arc<Bucket>,
     pub lease: Arc<Lease>,
     pub reader: Arc<ObjectReader>,
-    pub spill: Arc<Spill>,
+    pub scratch: Arc<Scratch>,
     pub node: Arc<Node>,
     pub controller: Arc<Controller>,
     pub controller_group: Arc<Group>,
@@ -72,7 +72,10 @@ impl Services {
         Arc::new(Self {
             lease: Lease::new(bucket.clone(), runtime.clone(), incarnation),
             reader: ObjectReader::new(bucket.clone(), runtime.clone(), &budget),
-            spill: Arc::new(Spill::new(settings.data_dir.clone(), settings.reconciler_round_bytes)),
+            scratch: Arc::new(Scratch::new(
+                settings.data_dir.clone(),
+                settings.reconciler_round_bytes,
+            )),
             writer_id: WriterId {
                 node: node.id,
                 boot: alluvion_protocol::BootId(runtime.random()),

@@ -301,14 +301,14 @@ impl Writer {
                 services.runtime.step("write-uploaded");
                 counter!("alluvion_l0_objects_total").increment(1);
                 let object = L0Object { id, size: bytes.len() as u32 };
-                let (mut evicted, spill) =
-                    (services.reader.remember(id, bytes), services.spill.clone());
+                let (mut evicted, scratch) =
+                    (services.reader.remember(id, bytes), services.scratch.clone());
                 upload.finish(Some(object), services);
-                evicted.retain(|(id, _)| spill.wants(*id));
+                evicted.retain(|(id, _)| scratch.wants(*id));
                 // The requests' memory is still held, and stands for these.
                 if !evicted.is_empty() {
                     let keep =
-                        move || evicted.iter().for_each(|(id, bytes)| spill.keep(*id, bytes));
+                        move || evicted.iter().for_each(|(id, bytes)| scratch.keep(*id, bytes));
                     services.runtime.blocking(keep).await;
                 }
             }

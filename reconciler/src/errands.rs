@@ -71,9 +71,10 @@ pub async fn run_errand(
             envelope::encode(&BTreeMap::from_iter(groups.into_iter().filter_map(standing)))
         }
         Errand::PutBack(object) => {
-            let (cached, spill) = (services.reader.cached_l0(object.id), services.spill.clone());
+            let (cached, scratch) =
+                (services.reader.cached_l0(object.id), services.scratch.clone());
             let copy =
-                services.runtime.blocking(move || cached.or_else(|| spill.copy_of(object))).await;
+                services.runtime.blocking(move || cached.or_else(|| scratch.copy_of(object))).await;
             let has_copy = copy.is_some();
             if let Some(bytes) = copy {
                 services.bucket.put_back(&object.id.to_string(), bytes).await.map_err(|error| {

@@ -133,8 +133,8 @@ impl Reconciler {
         let waiting: BTreeMap<_, _> = waiting.map(|partition| (partition.id, partition)).collect();
         if waiting.is_empty() {
             // Whatever has been kept for this round is of partitions that other brokers lead.
-            let spill = services.spill.clone();
-            services.runtime.blocking(move || spill.clear()).await;
+            let scratch = services.scratch.clone();
+            services.runtime.blocking(move || scratch.clear()).await;
             return Ok(());
         }
         // A commit may have gone through whose partition was never advanced.
@@ -158,7 +158,7 @@ impl Reconciler {
         let count =
             |backlog: &[Stretch]| backlog.iter().map(|stretch| stretch.runs.len()).sum::<usize>();
         let all_runs = count(&backlog);
-        let room = services.spill.room_bytes().max(1);
+        let room = services.scratch.room_bytes().max(1);
         let objects =
             plan::take_objects(&mut backlog, room.min(services.settings.reconciler_round_bytes));
         let cut_short = count(&backlog) < all_runs;

@@ -10,7 +10,7 @@ use alluvion_protocol::{
     envelope::{FormatError, checksum},
 };
 use alluvion_storage::{
-    Spilled, StoreError,
+    Parked, StoreError,
     l1::{Block, Extent, Index, L1Id},
 };
 use bytes::Buf;
@@ -24,13 +24,8 @@ const CHUNK_BYTES: u64 = 256 << 10;
 /// Reading through this much that is not wanted costs less than another GET.
 const MAX_SKIP_BYTES: u64 = 4 << 20;
 
-enum Medium {
-    Memory(Mutex<Vec<u8>>),
-    Disk(Spilled),
-}
-
 pub(crate) struct Spool {
-    medium: Medium,
+    parked: Parked,
     /// Where each extent lies here, by where it lies in L1.
     places: BTreeMap<(L1Id, u64), u64>,
     /// The extents that did not arrive.
@@ -61,12 +56,8 @@ impl Spool {
             places.insert(key(extent), size);
             size += extent.index_range().end - extent.position;
         }
-        let medium = if size <= services.budget.spool_bytes as u64 {
-            Medium::Memory(Mutex::new(vec![0; size as usize]))
-        } else {
-            Medium::Disk(services.spill.reserve(size)?)
-        };
-        let spool = Arc::new(Self { medium, places, missing: Default::default() });
+        let parked = services.scratch.reserve(size, services.budget.spool_bytes)?;
+        let spool = Arc::new(Self { parked, places, missing: Default::default() });
         let is_near = |a: &Extent, b: &Extent| {
             a.file == b.file && b.position <= a.index_range().end + MAX_SKIP_BYTES
         };
@@ -95,7 +86,7 @@ impl Spool {
         let mut written = Ok(());
         let deliver = |number: usize, bytes: bytes::Bytes| {
             if let Some(home) = homes[number].filter(|_| written.is_ok()) {
-                written = self.write(home, &bytes);
+                written = self.parked.write(home as usize, &bytes);
             }
         };
         match services.bucket.get_pieces(&extents[0].file.to_string(), &chunks, deliver).await {
@@ -107,25 +98,9 @@ impl Spool {
         Ok(written?)
     }
 
-    fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
-        match &self.medium {
-            Medium::Memory(memory) => {
-                memory.lock()[at as usize..][..bytes.len()].copy_from_slice(bytes)
-            }
-            Medium::Disk(place) => place.write(at as usize, bytes)?,
-        }
-        Ok(())
-    }
-
     fn bytes(&self, at: u64, size: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size as usize];
-        match &self.medium {
-            Medium::Memory(memory) => {
-                bytes.copy_from_slice(&memory.lock()[at as usize..][..size as usize])
-            }
-            Medium::Disk(place) => place.read(at as usize, &mut bytes)?,
-        }
-        Ok(bytes)
+        self.parked.read(at as usize, &mut bytes).map(|()| bytes)
     }
 
     fn index(&self, extent: &Extent) -> io::Result<Option<Index>> {

@@ -4,24 +4,18 @@ use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
 
 use alluvion_partition::Services;
 use alluvion_storage::{
-    Spilled, StoreError,
+    Parked, StoreError,
     l0::{L0Id, L0Object},
 };
-use bytes::Bytes;
 use futures::{StreamExt, stream};
 
 use crate::Error;
 
 const FETCHES_AT_ONCE: usize = 16;
 
-enum Place {
-    Memory(Bytes),
-    Disk(Spilled),
-}
-
 pub(crate) struct Staging {
     services: Arc<Services>,
-    places: BTreeMap<L0Id, Place>,
+    places: BTreeMap<L0Id, Parked>,
     /// Objects that are damaged or missing, or that the store did not serve.
     pub lost: BTreeMap<L0Id, StoreError>,
 }
@@ -37,8 +31,7 @@ impl Drop for Staging {
 impl Staging {
     pub async fn load(services: &Arc<Services>, objects: Vec<L0Object>) -> Result<Self, Error> {
         let own = objects.iter().map(|it| it.id).filter(|id| id.writer == services.writer_id);
-        let places = services.spill.take(own.max()).into_iter();
-        let places = places.map(|(id, spilled)| (id, Place::Disk(spilled))).collect();
+        let places = services.scratch.take(own.max());
         let mut staging = Self { services: services.clone(), places, lost: BTreeMap::new() };
         let mut wanted = objects;
         wanted.retain(|object| !staging.places.contains_key(&object.id));
@@ -66,7 +59,7 @@ impl Staging {
                 Err(error) => result = Err(error),
             }
         }
-        services.spill.close_file();
+        services.scratch.close_file();
         result.map(|()| staging)
     }
 
@@ -77,14 +70,7 @@ impl Staging {
         range: Range<usize>,
         buffer: &'a mut Vec<u8>,
     ) -> io::Result<&'a [u8]> {
-        match &self.places[&id] {
-            Place::Memory(bytes) => Ok(&bytes[range]),
-            Place::Disk(spilled) => {
-                buffer.resize(buffer.len().max(range.len()), 0);
-                spilled.read(range.start, &mut buffer[..range.len()])?;
-                Ok(&buffer[..range.len()])
-            }
-        }
+        self.places[&id].view(range, buffer)
     }
 }
 
@@ -92,7 +78,7 @@ async fn stage(
     services: Arc<Services>,
     object: L0Object,
     fits_memory: bool,
-) -> (L0Id, Result<Place, Error>) {
+) -> (L0Id, Result<Parked, Error>) {
     let place = async {
         let cached = services.reader.cached_l0(object.id);
         let _memory = services.budget.uploads.reserve(object.size as usize).await;
@@ -101,10 +87,10 @@ async fn stage(
             None => services.reader.fetch_l0(object).await?,
         };
         if fits_memory {
-            return Ok(Place::Memory(bytes));
+            return Ok(bytes.into());
         }
-        let spill = services.spill.clone();
-        Ok(Place::Disk(services.runtime.blocking(move || spill.write(&bytes)).await?))
+        let scratch = services.scratch.clone();
+        Ok(services.runtime.blocking(move || scratch.write(&bytes)).await?)
     };
     (object.id, place.await)
 }

@@ -1,9 +1,6 @@
 //! A local replica of one Raft group.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use alluvion_protocol::{GroupId, NodeId};
 use bytes::Bytes;
@@ -20,10 +17,8 @@ use tokio::{
 };
 
 use crate::{
-    Node, Seat, StateMachine,
-    codec::Position,
-    supervisor::Watch,
-    types::{Command, Raft},
+    Seat, StateMachine, agenda::Agenda, codec::Position, leaders::Leaders, machine::Raft,
+    trimming::Trimming, types::Command,
 };
 
 /// How long a follower refuses votes after hearing its leader, and so how long the leader may
@@ -59,13 +54,32 @@ pub struct Progress {
     pub since_reply: Option<Duration>,
 }
 
+/// What the supervisor remembers of a group.
+#[derive(Default)]
+pub(crate) struct Watch {
+    pub order: Vec<NodeId>,
+    /// Voters and learners, while this replica leads.
+    pub in_sync: Vec<Seat>,
+    pub transfer_began: Option<Instant>,
+    /// Whether a member has asked for a pre-vote, and so does not know its leader.
+    pub doubted: bool,
+    /// When to next stand for election, or to chase a follower; and how often that has been done.
+    pub next_try: Option<(Instant, u32)>,
+    /// The term and role that `next_try` was set in.
+    pub seen: (u64, bool),
+    /// The commit index that followers must have reached, the next such, and when that was noted.
+    pub marks: Option<(u64, u64, Instant)>,
+    pub trimming: Trimming,
+}
+
 pub struct Group {
     pub id: GroupId,
     pub seat: Seat,
     pub(crate) raft: Raft,
     pub(crate) machine: Arc<dyn StateMachine>,
     pub(crate) applied: watch::Receiver<Option<Position>>,
-    pub(crate) node: Weak<Node>,
+    pub(crate) leaders: Arc<Leaders>,
+    pub(crate) agenda: Arc<Agenda>,
     pub(crate) watch: Mutex<Watch>,
 }
 
@@ -74,10 +88,8 @@ impl Group {
     /// quorum. Anything that must not be stale also needs [`Self::confirm`].
     pub fn leading(&self) -> Option<u64> {
         let term = self.elected()?;
-        let leaders = &self.node.upgrade()?.leaders;
-        leaders
-            .claimed_by(self.seat.node, self.id, |claim| claim.term)
-            .filter(|claimed| *claimed == term)
+        let claimed = self.leaders.claimed_by(self.seat.node, self.id, |claim| claim.term);
+        claimed.filter(|claimed| *claimed == term)
     }
 
     pub(crate) fn elected(&self) -> Option<u64> {
@@ -124,7 +136,7 @@ impl Group {
     pub async fn query(&self, query: &[u8]) -> Result<Answer, CallError> {
         let index = self.confirm().await?;
         let body = self.machine.query(query).map_err(|error| {
-            self.node.upgrade().inspect(|node| node.agenda.fail(self.id, &error));
+            self.agenda.fail(self.id, &error);
             CallError::NoLeader
         })?;
         Ok(Answer { index, body })
@@ -163,7 +175,7 @@ impl Group {
         // Only openraft's election timer ends a transfer that its target never takes up.
         self.raft.runtime_config().elect(true);
         self.watch.lock().transfer_began = Some(Instant::now());
-        self.node.upgrade().inspect(|node| node.agenda.soon(self.id));
+        self.agenda.soon(self.id);
         self.raft.trigger().transfer_leader(target.seat).await.is_ok()
     }
 

@@ -16,16 +16,15 @@ mod peers;
 mod raft_runtime;
 mod refound;
 mod steer;
-mod supervisor;
 mod trimming;
 mod types;
 mod wal;
 
 pub use group::{Answer, CallError, Group, Progress};
 pub use leaders::Leader;
-pub use machine::{Applied, StateMachine};
+pub use machine::{Applied, GroupSpec, StateMachine};
 pub use network::Call;
-pub use node::{GroupSpec, Node};
+pub use node::Node;
 pub use peers::{Greeting, PeerConfig, PeerError, PeerTls, Peers, Route};
 pub use refound::{Reach, Standing};
 pub use steer::Target;

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Disk, Op, Seat, Wal,
+    Disk, GroupSpec, Op, Seat, Wal,
     agenda::Agenda,
     codec::{self, Position},
     types::{Entry, LogId, Types, Vote},
@@ -97,12 +97,8 @@ pub(crate) fn begin_after(seat: Seat, last: Position) -> [Op; 2] {
 impl LogStore {
     /// Opens the log of `seat`. A new log of one of the `founders` starts with the entry that
     /// makes them the voters; they all write the same one, so any majority can go ahead.
-    pub async fn open(
-        (wal, agenda): (Arc<Wal>, Arc<Agenda>),
-        (group, seat): (GroupId, Seat),
-        (founders, after_term): (&[Seat], u64),
-        keep_commit: bool,
-    ) -> io::Result<Self> {
+    pub async fn open(wal: Arc<Wal>, agenda: Arc<Agenda>, spec: &GroupSpec) -> io::Result<Self> {
+        let GroupSpec { id: group, seat, ref founders, after_term, keep_commit, .. } = *spec;
         let head = match stored_head(&*wal.disk, group)? {
             Some(head) if head.seat == seat => head,
             stored => {
@@ -297,6 +293,13 @@ impl RaftLogStorage<Types> for LogStore {
         // Later writes queue behind this one, so nothing needs to wait for it.
         drop(written);
         Ok(())
+    }
+}
+
+impl Wal {
+    /// Of the newest entry that a group has here, in its log or in its snapshot.
+    pub fn last_index(&self, group: GroupId) -> io::Result<u64> {
+        Ok(last_stored(&*self.disk, group)?.map_or(0, |last| last.index))
     }
 }
 

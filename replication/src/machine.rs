@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use alluvion_protocol::{GroupId, envelope::Format};
+use alluvion_protocol::{GroupId, NodeId, envelope::Format};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use openraft::{
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Op, Wal,
+    Op, Seat, Wal,
     agenda::Agenda,
     codec::{self, Position},
     types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types},
@@ -23,6 +23,8 @@ pub(crate) const SNAPSHOT: Format = Format { magic: *b"ALVS", version: 1 };
 /// A snapshot is due once it would free more of the log than both its own size and this.
 const MIN_LOG_BYTES: usize = 32 << 10;
 const ENTRY_OVERHEAD_BYTES: usize = 64;
+
+pub(crate) type Raft = openraft::Raft<Types, Adapter>;
 
 /// Replicated state. An error from any method stops the broker.
 pub trait StateMachine: Send + Sync + 'static {
@@ -39,6 +41,20 @@ pub trait StateMachine: Send + Sync + 'static {
     fn snapshot(&self) -> io::Result<Bytes>;
 
     fn restore(&self, snapshot: &[u8]) -> io::Result<()>;
+}
+
+pub struct GroupSpec {
+    pub id: GroupId,
+    pub seat: Seat,
+    /// The group's first voters.
+    pub founders: Vec<Seat>,
+    /// The order in which replicas stand for election.
+    pub order: Vec<NodeId>,
+    /// The group's terms begin after this one.
+    pub after_term: u64,
+    pub machine: Arc<dyn StateMachine>,
+    /// Store the commit index, so that the state is back after a restart even without a quorum.
+    pub keep_commit: bool,
 }
 
 pub struct Applied {

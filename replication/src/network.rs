@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use crate::{
-    Group, Node, Peers, Seat,
+    Group, Peers, Seat,
     codec::{self, Position},
     types::{Snapshot, Types, Vote},
 };
@@ -88,7 +88,7 @@ enum Appended {
 type Voted = (codec::Vote, Option<Position>, bool);
 
 /// Answers a peer's Raft request. `None` means that the group has stopped.
-pub(crate) async fn serve(node: &Node, group: &Group, from: NodeId, rpc: Rpc) -> Option<Bytes> {
+pub(crate) async fn serve(group: &Group, from: NodeId, rpc: Rpc) -> Option<Bytes> {
     let voted = |reply: VoteResponse<Types>| -> Option<Voted> {
         Some((reply.vote.into(), reply.last_log_id.map(Into::into), reply.vote_granted))
     };
@@ -113,9 +113,9 @@ pub(crate) async fn serve(node: &Node, group: &Group, from: NodeId, rpc: Rpc) ->
         }
         Rpc::PreVote { vote, last } => {
             // A sleeping leader holds no lease, so its claim protects it instead.
-            if node.leaders.get(group.id).is_some_and(|leader| leader.node != from) {
+            if group.leaders.get(group.id).is_some_and(|leader| leader.node != from) {
                 group.watch.lock().doubted = group.elected().is_some();
-                node.agenda.now(group.id);
+                group.agenda.now(group.id);
                 return None;
             }
             let request = VoteRequest::new(vote.into(), last.map(Into::into));

@@ -1,5 +1,7 @@
 //! A broker's Raft groups, and calls that find a group's leader wherever it is.
 
+mod supervisor;
+
 use std::{
     collections::BTreeMap,
     io,
@@ -19,17 +21,15 @@ use tokio::{
 };
 
 use crate::{
-    Answer, Call, CallError, Group, Leader, Op, Peers, Seat, StateMachine, Wal,
+    Answer, Call, CallError, Group, GroupSpec, Leader, Op, Peers, Wal,
     agenda::Agenda,
     group::{COMMIT_TIMEOUT, LEASE},
     leaders::{Claims, Leaders, Notice},
     log_store::LogStore,
-    machine::Adapter,
+    machine::{Adapter, Raft},
     network::{self, Client, Request},
     peers::{Handler, SendError},
-    supervisor,
     trimming::TAIL_ENTRIES,
-    types::Raft,
 };
 
 /// How long a call looks for a leader: a little more than a failover takes.
@@ -43,25 +43,11 @@ const AWAIT_STAMPS_FOR: Duration = Duration::from_millis(25);
 type Errands =
     Box<dyn Fn(GroupId, Bytes) -> BoxFuture<'static, Result<Bytes, CallError>> + Send + Sync>;
 
-pub struct GroupSpec {
-    pub id: GroupId,
-    pub seat: Seat,
-    /// The group's first voters.
-    pub founders: Vec<Seat>,
-    /// The order in which replicas stand for election.
-    pub order: Vec<NodeId>,
-    /// The group's terms begin after this one.
-    pub after_term: u64,
-    pub machine: Arc<dyn StateMachine>,
-    /// Store the commit index, so that the state is back after a restart even without a quorum.
-    pub keep_commit: bool,
-}
-
 pub struct Node {
     pub id: NodeId,
     pub wal: Arc<Wal>,
     pub peers: Arc<Peers>,
-    pub(crate) leaders: Leaders,
+    pub(crate) leaders: Arc<Leaders>,
     pub(crate) agenda: Arc<Agenda>,
     groups: RwLock<BTreeMap<GroupId, Arc<Group>>>,
     awaited: Mutex<BTreeMap<GroupId, watch::Sender<()>>>,
@@ -90,7 +76,7 @@ impl Node {
             id: peers.node(),
             wal,
             peers,
-            leaders: Leaders::default(),
+            leaders: Default::default(),
             agenda: Agenda::new(runtime.clone()),
             groups: Default::default(),
             awaited: Default::default(),
@@ -108,19 +94,19 @@ impl Node {
     }
 
     async fn open_group(self: &Arc<Self>, spec: GroupSpec) -> io::Result<Arc<Group>> {
-        let GroupSpec { id, seat, founders, order, after_term, machine, keep_commit } = spec;
-        let shared = (self.wal.clone(), self.agenda.clone());
-        let log = LogStore::open(shared.clone(), (id, seat), (&founders, after_term), keep_commit)
-            .await?;
-        let adapter = Adapter::open(id, machine.clone(), shared.0, shared.1).await?;
+        let (wal, agenda) = (&self.wal, &self.agenda);
+        let log = LogStore::open(wal.clone(), agenda.clone(), &spec).await?;
+        let GroupSpec { id, seat, order, machine, .. } = spec;
+        let adapter = Adapter::open(id, machine.clone(), wal.clone(), agenda.clone()).await?;
         let applied = adapter.applied.subscribe();
         let client = Client { group: id, peers: self.peers.clone(), target: seat };
         let raft = Raft::new(seat, self.config.clone(), client, log, adapter).await;
         let raft = raft.map_err(|error| io::Error::other(error.to_string()))?;
         // Its metrics say nothing until it has handled a message.
         let _ = raft.is_initialized().await;
-        let (node, watch) = (Arc::downgrade(self), Default::default());
-        let group = Arc::new(Group { id, seat, raft, machine, applied, node, watch });
+        let (leaders, agenda, watch) =
+            (self.leaders.clone(), self.agenda.clone(), Default::default());
+        let group = Arc::new(Group { id, seat, raft, machine, applied, leaders, agenda, watch });
         group.prefer(order);
         self.groups.write().insert(id, group.clone());
         self.awaited.lock().remove(&id);
@@ -303,9 +289,7 @@ impl Node {
         match request {
             Request::Raft(group, seat, rpc) => {
                 let reply = match self.group_once_started(group).await {
-                    Some(group) if group.seat == seat => {
-                        network::serve(self, &group, from, rpc).await
-                    }
+                    Some(group) if group.seat == seat => network::serve(&group, from, rpc).await,
                     _ => None,
                 };
                 reply.unwrap_or_else(|| envelope::encode(&None::<()>))

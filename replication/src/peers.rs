@@ -28,12 +28,11 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-pub use handshake::{Greeting, PeerError};
+use crate::Wal;
 use link::Link;
-pub use relay::Route;
 use relay::{MAX_TUNNELS, Patience};
 
-use crate::Wal;
+pub use handshake::{Greeting, PeerError, Route};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Connections that have yet to prove the secret. More are closed at once.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
 
-use crate::{Group, types::LogId};
+use crate::{machine::Raft, types::LogId};
 
 /// The entries that outlast a snapshot.
 pub(crate) const TAIL_ENTRIES: u64 = 8;
@@ -32,9 +32,9 @@ pub(crate) struct Trimming {
 
 impl Trimming {
     /// What is to be done now.
-    pub fn review(&mut self, group: &Group, wants_snapshot: bool) -> Vec<Trim> {
+    pub fn review(&mut self, raft: &Raft, applied: Option<u64>, wants_snapshot: bool) -> Vec<Trim> {
         let (snapshot, purged) = {
-            let (metrics, index) = (group.raft.metrics(), |id: LogId| id.index);
+            let (metrics, index) = (raft.metrics(), |id: LogId| id.index);
             let metrics = metrics.borrow_watched();
             (metrics.snapshot.map(index), metrics.purged.map(index))
         };
@@ -43,7 +43,7 @@ impl Trimming {
         // openraft ignores a request for a snapshot while it is building an earlier one.
         let was_ignored = due > snapshot;
         if wants_snapshot {
-            self.wanted = group.applied.borrow().map(|applied| applied.index);
+            self.wanted = applied;
         }
         if wants_snapshot || was_ignored {
             steps.push(Trim::Snapshot);

@@ -48,7 +48,6 @@ openraft::declare_raft_types!(
         AsyncRuntime = crate::raft_runtime::RaftRuntime,
 );
 
-pub(crate) type Raft = openraft::Raft<Types, crate::machine::Adapter>;
 pub(crate) type LogId = openraft::LogId<CommittedLeaderId<u64>>;
 pub(crate) type Vote = openraft::Vote<LeaderId<u64, Seat>>;
 pub(crate) type Membership = openraft::Membership<Seat, openraft::EmptyNode>;

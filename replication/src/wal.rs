@@ -112,11 +112,6 @@ impl Wal {
         self.write(IDENTITY, Vec::new()).await;
     }
 
-    /// Of the newest entry that a group has here, in its log or in its snapshot.
-    pub fn last_index(&self, group: GroupId) -> io::Result<u64> {
-        Ok(crate::log_store::last_stored(&*self.disk, group)?.map_or(0, |last| last.index))
-    }
-
     pub fn groups(&self) -> Vec<GroupId> {
         self.disk.groups().into_iter().filter(|group| *group != IDENTITY).collect()
     }

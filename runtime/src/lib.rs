@@ -2,6 +2,7 @@
 //! memory. All of it is passed in, so that a whole cluster can run in one seeded simulation.
 //! Monotonic time is `tokio::time`, which the simulator pauses.
 
+mod leaky_bucket;
 mod memory;
 mod network;
 mod system;
@@ -11,6 +12,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 
+pub use leaky_bucket::LeakyBucket;
 pub use memory::{Budget, Pool, Reservation};
 pub use network::{Listener, Network, Stream, Tcp};
 pub use system::System;
@@ -105,6 +107,11 @@ impl Runtime {
     pub fn fail(&self, reason: impl ToString) {
         self.0.fail(reason.to_string());
     }
+}
+
+/// The error for a data directory whose disk is full, whichever part of the broker has met that.
+pub fn disk_full() -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::StorageFull, "no storage space is left on the disk")
 }
 
 /// A host drops tasks only as it goes down, and the waiter goes with them.

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use alluvion_runtime::LeakyBucket;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -115,23 +116,10 @@ impl Quota {
     }
 }
 
-/// Bytes that drain away at the quota's rate.
-struct Account {
-    bytes: f64,
-    bytes_per_second: f64,
-    at: Instant,
-}
-
-impl Account {
-    fn left(&self, now: Instant) -> f64 {
-        (self.bytes - (now - self.at).as_secs_f64() * self.bytes_per_second).max(0.0)
-    }
-}
-
 /// What clients have used lately.
 #[derive(Default)]
 pub struct Meter {
-    accounts: BTreeMap<u64, Account>,
+    accounts: BTreeMap<u64, LeakyBucket>,
     sweep_at: usize,
 }
 
@@ -139,12 +127,12 @@ impl Meter {
     /// Counts `bytes`, and returns how long the client must now hold off.
     pub fn charge(&mut self, quota: Quota, bytes: usize, now: Instant) -> Duration {
         if self.accounts.len() > self.sweep_at {
-            self.accounts.retain(|_, account| account.left(now) > 0.0);
+            self.accounts.retain(|_, account| account.level(now) > 0.0);
             self.sweep_at = 2 * self.accounts.len();
         }
-        let before = self.accounts.get(&quota.account).map_or(0.0, |account| account.left(now));
+        let before = self.accounts.get(&quota.account).map_or(0.0, |account| account.level(now));
         let (bytes, bytes_per_second) = (before + bytes as f64, quota.bytes_per_second);
-        self.accounts.insert(quota.account, Account { bytes, bytes_per_second, at: now });
+        self.accounts.insert(quota.account, LeakyBucket::new(bytes_per_second, bytes, now));
         let wait_ms = 1000.0 * (bytes - quota.burst_bytes()) / bytes_per_second;
         Duration::from_millis(wait_ms.clamp(0.0, i32::MAX.into()) as u64)
     }

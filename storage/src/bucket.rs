@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{StoreError, hedge::Hedger};
+
 pub use multipart::Multipart;
 pub use streamed::Streamed;
 
@@ -245,52 +246,23 @@ impl Bucket {
         key: &str,
         range: Range<u64>,
     ) -> Result<Bytes, StoreError> {
-        let mut body = Bytes::new();
-        self.get_pieces(key, &[range], |_, bytes| body = bytes).await?;
-        Ok(body)
+        let size = (range.end - range.start) as usize;
+        Streamed::new(self, key.to_owned(), range).read(size).await
     }
 
-    /// Reads consecutive pieces with one GET, and delivers each as soon as it has arrived. A retry
-    /// takes up where the last attempt stopped.
+    /// Reads consecutive pieces with one GET, and delivers each as soon as it has arrived.
     pub async fn get_pieces(
         &self,
         key: &str,
         pieces: &[Range<u64>],
-        deliver: impl FnMut(usize, Bytes),
+        mut deliver: impl FnMut(usize, Bytes),
     ) -> Result<(), StoreError> {
-        let progress = Mutex::new((0, deliver));
-        self.retry(|| async {
-            let left = &pieces[progress.lock().0..];
-            let (Some(first), Some(last)) = (left.first(), left.last()) else { return Ok(()) };
-            let range = first.start..last.end;
-            let options = GetOptions::default().with_range(Some(range.clone()));
-            let response =
-                attempt("get", key, BASE_TIMEOUT, self.store.get_opts(&key.into(), options))
-                    .await?;
-            if response.range != range {
-                return Err(StoreError::damaged(key, FormatError::Truncated));
-            }
-            let mut body = response.into_stream();
-            let mut chunk = Bytes::new();
-            for piece in left {
-                let size = (piece.end - piece.start) as usize;
-                let mut bytes = Vec::with_capacity(size);
-                while bytes.len() < size {
-                    if chunk.is_empty() {
-                        let next = timeout(BASE_TIMEOUT, body.next()).await.ok().flatten();
-                        let next = next.ok_or_else(|| StoreError::timed_out(key))?;
-                        chunk = next.map_err(|error| StoreError::classify(key, &error))?;
-                    }
-                    bytes.extend_from_slice(&chunk.split_to(chunk.len().min(size - bytes.len())));
-                }
-                count_bytes("get", key, size);
-                let (delivered, deliver) = &mut *progress.lock();
-                deliver(*delivered, bytes.into());
-                *delivered += 1;
-            }
-            Ok(())
-        })
-        .await
+        let Some((first, last)) = pieces.first().zip(pieces.last()) else { return Ok(()) };
+        let mut body = Streamed::new(self, key.to_owned(), first.start..last.end);
+        for (number, piece) in pieces.iter().enumerate() {
+            deliver(number, body.read((piece.end - piece.start) as usize).await?);
+        }
+        Ok(())
     }
 
     /// The keys under a folder, sorted.

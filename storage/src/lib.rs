@@ -12,7 +12,7 @@ mod location;
 pub mod marker;
 mod reader;
 mod replay_cache;
-mod spill;
+mod scratch;
 pub mod stamps;
 mod tail_cache;
 
@@ -21,4 +21,4 @@ pub use error::StoreError;
 pub use lease::Lease;
 pub use location::{Location, partial_files};
 pub use reader::{Gather, ObjectReader, Urgency};
-pub use spill::{Spill, Spilled};
+pub use scratch::{Parked, Scratch};

@@ -1,8 +1,8 @@
 //! A topic's search settings. They have no defaults in the broker, so its own are all there is.
 
-use alluvion_protocol::search::{Field, Layout};
+use alluvion_protocol::search::Layout;
 
-use super::{Overrides, TopicKey, items};
+use crate::{Overrides, TopicKey, items};
 
 #[derive(Debug, Clone)]
 pub struct SearchConfig {
@@ -25,19 +25,4 @@ impl SearchConfig {
             has_levels: text("search.locality.enable") == "true",
         })
     }
-}
-
-pub(super) fn check_fields(list: &str, most: usize) -> Result<String, String> {
-    let mut names = Vec::new();
-    for name in items(list) {
-        name.parse::<Field>().map_err(|error| error.to_string())?;
-        if names.contains(&name) {
-            return Err(format!("{name} is named twice"));
-        }
-        if names.len() == most {
-            return Err(format!("expected {most} fields at most"));
-        }
-        names.push(name);
-    }
-    Ok(names.join(","))
 }

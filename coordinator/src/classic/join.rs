@@ -6,9 +6,10 @@ use kafka_protocol::{
     messages::{JoinGroupRequest, JoinGroupResponse, join_group_response::JoinGroupResponseMember},
 };
 
-use super::{Classic, Member, Phase, Profile, Protocols};
+use super::{Classic, Member, Phase};
 use crate::{
     Caller, Reply,
+    records::{Profile, Protocols},
     turn::{Turn, text},
 };
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use alluvion_config::Assignor;
 use alluvion_protocol::TopicId;
 
-use super::Partition;
+use crate::records::Partition;
 
 pub(crate) struct Subscriber<'a> {
     /// With their partition counts.

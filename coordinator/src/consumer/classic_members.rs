@@ -1,17 +1,19 @@
 //! Members that speak the classic protocol, in a group that is migrating. To them it is a group
 //! whose leader is always someone else: a join reports what they own, and a sync is the answer.
 
+use crate::records::Member;
 use kafka_protocol::{
     ResponseError::{self, *},
     messages::{JoinGroupRequest, JoinGroupResponse, SyncGroupRequest, SyncGroupResponse},
     protocol::StrBytes,
 };
 
-use super::{ClassicTerms, Consumer, Member, Progress, heartbeat::check_room};
+use super::{Consumer, heartbeat::check_room};
 use crate::{
     Caller, Identity,
-    classic::{Protocols, join_error},
+    classic::join_error,
     embedded::{self, CONSUMER},
+    records::{ClassicTerms, Progress, Protocols},
     turn::{Turn, text},
 };
 

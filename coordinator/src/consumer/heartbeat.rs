@@ -1,5 +1,6 @@
 //! ConsumerGroupHeartbeat: joining, staying and leaving.
 
+use crate::records::Member;
 use std::collections::BTreeSet;
 
 use alluvion_protocol::TopicId;
@@ -11,7 +12,7 @@ use kafka_protocol::{
     },
 };
 
-use super::{AWAY, Consumer, Member, Timers, check_regex, reconcile::Owned};
+use super::{AWAY, Consumer, Timers, check_regex, reconcile::Owned};
 use crate::{
     Caller, Refusal, World, embedded,
     turn::{Turn, millis, refuse, text},

@@ -1,9 +1,13 @@
 //! Moves a member towards its target. It gets a partition only once no other member holds it.
 
+use crate::records::Member;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Consumer, Member, Partition, Progress};
-use crate::turn::Turn;
+use super::Consumer;
+use crate::{
+    records::{Partition, Progress},
+    turn::Turn,
+};
 
 /// What a member says that it owns. `None` if it does not say, and so has given nothing up.
 pub(super) type Owned<'a> = Option<&'a BTreeSet<Partition>>;

@@ -6,11 +6,12 @@ use alluvion_protocol::TopicId;
 use kafka_protocol::ResponseError::InvalidRegularExpression;
 
 use super::{
-    Consumer, Header, Member,
+    Consumer,
     assignors::{self, Subscriber},
 };
 use crate::{
     Refusal, Topics, compile_regex,
+    records::{Header, Member},
     turn::{Turn, millis, refuse},
 };
 

@@ -6,10 +6,8 @@ use alluvion_config::Assignor;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::consumer::{
-    Partition,
-    assignors::{Subscriber, assign},
-};
+use crate::consumer::assignors::{Subscriber, assign};
+use crate::records::Partition;
 
 type Counts = BTreeMap<TopicId, i32>;
 type Target = BTreeSet<Partition>;

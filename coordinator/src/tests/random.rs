@@ -14,7 +14,7 @@ use kafka_protocol::{
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::{consumer::Partition, coordinator::Protocol};
+use crate::{coordinator::Protocol, records::Partition};
 
 const TOPICS: [&str; 2] = ["a", "b"];
 

@@ -6,7 +6,7 @@ use alluvion_protocol::{PartitionId, envelope};
 use alluvion_storage::l1::{Extent, L1Id};
 use bytes::Bytes;
 
-use super::{Carried, Command, FileState, Head, Key, Tip, Transaction};
+use super::{Carried, Command, FileState, Head, Tip, Transaction, keys::Key};
 use crate::partition::Aborted;
 
 impl Transaction<'_> {

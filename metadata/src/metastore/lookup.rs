@@ -2,11 +2,11 @@
 
 use std::io;
 
-use alluvion_protocol::{Offset, PartitionId};
+use alluvion_protocol::{LeaderEpoch, Offset, PartitionId, batch::NO_TIMESTAMP};
 use alluvion_storage::l1::{Extent, L1Id};
 use serde::{Deserialize, Serialize};
 
-use super::{Carried, Cleaned, FileState, Key, Loss, Tip, Transaction};
+use super::{Carried, Cleaned, FileState, Loss, Tip, Transaction, keys::Key};
 use crate::partition::{Aborted, Log};
 
 const ABORTED_PER_LOOKUP: usize = 256;
@@ -114,8 +114,19 @@ impl Transaction<'_> {
     /// The partition's log as it was where its L1 ends, and what is carried there.
     pub fn end(&self, partition: PartitionId) -> io::Result<(Log, Carried)> {
         let has_aborts = !self.aborted(partition, Offset(0), END)?.aborted.is_empty();
-        let carried = self.carried(partition)?;
-        Ok((Log::resume(self.tip(partition)?, carried.clone(), has_aborts), carried))
+        let (tip, carried) = (self.tip(partition)?, self.carried(partition)?);
+        let mut log = Log {
+            reconciled_offset: tip.next_offset,
+            end_offset: tip.next_offset,
+            l1_bytes: tip.bytes,
+            max_timestamp: tip.max_timestamp.unwrap_or(NO_TIMESTAMP),
+            epochs: carried.epochs.clone(),
+            producers: carried.producers.clone(),
+            last_abort: has_aborts.then_some(tip.next_offset),
+            ..Log::default()
+        };
+        log.reach_epoch(LeaderEpoch(0));
+        Ok((log, carried))
     }
 
     /// The first of a file's extents that reaches beyond its partition's L1, in a topic that is not dropped.

@@ -6,7 +6,7 @@ use alluvion_protocol::{Offset, PartitionId, TopicId, envelope};
 use alluvion_storage::l1::{Extent, L1Id};
 use serde::{Deserialize, Serialize};
 
-use super::{FileState, Key, Tip, Transaction};
+use super::{FileState, Tip, Transaction, keys::Key};
 
 /// Keeps one entry's work small, however large the topic.
 const KEYS_PER_DROP: usize = 2000;

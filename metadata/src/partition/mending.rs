@@ -2,38 +2,16 @@
 
 use std::sync::Arc;
 
-use alluvion_protocol::{
-    LeaderEpoch, Offset,
-    batch::{NO_TIMESTAMP, Summary},
-    builder,
-    transaction::Marker,
-};
+use alluvion_protocol::{LeaderEpoch, Offset, batch::Summary, builder, transaction::Marker};
 use alluvion_storage::l0::{L0Id, L0Object};
 
 use super::{Log, Placed, Run, Source, Verdict};
-use crate::metastore::{Carried, Tip};
 
 /// The most offsets that one batch can span.
 const MAX_GAP: i64 = i32::MAX as i64;
 
 impl Log {
-    /// The log as it was where its L1 ends.
-    pub fn resume(tip: Tip, carried: Carried, has_aborts: bool) -> Self {
-        let mut log = Self {
-            reconciled_offset: tip.next_offset,
-            end_offset: tip.next_offset,
-            l1_bytes: tip.bytes,
-            max_timestamp: tip.max_timestamp.unwrap_or(NO_TIMESTAMP),
-            epochs: carried.epochs,
-            producers: carried.producers,
-            last_abort: has_aborts.then_some(tip.next_offset),
-            ..Self::default()
-        };
-        log.reach_epoch(LeaderEpoch(0));
-        log
-    }
-
-    fn reach_epoch(&mut self, epoch: LeaderEpoch) {
+    pub(crate) fn reach_epoch(&mut self, epoch: LeaderEpoch) {
         if epoch > self.leader_epoch() {
             self.begin_epoch(epoch);
         }

@@ -39,8 +39,17 @@ impl StateMachine for Stateless {
 async fn open(disk: Arc<dyn Disk>) -> (LogStore, Adapter) {
     let runtime = Runtime::system();
     let (wal, agenda) = (Wal::start(disk, &runtime), Agenda::new(runtime));
-    let log =
-        LogStore::open((wal.clone(), agenda.clone()), (GROUP, 0.into()), (&[], 0), true).await;
+    let (founders, order, machine) = (Vec::new(), Vec::new(), Arc::new(Stateless));
+    let spec = GroupSpec {
+        id: GROUP,
+        seat: 0.into(),
+        founders,
+        order,
+        after_term: 0,
+        machine,
+        keep_commit: true,
+    };
+    let log = LogStore::open(wal.clone(), agenda.clone(), &spec).await;
     (log.unwrap(), Adapter::open(GROUP, Arc::new(Stateless), wal, agenda).await.unwrap())
 }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::Sha256;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Peers, Route, stamps::Run};
+use super::{Peers, stamps::Run};
 
 const FORMAT: Format = Format { magic: *b"ALVP", version: 1 };
 /// The versions of the peer protocol that this release speaks.
@@ -48,6 +48,23 @@ impl From<io::Error> for PeerError {
             io::ErrorKind::InvalidData => Self::Tls(error.to_string()),
             _ => Self::Unreachable(error.to_string()),
         }
+    }
+}
+
+/// How a connection runs, as its dialer says in its greeting.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Route {
+    #[default]
+    Direct,
+    /// It comes through this relay.
+    Via(NodeId),
+    /// It is not for a link: the acceptor is to relay it to this broker.
+    OnwardTo(NodeId),
+}
+
+impl Route {
+    pub fn relay(self) -> Option<NodeId> {
+        if let Self::Via(relay) = self { Some(relay) } else { None }
     }
 }
 

@@ -10,13 +10,12 @@ use std::{convert::Infallible, io, sync::Arc, time::Duration};
 use alluvion_protocol::NodeId;
 use alluvion_runtime::Stream;
 use metrics::gauge;
-use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::{Instant, sleep, timeout},
 };
 
-use super::{Greeting, HANDSHAKE_TIMEOUT, PeerError, Peers, in_time};
+use super::{Greeting, HANDSHAKE_TIMEOUT, PeerError, Peers, handshake::Route, in_time};
 
 /// How long the direct way is tried alone. Pings have by then said who else has lost the peer.
 const DIRECT_HEAD_START: Duration = Duration::from_millis(500);
@@ -28,23 +27,6 @@ const BUFFER_BYTES: usize = 32 << 10;
 /// How often a relayed link's direct way is tried.
 const MIN_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_PATIENCE: Duration = Duration::from_secs(300);
-
-/// How a connection runs, as its dialer says in its greeting.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Route {
-    #[default]
-    Direct,
-    /// It comes through this relay.
-    Via(NodeId),
-    /// It is not for a link: the acceptor is to relay it to this broker.
-    OnwardTo(NodeId),
-}
-
-impl Route {
-    pub fn relay(self) -> Option<NodeId> {
-        if let Self::Via(relay) = self { Some(relay) } else { None }
-    }
-}
 
 /// How long a link stays relayed before the direct way is tried. Each return to a way that fails
 /// again costs an outage, so each such failure doubles the wait.

@@ -14,6 +14,7 @@ use std::{
 };
 
 use alluvion_protocol::GroupId;
+use alluvion_runtime::disk_full;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use protobuf::well_known_types::BytesValue;
@@ -41,11 +42,9 @@ pub struct EngineDisk {
 
 fn io_error(error: raft_engine::Error) -> io::Error {
     match error {
-        raft_engine::Error::Io(error) if error.kind() == io::ErrorKind::StorageFull => {
-            error.kind().into()
-        }
+        raft_engine::Error::Io(error) if error.kind() == io::ErrorKind::StorageFull => disk_full(),
         // It has met a full disk, made what room it could, and met it again.
-        raft_engine::Error::TryAgain(_) => io::ErrorKind::StorageFull.into(),
+        raft_engine::Error::TryAgain(_) => disk_full(),
         error => io::Error::other(error),
     }
 }

@@ -64,7 +64,7 @@ impl Opened {
 
     pub async fn get(bucket: &Arc<Bucket>, source: &Source, range: Range<u64>) -> Result<Bytes> {
         let size = (range.end - range.start) as usize;
-        Ok(bucket.stream(source.file.to_string(), range).read(size).await?)
+        Ok(Streamed::new(&**bucket, source.file.to_string(), range).read(size).await?)
     }
 
     pub fn of_footer(source: Source, footer: &[u8]) -> Result<Self> {
@@ -155,7 +155,7 @@ impl Sequence {
         let opened = Arc::new(Opened::open(bucket, runtime, source).await?);
         let Source { file, footer, .. } = opened.source;
         let start = opened.range(0, opened.all_leaves()).start;
-        let body = bucket.stream(file.to_string(), start..footer.position);
+        let body = Streamed::new(bucket.clone(), file.to_string(), start..footer.position);
         Ok(Self { groups: 0..opened.groups().len(), opened, body })
     }
 

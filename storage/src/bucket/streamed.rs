@@ -1,6 +1,9 @@
 //! One GET that is read at its reader's pace.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::{Deref, Range},
+    sync::Arc,
+};
 
 use alluvion_protocol::envelope::FormatError;
 use bytes::Bytes;
@@ -16,8 +19,8 @@ const MAX_BREAKS: u32 = 3;
 
 type Body = BoxStream<'static, object_store::Result<Bytes>>;
 
-pub struct Streamed {
-    bucket: Arc<Bucket>,
+pub struct Streamed<B = Arc<Bucket>> {
+    bucket: B,
     key: String,
     /// What has yet to be returned. It begins with `chunk`.
     left: Range<u64>,
@@ -26,11 +29,6 @@ pub struct Streamed {
 }
 
 impl Bucket {
-    /// The request is made by the first read.
-    pub fn stream(self: &Arc<Self>, key: String, range: Range<u64>) -> Streamed {
-        Streamed { bucket: self.clone(), key, left: range, chunk: Bytes::new(), body: None }
-    }
-
     async fn open(&self, key: &str, range: Range<u64>) -> Result<Body, StoreError> {
         let (path, options) = (key.into(), GetOptions::default().with_range(Some(range.clone())));
         let get = || attempt("get", key, BASE_TIMEOUT, self.store.get_opts(&path, options.clone()));
@@ -41,7 +39,12 @@ impl Bucket {
     }
 }
 
-impl Streamed {
+impl<B: Deref<Target = Bucket>> Streamed<B> {
+    /// The request is made by the first read.
+    pub fn new(bucket: B, key: String, range: Range<u64>) -> Self {
+        Self { bucket, key, left: range, chunk: Bytes::new(), body: None }
+    }
+
     /// The next `size` bytes. If the body breaks off, another GET takes up from there.
     pub async fn read(&mut self, size: usize) -> Result<Bytes, StoreError> {
         let (mut bytes, mut breaks) = (Vec::with_capacity(size), 0);

@@ -3,16 +3,15 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use alluvion_protocol::NodeId;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
 
 use crate::{
     Group, Leader, Node, Seat,
     agenda::BUSY_INTERVAL,
-    group::LEASE,
+    group::{LEASE, Watch},
     leaders::Claims,
-    trimming::{Trim, Trimming},
+    trimming::Trim,
 };
 
 /// A follower leaves the in-sync set when it lacks what was committed this long ago.
@@ -22,24 +21,6 @@ const TURN: Duration = Duration::from_millis(500);
 /// A new group has no writes waiting on a failover, so its preferred leader gets longer.
 const FIRST_TURN: Duration = Duration::from_secs(4);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
-
-/// What the supervisor remembers of a group.
-#[derive(Default)]
-pub(crate) struct Watch {
-    pub order: Vec<NodeId>,
-    /// Voters and learners, while this replica leads.
-    pub in_sync: Vec<Seat>,
-    pub transfer_began: Option<Instant>,
-    /// Whether a member has asked for a pre-vote, and so does not know its leader.
-    pub doubted: bool,
-    /// When to next stand for election, or to chase a follower; and how often that has been done.
-    next_try: Option<(Instant, u32)>,
-    /// The term and role that `next_try` was set in.
-    seen: (u64, bool),
-    /// The commit index that followers must have reached, the next such, and when that was noted.
-    marks: Option<(u64, u64, Instant)>,
-    trimming: Trimming,
-}
 
 enum Action {
     Campaign {
@@ -68,9 +49,10 @@ pub(crate) async fn run(node: Arc<Node>) {
                 claims.push((id, verdict.claim));
             }
             let Some(group) = group else { continue };
+            let applied = group.applied.borrow().map(|applied| applied.index);
             let (trims, trim_again) = {
                 let trimming = &mut group.watch.lock().trimming;
-                (trimming.review(&group, wants_snapshot), trimming.next_review())
+                (trimming.review(&group.raft, applied, wants_snapshot), trimming.next_review())
             };
             if let Some(again) = verdict.again.into_iter().chain(trim_again).min() {
                 node.agenda.at(id, again);

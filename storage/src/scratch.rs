@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io,
+    ops::Range,
     os::unix::fs::FileExt,
     path::PathBuf,
     sync::{
@@ -19,61 +20,101 @@ use crate::l0::{L0Id, L0Object};
 
 const FILE_BYTES: u64 = 256 << 20;
 
-struct Scratch {
-    file: File,
+struct ScratchFile {
+    handle: File,
     size: AtomicU64,
     all_bytes: Arc<AtomicU64>,
 }
 
-impl Scratch {
-    fn extend(self: Arc<Self>, bytes: u64) -> Spilled {
+impl ScratchFile {
+    fn extend(self: Arc<Self>, bytes: u64) -> Parked {
         self.all_bytes.fetch_add(bytes, Relaxed);
-        Spilled { start: self.size.fetch_add(bytes, Relaxed), scratch: self }
+        Parked(Place::Disk { start: self.size.fetch_add(bytes, Relaxed), file: self })
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchFile {
     fn drop(&mut self) {
         self.all_bytes.fetch_sub(*self.size.get_mut(), Relaxed);
     }
 }
 
-/// One object's place. Its file goes with the last of its objects, and that may block.
-pub struct Spilled {
-    scratch: Arc<Scratch>,
-    start: u64,
+/// Bytes that a job has set aside. A file goes with the last of the bytes in it, and that may block.
+#[derive(Clone)]
+pub struct Parked(Place);
+
+#[derive(Clone)]
+enum Place {
+    Shared(Bytes),
+    Memory(Arc<Mutex<Vec<u8>>>),
+    Disk { file: Arc<ScratchFile>, start: u64 },
 }
 
-impl Spilled {
+impl From<Bytes> for Parked {
+    /// These bytes stay in memory as they are, and cannot be written to.
+    fn from(bytes: Bytes) -> Self {
+        Self(Place::Shared(bytes))
+    }
+}
+
+impl Parked {
     /// May block. Nothing is checked.
     pub fn read(&self, position: usize, buffer: &mut [u8]) -> io::Result<()> {
-        self.scratch.file.read_exact_at(buffer, self.start + position as u64)
+        let range = position..position + buffer.len();
+        match &self.0 {
+            Place::Shared(bytes) => buffer.copy_from_slice(&bytes[range]),
+            Place::Memory(bytes) => buffer.copy_from_slice(&bytes.lock()[range]),
+            Place::Disk { file, start } => {
+                file.handle.read_exact_at(buffer, start + position as u64)?
+            }
+        }
+        Ok(())
+    }
+
+    /// As [`Self::read`], but bytes that are shared are not copied into `buffer`.
+    pub fn view<'a>(
+        &'a self,
+        range: Range<usize>,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<&'a [u8]> {
+        if let Place::Shared(bytes) = &self.0 {
+            return Ok(&bytes[range]);
+        }
+        buffer.resize(buffer.len().max(range.len()), 0);
+        self.read(range.start, &mut buffer[..range.len()]).map(|()| &buffer[..range.len()])
     }
 
     /// May block.
     pub fn write(&self, position: usize, bytes: &[u8]) -> io::Result<()> {
-        self.scratch.file.write_all_at(bytes, self.start + position as u64)
+        match &self.0 {
+            Place::Shared(_) => return Err(io::ErrorKind::Unsupported.into()),
+            Place::Memory(all) => all.lock()[position..][..bytes.len()].copy_from_slice(bytes),
+            Place::Disk { file, start } => {
+                file.handle.write_all_at(bytes, start + position as u64)?
+            }
+        }
+        Ok(())
     }
 }
 
 #[derive(Default)]
 struct State {
-    open: Option<Arc<Scratch>>,
-    kept: BTreeMap<L0Id, Spilled>,
+    open: Option<Arc<ScratchFile>>,
+    kept: BTreeMap<L0Id, Parked>,
     /// A round has had this broker's objects up to this one.
     taken: Option<L0Id>,
 }
 
 /// Keeps what leaves the tail cache before its round, which then needs no GET for it, and what a
 /// round or a rewrite has no memory for.
-pub struct Spill {
+pub struct Scratch {
     folder: PathBuf,
     round_bytes: u64,
     all_bytes: Arc<AtomicU64>,
     state: Mutex<State>,
 }
 
-impl Spill {
+impl Scratch {
     pub fn new(folder: PathBuf, round_bytes: u64) -> Self {
         Self { folder, round_bytes, all_bytes: Default::default(), state: Default::default() }
     }
@@ -85,27 +126,30 @@ impl Spill {
         free.midpoint(self.all_bytes.load(Relaxed))
     }
 
-    fn new_file(&self) -> io::Result<Arc<Scratch>> {
-        let (file, all_bytes) = (tempfile::tempfile_in(&self.folder)?, self.all_bytes.clone());
-        Ok(Arc::new(Scratch { file, size: AtomicU64::new(0), all_bytes }))
+    fn new_file(&self) -> io::Result<Arc<ScratchFile>> {
+        let (handle, all_bytes) = (tempfile::tempfile_in(&self.folder)?, self.all_bytes.clone());
+        Ok(Arc::new(ScratchFile { handle, size: AtomicU64::new(0), all_bytes }))
     }
 
-    /// A place in a file of its own, if there is room.
-    pub fn reserve(&self, bytes: u64) -> io::Result<Spilled> {
+    /// A place to write to: in memory up to `memory_bytes`, and otherwise in a file of its own.
+    pub fn reserve(&self, bytes: u64, memory_bytes: usize) -> io::Result<Parked> {
+        if bytes <= memory_bytes as u64 {
+            return Ok(Parked(Place::Memory(Arc::new(Mutex::new(vec![0; bytes as usize])))));
+        }
         if self.all_bytes.load(Relaxed) + bytes > self.room_bytes() {
-            return Err(io::ErrorKind::StorageFull.into());
+            return Err(alluvion_runtime::disk_full());
         }
         Ok(self.new_file()?.extend(bytes))
     }
 
     /// May block.
-    pub fn write(&self, object: &[u8]) -> io::Result<Spilled> {
+    pub fn write(&self, object: &[u8]) -> io::Result<Parked> {
         let mut state = self.state.lock();
-        let scratch = match &state.open {
-            Some(scratch) if scratch.size.load(Relaxed) < FILE_BYTES => scratch.clone(),
+        let file = match &state.open {
+            Some(file) if file.size.load(Relaxed) < FILE_BYTES => file.clone(),
             _ => state.open.insert(self.new_file()?).clone(),
         };
-        let place = scratch.extend(object.len() as u64);
+        let place = file.extend(object.len() as u64);
         drop(state);
         place.write(0, object).map(|()| place)
     }
@@ -121,27 +165,23 @@ impl Spill {
         let room = self.room_bytes().min(self.round_bytes.saturating_mul(2));
         if self.wants(id)
             && self.all_bytes.load(Relaxed) + object.len() as u64 <= room
-            && let Ok(spilled) = self.write(object)
+            && let Ok(parked) = self.write(object)
         {
-            self.state.lock().kept.insert(id, spilled);
+            self.state.lock().kept.insert(id, parked);
         }
     }
 
     /// A sound copy of an object that is kept here. May block.
     pub fn copy_of(&self, object: L0Object) -> Option<Bytes> {
-        let Spilled { scratch, start } = {
-            let state = self.state.lock();
-            let kept = state.kept.get(&object.id)?;
-            Spilled { scratch: kept.scratch.clone(), start: kept.start }
-        };
+        let parked = self.state.lock().kept.get(&object.id)?.clone();
         let mut bytes = vec![0; object.size as usize];
-        scratch.file.read_exact_at(&mut bytes, start).ok()?;
+        parked.read(0, &mut bytes).ok()?;
         object.verify(&bytes).is_ok().then(|| bytes.into())
     }
 
     /// Gives up the objects as far as `newest`, or else all. So a round that fails, perhaps for a
     /// damaged copy, is followed by one that reads the bucket.
-    pub fn take(&self, newest: Option<L0Id>) -> BTreeMap<L0Id, Spilled> {
+    pub fn take(&self, newest: Option<L0Id>) -> BTreeMap<L0Id, Parked> {
         let mut state = self.state.lock();
         state.taken = state.taken.max(newest);
         state.kept.extract_if(.., |id, _| newest.is_none_or(|newest| *id <= newest)).collect()
@@ -172,17 +212,17 @@ mod tests {
     #[test]
     fn objects_are_kept_up_to_the_cap_and_given_out_once() {
         let folder = tempfile::tempdir().unwrap();
-        let spill = Spill::new(folder.path().into(), 200);
-        (0..9).for_each(|sequence| spill.keep(id(sequence), &[sequence as u8; 100]));
-        let (first, mut byte) = (spill.take(Some(id(2))), [0]);
+        let scratch = Scratch::new(folder.path().into(), 200);
+        (0..9).for_each(|sequence| scratch.keep(id(sequence), &[sequence as u8; 100]));
+        let (first, mut byte) = (scratch.take(Some(id(2))), [0]);
         first[&id(2)].read(99, &mut byte).unwrap();
         assert_eq!((first.len(), byte), (3, [2]));
-        assert!(spill.take(None).into_keys().eq([id(3)]));
-        spill.close_file();
+        assert!(scratch.take(None).into_keys().eq([id(3)]));
+        scratch.close_file();
         drop(first);
-        assert_eq!(spill.all_bytes.load(Relaxed), 0);
+        assert_eq!(scratch.all_bytes.load(Relaxed), 0);
 
-        (2..4).for_each(|sequence| spill.keep(id(sequence), &[0; 100]));
-        assert!(spill.take(None).into_keys().eq([id(3)]), "a round has had the other");
+        (2..4).for_each(|sequence| scratch.keep(id(sequence), &[0; 100]));
+        assert!(scratch.take(None).into_keys().eq([id(3)]), "a round has had the other");
     }
 }

@@ -2,54 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_protocol::TopicId;
-use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, *};
-use serde::{Deserialize, Serialize};
 
+use super::pending::{Pending, supersede};
 use crate::{
-    Coordinator, World,
+    Committed, Coordinator, Identity, World,
     coordinator::{Group, Protocol},
-    pending::{Pending, Proposal, Within, supersede},
-    records::{Key, Value},
+    records::{Key, Proposal, Value, Within},
     turn::Turn,
 };
 
 /// Of one request's records, each of which repeats the names of its group and its topic.
 const MAX_COMMIT_BYTES: usize = 8 << 20;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Committed {
-    pub topic_id: TopicId,
-    pub offset: i64,
-    pub leader_epoch: i32,
-    /// UTF-8.
-    pub metadata: Bytes,
-    pub committed_ms: i64,
-    /// Set by old clients that choose their own retention.
-    pub expires_ms: Option<i64>,
-}
-
 #[derive(Debug, Clone)]
 pub struct Commit {
     pub topic: String,
     pub partition: i32,
     pub committed: Committed,
-}
-
-/// Who a request says that it is from. A tool gives no member id and an epoch of -1.
-#[derive(Debug, Clone, Copy)]
-pub struct Identity<'a> {
-    pub member_id: &'a str,
-    pub instance_id: Option<&'a str>,
-    /// The generation, in the classic protocol.
-    pub epoch: i32,
-}
-
-impl Identity<'_> {
-    fn is_nobody(&self) -> bool {
-        self.epoch < 0 && self.member_id.is_empty() && self.instance_id.is_none()
-    }
 }
 
 type ByTopic = BTreeMap<String, BTreeMap<i32, Committed>>;

@@ -1,16 +1,50 @@
 //! One transactional id's record, and Kafka's rules for its epochs.
 
+use std::collections::BTreeSet;
+
 use alluvion_protocol::{
-    ProducerId,
+    PartitionId, ProducerId,
     transaction::{Decision, Holder},
 };
 use kafka_protocol::ResponseError::{self, *};
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Participants};
-
 /// A marker may carry this epoch, and no producer is given it.
 const LAST_EPOCH: i16 = i16::MAX;
+
+/// What a transaction writes to.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Participants {
+    pub partitions: BTreeSet<PartitionId>,
+    pub groups: BTreeSet<String>,
+}
+
+impl Participants {
+    pub fn is_empty(&self) -> bool {
+        self.partitions.is_empty() && self.groups.is_empty()
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        let groups = self.groups.iter().map(|group| size_of::<String>() + group.len());
+        self.partitions.len() * size_of::<PartitionId>() + groups.sum::<usize>()
+    }
+
+    pub(crate) fn without(&self, others: &Self) -> Self {
+        Self {
+            partitions: &self.partitions - &others.partitions,
+            groups: &self.groups - &others.groups,
+        }
+    }
+}
+
+/// A decision that its participants must be told of. Then comes [`Coordinator::complete`].
+#[derive(Debug, Clone)]
+pub struct Ending {
+    pub transactional_id: String,
+    pub producer: Holder,
+    pub decision: Decision,
+    pub participants: Participants,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Phase {

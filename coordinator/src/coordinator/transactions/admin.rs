@@ -2,8 +2,10 @@
 
 use alluvion_protocol::transaction::Holder;
 
-use super::{Participants, Phase, Transaction};
-use crate::Coordinator;
+use crate::{
+    Coordinator, Participants,
+    transaction::{Phase, Transaction},
+};
 
 /// Kafka's names, with the two that are never stored last.
 pub const STATES: [&str; 8] = [

@@ -1,16 +1,17 @@
 //! A live group's moves between the protocols. It runs the consumer protocol for as long as one
 //! member speaks that.
 
+use crate::records::Member;
 use alluvion_config::MigrationPolicy::{Bidirectional, Downgrade, Upgrade};
 use kafka_protocol::ResponseError::{GroupIdNotFound, GroupMaxSizeReached, RebalanceInProgress};
 
 use crate::{
     Refusal,
-    classic::{Classic, Profile, Stored},
-    consumer::{ClassicTerms, Consumer, Member},
+    classic::Classic,
+    consumer::Consumer,
     coordinator::Protocol,
     embedded::{self, CONSUMER},
-    records::Key,
+    records::{ClassicTerms, Key, Profile, Stored},
     turn::{Turn, refuse},
 };
 

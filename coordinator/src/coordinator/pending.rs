@@ -3,26 +3,15 @@
 use std::collections::BTreeMap;
 
 use alluvion_protocol::{ProducerId, TransactionNumber, transaction::Decision};
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    Committed, Coordinator, World,
-    records::{Key, Value},
+    Coordinator, World,
+    records::{Key, Proposal, Value, Within},
     turn::Turn,
 };
 
 /// Far longer than a request can take from its check with the transaction's coordinator to here.
 const FENCE_MS: i64 = 3_600_000;
-
-/// A transaction, as its participants know it.
-pub type Within = (ProducerId, TransactionNumber);
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Proposal {
-    pub within: Within,
-    /// `None` once a later commit has taken effect, which this must not undo.
-    pub committed: Option<Committed>,
-}
 
 /// By topic and partition, in the order written.
 #[derive(Default)]

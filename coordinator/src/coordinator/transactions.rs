@@ -4,63 +4,28 @@
 //! the record sends the markers, until one of them has seen all arrive.
 
 mod admin;
-mod transaction;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use alluvion_protocol::{
-    PartitionId, ProducerId, TransactionNumber,
+    ProducerId, TransactionNumber,
     transaction::{Decision, Holder},
 };
 use kafka_protocol::ResponseError::{self, *};
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    Coordinator, Reply, World,
+    Coordinator, Participants, Reply, World,
     records::{Key, Value},
+    transaction::{Phase, Transaction},
     turn::{Turn, millis},
 };
+
 pub use admin::{Described, STATES};
-pub(crate) use transaction::{Phase, Transaction};
 
 const MAX_WAITERS: usize = 16;
 /// What a transaction may write to: at most, and even when the coordinators' memory is full.
 const MAX_BYTES: usize = 8 << 20;
 const ALWAYS_BYTES: usize = 2 << 10;
-
-/// What a transaction writes to.
-#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Participants {
-    pub partitions: BTreeSet<PartitionId>,
-    pub groups: BTreeSet<String>,
-}
-
-impl Participants {
-    pub fn is_empty(&self) -> bool {
-        self.partitions.is_empty() && self.groups.is_empty()
-    }
-
-    fn size(&self) -> usize {
-        let groups = self.groups.iter().map(|group| size_of::<String>() + group.len());
-        self.partitions.len() * size_of::<PartitionId>() + groups.sum::<usize>()
-    }
-
-    fn without(&self, others: &Self) -> Self {
-        Self {
-            partitions: &self.partitions - &others.partitions,
-            groups: &self.groups - &others.groups,
-        }
-    }
-}
-
-/// A decision that its participants must be told of. Then comes [`Coordinator::complete`].
-#[derive(Debug, Clone)]
-pub struct Ending {
-    pub transactional_id: String,
-    pub producer: Holder,
-    pub decision: Decision,
-    pub participants: Participants,
-}
 
 struct Live {
     stored: Transaction,

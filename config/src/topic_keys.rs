@@ -1,5 +1,7 @@
 //! Kafka's topic settings: their names, types, defaults and ranges.
 
+use alluvion_protocol::search::Field;
+
 use crate::{ConfigError, Setting, value::flag};
 
 const MAX_INT: i64 = i32::MAX as i64;
@@ -179,7 +181,7 @@ impl TopicKey {
                 &|item| choices.contains(&item),
                 format!("expected some of {}", choices.join(", ")),
             ),
-            Fields(most) => super::search::check_fields(text, most),
+            Fields(most) => check_fields(text, most),
             Replicas => {
                 let is_pair = |item: &str| {
                     item.split_once(':')
@@ -197,4 +199,19 @@ impl TopicKey {
             reason,
         })
     }
+}
+
+fn check_fields(list: &str, most: usize) -> Result<String, String> {
+    let mut names = Vec::new();
+    for name in items(list) {
+        name.parse::<Field>().map_err(|error| error.to_string())?;
+        if names.contains(&name) {
+            return Err(format!("{name} is named twice"));
+        }
+        if names.len() == most {
+            return Err(format!("expected {most} fields at most"));
+        }
+        names.push(name);
+    }
+    Ok(names.join(","))
 }
