@@ -7,7 +7,7 @@ use alluvion_metadata::{
     view::{SledView, View},
 };
 use alluvion_protocol::{DiskId, Incarnation, Offset, PartitionId, Shard, envelope};
-use alluvion_replication::StateMachine;
+use alluvion_replication::{Returns, StateMachine};
 use alluvion_storage::{
     checkpoint::{Checkpoint, Series},
     l0::WriterId,
@@ -23,6 +23,10 @@ const LOOKUPS: u32 = 20_000;
 /// The view's share of the default memory limit.
 const CACHE_BYTES: usize = 10 << 20;
 
+fn any<T>() -> Returns<T> {
+    Returns::bind(|_| ()).1
+}
+
 fn apply(metastore: &Metastore, command: &Command) -> Bytes {
     metastore.apply(metastore.head().applied + 1, &envelope::encode(command)).unwrap().reply
 }
@@ -34,7 +38,8 @@ fn partition(index: i32) -> PartitionId {
 /// One shared file, with an extent of every partition.
 fn add_round(metastore: &Metastore, round: i64) {
     let writer = WriterId { node: Default::default(), boot: Default::default() };
-    let register = Command::Register { incarnation: Incarnation(1), writer, count: 1 };
+    let register =
+        Command::Register { incarnation: Incarnation(1), writer, count: 1, returns: any() };
     let file = envelope::decode::<Vec<L1Id>>(&apply(metastore, &register)).unwrap()[0];
     let at_ms = 1_800_000_000_000 + round * 30_000;
     let extent = |index| Extent {
@@ -50,7 +55,10 @@ fn add_round(metastore: &Metastore, round: i64) {
         merges: 0,
     };
     let extents = (0..PARTITIONS).map(|index| (extent(index), Carried::default(), Vec::new()));
-    apply(metastore, &Command::Commit { file, extents: extents.collect(), forget_before_ms: 0 });
+    apply(
+        metastore,
+        &Command::Commit { file, extents: extents.collect(), forget_before_ms: 0, returns: any() },
+    );
 }
 
 /// Returns whether it was a full one, and its bytes.

@@ -1,70 +1,21 @@
-//! Kafka's requests, a file each.
+//! Kafka's requests, by area. A request's file has its handler, its access rule and its registration.
 
 mod access;
-mod add_offsets_to_txn;
-mod add_partitions_to_txn;
-mod alluvion;
-mod alter_client_quotas;
-mod alter_configs;
-mod alter_partition_reassignments;
-mod alter_user_scram_credentials;
-mod api_versions;
-mod consumer_group_describe;
-mod consumer_group_heartbeat;
-mod coordinated;
-mod create_acls;
-mod create_partitions;
-mod create_topics;
-mod delete_acls;
-mod delete_groups;
-mod delete_records;
-mod delete_topics;
-mod describe_acls;
-mod describe_client_quotas;
-mod describe_cluster;
-mod describe_configs;
-mod describe_groups;
-mod describe_log_dirs;
-mod describe_producers;
-mod describe_quorum;
-mod describe_topic_partitions;
-mod describe_transactions;
-mod describe_user_scram_credentials;
-mod elect_leaders;
-mod end_txn;
-mod errors;
-mod fetch;
-mod find_coordinator;
-mod heartbeat;
-mod incremental_alter_configs;
-mod init_producer_id;
-mod join_group;
-mod leave_group;
-mod list_config_resources;
-mod list_groups;
-mod list_offsets;
-mod list_partition_reassignments;
-mod list_transactions;
+mod cluster;
+mod groups;
 mod locate;
-mod metadata;
-mod offset_commit;
-mod offset_delete;
-mod offset_fetch;
-mod offset_for_leader_epoch;
-mod produce;
-mod registry;
+mod prelude;
+mod records;
 mod rules;
-mod sasl_authenticate;
-mod sasl_handshake;
-mod search;
-mod secured;
-mod session;
-mod sync_group;
-mod transactional;
-mod txn_offset_commit;
+mod security;
+mod topics;
+mod transactions;
 mod zones;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use alluvion_protocol::{admin, chunks::Chunks, frame};
 use alluvion_runtime::Reservation;
@@ -72,17 +23,13 @@ use anyhow::{Context as _, bail};
 use bytes::{Buf, Bytes, BytesMut};
 use futures::{FutureExt, future::BoxFuture};
 use kafka_protocol::{
-    messages::*,
+    messages::{ApiVersionsRequest, RequestHeader, ResponseHeader},
     protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange},
 };
 use metrics::counter;
 
-use crate::Broker;
-pub(crate) use errors::Failure;
-pub(crate) use fetch::sessions::Sessions as FetchSessions;
-use registry::APIS;
+use crate::{Broker, session::Session};
 use rules::{PartitionRule, Rule, Verdict};
-pub(crate) use session::Session;
 
 const MAX_HEADER_FIELDS: usize = 1000;
 
@@ -105,6 +52,12 @@ struct Api {
     count_fields: fn(Bytes, i16, usize) -> anyhow::Result<usize>,
     admit: Admit,
 }
+
+inventory::collect!(Api);
+
+/// The requests that are served, by key. They drive both dispatch and ApiVersions.
+static APIS: LazyLock<BTreeMap<i16, &Api>> =
+    LazyLock::new(|| inventory::iter::<Api>().map(|api| (api.key, api)).collect());
 
 struct Context {
     broker: Arc<Broker>,
@@ -222,11 +175,11 @@ pub(crate) async fn admit(
     mut frame: Bytes,
     memory: Reservation,
 ) -> anyhow::Result<Reply> {
-    session.check_credential(&broker)?;
+    session.check_credential(&broker.access)?;
     if session.login.lock().expects_bare_token() {
-        return Ok(sasl_authenticate::admit_bare(&broker, &session, &frame).await);
+        return Ok(security::sasl_authenticate::admit_bare(&broker, &session, &frame).await);
     }
-    broker.services.lease.note_use();
+    broker.lease.note_use();
     let mut start = &frame[..];
     let (key, version, correlation_id) =
         (start.try_get_i16()?, start.try_get_i16()?, start.try_get_i32()?);
@@ -244,7 +197,7 @@ pub(crate) async fn admit(
         client_id: None,
         memory: Arc::new(memory),
     };
-    match APIS.iter().find(|api| api.key == key) {
+    match APIS.get(&key) {
         Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
             counter!("alluvion_requests_total", "api" => api.name).increment(1);
             let admitted = async {
@@ -254,7 +207,7 @@ pub(crate) async fn admit(
                     MAX_HEADER_FIELDS,
                 );
                 let (RequestHeader { client_id, .. }, _) = header?;
-                let budget = &broker.services.budget;
+                let budget = &broker.budget;
                 let count = |limit| (api.count_fields)(frame.clone(), version, limit);
                 let memory =
                     memory.with(session.reserve_decoded(budget, (key, frame.len()), count).await?);
@@ -264,29 +217,12 @@ pub(crate) async fn admit(
         }
         Some(_) if key == ApiVersionsRequest::KEY => Ok(ready(
             Context { version: 0, ..context("ApiVersions", memory) }
-                .frame(&api_versions::unsupported()),
+                .frame(&cluster::api_versions::unsupported()),
         )),
         None if (key, version) == (admin::API_KEY, 0) => {
             frame::decode_within::<RequestHeader>(&mut frame, 1, MAX_HEADER_FIELDS)?;
-            alluvion::admit(context("Alluvion", memory), &frame)
+            cluster::alluvion::admit(context("Alluvion", memory), &frame)
         }
         _ => bail!("version {version} of request {key} is not supported"),
     }
-}
-
-fn text(text: impl ToString) -> StrBytes {
-    StrBytes::from_string(text.to_string())
-}
-
-/// How long to work on a request, so that the answer arrives before its sender gives up. A request
-/// that gives no time still has to wait for the store or for Raft, so it gets Kafka's usual 30 s.
-fn patience(timeout_ms: i32) -> Duration {
-    let timeout = Duration::from_millis(if timeout_ms > 0 { timeout_ms as u64 } else { 30_000 });
-    timeout - (timeout / 10).min(Duration::from_secs(1))
-}
-
-/// The keys that occur more than once.
-fn repeated<T: Ord + Clone>(keys: impl Iterator<Item = T>) -> BTreeSet<T> {
-    let mut seen = BTreeSet::new();
-    keys.filter(|key| !seen.insert(key.clone())).collect()
 }

@@ -2,73 +2,93 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use alluvion_metadata::{controller::GROUP, view::View};
-use alluvion_partition::{Replicas, Services, Writer};
-use alluvion_protocol::{DiskId, ProducerId, envelope};
-use alluvion_replication::Call;
+use alluvion_admin::{Backend, Gauges, Health, Status};
+use alluvion_cluster::{Access, Clock, Controller, Coordinators, MetastoreClient, Replicas};
+use alluvion_config::Settings;
+use alluvion_maintenance::Stamper;
+use alluvion_metadata::controller::{GROUP, Member};
+use alluvion_partition::{PartitionBuilder, Partitions, Writer};
+use alluvion_protocol::ProducerId;
+use alluvion_recovery::{Responder, Verifier};
+use alluvion_replication::Node;
+use alluvion_runtime::{Budget, Runtime};
 use alluvion_search::Searcher;
+use alluvion_security::quota::Meter;
+use alluvion_storage::{Bucket, Lease};
 use tokio::{
-    sync::{Mutex, Semaphore, watch},
+    sync::{Mutex, watch},
     time::{sleep, timeout},
 };
 
-use crate::{connection::Census, groups::Groups, security::Security};
+use crate::{connection_counts::ConnectionCounts, fetch_sessions::Sessions};
 
 const HAND_OVER_FOR: Duration = Duration::from_secs(15);
 const ASK_IF_RETIRED_EVERY: Duration = Duration::from_millis(250);
 const FLUSH_FOR: Duration = Duration::from_secs(10);
 const STAMP_FOR: Duration = Duration::from_secs(2);
 
+/// The stages that Kafka's requests use, and those that a stop has to finish.
 pub struct Broker {
-    pub services: Arc<Services>,
-    pub replicas: Arc<Replicas>,
+    pub runtime: Runtime,
+    pub settings: Arc<Settings>,
+    pub budget: Budget,
+    pub node: Arc<Node>,
+    pub controller: Arc<Controller>,
+    pub partitions: Arc<Partitions>,
+    pub(crate) clock: Clock,
+    pub(crate) metastore: MetastoreClient,
+    pub(crate) bucket: Arc<Bucket>,
+    pub(crate) lease: Arc<Lease>,
+    pub(crate) replicas: Arc<Replicas<PartitionBuilder>>,
     pub(crate) writer: Arc<Writer>,
-    pub(crate) stamper: Arc<alluvion_reconciler::Stamper>,
-    pub(crate) store_check: crate::health::StoreCheck,
-    pub(crate) groups: Arc<Groups>,
+    pub(crate) coordinators: Arc<Coordinators>,
     pub(crate) searcher: Arc<Searcher>,
-    pub(crate) view: Arc<dyn View>,
-    pub(crate) disk: DiskId,
-    pub(crate) security: Security,
-    pub(crate) census: parking_lot::Mutex<Census>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) status: Status,
+    pub(crate) health: Arc<Health>,
+    pub(crate) verifier: Verifier,
+    pub(crate) stamper: Arc<Stamper>,
+    pub(crate) console: Arc<Backend>,
+    pub(crate) gauges: Arc<Gauges>,
+    pub(crate) _responder: Arc<Responder>,
+    pub(crate) state: State,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub connections: Arc<parking_lot::Mutex<ConnectionCounts>>,
+    pub meter: parking_lot::Mutex<Meter>,
     /// Ids that the controller has given this broker to hand out.
-    pub(crate) producer_ids: Mutex<Range<ProducerId>>,
-    pub(crate) fetch_sessions: parking_lot::Mutex<crate::api::FetchSessions>,
-    /// Turns at validating a batch that decompresses to a great deal.
-    pub(crate) large_batches: Semaphore,
+    pub producer_ids: Mutex<Range<ProducerId>>,
+    pub fetch_sessions: parking_lot::Mutex<Sessions>,
+    /// Held while a batch that decompresses to a great deal is validated.
+    pub large_batches: Mutex<()>,
     /// Each connection holds a receiver, and stops admitting once this is true.
-    pub(crate) stopping: watch::Sender<bool>,
+    pub stopping: watch::Sender<bool>,
 }
 
 impl Broker {
     /// Whether Kafka requests can succeed, the store permitting.
     pub fn is_ready(&self) -> bool {
-        let node = &self.services.node;
-        !node.is_draining() && node.leader(GROUP).is_some()
+        self.status.is_ready()
     }
 
     /// Whether this broker sees no controller, and no majority of the members.
     pub(crate) fn is_cut_off(&self) -> bool {
-        let (node, cluster) = (&self.services.node, self.services.controller.read());
+        let (node, cluster) = (&self.node, self.controller.image());
         let live = cluster.members.keys().filter(|member| node.is_live(**member)).count();
         2 * live <= cluster.members.len() && node.leader(GROUP).is_none()
     }
 
     /// Ends once this broker has been decommissioned, or replaced by another with its id.
     pub async fn retired(&self) {
-        let (controller, node) = (&self.services.controller, &self.services.node);
-        let mut reshapings = controller.reshapings();
-        let stays = || {
-            controller
-                .read()
-                .staying()
-                .any(|member| (member.broker.node, member.broker.disk) == (node.id, self.disk))
-        };
-        while stays() {
+        let (own, mut reshapings) = (self.node.peers.own_stamp(), self.controller.reshapings());
+        let is_own =
+            |member: &Member| (member.broker.node, member.broker.disk) == (own.node, own.disk);
+        while self.controller.image().staying().any(is_own) {
             let _ = reshapings.changed().await;
         }
-        let ask = || node.call(GROUP, Call::Query(envelope::encode(&(node.id, self.disk))));
-        while !ask().await.is_ok_and(|answer| envelope::decode(&answer.body) == Ok(true)) {
+        while self.controller.is_retired(own.disk).await != Ok(true) {
             sleep(ASK_IF_RETIRED_EVERY).await;
         }
     }
@@ -76,13 +96,13 @@ impl Broker {
     /// Hands over its leads, then answers all that it has admitted.
     pub async fn stop(&self) {
         self.writer.close_window();
-        if timeout(HAND_OVER_FOR, self.services.node.drain()).await.is_err() {
+        if timeout(HAND_OVER_FOR, self.node.drain()).await.is_err() {
             tracing::warn!("some partitions could not be handed over");
         }
-        self.stopping.send_replace(true);
+        self.state.stopping.send_replace(true);
         let flushed = async {
             self.writer.close_window();
-            self.stopping.closed().await;
+            self.state.stopping.closed().await;
             self.writer.flush().await;
         };
         if timeout(FLUSH_FOR, flushed).await.is_err() {

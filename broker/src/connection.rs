@@ -1,7 +1,6 @@
 //! A client's connection. One half reads and admits requests while earlier ones wait; the other
 //! finishes them, and replies in order.
 
-mod census;
 mod read;
 mod write;
 
@@ -10,6 +9,7 @@ use std::{io, sync::Arc, time::Duration};
 use alluvion_config::Listener;
 use alluvion_runtime::Stream;
 use anyhow::Context;
+use metrics::counter;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     sync::mpsc,
@@ -18,9 +18,10 @@ use tokio::{
 
 use crate::{
     Broker,
-    api::{self, Reply, Session},
+    api::{self, Reply},
+    connection_counts::Counted,
+    session::Session,
 };
-pub(crate) use census::Census;
 use read::Reader;
 
 /// From connecting until the end of the TLS handshake, and of the login.
@@ -28,7 +29,7 @@ const LOG_IN_WITHIN: Duration = Duration::from_secs(30);
 /// A client is cut off if it takes nothing of a reply for this long, or if a request comes this
 /// much later than it would at the slowest pace.
 const STALL: Duration = Duration::from_secs(30);
-/// Or after this long, if it holds memory that others wait for and moves less than a step.
+/// A client is cut off after only this long if it holds memory that others wait for and moves less than a step.
 const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(5);
 const STEP_BYTES: usize = 64 << 10;
 const READ_BUFFER_BYTES: usize = 4 << 10;
@@ -40,7 +41,7 @@ pub(crate) async fn accept(
     mut socket: Box<dyn alluvion_runtime::Listener>,
     listener: Arc<Listener>,
 ) {
-    let mut stopping = broker.stopping.subscribe();
+    let mut stopping = broker.state.stopping.subscribe();
     loop {
         let accepted = tokio::select! {
             biased;
@@ -49,14 +50,18 @@ pub(crate) async fn accept(
         };
         match accepted {
             Ok((stream, client)) => {
-                let Some(place) = census::Place::take(&broker, client) else { continue };
-                let session = Session::new(client, listener.clone(), &broker.services.budget);
-                broker.services.runtime.spawn(serve(
-                    broker.clone(),
-                    stream,
-                    Arc::new(session),
-                    place,
-                ));
+                match Counted::new(&broker.state.connections, &broker.settings, client) {
+                    Ok(place) => {
+                        let session = Session::new(client, listener.clone(), &broker.budget);
+                        broker.runtime.spawn(serve(broker.clone(), stream, session.into(), place));
+                    }
+                    Err(limit) => {
+                        counter!("alluvion_refused_connections_total").increment(1);
+                        if broker.access.may_log() {
+                            tracing::warn!(%client, limit, "refused a connection");
+                        }
+                    }
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -72,7 +77,8 @@ async fn greet(
     stream: Box<dyn Stream>,
     session: &Session,
 ) -> Option<Box<dyn Stream>> {
-    let (stream, subject) = match broker.security.acceptors.get(&session.listener.name) {
+    let (stream, subject) = match broker.access.authentication.acceptors.get(&session.listener.name)
+    {
         None => (stream, None),
         Some(acceptor) => match Box::pin(acceptor.get().accept(stream)).await {
             Ok(accepted) => accepted,
@@ -95,25 +101,25 @@ async fn serve(
     broker: Arc<Broker>,
     stream: Box<dyn Stream>,
     session: Arc<Session>,
-    _place: census::Place,
+    _place: Counted,
 ) {
     let login_deadline = Instant::now() + LOG_IN_WITHIN;
     let Ok(Some(stream)) = timeout_at(login_deadline, greet(&broker, stream, &session)).await
     else {
         return;
     };
-    let mut stopping = broker.stopping.subscribe();
+    let mut stopping = broker.state.stopping.subscribe();
     let (reader, writer) = tokio::io::split(stream);
     let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, reader);
     let (replies, queue) = mpsc::unbounded_channel();
     let written = Box::pin(write::replies(broker.clone(), writer, queue, session.clone()));
-    let written = broker.services.runtime.start(written);
+    let written = broker.runtime.start(written);
     tokio::select! {
         biased;
         _ = stopping.wait_for(|stopping| *stopping) => {}
         () = session.lane.closed() => {}
         result = admit_requests(&broker, &session, &mut reader, replies, login_deadline) => match result {
-            Err(error) if !error.is::<io::Error>() && broker.security.may_log() => {
+            Err(error) if !error.is::<io::Error>() && broker.access.may_log() => {
                 let (client, user) = (session.client, session.user.get());
                 tracing::warn!(%client, user, error = ?format!("{error:#}"), "closing a connection after a bad request");
             }
@@ -157,7 +163,7 @@ async fn admit_requests(
 
 /// Waits for a request's first byte, and for the end of any throttling.
 async fn await_request(broker: &Broker, session: &Session, reader: &mut Reader) -> io::Result<()> {
-    let max_idle = broker.services.settings.max_idle;
+    let max_idle = broker.settings.max_idle;
     let mut idle_since = Instant::now();
     while timeout_at(idle_since + max_idle, reader.fill_buf()).await.is_err() {
         let pace = *session.pace.lock();

@@ -8,12 +8,11 @@ use std::path::Path;
 
 use alluvion_config::Settings;
 use alluvion_runtime::Runtime;
+use alluvion_security::settings::{Authentication, *};
 use anyhow::{Context, ensure};
 use futures::future::LocalBoxFuture;
 use rustix::fs::{Access, access, statvfs};
 use serde::Serialize;
-
-use crate::security::{self, Security};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -71,11 +70,11 @@ pub fn examine<'a>(
 }
 
 fn check_settings(settings: &Settings, runtime: &Runtime) -> Finding {
-    Security::start(settings, runtime)?;
-    security::cluster_secrets(settings, runtime)?;
-    security::peer_tls(settings, runtime)?;
-    security::admin_tls(settings, runtime)?;
-    if let Err(error) = security::first_superuser(settings) {
+    Authentication::start(settings, runtime)?;
+    cluster_secrets(settings, runtime)?;
+    peer_tls(settings, runtime)?;
+    admin_tls(settings, runtime)?;
+    if let Err(error) = first_superuser(settings) {
         return warning(format!("{error:#}; a new cluster would not start"));
     }
     ok("they agree, and the files that they name can be used")

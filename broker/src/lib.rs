@@ -1,26 +1,16 @@
-//! The broker: its listeners, Kafka's requests, the admin server, and the wiring of all the stages.
+//! The broker: its listeners, Kafka's requests, and the wiring of all the stages.
 
 mod api;
-mod balancer;
 mod broker;
-mod configs;
 mod connection;
-mod console;
+mod connection_counts;
 mod doctor;
-mod errands;
-mod formation;
-mod groups;
-mod health;
-mod http;
-mod inspect;
+mod failure;
+mod fetch_sessions;
+mod fields;
 mod local;
-
-mod security;
+mod session;
 mod startup;
-mod status;
-mod survey;
-mod telemetry;
-mod topics;
 
 pub use broker::Broker;
 pub use doctor::{Check, Grade, examine};

@@ -4,14 +4,15 @@ use std::{
     fs::{DirBuilder, File, TryLockError},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
+use alluvion_admin::AdminPort;
 use alluvion_config::Settings;
 use alluvion_metadata::view::{SledView, View};
 use alluvion_protocol::Incarnation;
-use alluvion_reconciler::restore::Findings;
+use alluvion_recovery::Findings;
 use alluvion_replication::EngineDisk;
 use alluvion_runtime::{Runtime, Tcp};
 use alluvion_storage::{Bucket, Location, marker::Marker, partial_files};
@@ -26,7 +27,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{Platform, http};
+use crate::Platform;
 
 /// For the log, the view, the store, peers and the admin port.
 const OWN_FILES: usize = 1024;
@@ -111,8 +112,7 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     };
     let folder = settings.data_dir.clone();
     let _lock = lock(&folder)?;
-    let ready = Arc::new(OnceLock::new());
-    http::start(&settings, ready.clone(), &runtime).await?;
+    let admin_port = AdminPort::start(&settings, &runtime).await?;
     let store = settings.store_location();
     let location = Location::open(&store).with_context(|| format!("cannot use {store}"))?;
     let disk = EngineDisk::open(&folder.join("raft")).context("cannot open the Raft log")?;
@@ -133,13 +133,13 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
         started = runtime.enter(crate::start(settings, platform)) => started?,
         () = signalled() => return Ok(()),
     };
-    let sweep_interval = broker.services.settings.gc_sweep_interval;
+    let sweep_interval = broker.settings.gc_sweep_interval;
     match location.folder {
         Some(bucket) => runtime.spawn(sweep_partial_files(bucket, sweep_interval, runtime.clone())),
-        None => runtime.spawn(crate::health::watch_expiry_rules(broker.clone(), location)),
+        None => runtime.spawn(broker.health.clone().watch_expiry_rules(location)),
     }
-    let _ = ready.set(broker.clone());
-    let settings = &broker.services.settings;
+    admin_port.open(broker.console.clone(), broker.gauges.clone());
+    let settings = &broker.settings;
     if settings.console {
         let scheme = if settings.admin_tls { "https" } else { "http" };
         tracing::info!("the console is at {scheme}://{}", settings.admin_listen);
@@ -149,5 +149,5 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
         () = broker.retired() => tracing::info!("stopping: this broker has been decommissioned or replaced"),
     }
     broker.stop().await;
-    broker.view.close().context("cannot close the metastore's view")
+    broker.replicas.view.close().context("cannot close the metastore's view")
 }

@@ -1,36 +1,36 @@
 //! From a machine's parts to a broker that serves.
 
-mod doors;
+mod listeners;
+mod wiring;
 
 use std::{io, sync::Arc, time::Duration};
 
+use alluvion_cluster::{Controller, Formation, balance, stop_if_old_copy};
 use alluvion_config::Settings;
 use alluvion_metadata::{
-    controller::{self, Controller, planner::Planner},
+    controller::{self, planner::Planner},
     view::View,
 };
-use alluvion_partition::{Replicas, Services, Writer};
 use alluvion_protocol::DiskId;
-use alluvion_reconciler::{Stamper, restore};
-use alluvion_replication::{Disk, GroupSpec, Node, PeerConfig, Peers, Seat, Wal};
+use alluvion_recovery::{Auditor, Restorer, may_be_stranded};
+use alluvion_replication::{Disk, Node, PeerConfig, Peers, Seat, Wal};
 use alluvion_runtime::{Budget, Network, Runtime};
-use alluvion_search::Searcher;
+use alluvion_security::settings::{Authentication, NO_SECRET, *};
 use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
 use futures::future::{OptionFuture, join};
 use object_store::ObjectStore;
 use tokio::{
-    sync::{Semaphore, oneshot},
+    sync::oneshot,
     time::{Instant, sleep, timeout},
 };
 
 use crate::{
-    Broker, balancer, errands,
-    formation::Formation,
-    groups::Groups,
-    security::{self, Security},
+    Broker,
+    startup::wiring::{Joined, wire},
 };
-use doors::{bind, open_door};
+use listeners::{bind, listen};
+use wiring::start_stages;
 
 /// Clients are let in after this, even if some partitions still have no leader.
 const ADMIT_AFTER: Duration = Duration::from_secs(3);
@@ -55,23 +55,23 @@ pub struct Platform {
 pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc<Broker>> {
     let Platform { runtime, network, disk, open_view, store } = platform;
     let (settings, node_id) = (Arc::new(settings.clone()), settings.node_id);
-    let security = Security::start(&settings, &runtime)?;
-    let (mut doors, mut listeners) = (Vec::new(), Vec::new());
+    let logins = Authentication::start(&settings, &runtime)?;
+    let (mut openers, mut listeners) = (Vec::new(), Vec::new());
     for listener in settings.listeners()? {
         let advertise = (listener.advertise.as_ref(), "--advertise");
-        let objection = security::objection_off_loopback(&settings, &listener);
+        let objection = objection_off_loopback(&settings, &listener);
         let (socket, address) = bind(&*network, (&listener.listen, objection), advertise).await?;
         listeners.push((listener.name.clone(), address));
         let (open, opened) = oneshot::channel();
-        runtime.spawn(open_door(socket, listener, opened));
-        doors.push(open);
+        runtime.spawn(listen(socket, listener, opened));
+        openers.push(open);
     }
     let own_seed =
         settings.seeds.iter().find(|seed| seed.node == node_id).map(|seed| &seed.address);
     let peer_advertise = (settings.peer_advertise.as_ref().or(own_seed), "--peer-advertise");
-    let secrets = security::cluster_secrets(&settings, &runtime)?;
-    let objection = secrets.get().is_empty().then(|| security::NO_SECRET.to_owned());
-    let tls = security::peer_tls(&settings, &runtime)?;
+    let secrets = cluster_secrets(&settings, &runtime)?;
+    let objection = secrets.get().is_empty().then(|| NO_SECRET.to_owned());
+    let tls = peer_tls(&settings, &runtime)?;
     let (peer_listener, peer_address) =
         bind(&*network, (&settings.peer_listen, objection), peer_advertise).await?;
 
@@ -89,85 +89,51 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let marker = formation.find_cluster(&peers, &peer_address).await?;
 
     let disk = formation.disk();
-    runtime.spawn(crate::formation::stop_if_old_copy(peers.clone(), wal.clone(), runtime.clone()));
-    let (node, controller) =
-        (Node::start(wal.clone(), peers, &runtime), Arc::new(Controller::default()));
+    runtime.spawn(stop_if_old_copy(peers.clone(), wal.clone(), runtime.clone()));
+    let node = Node::start(wal.clone(), peers, &runtime);
     let founder = Seat { node: marker.founder.0, number: marker.founder.1.0 };
-    let rack = settings.rack.clone();
-    let broker = controller::Broker {
-        node: node_id,
-        disk,
-        listeners,
-        peer_address,
-        rack,
-        versions: controller::VERSIONS,
-    };
-    let spec = GroupSpec {
-        id: controller::GROUP,
-        seat: broker.seat(),
-        founders: vec![founder],
-        order: Vec::new(),
-        after_term: 0,
-        machine: controller.clone(),
-        keep_commit: true,
-    };
-    let group = node.start_group(spec).await.context("cannot read the controller's log")?;
+    let (rack, versions) = (settings.rack.clone(), controller::VERSIONS);
+    let own = controller::Broker { node: node_id, disk, listeners, peer_address, rack, versions };
+    let controller = Controller::start(node.clone(), settings.clone(), own.seat(), founder).await;
+    let controller = controller.context("cannot read the controller's log")?;
     let budget = Budget::new(settings.memory_bytes());
     let view =
         open_view(disk, budget.view_cache_bytes).context("cannot open the metastore's view")?;
-    let services = Services::new(
-        (runtime.clone(), settings.clone(), budget),
-        (bucket.clone(), marker.incarnation),
-        (node, controller, group),
-    );
-    runtime.spawn(balancer::run(services.clone()));
-    let is_new = formation.join(&services, marker, broker.clone()).await?;
+    runtime.spawn(balance(controller.clone()));
+    let is_new = formation.join(&controller, marker, own.clone()).await?;
 
-    let (replicas, writer) =
-        (Replicas::start(services.clone(), view.clone()), Writer::start(services.clone()));
-    let stamper = Stamper::new(services.clone());
-    alluvion_reconciler::start(&replicas, writer.clone(), stamper.clone());
-    await_restore(&services, marker, disk).await?;
-    if marker.is_missing() || (is_new && marker.restores.is_some()) {
-        runtime.spawn(put_back_markers(services.clone()));
-    }
-    runtime.spawn(services.lease.clone().watch(sign_of_doubt(services.clone())));
-    security::bootstrap(&services).await?;
-    let (producer_ids, fetch_sessions, stopping, census) = Default::default();
-    let large_batches = Semaphore::new(1);
-    let running = Arc::new(Broker {
-        groups: Groups::start(replicas.clone()),
-        searcher: Searcher::start(replicas.clone()),
-        services,
-        replicas,
-        writer,
-        stamper,
-        store_check: Default::default(),
+    let joined = wire!(Joined {
+        runtime,
+        settings,
+        budget,
+        node,
+        controller,
+        bucket,
         view,
-        disk,
-        security,
-        census,
-        producer_ids,
-        fetch_sessions,
-        large_batches,
-        stopping,
+        authentication: logins
     });
-    errands::serve(&running);
-    security::watch_users(&running);
+    let running = start_stages(joined);
+    await_restore(&running, marker, disk).await?;
+    if marker.is_missing() || (is_new && marker.restores.is_some()) {
+        runtime.spawn(put_back_markers(running.verifier.auditor.clone()));
+    }
+    runtime.spawn(running.lease.clone().watch(sign_of_doubt(node, controller)));
+    running.access.bootstrap().await?;
+    running.coordinators.start();
     if is_new {
-        let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running.services)).await;
+        let _ = timeout(AWAIT_SEEDS_FOR, seeds_have_joined(&running)).await;
     }
     // With the stamp, a copy of the disk from before this run is found out whatever the run writes.
     let stamped = OptionFuture::from((!is_new).then(|| running.stamper.stamp_now()));
     let _ = timeout(ADMIT_AFTER, join(leaders_are_elected(&running), stamped)).await;
-    doors.into_iter().for_each(|open| drop(open.send(running.clone())));
+    openers.into_iter().for_each(|open| drop(open.send(running.clone())));
     let _ = timeout(AWAIT_LEADERS_FOR, leaders_are_elected(&running)).await;
-    tracing::info!(node = %node_id, address = %broker.addresses(), store = settings.store_location(), "ready");
+    tracing::info!(node = %node_id, address = %own.addresses(), store = settings.store_location(), "ready");
     Ok(running)
 }
 
-async fn put_back_markers(services: Arc<Services>) {
-    while let Err(error) = alluvion_reconciler::put_back_markers(&services).await {
+async fn put_back_markers(auditor: Auditor) {
+    while let Err(error) = auditor.put_back_markers().await {
         tracing::warn!(%error, "a marker that is missing will be written later");
         sleep(ADMIT_AFTER).await;
     }
@@ -175,36 +141,33 @@ async fn put_back_markers(services: Arc<Services>) {
 
 /// Whether the broker has written since it was last asked, or lacks a peer. A restore begins only where
 /// the old brokers do not answer, so one that it replaces has mostly lost its peers.
-fn sign_of_doubt(services: Arc<Services>) -> impl FnMut() -> bool {
-    let mut writes = services.node.wal.writes();
+fn sign_of_doubt(node: Arc<Node>, controller: Arc<Controller>) -> impl FnMut() -> bool {
+    let mut writes = node.wal.writes();
     move || {
-        let (node, cluster) = (&services.node, services.controller.read());
         std::mem::replace(&mut writes, node.wal.writes()) != writes
-            || cluster.members.keys().any(|member| !node.is_live(*member))
+            || controller.image().members.keys().any(|member| !node.is_live(*member))
     }
 }
 
 /// Returns at once unless a restore is under way, which its founder carries out.
-async fn await_restore(
-    services: &Arc<Services>,
-    marker: Marker,
-    disk: DiskId,
-) -> anyhow::Result<()> {
+async fn await_restore(broker: &Broker, marker: Marker, disk: DiskId) -> anyhow::Result<()> {
     let is_ours =
-        marker.founder == (services.node.id, disk) && services.controller.read().is_restoring;
+        marker.founder == (broker.node.id, disk) && broker.controller.image().is_restoring;
     if let Some(old) = marker.restores.filter(|_| is_ours) {
         tracing::info!(%old, new = %marker.incarnation, "restoring from the bucket");
-        let _ = timeout(AWAIT_LEADERS_FOR, seeds_have_joined(services)).await;
-        let report = restore::run(services, marker, old).await.context("cannot restore")?;
+        let _ = timeout(AWAIT_LEADERS_FOR, seeds_have_joined(broker)).await;
+        let Broker { runtime, settings, controller, metastore, bucket, .. } = broker;
+        let restorer = wire!(Restorer { runtime, settings, controller, metastore, bucket });
+        let report = restorer.run(marker, old).await.context("cannot restore")?;
         report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let (topics, groups, l0_objects) = (report.topics.len(), report.groups, report.l0_objects);
         tracing::info!(topics, groups, l0_objects, "restored");
     }
     let has_lost_founder = || {
-        let cluster = services.controller.read();
+        let cluster = broker.controller.image();
         cluster.is_restoring && cluster.is_retired(marker.founder.0, marker.founder.1)
     };
-    while !services.controller.read().is_open() {
+    while !broker.controller.image().is_open() {
         ensure!(
             !has_lost_founder(),
             "the restore's founder has lost its disk; empty every data directory, and start again"
@@ -215,13 +178,13 @@ async fn await_restore(
 }
 
 /// So that the first records of a new cluster are already replicated.
-async fn seeds_have_joined(services: &Services) {
+async fn seeds_have_joined(broker: &Broker) {
     let joined = || {
-        let cluster = services.controller.read();
-        services.settings.seeds.iter().all(|seed| cluster.members.contains_key(&seed.node))
+        let cluster = broker.controller.image();
+        broker.settings.seeds.iter().all(|seed| cluster.members.contains_key(&seed.node))
             && cluster.rebalance_asked.is_none()
             && cluster.shards.iter().all(|shard| cluster.placements[shard].moving_from.is_none())
-            && services.controller_group.has_members(&Planner::new(&cluster, |_| true).controller())
+            && broker.controller.group.has_members(&Planner::new(&cluster, |_| true).controller())
     };
     while !joined() {
         sleep(5 * POLL).await;
@@ -230,21 +193,20 @@ async fn seeds_have_joined(services: &Services) {
 
 /// Waits for a leader of each group that has a replica here, and a majority of its replicas up.
 async fn leaders_are_elected(broker: &Broker) {
-    let (node, controller) = (&broker.services.node, &broker.services.controller);
+    let (node, controller) = (&broker.node, &broker.controller);
     broker.replicas.caught_up().await;
     let began = Instant::now();
     for group in node.groups() {
         let can_elect = || {
             let nodes =
-                controller.read().placements.get(&group.id).map(|placement| placement.nodes());
+                controller.image().placements.get(&group.id).map(|placement| placement.nodes());
             nodes.is_some_and(|nodes| {
                 2 * nodes.iter().filter(|other| node.is_live(**other)).count() > nodes.len()
             })
         };
         let waits_for_repair = || {
             let group = node.group(group.id).filter(|_| began.elapsed() >= AWAIT_REBUILD_FOR);
-            group
-                .is_some_and(|group| alluvion_reconciler::may_be_stranded(&broker.services, &group))
+            group.is_some_and(|group| may_be_stranded(node, &controller.image(), &group))
         };
         while node.leader(group.id).is_none() && can_elect() && !waits_for_repair() {
             sleep(POLL).await;

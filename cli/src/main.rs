@@ -1,37 +1,31 @@
 //! The `alluvion` command.
 
-mod acl;
 mod advice;
-mod cluster;
+mod commands;
 mod confirm;
-mod consume;
-mod doctor;
 mod examples;
-mod group;
 mod json_record;
 mod member;
 mod offsets;
 mod output;
-mod produce;
 mod progress;
 mod properties;
-mod quota;
 mod reach;
 mod retry;
-mod search;
-mod serve;
-mod storage;
-mod topic;
-mod transaction;
 mod units;
-mod user;
 
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use clap_complete::Shell;
 
-use crate::output::Output;
+use crate::{
+    commands::{
+        acl, cluster, consume, doctor, group, produce, quota, search, serve, storage, topic,
+        transaction, user,
+    },
+    output::Output,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -27,7 +27,7 @@ pub use coordinator::{
 pub use records::{Committed, Records};
 pub use regex::compile_regex;
 pub use salvage::Salvage;
-pub use store::{Command, Head, Store};
+pub use store::{Command, Head, Query, Store};
 pub use transaction::{Ending, Participants};
 pub use turn::{Caller, Identity, Output, Refusal, Reply, Topics, World};
 

@@ -6,9 +6,9 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use alluvion_metadata::checkpoints::{Chain, Written};
+use alluvion_metadata::checkpoints::{self, Chain, Tracked, Written};
 use alluvion_protocol::envelope;
-use alluvion_replication::{Applied, StateMachine};
+use alluvion_replication::{Applied, Machine, Returns, StateMachine};
 use bytes::Bytes;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,18 @@ pub enum Command {
     Checkpointed(Option<Written>),
     /// Some records of the incarnation that is being restored. No coordinator runs yet.
     Load(Vec<(Bytes, Bytes)>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Query {
+    /// Release 0.1.0 does not answer this.
+    Head(Returns<Head>),
+}
+
+impl Machine for Store {
+    type Command = Command;
+    type Reply = bool;
+    type Query = Query;
 }
 
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
@@ -79,14 +91,9 @@ impl Store {
     }
 
     /// The next checkpoint: all records or the changed ones, as the chain wants.
-    pub fn capture(&self) -> (Head, Vec<(Bytes, Option<Bytes>)>) {
+    pub fn capture(&self) -> io::Result<(Head, checkpoints::Records)> {
         let state = self.state.read();
-        let record = |key: &Bytes| (key.clone(), state.values.get(key).cloned());
-        let records = match state.head.checkpoints.wants_full() {
-            true => state.values.keys().map(record).collect(),
-            false => state.unsaved.keys().map(record).collect(),
-        };
-        (state.head, records)
+        Ok((state.head, state.next_checkpoint(state.head.checkpoints)?))
     }
 
     /// The memory that this partition takes on this broker.
@@ -118,6 +125,24 @@ impl State {
     }
 }
 
+impl Tracked for State {
+    fn all_records(&self) -> io::Result<checkpoints::Records> {
+        Ok(self.values.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect())
+    }
+
+    fn value(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        Ok(self.values.get(key).cloned())
+    }
+
+    fn changes(&self) -> io::Result<Vec<(Bytes, u64)>> {
+        Ok(self.unsaved.clone().into_iter().collect())
+    }
+
+    fn forget_change(&mut self, key: &[u8]) {
+        self.unsaved.remove(key);
+    }
+}
+
 impl StateMachine for Store {
     fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied> {
         let (command, state) = (envelope::decode(command)?, &mut *self.state.write());
@@ -136,19 +161,19 @@ impl StateMachine for Store {
             }
             Command::Checkpointed(written) => {
                 let extends = state.head.checkpoints.extend(written);
-                state.unsaved.retain(|_, written| *written > state.head.checkpoints.index);
+                state.mark_checkpointed(state.head.checkpoints)?;
                 extends
             }
         };
         Ok(envelope::encode(&applies).into())
     }
 
-    /// An empty question is whether the checkpoints have everything. Any other asks for their `Chain`.
-    fn query(&self, question: &[u8]) -> io::Result<Bytes> {
-        let Head { version, checkpoints, .. } = self.head();
-        Ok(match question {
-            [] => envelope::encode(&checkpoints.covers(version)),
-            _ => envelope::encode(&checkpoints),
+    /// Release 0.1.0 sends an empty query, which asks whether the checkpoints have everything.
+    fn query(&self, query: &[u8]) -> io::Result<Bytes> {
+        let head = self.head();
+        Ok(match envelope::decode(query) {
+            Ok(Query::Head(returns)) => returns.with(&head),
+            Err(_) => envelope::encode(&head.checkpoints.covers(head.version)),
         })
     }
 

@@ -1,6 +1,9 @@
 //! What a state machine knows of its own checkpoints in the bucket.
 
+use std::io;
+
 use alluvion_storage::checkpoint::Checkpoint;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 /// Counted for each checkpoint on top of its records, so that a chain of tiny ones also ends.
@@ -71,5 +74,33 @@ impl Chain {
             self.change_bytes += written.bytes + OVERHEAD_BYTES;
         }
         true
+    }
+}
+
+/// Keys and values. A key without a value has been deleted.
+pub type Records = Vec<(Bytes, Option<Bytes>)>;
+
+/// Records that remember which entry last changed each of them, until a checkpoint has that change.
+pub trait Tracked {
+    fn all_records(&self) -> io::Result<Records>;
+    fn value(&self, key: &[u8]) -> io::Result<Option<Bytes>>;
+    /// The keys whose changes are remembered, each with the index of its entry.
+    fn changes(&self) -> io::Result<Vec<(Bytes, u64)>>;
+    fn forget_change(&mut self, key: &[u8]);
+
+    /// What the next checkpoint of `chain` holds.
+    fn next_checkpoint(&self, chain: Chain) -> io::Result<Records> {
+        if chain.wants_full() {
+            return self.all_records();
+        }
+        let record = |(key, _): (Bytes, u64)| self.value(&key).map(|value| (key, value));
+        self.changes()?.into_iter().map(record).collect()
+    }
+
+    /// Forgets the changes that `chain` has.
+    fn mark_checkpointed(&mut self, chain: Chain) -> io::Result<()> {
+        let saved = self.changes()?.into_iter().filter(|(_, index)| *index <= chain.index);
+        saved.for_each(|(key, _)| self.forget_change(&key));
+        Ok(())
     }
 }

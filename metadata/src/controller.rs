@@ -12,24 +12,24 @@ mod topics;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io,
     ops::{Range, RangeInclusive},
 };
 
 use alluvion_protocol::{
-    ClusterEpoch, ClusterId, DiskId, GroupId, Incarnation, NodeId, ProducerId, TopicId, envelope,
+    ClusterEpoch, ClusterId, DiskId, GroupId, Incarnation, NodeId, ProducerId, TopicId,
+    envelope::{self, FormatError},
 };
-use alluvion_replication::{Applied, StateMachine};
+use alluvion_replication::{Machine, Returns};
 use alluvion_storage::l0::TopicDescriptor;
 use bytes::Bytes;
-use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
 use crate::{
     checkpoints::{Chain, Written},
+    copy_on_write::CopyOnWrite,
     partition::{Grant, Ticket},
 };
+
 pub use brokers::{Broker, Member};
 pub use configs::Configured;
 pub use epochs::Epochs;
@@ -89,8 +89,9 @@ pub enum Command {
     Fence(ClusterEpoch),
     Collected(ClusterEpoch),
     Checkpointed(Option<Written>),
-    /// These two begin and end a restore.
+    /// Begins a restore.
     Inherit(Inheritance),
+    /// Ends a restore.
     Restored,
     /// Takes effect only if the topic `has` that many partitions.
     AddPartitions {
@@ -115,7 +116,7 @@ pub enum Command {
 
 impl Command {
     /// Whether a restore that undid it would let someone in, bring records back or delete them.
-    fn is_pressing(&self) -> bool {
+    pub fn is_pressing(&self) -> bool {
         matches!(self, Self::Secure(_) | Self::DeleteTopic(_) | Self::Configure { .. })
     }
 }
@@ -173,17 +174,17 @@ pub struct Cluster {
     pub shards: Vec<GroupId>,
     /// The groups of the offsets topic's partitions. Empty until a client needs a coordinator.
     pub offsets: Vec<GroupId>,
-    pub topics: BTreeMap<TopicId, Topic>,
-    pub names: BTreeMap<String, TopicId>,
+    pub topics: CopyOnWrite<BTreeMap<TopicId, Topic>>,
+    pub names: CopyOnWrite<BTreeMap<String, TopicId>>,
     /// Altered defaults for topics, on one broker or with `None` on all.
     pub defaults: BTreeMap<Option<NodeId>, BTreeMap<String, String>>,
-    pub security: Security,
+    pub security: CopyOnWrite<Security>,
     /// Topics that the metastore has yet to drop, each with the entry that deleted it.
     pub deleted: BTreeMap<TopicId, u64>,
-    pub placements: BTreeMap<GroupId, Placement>,
+    pub placements: CopyOnWrite<BTreeMap<GroupId, Placement>>,
     last_group: GroupId,
     next_producer_id: ProducerId,
-    pub epochs: Epochs,
+    pub epochs: CopyOnWrite<Epochs>,
     /// The entry that asked for a rebalance which has not been planned yet.
     pub rebalance_asked: Option<u64>,
     pub checkpoints: Chain,
@@ -196,6 +197,14 @@ pub struct Cluster {
     /// it follows the rest in a snapshot.
     #[serde(skip)]
     altered_modes: BTreeSet<Option<TopicId>>,
+}
+
+impl Machine for Cluster {
+    type Command = Command;
+    type Reply = Result<Reply, Refusal>;
+    /// Whether a broker's disk has been retired. A broker that is removed may be dropped from the group
+    /// before it hears so from the log.
+    type Query = (NodeId, DiskId, Returns<bool>);
 }
 
 impl Cluster {
@@ -224,6 +233,21 @@ impl Cluster {
         self.reshaped = if reshapes { index } else { self.reshaped };
         self.changed = if changes { index } else { self.changed };
         Ok(reply)
+    }
+
+    pub fn snapshot(&self) -> Bytes {
+        match self.version {
+            ..2 => envelope::encode(self),
+            _ => envelope::encode(&(self, &self.altered_modes)),
+        }
+    }
+
+    pub fn from_snapshot(snapshot: &[u8]) -> Result<Self, FormatError> {
+        let (mut cluster, rest): (Self, _) = envelope::decode_start(snapshot)?;
+        if cluster.version >= 2 {
+            cluster.altered_modes = envelope::decode(rest)?;
+        }
+        Ok(cluster)
     }
 
     fn change(&mut self, command: Command) -> Result<Reply, Refusal> {
@@ -270,75 +294,6 @@ impl Cluster {
             Command::Checkpointed(written) => drop(self.checkpoints.extend(written)),
         }
         Ok(Reply::Done)
-    }
-}
-
-/// This broker's replica of the controller.
-#[derive(Default)]
-pub struct Controller {
-    cluster: RwLock<Cluster>,
-    reshaped: watch::Sender<u64>,
-    pressing: watch::Sender<u64>,
-}
-
-impl Controller {
-    pub fn read(&self) -> RwLockReadGuard<'_, Cluster> {
-        self.cluster.read_recursive()
-    }
-
-    /// Follows [`Cluster::reshaped`].
-    pub fn reshapings(&self) -> watch::Receiver<u64> {
-        self.reshaped.subscribe()
-    }
-
-    /// Follows the last entry that is to be checkpointed at once.
-    pub fn pressing(&self) -> watch::Receiver<u64> {
-        self.pressing.subscribe()
-    }
-
-    fn publish(&self) {
-        let reshaped = self.read().reshaped;
-        self.reshaped.send_if_modified(|seen| std::mem::replace(seen, reshaped) != reshaped);
-    }
-}
-
-impl StateMachine for Controller {
-    fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied> {
-        let command: Command = envelope::decode(command)?;
-        let is_pressing = command.is_pressing();
-        let reply = self.cluster.write().apply(index, command);
-        if is_pressing && reply.is_ok() {
-            self.pressing.send_replace(index);
-        }
-        self.publish();
-        Ok(envelope::encode(&reply).into())
-    }
-
-    /// The one question is whether a broker's disk has been retired. A broker that is removed may
-    /// be dropped from the group before it hears so from the log.
-    fn query(&self, query: &[u8]) -> io::Result<Bytes> {
-        let retired =
-            envelope::decode(query).is_ok_and(|(node, disk)| self.read().is_retired(node, disk));
-        Ok(envelope::encode(&retired))
-    }
-
-    fn snapshot(&self) -> io::Result<Bytes> {
-        let cluster = &*self.read();
-        Ok(match cluster.version {
-            ..2 => envelope::encode(cluster),
-            _ => envelope::encode(&(cluster, &cluster.altered_modes)),
-        })
-    }
-
-    fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
-        let (mut cluster, rest): (Cluster, _) = envelope::decode_start(snapshot)?;
-        if cluster.version >= 2 {
-            cluster.altered_modes = envelope::decode(rest)?;
-        }
-        self.pressing.send_replace(cluster.changed);
-        *self.cluster.write() = cluster;
-        self.publish();
-        Ok(())
     }
 }
 

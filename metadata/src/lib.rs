@@ -3,6 +3,7 @@
 
 pub mod checkpoints;
 pub mod controller;
+pub mod copy_on_write;
 pub mod metastore;
 pub mod partition;
 pub mod view;

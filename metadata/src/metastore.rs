@@ -19,7 +19,7 @@ use std::{
 };
 
 use alluvion_protocol::{Incarnation, Offset, PartitionId, Shard, TopicId, envelope};
-use alluvion_replication::{Applied, StateMachine};
+use alluvion_replication::{Applied, Machine, Returns, StateMachine};
 use alluvion_storage::{
     l0::WriterId,
     l1::{Extent, L1Id},
@@ -29,12 +29,13 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    checkpoints::Written,
-    partition::Aborted,
+    checkpoints::{Records, Tracked, Written},
+    partition::{Aborted, Log},
     view::{MemoryView, View},
 };
-pub use adopt::{Adopted, Adoption};
 use keys::Key;
+
+pub use adopt::{Adopted, Adoption};
 pub use lookup::{AbortedPage, Standing};
 pub use remove::Replacement;
 pub use transaction::Transaction;
@@ -45,17 +46,19 @@ const EXTENTS_PER_LOOKUP: usize = 32;
 /// Each is safe to send again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command {
-    /// Names files about to be uploaded. Answered with a `Vec<L1Id>`.
+    /// Names files about to be uploaded.
     Register {
         incarnation: Incarnation,
         writer: WriterId,
         count: u32,
+        returns: Returns<Vec<L1Id>>,
     },
-    /// Answered with a [`Tip`] for each extent's partition, whether or not the extent was taken.
+    /// Answered for each extent's partition, whether or not the extent was taken.
     Commit {
         file: L1Id,
         extents: Vec<(Extent, Carried, Vec<Aborted>)>,
         forget_before_ms: i64,
+        returns: Returns<Vec<Tip>>,
     },
     /// Marks files dead, unless they have been committed.
     Abandon {
@@ -70,6 +73,7 @@ pub enum Command {
     /// Removes some of a deleted topic's extents. Answered with whether that was all.
     DropTopic {
         topic: TopicId,
+        returns: Returns<bool>,
     },
     /// `None` says that the series in the bucket is broken.
     Checkpointed(Option<Written>),
@@ -79,6 +83,7 @@ pub enum Command {
     Swap {
         file: L1Id,
         replacements: Vec<Replacement>,
+        returns: Returns<Vec<bool>>,
     },
     Cleaned(PartitionId, Cleaned),
     Lost(Loss),
@@ -89,6 +94,7 @@ pub enum Command {
     Trim {
         partition: PartitionId,
         start: Offset,
+        returns: Returns<Option<Tip>>,
     },
     Fragments(fragments::Change),
     /// From version 2: an object has this file's key, and nothing here accounts for it. It is never deleted.
@@ -97,22 +103,25 @@ pub enum Command {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {
-    /// Consecutive extents, from the one that holds an offset: a `(Tip, Vec<Extent>)`.
-    Extents(PartitionId, Offset),
-    /// From an offset on, the first extent with a record at or after a time: an `Option<Extent>`.
-    Time(PartitionId, i64, Offset),
-    /// A `Vec<Tip>`.
-    Tips(Vec<PartitionId>),
-    /// The [`Head`].
-    Head,
-    /// Those that end at or after one offset and begin before another: an [`AbortedPage`].
-    Aborted(PartitionId, Offset, Offset),
-    /// A `Vec<Loss>`.
-    Losses(PartitionId),
-    /// A [`Standing`] for each, in this incarnation.
-    Standings(Incarnation, Vec<L1Id>),
-    /// From version 2: the partition's `Log` as it was where its L1 ends, and what is [`Carried`] there.
-    End(PartitionId),
+    /// Consecutive extents, from the one that holds an offset.
+    Extents(PartitionId, Offset, Returns<(Tip, Vec<Extent>)>),
+    /// From an offset on, the first extent with a record at or after a time.
+    Time(PartitionId, i64, Offset, Returns<Option<Extent>>),
+    Tips(Vec<PartitionId>, Returns<Vec<Tip>>),
+    Head(Returns<Head>),
+    /// The aborted transactions that end at or after one offset, and begin before another.
+    Aborted(PartitionId, Offset, Offset, Returns<AbortedPage>),
+    Losses(PartitionId, Returns<Vec<Loss>>),
+    /// What each file is to this incarnation.
+    Standings(Incarnation, Vec<L1Id>, Returns<Vec<Standing>>),
+    /// From version 2: the partition's log as it was where its L1 ends.
+    End(PartitionId, Returns<(Log, Carried)>),
+}
+
+impl Machine for Metastore {
+    type Command = Command;
+    type Reply = ();
+    type Query = Query;
 }
 
 pub struct Metastore {
@@ -170,14 +179,9 @@ impl Metastore {
     }
 
     /// The records for the next checkpoint: all of them if its chain wants a full one.
-    #[expect(clippy::type_complexity)]
-    pub fn capture(&self) -> io::Result<(Head, Vec<(Bytes, Option<Bytes>)>)> {
+    pub fn capture(&self) -> io::Result<(Head, Records)> {
         let (head, transaction) = self.read()?;
-        let records = match head.checkpoints.wants_full() {
-            true => transaction.all_records()?,
-            false => transaction.changed_records()?,
-        };
-        Ok((*head, records))
+        Ok((*head, transaction.next_checkpoint(head.checkpoints)?))
     }
 
     /// Frees the view of a replica that has moved to another broker.
@@ -209,30 +213,27 @@ impl StateMachine for Metastore {
     fn query(&self, query: &[u8]) -> io::Result<Bytes> {
         let (head, transaction) = (self.head.read(), self.transaction());
         Ok(match envelope::decode(query)? {
-            Query::Extents(partition, offset) => {
+            Query::Extents(partition, offset, returns) => {
                 let extents = transaction.extents(partition, offset, EXTENTS_PER_LOOKUP)?;
-                envelope::encode(&(transaction.tip(partition)?, extents))
+                returns.with(&(transaction.tip(partition)?, extents))
             }
-            Query::Aborted(partition, from, before) => {
-                envelope::encode(&transaction.aborted(partition, from, before)?)
+            Query::Aborted(partition, from, before, returns) => {
+                returns.with(&transaction.aborted(partition, from, before)?)
             }
-            Query::Time(partition, timestamp, from) => {
-                envelope::encode(&transaction.extent_at_time(partition, timestamp, from)?)
+            Query::Time(partition, timestamp, from, returns) => {
+                returns.with(&transaction.extent_at_time(partition, timestamp, from)?)
             }
-            Query::Tips(partitions) => envelope::encode(
-                &partitions
-                    .iter()
-                    .map(|it| transaction.tip(*it))
-                    .collect::<io::Result<Vec<_>>>()?,
-            ),
-            Query::Losses(partition) => envelope::encode(&transaction.losses(partition)?),
-            Query::Standings(incarnation, files) => {
-                let standings =
-                    files.iter().map(|it| transaction.standing(*it, it.incarnation < incarnation));
-                envelope::encode(&standings.collect::<io::Result<Vec<_>>>()?)
+            Query::Tips(partitions, returns) => {
+                let tips = partitions.iter().map(|it| transaction.tip(*it));
+                returns.with(&tips.collect::<io::Result<_>>()?)
             }
-            Query::Head => envelope::encode(&*head),
-            Query::End(partition) => envelope::encode(&transaction.end(partition)?),
+            Query::Losses(partition, returns) => returns.with(&transaction.losses(partition)?),
+            Query::Standings(incarnation, files, returns) => {
+                let standing = |it: &L1Id| transaction.standing(*it, it.incarnation < incarnation);
+                returns.with(&files.iter().map(standing).collect::<io::Result<_>>()?)
+            }
+            Query::Head(returns) => returns.with(&head),
+            Query::End(partition, returns) => returns.with(&transaction.end(partition)?),
         })
     }
 

@@ -12,6 +12,7 @@ use alluvion_protocol::{
     batch::{NO_TIMESTAMP, Summary},
     transaction::Marker,
 };
+use alluvion_replication::Machine;
 use alluvion_storage::l0::L0Id;
 use serde::{Deserialize, Serialize};
 
@@ -110,8 +111,9 @@ pub struct Log {
     pub runs: VecDeque<Arc<Run>>,
     pub l0_bytes: u64,
     pub l1_bytes: u64,
-    /// What `runs` take of memory, apart from the batches that are inline, and what those take.
+    /// The memory that `runs` take, apart from their inline batches.
     pub backlog_bytes: usize,
+    /// The memory that their inline batches take.
     pub inline_bytes: usize,
     pub has_inlined: bool,
     pub max_timestamp: i64,
@@ -126,6 +128,12 @@ pub struct Log {
     pub ticket: Ticket,
     /// `None` while closed, as every partition begins.
     pub floor: Option<ClusterEpoch>,
+}
+
+impl Machine for Log {
+    type Command = Command;
+    type Reply = Vec<Verdict>;
+    type Query = ();
 }
 
 impl Default for Log {

@@ -1,28 +1,20 @@
-//! Live partitions: the write path through L0 and Raft, the read path, and the replicas that a
-//! broker runs.
+//! Live partitions: the write path through L0 and Raft, and the read path.
 
-mod aborted;
-mod deletion;
 mod extents;
-mod grants;
-mod lane;
 mod machine;
-mod markers;
-mod mode;
-mod outcomes;
 mod partition;
-mod queue;
 mod read;
-mod replicas;
-mod services;
-mod steering;
-mod window;
-mod writer;
+mod replica;
+mod write;
 
-pub use lane::Lane;
-pub use partition::{Bounds, Partition};
-pub use queue::{AppendError, Appended};
-pub use read::ReadError;
-pub use replicas::{Replicas, Stranded};
-pub use services::{ControlError, Desk, Services};
-pub use writer::Writer;
+pub use partition::{Partition, PartitionBuilder, Partitions};
+pub use read::{ReadError, Reader};
+pub use replica::{Bounds, Replica};
+pub use write::{
+    grants::Grants,
+    lane::Lane,
+    markers::Markers,
+    outcomes::Outcomes,
+    queue::{AppendError, Appended, Queue},
+    writer::{Uploader, Writer},
+};

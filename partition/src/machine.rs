@@ -2,20 +2,18 @@
 
 use std::{
     io,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, Weak},
 };
 
 use alluvion_metadata::partition::{Command, Log, Run, Source};
 use alluvion_protocol::{LeaderEpoch, envelope};
 use alluvion_replication::{Applied, StateMachine};
+use alluvion_runtime::{Allowance, Budget};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{Services, extents::Extents};
+use crate::extents::Extents;
 
 /// How many of the runs that were last reconciled stay readable from the tail cache.
 const RECENT_RUNS: usize = 32;
@@ -32,31 +30,24 @@ pub(crate) struct State {
 
 /// One that is made by `default` counts against no budget.
 #[derive(Default)]
-pub(crate) struct Machine {
-    pub state: Mutex<State>,
-    pub extents: Mutex<Extents>,
-    backlog_bytes: Arc<AtomicUsize>,
-    inline_bytes: Arc<AtomicUsize>,
+pub struct Machine {
+    pub(crate) state: Mutex<State>,
+    pub(crate) extents: Mutex<Extents>,
+    backlog: Allowance,
+    pub(crate) inline: Allowance,
 }
 
 impl Machine {
-    pub fn new(services: &Services) -> Arc<Self> {
-        Arc::new(Self {
-            state: Default::default(),
-            extents: Default::default(),
-            backlog_bytes: services.backlog_bytes.clone(),
-            inline_bytes: services.inline_bytes.clone(),
-        })
+    pub fn new(budget: &Budget) -> Self {
+        Self { backlog: budget.backlog.clone(), inline: budget.inline.clone(), ..Self::default() }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let before = (state.log.backlog_bytes, state.log.inline_bytes);
         let result = change(&mut state);
-        self.backlog_bytes
-            .fetch_add(state.log.backlog_bytes.wrapping_sub(before.0), Ordering::Relaxed);
-        self.inline_bytes
-            .fetch_add(state.log.inline_bytes.wrapping_sub(before.1), Ordering::Relaxed);
+        self.backlog.change(before.0, state.log.backlog_bytes);
+        self.inline.change(before.1, state.log.inline_bytes);
         state
             .watchers
             .drain(..)

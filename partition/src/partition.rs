@@ -1,120 +1,89 @@
-//! A partition's replica on this broker.
+//! The partitions on this broker, each put together from its replica, its queue and its reader.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
+use std::{ops::Deref, sync::Arc};
+
+use alluvion_cluster::{Clock, Hosted, MetastoreClient, PartitionHost};
+use alluvion_protocol::{GroupId, PartitionId};
+use alluvion_replication::{Group, Node};
+use alluvion_runtime::{Budget, Runtime};
+use alluvion_storage::ObjectReader;
+
+use crate::{
+    Grants, Outcomes, machine::Machine, read::Reader, replica::Replica, write::queue::Queue,
 };
 
-use alluvion_metadata::{controller::OFFSETS_TOPIC_ID, partition::Log};
-use alluvion_protocol::{LeaderEpoch, Offset, PartitionId};
-use alluvion_replication::{Call, CallError, Group};
-use alluvion_storage::StoreError;
-use bytes::Bytes;
-use metrics::counter;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use tokio::{sync::Notify, time::timeout};
-
-use crate::{Services, machine::Machine, queue::Queue};
-
-/// When inline batches have filled their share of memory, a partition may still have this much.
-const MIN_INLINE_BYTES: usize = 4 << 10;
-const CATCH_UP_FOR: Duration = Duration::from_secs(3);
-
-#[derive(Debug, Clone, Copy)]
-pub struct Bounds {
-    pub start: Offset,
-    pub stable: Offset,
-    pub end: Offset,
-}
-
 pub struct Partition {
-    pub id: PartitionId,
-    pub group: Arc<Group>,
-    pub(crate) services: Arc<Services>,
-    pub(crate) machine: Arc<Machine>,
-    pub(crate) queue: Mutex<Queue>,
-    loss: Mutex<Option<String>>,
-    /// Why the reconciler cannot get past the oldest of its runs.
-    pub stuck: Mutex<Option<StoreError>>,
+    pub queue: Arc<Queue>,
+    pub reader: Reader,
 }
 
-impl Partition {
-    pub(crate) fn new(
-        id: PartitionId,
-        group: Arc<Group>,
-        machine: Arc<Machine>,
-        services: Arc<Services>,
-    ) -> Self {
-        let (queue, loss, stuck) = Default::default();
-        Self { id, group, services, machine, queue, loss, stuck }
+impl Deref for Partition {
+    type Target = Replica;
+
+    fn deref(&self) -> &Replica {
+        &self.queue.replica
+    }
+}
+
+pub struct Partitions(Hosted<Partition>);
+
+impl Partitions {
+    pub fn new(node: &Arc<Node>) -> Self {
+        Self(Hosted::new(node))
     }
 
-    /// Whether it only stands for a partition of the offsets topic, and so is empty for good.
-    pub fn is_internal(&self) -> bool {
-        self.id.topic == OFFSETS_TOPIC_ID
+    pub fn get(&self, group: GroupId) -> Option<Arc<Partition>> {
+        self.0.get(group)
     }
 
-    /// `None` unless this replica leads.
-    pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
-        self.group.leading().map(LeaderEpoch::of_term)
+    /// The partitions with records that this broker leads.
+    pub fn led(&self) -> Vec<Arc<Partition>> {
+        self.0.led().into_iter().map(|(_, it)| it).filter(|it| !it.is_internal()).collect()
+    }
+}
+
+/// What every partition is built with.
+pub struct PartitionBuilder {
+    pub runtime: Runtime,
+    pub budget: Budget,
+    pub node: Arc<Node>,
+    pub clock: Clock,
+    pub metastore: MetastoreClient,
+    pub objects: Arc<ObjectReader>,
+    pub grants: Arc<Grants>,
+    pub outcomes: Arc<Outcomes>,
+    pub partitions: Arc<Partitions>,
+}
+
+impl PartitionHost for PartitionBuilder {
+    type Machine = Machine;
+
+    fn new_machine(&self) -> Arc<Machine> {
+        Arc::new(Machine::new(&self.budget))
     }
 
-    /// `None` unless this replica follows a live leader, and that counts it as in sync.
-    pub fn followed_epoch(&self) -> Option<LeaderEpoch> {
-        let node = &self.services.node;
-        let leader = node
-            .leader(self.group.id)
-            .filter(|it| it.node != node.id && it.in_sync.contains(&node.id));
-        leader.map(|leader| LeaderEpoch::of_term(leader.term))
+    fn add(&self, id: PartitionId, group: Arc<Group>, machine: Arc<Machine>) {
+        let Self { runtime, clock, objects, grants, outcomes, .. } = self;
+        let replica = Arc::new(Replica::new(id, group, machine, self.node.clone()));
+        let queue = Queue::new(
+            replica.clone(),
+            runtime.clone(),
+            clock.clone(),
+            grants.clone(),
+            outcomes.clone(),
+        );
+        let (runtime, objects, metastore) =
+            (runtime.clone(), objects.clone(), self.metastore.of(id));
+        let partition =
+            Partition { queue, reader: Reader { replica, runtime, objects, metastore } };
+        self.partitions.0.insert(partition.group.id, Arc::new(partition));
     }
 
-    /// Returns once this replica has all that was committed before the call.
-    pub async fn confirm(&self) -> Result<(), CallError> {
-        if self.followed_epoch().is_none() {
-            return self.group.confirm().await.map(drop);
-        }
-        let catch_up = async {
-            let answer = self.services.node.call(self.group.id, Call::Query(Bytes::new())).await?;
-            self.group.await_applied(answer.index).await.then_some(()).ok_or(CallError::NoLeader)
-        };
-        timeout(CATCH_UP_FOR, catch_up).await.unwrap_or(Err(CallError::NoLeader))
+    fn remove(&self, group: GroupId) -> Option<Arc<Machine>> {
+        self.partitions.0.remove(group).map(|partition| partition.machine.clone())
     }
 
-    pub fn has_inline_room(&self, bytes: usize) -> bool {
-        self.services.inline_bytes.load(Ordering::Relaxed) < self.services.budget.inline_bytes
-            || self.log().inline_bytes + bytes <= MIN_INLINE_BYTES
-    }
-
-    pub fn log(&self) -> MappedMutexGuard<'_, Log> {
-        MutexGuard::map(self.machine.state.lock(), |state| &mut state.log)
-    }
-
-    pub fn bounds(&self) -> Bounds {
-        let log = self.log();
-        Bounds { start: log.start_offset, stable: log.stable_offset(), end: log.end_offset }
-    }
-
-    /// Wakes `watcher` once, at the next change.
-    pub fn watch(&self, watcher: &Arc<Notify>) {
-        let (watchers, new) = (&mut self.machine.state.lock().watchers, Arc::downgrade(watcher));
-        watchers.retain(|old| old.strong_count() > 0 && !old.ptr_eq(&new));
-        watchers.push(new);
-    }
-
-    /// Logs a damaged or missing object, and keeps its name for `storage status`.
-    pub fn report_loss(&self, error: &StoreError) {
-        counter!("alluvion_damaged_reads_total").increment(1);
-        let text = error.to_string();
-        if self.loss.lock().replace(text.clone()) != Some(text) {
-            tracing::error!(topic = %self.id.topic, partition = self.id.index, %error, "cannot read records");
-        }
-    }
-
-    pub fn clear_loss(&self) {
-        (*self.loss.lock(), *self.stuck.lock()) = (None, None);
-    }
-
-    pub fn last_loss(&self) -> Option<String> {
-        self.loss.lock().clone()
+    fn release(machine: &Machine) {
+        machine.clear();
     }
 }

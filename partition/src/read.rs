@@ -1,11 +1,12 @@
 //! The read path: L1 up to the reconciled offset; past it, the cache or else L0.
 
+mod aborted;
 mod time;
 
 use std::sync::Arc;
 
 use alluvion_metadata::{
-    metastore::{Query, Tip},
+    metastore::{Metastore, Query},
     partition::{Contents, Run},
 };
 use alluvion_protocol::{
@@ -14,11 +15,12 @@ use alluvion_protocol::{
     builder,
     chunks::Chunks,
 };
-use alluvion_replication::CallError;
-use alluvion_storage::{Gather, StoreError, Urgency, l1::Extent};
+use alluvion_replication::{CallError, Replicated};
+use alluvion_runtime::Runtime;
+use alluvion_storage::{Gather, ObjectReader, StoreError, Urgency, l1::Extent};
 use bytes::Bytes;
 
-use crate::Partition;
+use crate::Replica;
 
 /// The most L0 objects that one read fetches, side by side.
 const MAX_L0_FETCHES: usize = 16;
@@ -68,7 +70,15 @@ fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
     })
 }
 
-impl Partition {
+/// Reads one partition.
+pub struct Reader {
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) runtime: Runtime,
+    pub(crate) objects: Arc<ObjectReader>,
+    pub(crate) metastore: Replicated<Metastore>,
+}
+
+impl Reader {
     /// Gathers batches from `gather.next` on. It may stop short of both the size and the end, but
     /// goes on through offsets without records for as long as `urgency` lets it.
     pub async fn read(&self, gather: &mut Gather, urgency: Urgency) -> Result<(), ReadError> {
@@ -101,7 +111,7 @@ impl Partition {
     /// An empty batch that takes a consumer to `end`, when no record is left before that.
     pub fn gap_before(&self, end: Offset) -> Chunks {
         let (last, gap, mut chunks) = (Offset(end.0 - 1), builder::gap(1), Chunks::default());
-        chunks.copy(&batch::prefix(last, gap.len() as u32, self.log().epoch_at(last)));
+        chunks.copy(&batch::prefix(last, gap.len() as u32, self.replica.log().epoch_at(last)));
         chunks.copy(&gap[PREFIX_BYTES..]);
         chunks
     }
@@ -111,15 +121,15 @@ impl Partition {
     async fn may_have_moved<T>(&self, result: &Result<T, ReadError>) -> Result<bool, ReadError> {
         let missing = matches!(result, Err(ReadError::Store(StoreError::Missing { .. })));
         if missing {
-            self.machine.extents.lock().clear();
-            self.confirm().await?;
+            self.replica.machine.extents.lock().clear();
+            self.replica.confirm().await?;
         }
         Ok(missing)
     }
 
     fn reported<T>(&self, result: Result<T, ReadError>) -> Result<T, ReadError> {
         result.inspect_err(|error| match error {
-            ReadError::Store(error) if error.is_loss() => self.report_loss(error),
+            ReadError::Store(error) if error.is_loss() => self.replica.report_loss(error),
             error => tracing::warn!(%error, "a read failed"),
         })
     }
@@ -131,9 +141,9 @@ impl Partition {
         gather: &mut Gather,
         urgency: Urgency,
     ) -> Result<(), ReadError> {
-        let reader = &self.services.reader;
+        let reader = &self.objects;
         let recent = {
-            let runs = &self.machine.state.lock().recent;
+            let runs = &self.replica.machine.state.lock().recent;
             let from = runs.partition_point(|run| run.end_offset() <= gather.next);
             let holds_it =
                 recent && runs.get(from).is_some_and(|run| run.base_offset() <= gather.next);
@@ -151,7 +161,7 @@ impl Partition {
             }
         }
         let runs = {
-            let log = self.log();
+            let log = self.replica.log();
             let from = log.runs.partition_point(|run| run.end_offset() <= gather.next);
             (gather.next >= log.reconciled_offset).then(|| runs_for(log.runs.range(from..), gather))
         };
@@ -170,7 +180,7 @@ impl Partition {
         gather: &mut Gather,
         urgency: Urgency,
     ) -> Result<(), ReadError> {
-        let reader = &self.services.reader;
+        let reader = &self.objects;
         let mut fetches = 0;
         let runs = runs.iter().take_while(|run| {
             if let Some(object) =
@@ -192,30 +202,22 @@ impl Partition {
 
     async fn bytes_of(&self, run: &Run, urgency: Urgency) -> Result<Option<Bytes>, StoreError> {
         match run.contents() {
-            Contents::L0(object) => self.services.reader.l0(object, urgency).await,
+            Contents::L0(object) => self.objects.l0(object, urgency).await,
             Contents::Inline(bytes) => Ok(Some(bytes)),
         }
     }
 
     async fn extents_from(&self, offset: Offset) -> Result<Vec<Extent>, ReadError> {
-        let cached = self.machine.extents.lock().from(offset);
+        let cached = self.replica.machine.extents.lock().from(offset);
         if !cached.is_empty() {
             return Ok(cached);
         }
-        let (tip, extents): (Tip, Vec<Extent>) =
-            self.ask_metastore(Query::Extents(self.id, offset)).await?;
+        let query = |returns| Query::Extents(self.replica.id, offset, returns);
+        let (tip, extents) = self.metastore.query(query).await?;
         if extents.first().is_none_or(|first| first.base_offset > offset) {
             return Err(ReadError::NoExtent(offset));
         }
-        self.machine.extents.lock().add(tip.generation, &extents);
+        self.replica.machine.extents.lock().add(tip.generation, &extents);
         Ok(extents)
-    }
-
-    pub(crate) async fn ask_metastore<T: serde::de::DeserializeOwned>(
-        &self,
-        query: Query,
-    ) -> Result<T, CallError> {
-        let shard = self.services.controller.read().shard_group(self.id);
-        self.services.ask_metastore(shard, &query).await
     }
 }

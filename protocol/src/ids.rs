@@ -149,3 +149,10 @@ impl fmt::Display for Address {
         }
     }
 }
+
+impl ClusterId {
+    /// As Kafka writes its ids.
+    pub fn to_base64(self) -> String {
+        base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, self.0.as_bytes())
+    }
+}

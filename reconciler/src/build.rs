@@ -2,21 +2,22 @@
 
 use std::{collections::VecDeque, io, sync::Arc};
 
+use alluvion_maintenance::l1_file::Feed;
 use alluvion_metadata::partition::{Contents, Run};
 use alluvion_protocol::batch::{Batch, Summary};
 use alluvion_storage::l1::{FileBuilder, Origin};
 
-use crate::{files::Feed, plan::File, staging::Staging};
+use crate::{inputs::RoundInputs, plan::File};
 
 pub(crate) struct Runs {
-    staging: Arc<Staging>,
+    inputs: Arc<RoundInputs>,
     /// A run that begins an extent has that extent's origin.
     runs: VecDeque<(Option<Origin>, Arc<Run>)>,
     buffer: Vec<u8>,
 }
 
 impl Runs {
-    pub fn new(staging: Arc<Staging>, file: &File) -> Self {
+    pub fn new(inputs: Arc<RoundInputs>, file: &File) -> Self {
         let runs = file.stretches.iter().flat_map(|stretch| {
             let times = || stretch.runs.iter().map(|run| run.appended_at_ms);
             let mut origin = Some(Origin {
@@ -27,7 +28,7 @@ impl Runs {
             });
             stretch.runs.iter().map(move |run| (origin.take(), run.clone()))
         });
-        Self { staging, runs: runs.collect(), buffer: Vec::new() }
+        Self { inputs, runs: runs.collect(), buffer: Vec::new() }
     }
 }
 
@@ -39,7 +40,7 @@ impl Feed for Runs {
             (run.batches[0].range().start, run.batches[run.batches.len() - 1].range().end);
         let contents = run.contents();
         let bytes = match &contents {
-            Contents::L0(object) => self.staging.read(object.id, start..end, &mut self.buffer)?,
+            Contents::L0(object) => self.inputs.read(object.id, start..end, &mut self.buffer)?,
             Contents::Inline(bytes) => &bytes[start..end],
         };
         for placed in &run.batches {

@@ -1,279 +1,204 @@
-//! A round of the reconciler: register L1 files, upload them, commit their extents, and advance the
-//! partitions. A crash between any two steps is harmless.
+//! A round of the reconciler: plan L1 files, run a job for each, and let the partitions advance.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, atomic::Ordering},
+    sync::Arc,
 };
 
+use alluvion_cluster::{Clock, MetastoreClient};
+use alluvion_config::Settings;
+use alluvion_maintenance::{Error, Job, Jobs, Since, Steps, Task, l1_file};
 use alluvion_metadata::{
-    controller,
     metastore::{Carried, Command, Query, Tip},
     partition::Run,
 };
-use alluvion_partition::{Partition, Replicas, Services, Writer};
-use alluvion_protocol::{ClusterEpoch, GroupId, PartitionId};
+use alluvion_protocol::PartitionId;
+use alluvion_replication::Returns;
+use alluvion_runtime::Runtime;
 use alluvion_storage::{
     l0::L0Id,
     l1::{Extent, L1Id},
 };
 use futures::{StreamExt, stream};
 use metrics::{counter, histogram};
-use tokio::time::Instant;
 
 use crate::{
-    Error, Task,
+    InputLoader, Placeholders, Tips, Waiting,
     build::Runs,
-    files, floors,
     plan::{self, File, Stretch},
-    staging::Staging,
 };
 
 const FILES_AT_ONCE: usize = 8;
+const STEPS: Steps = Steps {
+    registered: "reconcile-registered",
+    uploaded: "reconcile-uploaded",
+    committed: "reconcile-committed",
+};
 
-pub(crate) type Tips = BTreeMap<PartitionId, Tip>;
-
-pub(crate) struct Reconciler {
-    replicas: Arc<Replicas>,
-    services: Arc<Services>,
-    writer: Arc<Writer>,
-    /// Whether the metastore knows that this broker's earlier registrations are dead.
-    restart_announced: bool,
-    /// As of the last round's start: the time, the writer's bytes, and the cluster epoch.
-    last: (Instant, u64, ClusterEpoch),
-    /// The objects that the last round could not read.
-    lost: BTreeSet<L0Id>,
-    /// The last round left some of the backlog.
-    behind: bool,
-    floors: floors::Floors,
+pub struct Reconciler<S> {
+    pub runtime: Runtime,
+    pub settings: Arc<Settings>,
+    pub clock: Clock,
+    pub metastore: MetastoreClient,
+    pub source: S,
+    pub loader: InputLoader,
+    pub jobs: Jobs,
+    pub state: State,
 }
 
-impl Task for Reconciler {
+#[derive(Default)]
+pub struct State {
+    /// Whether the metastore knows that this broker's earlier registrations are dead.
+    restart_announced: bool,
+    last_round: Since,
+    /// The objects that the last round could not read.
+    lost: BTreeSet<L0Id>,
+    /// Whether the last round left some of the backlog.
+    behind: bool,
+}
+
+impl<S: Placeholders> Task for Reconciler<S> {
     const NAME: &'static str = "reconcile";
     const RESTORES: bool = true;
 
     async fn step(&mut self) -> Result<(), Error> {
-        let (settings, (began, bytes, _)) = (&self.services.settings, self.last);
-        let due = std::mem::take(&mut self.behind)
-            || self.services.controller.read().is_restoring
-            || self.services.inline_bytes.load(Ordering::Relaxed)
-                > self.services.budget.inline_bytes / 3
-            || began.elapsed() >= settings.reconciler_interval
-            || self.writer.sealed_bytes() - bytes >= settings.reconciler_round_bytes
-            || self.services.backlog_bytes.load(Ordering::Relaxed)
-                > self.services.budget.backlog_bytes / 2;
-        if due { self.round().await } else { Ok(()) }
+        let is_time = self.state.last_round.0.elapsed() >= self.settings.reconciler_interval;
+        if !(std::mem::take(&mut self.state.behind) || is_time || self.source.is_pressing()) {
+            return Ok(());
+        }
+        self.state.last_round = Since::default();
+        // None of these steps is a reason to skip the next.
+        let (mut result, mut tips) = (self.source.begin_round().await, Tips::new());
+        if !self.state.restart_announced {
+            let announced = self.jobs.abandon_earlier().await;
+            self.state.restart_announced = announced.is_ok();
+            result = result.and(announced.map_err(Error::from));
+        }
+        let waiting = self.source.waiting();
+        result = result.and(self.reconcile(&waiting, &mut tips).await);
+        result.and(self.source.end_round(&tips).await)
     }
 }
 
-impl Reconciler {
-    pub fn new(replicas: Arc<Replicas>, writer: Arc<Writer>) -> Self {
-        let (services, last) =
-            (replicas.services.clone(), (Instant::now(), 0, writer.safe_floor()));
-        Self {
-            replicas,
-            services,
-            writer,
-            restart_announced: false,
-            last,
-            lost: BTreeSet::new(),
-            behind: false,
-            floors: Default::default(),
-        }
-    }
-
-    async fn round(&mut self) -> Result<(), Error> {
-        (self.last.0, self.last.1) = (Instant::now(), self.writer.sealed_bytes());
-        // None of these steps is a reason to skip the next.
-        let announced = self.announce_restart().await;
-        let raised = self.raise_epoch().await;
-        let partitions = self.replicas.led_partitions();
-        let mut tips = Tips::new();
-        let reconciled = self.reconcile(&partitions, &mut tips).await;
-        let advanced = floors::advance(
-            &self.services,
-            self.floors.next(&self.services, &self.writer),
-            &partitions,
-            &tips,
-        )
-        .await;
-        announced.and(raised).and(reconciled).and(advanced)
-    }
-
-    async fn announce_restart(&mut self) -> Result<(), Error> {
-        let (services, shards) = (&self.services, self.services.controller.read().shards.clone());
-        for shard in shards.into_iter().filter(|_| !self.restart_announced) {
-            let command = Command::Restarted { writer: services.writer_id };
-            services.change_metastore::<()>(shard, &command).await?;
-        }
-        self.restart_announced = true;
-        Ok(())
-    }
-
-    /// Ends an epoch that this broker has written in, unless another has ended one since the last
-    /// round. So the epoch moves at the pace of one reconciler, and not at all while nobody writes.
-    async fn raise_epoch(&mut self) -> Result<(), Error> {
-        let from = self.writer.safe_floor();
-        if from == self.last.2 && self.writer.newest_epoch() >= from {
-            self.services.control(&controller::Command::RaiseEpoch { from }).await?;
-            self.services.runtime.step("collect-epoch-raised");
-        }
-        self.last.2 = self.writer.safe_floor();
-        Ok(())
-    }
-
+impl<S: Placeholders> Reconciler<S> {
     /// Leaves in `tips` how far each partition's L1 reaches, even if it fails part of the way.
     async fn reconcile(
         &mut self,
-        partitions: &[Arc<Partition>],
+        waiting: &BTreeMap<PartitionId, Waiting>,
         tips: &mut Tips,
     ) -> Result<(), Error> {
-        let services = self.services.clone();
-        let waiting = partitions.iter().filter(|partition| !partition.log().runs.is_empty());
-        let waiting: BTreeMap<_, _> = waiting.map(|partition| (partition.id, partition)).collect();
+        let scratch = self.loader.scratch.clone();
         if waiting.is_empty() {
             // Whatever has been kept for this round is of partitions that other brokers lead.
-            let scratch = services.scratch.clone();
-            services.runtime.blocking(move || scratch.clear()).await;
+            self.runtime.blocking(move || scratch.clear()).await;
             return Ok(());
         }
         // A commit may have gone through whose partition was never advanced.
         let mut result = self.read_tips(waiting.keys().copied().collect(), tips).await;
-        let backlog = tips.iter().map(|(partition, tip)| {
-            let mut runs: Vec<_> = waiting[partition]
-                .log()
-                .runs
-                .iter()
-                .filter(|run| run.base_offset() >= tip.next_offset)
-                .cloned()
-                .collect();
-            // A lost object is tried again, but what is stuck behind it must not fill the round.
-            let lost_at = runs
-                .iter()
-                .position(|run| run.object().is_some_and(|it| self.lost.contains(&it.id)));
-            runs.truncate(lost_at.map_or(usize::MAX, |at| at + 1));
-            Stretch { partition: *partition, runs }
-        });
-        let mut backlog: Vec<_> = backlog.collect();
-        let count =
-            |backlog: &[Stretch]| backlog.iter().map(|stretch| stretch.runs.len()).sum::<usize>();
-        let all_runs = count(&backlog);
-        let room = services.scratch.room_bytes().max(1);
+        let mut backlog =
+            Vec::from_iter(tips.iter().map(|(id, tip)| self.stretch(*id, &waiting[id], tip)));
+        let count = |backlog: &[Stretch]| backlog.iter().map(|it| it.runs.len()).sum::<usize>();
+        let (all_runs, room) = (count(&backlog), scratch.room_bytes().max(1));
         let objects =
-            plan::take_objects(&mut backlog, room.min(services.settings.reconciler_round_bytes));
+            plan::take_objects(&mut backlog, room.min(self.settings.reconciler_round_bytes));
         let cut_short = count(&backlog) < all_runs;
-
-        let staging = Arc::new(Staging::load(&services, objects).await?);
-        self.lost = staging.lost.keys().copied().collect();
+        let inputs = Arc::new(self.loader.load(objects).await?);
+        self.state.lost = inputs.lost.keys().copied().collect();
         for Stretch { partition, runs } in &mut backlog {
-            let loss = |(at, run): (_, &Arc<Run>)| Some((at, staging.lost.get(&run.object()?.id)?));
+            let loss = |(at, run): (_, &Arc<Run>)| Some((at, inputs.lost.get(&run.object()?.id)?));
             let found = runs.iter().enumerate().find_map(loss);
-            *waiting[partition].stuck.lock() = found.map(|(_, error)| error.clone());
+            self.source.set_stuck(*partition, found.map(|(_, error)| error));
             if let Some((at, error)) = found {
-                match error.is_loss() {
-                    true => waiting[partition].report_loss(error),
-                    false => result = result.and(Err(error.clone().into())),
-                }
                 runs.truncate(at);
+                result =
+                    result.and(if error.is_loss() { Ok(()) } else { Err(error.clone().into()) });
             }
         }
-        let shards = services.controller.read().shards.clone();
-        let files = plan::files(backlog, shards.len() as u32, services.settings.l1_file_min_bytes);
-        let progresses = !files.is_empty();
-        let request_bytes = files::request_bytes(&services, files.iter().map(File::size).sum());
-        let upload = |(file, id): (File, L1Id)| {
-            let (services, staging) = (services.clone(), staging.clone());
-            self.services.runtime.start(async move {
-                let (runs, size) = (Runs::new(staging, &file), (file.size(), file.stretches.len()));
-                (
-                    files::upload(&services, id, runs, size, request_bytes)
-                        .await
-                        .map(|(_, extents)| extents),
-                    file,
-                    id,
-                )
+
+        let files =
+            plan::files(backlog, self.metastore.shard_count(), self.settings.l1_file_min_bytes);
+        let (progresses, bytes) = (!files.is_empty(), files.iter().map(File::size).sum());
+        let request_bytes =
+            l1_file::request_bytes(&self.jobs.uploads, self.settings.reconciler_interval, bytes);
+        let upload = |(job, id, file): (Job, L1Id, File)| {
+            let runs = Runs::new(inputs.clone(), &file);
+            self.runtime.start(async move {
+                let (size, extents) = (file.size(), file.stretches.len());
+                let uploaded = l1_file::upload(&job, id, runs, size, extents, request_bytes).await;
+                (job, id, file, uploaded.map(|(_, extents)| extents))
             })
         };
         let mut uploads =
             stream::iter(self.register(files).await?).map(upload).buffered(FILES_AT_ONCE);
-        while let Some((extents, file, id)) = uploads.next().await {
-            let shard = shards[id.shard.0 as usize];
-            let committed =
-                async { self.commit((shard, id), &file, extents?, &waiting, tips).await }.await;
-            if let Err(error) = &committed {
-                files::abandon(&services, id, error).await;
-            }
-            result = result.and(committed);
+        while let Some((job, id, file, extents)) = uploads.next().await {
+            let commit = extents.map(|extents| self.commit_of(id, &file, extents, waiting));
+            result = result.and(job.commit(commit).await.map(|answer| {
+                counter!("alluvion_reconciled_bytes_total").increment(file.size());
+                tips.extend(file.stretches.iter().map(|it| it.partition).zip(answer));
+            }));
         }
         drop(uploads);
-        histogram!("alluvion_reconciler_round_seconds").record(self.last.0.elapsed());
-        self.behind = cut_short && progresses;
+        histogram!("alluvion_reconciler_round_seconds").record(self.state.last_round.0.elapsed());
+        self.state.behind = cut_short && progresses;
         result
     }
 
     async fn read_tips(&self, partitions: Vec<PartitionId>, tips: &mut Tips) -> Result<(), Error> {
-        let mut by_shard = BTreeMap::<GroupId, Vec<PartitionId>>::new();
-        for partition in partitions {
-            by_shard
-                .entry(self.services.controller.read().shard_group(partition))
-                .or_default()
-                .push(partition);
-        }
+        let (shards, mut by_shard) = (self.metastore.shard_count(), BTreeMap::<_, Vec<_>>::new());
+        partitions
+            .into_iter()
+            .for_each(|id| by_shard.entry(id.shard(shards)).or_default().push(id));
         let mut result = Ok(());
-        for (shard, partitions) in by_shard {
-            let answer = self
-                .services
-                .ask_metastore::<Vec<Tip>>(shard, &Query::Tips(partitions.clone()))
-                .await;
-            result =
-                result.and(answer.map(|answer| tips.extend(partitions.into_iter().zip(answer))));
+        for (shard, ids) in by_shard {
+            let answer = self.metastore.shard(shard).query(|to| Query::Tips(ids.clone(), to)).await;
+            result = result.and(answer.map(|answer| tips.extend(ids.into_iter().zip(answer))));
         }
         Ok(result?)
     }
 
-    async fn register(&self, files: Vec<File>) -> Result<Vec<(File, L1Id)>, Error> {
-        let services = &self.services;
-        let mut counts = BTreeMap::new();
-        files.iter().for_each(|file| *counts.entry(file.shard).or_default() += 1);
-        let mut ids = BTreeMap::new();
-        for (shard, count) in counts {
-            ids.insert(shard, files::register(services, shard, count).await?.into_iter());
-            services.runtime.step("reconcile-registered");
-        }
-        let named = files
-            .into_iter()
-            .filter_map(|file| ids.get_mut(&file.shard)?.next().map(|id| (file, id)));
-        Ok(named.collect())
+    /// The runs of a partition that follow its L1.
+    fn stretch(&self, partition: PartitionId, waiting: &Waiting, tip: &Tip) -> Stretch {
+        let mut runs = waiting.runs.clone();
+        runs.retain(|run| run.base_offset() >= tip.next_offset);
+        // A lost object is tried again, but what is stuck behind it must not fill the round.
+        let is_lost =
+            |run: &Arc<Run>| run.object().is_some_and(|it| self.state.lost.contains(&it.id));
+        runs.truncate(runs.iter().position(is_lost).map_or(usize::MAX, |at| at + 1));
+        Stretch { partition, runs }
     }
 
-    async fn commit(
+    /// One entry for each shard names all its files.
+    async fn register(&self, files: Vec<File>) -> Result<Vec<(Job, L1Id, File)>, Error> {
+        let mut jobs = BTreeMap::new();
+        for shard in BTreeSet::from_iter(files.iter().map(|file| file.shard)) {
+            let job = jobs.entry(shard).or_insert(self.jobs.begin(shard, STEPS));
+            job.register(files.iter().filter(|file| file.shard == shard).count() as u32).await?;
+        }
+        let name =
+            |file: File| jobs.get_mut(&file.shard)?.split_off().map(|(job, id)| (job, id, file));
+        Ok(files.into_iter().filter_map(name).collect())
+    }
+
+    fn commit_of(
         &self,
-        (shard, id): (GroupId, L1Id),
+        id: L1Id,
         file: &File,
         extents: Vec<Extent>,
-        partitions: &BTreeMap<PartitionId, &Arc<Partition>>,
-        tips: &mut Tips,
-    ) -> Result<(), Error> {
-        let services = &self.services;
-        services.runtime.step("reconcile-uploaded");
-        let carried = file.stretches.iter().zip(&extents).map(|(stretch, extent)| {
-            let log = partitions[&stretch.partition].log();
-            let mut carried = Carried { epochs: log.epochs.clone(), ..Default::default() };
+        waiting: &BTreeMap<PartitionId, Waiting>,
+    ) -> impl FnOnce(Returns<Vec<Tip>>) -> Command + use<S> {
+        let extents = file.stretches.iter().zip(extents).map(|(stretch, extent)| {
+            let Waiting { epochs, aborted, .. } = &waiting[&stretch.partition];
+            let mut carried = Carried { epochs: epochs.clone(), ..Default::default() };
             carried.epochs.retain(|(_, start)| *start < extent.end_offset);
             for run in &stretch.runs {
                 carried.producers.record_run(run);
                 run.object().inspect(|object| carried.add_source(object.id));
             }
             let offsets = extent.base_offset..extent.end_offset;
-            let aborted = log.aborted.iter().filter(|aborted| offsets.contains(&aborted.last));
-            (*extent, carried, aborted.copied().collect())
+            let aborted = aborted.iter().filter(|aborted| offsets.contains(&aborted.last));
+            (extent, carried, aborted.copied().collect())
         });
-        let forget_before_ms = services.forget_before_ms();
-        let command = Command::Commit { file: id, extents: carried.collect(), forget_before_ms };
-        let answer: Vec<Tip> = services.change_metastore(shard, &command).await?;
-        services.runtime.step("reconcile-committed");
-        counter!("alluvion_reconciled_bytes_total").increment(file.size());
-        tips.extend(extents.iter().map(|extent| extent.partition).zip(answer));
-        Ok(())
+        let (extents, forget_before_ms) = (extents.collect(), self.clock.forget_before_ms());
+        move |returns| Command::Commit { file: id, extents, forget_before_ms, returns }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_protocol::{GroupId, NodeId};
+use alluvion_protocol::{GroupId, NodeId, envelope};
 use bytes::Bytes;
 use openraft::{
     LinearizerOption, ServerState,
@@ -10,7 +10,7 @@ use openraft::{
     errors::{ClientWriteError, ForwardReason, RaftError},
 };
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -39,10 +39,17 @@ pub enum CallError {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Answer {
+pub struct Answer<T = Bytes> {
     /// A replica that has applied this entry knows all that the answer reflects.
     pub index: u64,
-    pub body: Bytes,
+    pub body: T,
+}
+
+impl Answer {
+    pub(crate) fn decode<T: DeserializeOwned>(self) -> Result<Answer<T>, CallError> {
+        let body = envelope::decode(&self.body).map_err(|_| CallError::Unknown)?;
+        Ok(Answer { index: self.index, body })
+    }
 }
 
 /// How far a member has come, as its leader sees it.
@@ -114,7 +121,7 @@ impl Group {
         }
     }
 
-    pub async fn propose(&self, command: Bytes) -> Result<Answer, CallError> {
+    pub(crate) async fn propose(&self, command: Bytes) -> Result<Answer, CallError> {
         for _ in 0..3 {
             let written = timeout(COMMIT_TIMEOUT, self.raft.client_write(Command(command.clone())));
             match written.await {
@@ -133,7 +140,7 @@ impl Group {
         Err(CallError::NoLeader)
     }
 
-    pub async fn query(&self, query: &[u8]) -> Result<Answer, CallError> {
+    pub(crate) async fn query(&self, query: &[u8]) -> Result<Answer, CallError> {
         let index = self.confirm().await?;
         let body = self.machine.query(query).map_err(|error| {
             self.agenda.fail(self.id, &error);

@@ -1,5 +1,5 @@
-//! Many openraft groups over one write-ahead log and one connection per peer. Commands, replies and
-//! snapshots are opaque bytes here.
+//! Many openraft groups over one write-ahead log and one connection per peer. A group's callers
+//! hold a [`Replicated`], which is typed by the group's commands, queries and replies.
 //!
 //! No group runs a timer. Peers ping each other, leaders announce what they lead, and one
 //! supervisor starts an election where a live leader is lacking.
@@ -15,6 +15,8 @@ mod node;
 mod peers;
 mod raft_runtime;
 mod refound;
+mod replicated;
+mod returns;
 mod steer;
 mod trimming;
 mod types;
@@ -23,10 +25,14 @@ mod wal;
 pub use group::{Answer, CallError, Group, Progress};
 pub use leaders::Leader;
 pub use machine::{Applied, GroupSpec, StateMachine};
-pub use network::Call;
-pub use node::Node;
+pub use node::{
+    Node,
+    rpc::{Rpc, Service},
+};
 pub use peers::{Greeting, PeerConfig, PeerError, PeerTls, Peers, Route};
 pub use refound::{Reach, Standing};
+pub use replicated::{Machine, Replicated};
+pub use returns::Returns;
 pub use steer::Target;
 pub use types::Seat;
 pub use wal::{Disk, EngineDisk, MemoryDisk, Op, Wal};

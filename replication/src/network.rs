@@ -28,31 +28,31 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What any broker may ask of a group's leader.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Call {
+pub(crate) enum Call {
     Propose(Bytes),
     Query(Bytes),
     /// Answered with an encoded `Vec<Progress>`.
     Progress,
     /// Answered with an encoded `bool`: whether the handover has begun.
     Transfer(NodeId),
-    /// For whoever has called `Node::serve_errands` there. It may arrive more than once.
-    Errand(Bytes),
+    /// For one of the leader's services.
+    Rpc(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Answered with `None` unless the broker holds that seat.
-    Raft(GroupId, Seat, Rpc),
+    Raft(GroupId, Seat, RaftRpc),
     Call(GroupId, Call),
     AwaitApplied(GroupId, u64),
     /// Answered once the broker has made a write, and so after its new stamp.
     CountWrite,
-    /// An errand for the broker itself, whatever it leads.
-    Errand(Bytes),
+    /// For one of the broker's services, whatever it leads.
+    Rpc(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Rpc {
+pub(crate) enum RaftRpc {
     Append {
         vote: codec::Vote,
         previous: Option<Position>,
@@ -88,12 +88,12 @@ enum Appended {
 type Voted = (codec::Vote, Option<Position>, bool);
 
 /// Answers a peer's Raft request. `None` means that the group has stopped.
-pub(crate) async fn serve(group: &Group, from: NodeId, rpc: Rpc) -> Option<Bytes> {
+pub(crate) async fn serve(group: &Group, from: NodeId, rpc: RaftRpc) -> Option<Bytes> {
     let voted = |reply: VoteResponse<Types>| -> Option<Voted> {
         Some((reply.vote.into(), reply.last_log_id.map(Into::into), reply.vote_granted))
     };
     Some(match rpc {
-        Rpc::Append { vote, previous, entries, commit } => {
+        RaftRpc::Append { vote, previous, entries, commit } => {
             let request = AppendEntriesRequest {
                 vote: vote.into(),
                 prev_log_id: previous.map(Into::into),
@@ -106,12 +106,12 @@ pub(crate) async fn serve(group: &Group, from: NodeId, rpc: Rpc) -> Option<Bytes
                 Err(AppendError::HigherVote(vote)) => Appended::HigherVote(vote.into()),
             }))
         }
-        Rpc::Vote { vote, last, handed_over_by } => {
+        RaftRpc::Vote { vote, last, handed_over_by } => {
             let mut request = VoteRequest::new(vote.into(), last.map(Into::into));
             request.leadership_transfer_from = handed_over_by.map(Into::into);
             envelope::encode(&voted(group.raft.vote(request).await.ok()?))
         }
-        Rpc::PreVote { vote, last } => {
+        RaftRpc::PreVote { vote, last } => {
             // A sleeping leader holds no lease, so its claim protects it instead.
             if group.leaders.get(group.id).is_some_and(|leader| leader.node != from) {
                 group.watch.lock().doubted = group.elected().is_some();
@@ -121,12 +121,12 @@ pub(crate) async fn serve(group: &Group, from: NodeId, rpc: Rpc) -> Option<Bytes
             let request = VoteRequest::new(vote.into(), last.map(Into::into));
             envelope::encode(&voted(group.raft.pre_vote(request).await.ok()?))
         }
-        Rpc::Snapshot { vote, snapshot } => {
+        RaftRpc::Snapshot { vote, snapshot } => {
             let reply =
                 group.raft.install_full_snapshot(vote.into(), snapshot.into()).await.ok()?;
             envelope::encode(&Some(codec::Vote::from(reply.vote)))
         }
-        Rpc::Transfer { vote, last } => {
+        RaftRpc::Transfer { vote, last } => {
             let request = TransferLeaderRequest::new(vote.into(), group.seat, last.map(Into::into));
             envelope::encode(&group.raft.handle_transfer_leader(request).await.ok()?.ok())
         }
@@ -144,7 +144,7 @@ pub(crate) struct Client {
 impl Client {
     async fn send<T: DeserializeOwned>(
         &self,
-        rpc: Rpc,
+        rpc: RaftRpc,
         limit: Duration,
     ) -> Result<T, Unreachable<Types>> {
         let request = envelope::encode(&Request::Raft(self.group, self.target, rpc));
@@ -167,12 +167,12 @@ impl Client {
             let action = RPCTypes::InstallSnapshot;
             return Err(Timeout { action, id, target, timeout: began.elapsed() }.into());
         }
-        let rpc = Rpc::Snapshot { vote: vote.into(), snapshot: snapshot.into() };
+        let rpc = RaftRpc::Snapshot { vote: vote.into(), snapshot: snapshot.into() };
         let vote: codec::Vote = self.send(rpc, SNAPSHOT_TIMEOUT).await?;
         Ok(SnapshotResponse::new(vote.into()))
     }
 
-    async fn ask_for_vote(&self, rpc: Rpc) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn ask_for_vote(&self, rpc: RaftRpc) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last, granted): Voted = self.send(rpc, TIMEOUT).await?;
         Ok(VoteResponse::new(Vote::from(vote), last.map(Into::into), granted))
     }
@@ -196,7 +196,7 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        let rpc = Rpc::Append {
+        let rpc = RaftRpc::Append {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.into_iter().map(Into::into).collect(),
@@ -216,7 +216,7 @@ impl RaftNetworkV2<Types> for Client {
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
         let handed_over_by = request.leadership_transfer_from.map(Into::into);
-        self.ask_for_vote(Rpc::Vote { vote, last, handed_over_by }).await
+        self.ask_for_vote(RaftRpc::Vote { vote, last, handed_over_by }).await
     }
 
     async fn pre_vote(
@@ -225,7 +225,7 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (request.vote.into(), request.last_log_id.map(Into::into));
-        self.ask_for_vote(Rpc::PreVote { vote, last }).await
+        self.ask_for_vote(RaftRpc::PreVote { vote, last }).await
     }
 
     async fn full_snapshot(
@@ -250,7 +250,8 @@ impl RaftNetworkV2<Types> for Client {
         // The others learn of the handover from the heir's request for their votes.
         if *request.to_node_id() == self.target {
             let (vote, last) = ((*request.from_leader()).into(), request.last_log_id().copied());
-            self.send::<()>(Rpc::Transfer { vote, last: last.map(Into::into) }, TIMEOUT).await?;
+            self.send::<()>(RaftRpc::Transfer { vote, last: last.map(Into::into) }, TIMEOUT)
+                .await?;
         }
         Ok(Ok(()))
     }

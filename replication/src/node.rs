@@ -1,11 +1,12 @@
 //! A broker's Raft groups, and calls that find a group's leader wherever it is.
 
+pub(crate) mod rpc;
 mod supervisor;
 
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
@@ -15,19 +16,20 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, join, join_all};
 use openraft::SnapshotPolicy;
 use parking_lot::{Mutex, RwLock};
+use serde::de::DeserializeOwned;
 use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
 };
 
 use crate::{
-    Answer, Call, CallError, Group, GroupSpec, Leader, Op, Peers, Wal,
+    Answer, CallError, Group, GroupSpec, Leader, Op, Peers, Progress, Wal,
     agenda::Agenda,
     group::{COMMIT_TIMEOUT, LEASE},
     leaders::{Claims, Leaders, Notice},
     log_store::LogStore,
     machine::{Adapter, Raft},
-    network::{self, Client, Request},
+    network::{self, Call, Client, Request},
     peers::{Handler, SendError},
     trimming::TAIL_ENTRIES,
 };
@@ -40,9 +42,6 @@ const AWAIT_START_FOR: Duration = Duration::from_secs(5);
 /// How long an upload waits for its peers' stamps.
 const AWAIT_STAMPS_FOR: Duration = Duration::from_millis(25);
 
-type Errands =
-    Box<dyn Fn(GroupId, Bytes) -> BoxFuture<'static, Result<Bytes, CallError>> + Send + Sync>;
-
 pub struct Node {
     pub id: NodeId,
     pub wal: Arc<Wal>,
@@ -52,7 +51,7 @@ pub struct Node {
     groups: RwLock<BTreeMap<GroupId, Arc<Group>>>,
     awaited: Mutex<BTreeMap<GroupId, watch::Sender<()>>>,
     config: Arc<openraft::Config>,
-    errands: OnceLock<Errands>,
+    providers: RwLock<BTreeMap<rpc::Service, rpc::Provider>>,
 }
 
 impl Node {
@@ -81,7 +80,7 @@ impl Node {
             groups: Default::default(),
             awaited: Default::default(),
             config: Arc::new(config),
-            errands: OnceLock::new(),
+            providers: Default::default(),
         });
         node.peers.set_handler(Arc::new(Arc::downgrade(&node)));
         runtime.spawn(supervisor::run(node.clone()));
@@ -155,7 +154,7 @@ impl Node {
 
     /// Sends `call` to the group's leader, waiting out an election if need be. A proposal is never
     /// sent again after it may have been made.
-    pub async fn call(&self, group: GroupId, call: Call) -> Result<Answer, CallError> {
+    pub(crate) async fn call(&self, group: GroupId, call: Call) -> Result<Answer, CallError> {
         let deadline = Instant::now() + FIND_LEADER_FOR;
         loop {
             let mut changes = self.leader_changes();
@@ -163,12 +162,8 @@ impl Node {
                 None => Err(CallError::NoLeader),
                 Some(leader) if leader.node == self.id => self.answer(group, call.clone()).await,
                 Some(leader) => {
-                    let request = envelope::encode(&Request::Call(group, call.clone()));
-                    match self.peers.call(leader.node, request, 2 * COMMIT_TIMEOUT).await {
-                        Ok(reply) => envelope::decode(&reply).unwrap_or(Err(CallError::Unknown)),
-                        Err(SendError::NotSent) => Err(CallError::NoLeader),
-                        Err(SendError::NoReply) => Err(CallError::Unknown),
-                    }
+                    let request = Request::Call(group, call.clone());
+                    self.ask_peer(leader.node, &request, 2 * COMMIT_TIMEOUT).await
                 }
             };
             match result {
@@ -181,25 +176,27 @@ impl Node {
         }
     }
 
-    /// Sends an errand to one broker, which may be this one. It is served as one for group 0.
-    pub async fn call_broker(
+    async fn ask_peer<T: DeserializeOwned>(
         &self,
-        node: NodeId,
-        errand: Bytes,
+        peer: NodeId,
+        request: &Request,
         limit: Duration,
-    ) -> Result<Bytes, CallError> {
-        if node == self.id {
-            return self.run_errand(GroupId(0), errand).await;
-        }
-        match self.peers.call(node, envelope::encode(&Request::Errand(errand)), limit).await {
+    ) -> Result<T, CallError> {
+        match self.peers.call(peer, envelope::encode(request), limit).await {
             Ok(reply) => envelope::decode(&reply).unwrap_or(Err(CallError::Unknown)),
             Err(SendError::NotSent) => Err(CallError::NoLeader),
             Err(SendError::NoReply) => Err(CallError::Unknown),
         }
     }
 
-    async fn run_errand(&self, group: GroupId, errand: Bytes) -> Result<Bytes, CallError> {
-        self.errands.get().ok_or(CallError::NoLeader)?(group, errand).await
+    /// How far each member of a group has come, as its leader sees that.
+    pub async fn progress(&self, group: GroupId) -> Result<Answer<Vec<Progress>>, CallError> {
+        self.call(group, Call::Progress).await?.decode()
+    }
+
+    /// Asks a group's leader to hand over to `heir`. Returns whether that has begun.
+    pub async fn transfer(&self, group: GroupId, heir: NodeId) -> Result<bool, CallError> {
+        Ok(self.call(group, Call::Transfer(heir)).await?.decode()?.body)
     }
 
     /// Has this broker and its peers each make a write. Their stamps are then beyond those of any
@@ -210,20 +207,13 @@ impl Node {
         join(self.wal.count_write(), join_all(peers.into_iter().map(ask))).await;
     }
 
-    /// Sets who answers [`Call::Errand`] for the groups that this broker leads.
-    pub fn serve_errands(&self, errands: Errands) {
-        let _ = self.errands.set(errands);
-    }
-
     async fn answer(&self, group: GroupId, call: Call) -> Result<Answer, CallError> {
         let group = self.group(group).filter(|group| group.leading().is_some());
         let group = group.ok_or(CallError::NoLeader)?;
         match call {
             Call::Propose(command) => group.propose(command).await,
             Call::Query(query) => group.query(&query).await,
-            Call::Errand(errand) => {
-                Ok(Answer { index: 0, body: self.run_errand(group.id, errand).await? })
-            }
+            Call::Rpc(rpc) => Ok(Answer { index: 0, body: self.answer_rpc(group.id, rpc).await? }),
             Call::Progress => Ok(Answer {
                 index: group.confirm().await?,
                 body: envelope::encode(&group.progress()),
@@ -295,7 +285,7 @@ impl Node {
                 reply.unwrap_or_else(|| envelope::encode(&None::<()>))
             }
             Request::Call(group, call) => envelope::encode(&self.answer(group, call).await),
-            Request::Errand(errand) => envelope::encode(&self.run_errand(GroupId(0), errand).await),
+            Request::Rpc(rpc) => envelope::encode(&self.answer_rpc(GroupId(0), rpc).await),
             Request::CountWrite => {
                 self.wal.count_write().await;
                 Bytes::new()

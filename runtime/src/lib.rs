@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 
 pub use leaky_bucket::LeakyBucket;
-pub use memory::{Budget, Pool, Reservation};
+pub use memory::{Allowance, Budget, Pool, Reservation};
 pub use network::{Listener, Network, Stream, Tcp};
 pub use system::System;
 

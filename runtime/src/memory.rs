@@ -1,6 +1,7 @@
 //! The memory budget. Each stage has a share of its own, so that none can starve another.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
@@ -18,18 +19,19 @@ pub struct Budget {
     /// L1 files being built and uploaded.
     pub uploads: Pool,
     /// L0 objects that a round of the reconciler holds before it spills to disk.
-    pub staging_bytes: usize,
+    pub round_inputs_bytes: usize,
     /// L0 objects that this broker has just written.
     pub tail_cache_bytes: usize,
     /// Whatever was read from the bucket.
     pub replay_cache_bytes: usize,
     /// Placeholders that wait for the reconciler.
-    pub backlog_bytes: usize,
-    /// Inline batches that wait for it.
-    pub inline_bytes: usize,
+    pub backlog: Allowance,
+    /// Inline batches that wait for the reconciler, in all replicas on this broker.
+    pub inline: Allowance,
     pub view_cache_bytes: usize,
-    /// Extents that compaction holds before it spills to disk, and the keys of one of its passes.
-    pub spool_bytes: usize,
+    /// Extents that a rewrite holds before it spills to disk.
+    pub rewrite_inputs_bytes: usize,
+    /// The keys of one pass of compaction.
     pub key_map_bytes: usize,
     /// Held by whoever uses those bytes: a pass of key compaction, or a job on search fragments.
     pub key_map_turn: Arc<Mutex<()>>,
@@ -43,16 +45,34 @@ impl Budget {
             decoded: Pool::new(percent(5)),
             replies: Pool::new(percent(5)),
             uploads: Pool::new(percent(13)),
-            staging_bytes: percent(2),
+            round_inputs_bytes: percent(2),
             tail_cache_bytes: percent(12),
             replay_cache_bytes: percent(20),
-            backlog_bytes: percent(4),
-            inline_bytes: percent(8),
+            backlog: Allowance { limit_bytes: percent(4), used_bytes: Arc::default() },
+            inline: Allowance { limit_bytes: percent(8), used_bytes: Arc::default() },
             view_cache_bytes: percent(1),
-            spool_bytes: percent(1),
+            rewrite_inputs_bytes: percent(1),
             key_map_bytes: percent(5),
             key_map_turn: Arc::default(),
         }
+    }
+}
+
+/// A share that nobody waits for: Raft decides what is held, so its users only look at the total.
+#[derive(Clone, Default)]
+pub struct Allowance {
+    pub limit_bytes: usize,
+    used_bytes: Arc<AtomicUsize>,
+}
+
+impl Allowance {
+    pub fn used_bytes(&self) -> usize {
+        self.used_bytes.load(Relaxed)
+    }
+
+    /// Notes that one holder has gone from `before` to `after` bytes.
+    pub fn change(&self, before: usize, after: usize) {
+        self.used_bytes.fetch_add(after.wrapping_sub(before), Relaxed);
     }
 }
 

@@ -6,11 +6,10 @@ mod automaton;
 mod committed;
 mod fields;
 mod fragment;
+mod inventory;
 mod query;
 mod row_key;
 mod stage;
-mod survey;
-mod verify;
 mod versions;
 
 use alluvion_partition::ReadError;
@@ -19,7 +18,7 @@ use alluvion_replication::CallError;
 use alluvion_storage::StoreError;
 
 pub use query::{SearchError, Searcher};
-pub use verify::verify;
+pub use stage::{Demands, Indexer};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {

@@ -3,37 +3,42 @@
 //! partition's offsets between the two, so no record is missed or found twice.
 
 mod catalog;
-mod errands;
 mod files;
 mod filter;
+mod log_scan;
 mod page;
+mod rpc;
 mod scan;
 mod tail;
+mod verify;
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use alluvion_config::SearchConfig;
-use alluvion_partition::{Replicas, Services};
+use alluvion_cluster::{Controller, Hosted};
+use alluvion_config::{SearchConfig, Settings};
+use alluvion_metadata::metastore::Metastore;
+use alluvion_partition::Partitions;
 use alluvion_protocol::{
     GroupId, PartitionId, Shard,
     search::{DEFAULT_TIMEOUT_MS, Found, MAX_TIMEOUT_MS, Query},
 };
-use alluvion_runtime::{Pool, Reservation};
-use alluvion_storage::{StoreError, l0::TopicDescriptor};
+use alluvion_replication::Node;
+use alluvion_runtime::{Budget, Pool, Reservation, Runtime};
+use alluvion_storage::{Bucket, StoreError, l0::TopicDescriptor};
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use metrics::counter;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::{
-    Error, Result,
-    stage::{self, Demands},
-    survey,
-};
+use crate::{Error, Result, inventory, stage::Demands};
 use catalog::Pruned;
-use errands::Errand;
 use filter::Filter;
 use page::Page;
+use rpc::Request;
 
 const SHARDS_AT_ONCE: usize = 8;
 const FRAGMENTS_AT_ONCE: usize = 8;
@@ -68,9 +73,19 @@ impl From<Error> for SearchError {
 /// Searches count against the share of Fetch's replies: half of it at most for their results, and
 /// a quarter for what they scan. Whoever holds the one may so always get the other.
 pub struct Searcher {
-    replicas: Arc<Replicas>,
-    services: Arc<Services>,
-    demands: Arc<Demands>,
+    pub runtime: Runtime,
+    pub settings: Arc<Settings>,
+    pub budget: Budget,
+    pub node: Arc<Node>,
+    pub controller: Arc<Controller>,
+    pub bucket: Arc<Bucket>,
+    pub shards: Arc<Hosted<Metastore>>,
+    pub partitions: Arc<Partitions>,
+    pub demands: Arc<Demands>,
+    pub state: OnceLock<Shares>,
+}
+
+pub struct Shares {
     results: Pool,
     scans: Pool,
 }
@@ -84,23 +99,27 @@ struct Search<'a> {
 }
 
 impl Searcher {
-    /// Also starts the background stage.
-    pub fn start(replicas: Arc<Replicas>) -> Arc<Self> {
-        let (services, demands) = (replicas.services.clone(), stage::start(&replicas));
-        let bytes = services.budget.replies.capacity_bytes();
-        let (results, scans) = (Pool::new(bytes / 2), Pool::new(bytes / 4));
-        Arc::new(Self { replicas, services, demands, results, scans })
+    pub fn start(self) -> Arc<Self> {
+        let this = Arc::new(self);
+        this.node.provide(&this, Self::answer);
+        this
+    }
+
+    fn shares(&self) -> &Shares {
+        let bytes = self.budget.replies.capacity_bytes();
+        self.state
+            .get_or_init(|| Shares { results: Pool::new(bytes / 2), scans: Pool::new(bytes / 4) })
     }
 
     async fn reserve(&self, pool: &Pool, bytes: usize) -> Reservation {
         let bytes = bytes.min(pool.capacity_bytes());
         let own = pool.reserve(bytes).await;
-        self.services.budget.replies.reserve(bytes).await.with(own)
+        self.budget.replies.reserve(bytes).await.with(own)
     }
 
     async fn topic(&self, name: &str) -> Result<TopicDescriptor, SearchError> {
-        self.services.refresh().await.map_err(Error::from)?;
-        let cluster = self.services.controller.read();
+        self.controller.refresh().await.map_err(Error::from)?;
+        let cluster = self.controller.image();
         let topic = &cluster.topic(name).ok_or(SearchError::UnknownTopic)?.descriptor;
         SearchConfig::of(&topic.configs).ok_or(SearchError::NotEnabled)?;
         Ok(TopicDescriptor::clone(topic))
@@ -108,9 +127,9 @@ impl Searcher {
 
     /// The metastore's partitions that have any of the topic's.
     fn slices(&self, topic: &TopicDescriptor) -> Vec<(GroupId, Vec<i32>)> {
-        let shards = self.services.controller.read().shards.clone();
+        let shards = self.controller.image().shards.clone();
         let slices = (0..).zip(&shards).map(|(shard, group)| {
-            (*group, survey::partitions_in(topic, Shard(shard), shards.len()))
+            (*group, inventory::partitions_in(topic, Shard(shard), shards.len()))
         });
         slices.filter(|(_, partitions)| !partitions.is_empty()).collect()
     }
@@ -141,8 +160,8 @@ impl Searcher {
     ) -> Result<(Found, Reservation), SearchError> {
         let topic = self.topic(&query.topic).await?;
         // Rounded down, since a pool rounds up.
-        let bytes = self.results.capacity_bytes() / SEARCHES / 1024 * 1024;
-        let (memory, mut attempts) = (self.reserve(&self.results, bytes).await, 1);
+        let bytes = self.shares().results.capacity_bytes() / SEARCHES / 1024 * 1024;
+        let (memory, mut attempts) = (self.reserve(&self.shares().results, bytes).await, 1);
         loop {
             let page = Mutex::new(Page::new(query.limit, bytes / 2));
             let search = Search { searcher: self, topic: &topic, filter: filter.clone(), page };
@@ -166,8 +185,9 @@ impl Search<'_> {
     async fn run(&self, uses_automata: bool) -> Result<()> {
         let prune = |(group, partitions)| async move {
             let (topic, filter) = (self.topic.id, Filter::clone(&self.filter));
-            let errand = Errand::Prune { topic, partitions, filter, uses_automata };
-            self.searcher.send::<Pruned>(group, &errand).await
+            let prune =
+                |returns| Request::Prune { topic, partitions, filter, uses_automata, returns };
+            self.searcher.send(group, prune).await
         };
         let slices = stream::iter(self.searcher.slices(self.topic)).map(prune);
         let slices: Vec<_> = slices.buffered(SHARDS_AT_ONCE).try_collect().await?;

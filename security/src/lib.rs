@@ -7,7 +7,9 @@ pub mod oauth;
 pub mod plain;
 pub mod quota;
 pub mod scram;
+pub mod settings;
 pub mod tls;
+mod tokens;
 
 /// Why a login failed. It goes to the log; the client is told less.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

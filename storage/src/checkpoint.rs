@@ -1,6 +1,9 @@
 //! Checkpoints: a state machine's keys and values in the bucket, in full or as changes.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use alluvion_protocol::{
     ClusterId, Incarnation, Shard,
@@ -59,6 +62,12 @@ impl Series {
 
     pub fn key(self, incarnation: Incarnation, number: u64) -> String {
         format!("{}/{number:020}", self.folder(incarnation))
+    }
+
+    /// The series of which an incarnation has checkpoints in the bucket.
+    pub async fn written(bucket: &Bucket, of: Incarnation) -> Result<BTreeSet<Self>, StoreError> {
+        let keys = bucket.list(&format!("meta/{of}")).await?;
+        Ok(keys.iter().filter_map(|key| Some(parse_key(key)?.1)).collect())
     }
 
     /// Deletes the checkpoints that the full one numbered `full` has replaced.

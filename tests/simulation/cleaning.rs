@@ -189,7 +189,7 @@ async fn expire_at_random(world: &Arc<World>, mut broker: Connection) {
         let (gone, kept) = model.split_at(model.len() - found.len());
         assert_eq!(found, kept);
         let age_ms = |record: &Record| world.now_ms() - record.timestamp;
-        let bytes = world.broker(0).unwrap().replicas.led_partitions()[0].log().l1_bytes;
+        let bytes = world.broker(0).unwrap().partitions.led()[0].log().l1_bytes;
         if by_time {
             assert!(gone.iter().all(|record| age_ms(record) > retention_ms));
             assert!(age_ms(&kept[0]) < retention_ms + retention_ms / 8 + 8000);

@@ -69,7 +69,7 @@ fn nothing_live_is_deleted_since_an_object_of_a_collected_epoch_is_not_accepted(
         );
         let node = world.broker(2).unwrap();
         assert!(
-            node.replicas.led_partitions()[0].log().floor.is_some(),
+            node.partitions.led()[0].log().floor.is_some(),
             "the floor refused it, not a closed partition"
         );
         assert_eq!(
@@ -214,7 +214,7 @@ fn nothing_live_is_deleted_when_the_write_that_raises_a_floor_fails() {
     with_cluster(3, async |world| {
         let mut connection = world.connect(2).await;
         connection.produce("t", 2, kafka::batch("first")).await.unwrap();
-        let floor = || world.broker(2).unwrap().replicas.led_partitions()[0].log().floor;
+        let floor = || world.broker(2).unwrap().partitions.led()[0].log().floor;
         let before = floor();
         // The round has all that it needs for the metastore, and then no quorum for the partition.
         while world.store.peek("l1").is_empty() {
@@ -256,8 +256,8 @@ fn nothing_live_is_deleted_of_a_partition_that_is_created_on_a_stale_broker() {
         while !world
             .broker(2)
             .unwrap()
-            .replicas
-            .led_partitions()
+            .partitions
+            .led()
             .iter()
             .any(|it| it.log().end_offset.0 == 0 && it.id.index == 0)
         {

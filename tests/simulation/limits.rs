@@ -20,7 +20,7 @@ fn bounded_a_cold_fetch_of_thousands_of_partitions_has_one_cap() {
                 broker.call(PRODUCE, &request).await.unwrap();
             }
             world.restart(0).await;
-            let cap = world.broker(0).unwrap().services.budget.replies.capacity_bytes();
+            let cap = world.broker(0).unwrap().budget.replies.capacity_bytes();
             assert!(cap < PARTITIONS as usize * batch.len());
             let (mut broker, mut unread) =
                 (world.connect(0).await, BTreeSet::from_iter(0..PARTITIONS));

@@ -25,12 +25,12 @@ fn cut(world: &World, routes: &[(usize, usize)]) {
 }
 
 fn relay_of(world: &World, from: usize, to: usize) -> Option<usize> {
-    let relay = world.broker(from).unwrap().services.node.peers.relay_of(NodeId(to as i32));
+    let relay = world.broker(from).unwrap().node.peers.relay_of(NodeId(to as i32));
     relay.map(|relay| relay.0 as usize)
 }
 
 fn linked_since(world: &World, from: usize, to: usize) -> Option<Instant> {
-    world.broker(from).unwrap().services.node.peers.linked_since(NodeId(to as i32))
+    world.broker(from).unwrap().node.peers.linked_since(NodeId(to as i32))
 }
 
 fn sees(world: &World, from: usize, to: usize) -> bool {
@@ -39,7 +39,7 @@ fn sees(world: &World, from: usize, to: usize) -> bool {
 
 /// The term of each group's leader, as broker 0 knows it.
 fn terms(world: &World) -> Vec<Option<u64>> {
-    let node = world.broker(0).unwrap().services.node.clone();
+    let node = world.broker(0).unwrap().node.clone();
     node.groups().iter().map(|group| node.leader(group.id).map(|leader| leader.term)).collect()
 }
 
@@ -120,7 +120,7 @@ fn everything_works_within_ten_seconds_of_a_link_being_refused() {
 #[test]
 fn a_broker_starts_with_or_without_its_disk_while_it_cannot_reach_the_controller() {
     with_topic(&[], async |world| {
-        let node = world.broker(0).unwrap().services.node.clone();
+        let node = world.broker(0).unwrap().node.clone();
         let controller = node.leader(alluvion_metadata::controller::GROUP).unwrap().node.0 as usize;
         let other = (controller + 1) % 3;
         cut(world, &[(controller, other), (other, controller)]);

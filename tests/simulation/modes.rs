@@ -113,9 +113,7 @@ fn without_the_store_replicated_records_gather_up_to_a_cap_and_then_leave_the_lo
             let batch = kafka::batch(&"x".repeat(1_000_000));
             assert_eq!(broker.produce("t", 0, batch).await.unwrap().base_offset, offset);
         }
-        assert!(
-            world.broker(0).unwrap().replicas.led_partitions()[0].log().inline_bytes < 11_000_000
-        );
+        assert!(world.broker(0).unwrap().partitions.led()[0].log().inline_bytes < 11_000_000);
         assert_eq!(world.store.count(Verb::Put, "l0"), 0);
     });
 }

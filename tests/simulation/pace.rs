@@ -41,7 +41,7 @@ fn a_slow_sender_is_served_and_holds_little_more_than_it_has_sent() {
         let request = kafka::produce_request("t", [(0, kafka::batch(&"x".repeat(1_000_000)))]);
         let header = message!(RequestHeader { request_api_version: PRODUCE });
         let frame = alluvion_protocol::frame::encode((&header, 2), (&request, PRODUCE)).unwrap();
-        let pool = world.broker(0).unwrap().services.budget.requests.clone();
+        let pool = world.broker(0).unwrap().budget.requests.clone();
         for (part, bytes) in (1..).zip(frame.chunks(50_000)) {
             connection.stream.write_all(bytes).await.unwrap();
             pass(500).await;
@@ -55,7 +55,7 @@ fn a_slow_sender_is_served_and_holds_little_more_than_it_has_sent() {
 fn one_connection_takes_at_most_half_of_the_memory_for_requests() {
     with_broker(&["memory.limit.bytes=128MiB"], async |world, mut greedy| {
         greedy.create("t", 1).await.unwrap();
-        let pool = world.broker(0).unwrap().services.budget.requests.clone();
+        let pool = world.broker(0).unwrap().budget.requests.clone();
         // The replies wait behind this one, and keep their requests' memory.
         greedy
             .send(

@@ -155,12 +155,12 @@ pub async fn check_nothing_dead_stays(world: &World, records: usize) {
 
 /// At rest, no memory is held for requests, uploads or placeholders.
 pub async fn check_bounded(world: &World, node: usize) {
-    let Some(services) = world.broker(node).map(|broker| broker.services.clone()) else { return };
-    let pools = [&services.budget.requests, &services.budget.replies, &services.budget.uploads];
+    let Some(budget) = world.broker(node).map(|broker| broker.budget.clone()) else { return };
+    let pools = [&budget.requests, &budget.replies, &budget.uploads];
     let held = || {
         pools.iter().map(|pool| pool.used_bytes()).sum::<usize>()
-            + services.inline_bytes.load(Ordering::Relaxed)
-            + services.backlog_bytes.load(Ordering::Relaxed)
+            + budget.inline.used_bytes()
+            + budget.backlog.used_bytes()
     };
     world.until("bounded: all memory has been given back", async || held() == 0).await;
 }

@@ -208,7 +208,7 @@ async fn search_at_random(world: &Arc<World>, seed: u64) -> (Vec<Explanation>, u
     }
     world.until("no fragment is left", async || world.store.peek("search").is_empty()).await;
     for broker in (0..size).filter_map(|node| world.broker(node)) {
-        assert_eq!(broker.services.budget.replies.used_bytes(), 0);
+        assert_eq!(broker.budget.replies.used_bytes(), 0);
     }
     (used, deepest)
 }
@@ -298,6 +298,6 @@ fn a_merge_streams_each_input_with_one_get_and_a_search_keeps_its_deadline() {
         let error = ask::<Found>(world, Request::Search(query)).await.unwrap_err();
         assert!(error.to_string().contains("did not end within 2s"), "{error}");
         assert_eq!((world.elapsed() - began).as_secs(), 2);
-        assert_eq!(world.broker(0).unwrap().services.budget.replies.used_bytes(), 0);
+        assert_eq!(world.broker(0).unwrap().budget.replies.used_bytes(), 0);
     });
 }

@@ -29,7 +29,7 @@ async fn write(leader: &mut Connection) {
 }
 
 async fn reconciled(world: &Arc<World>, leader: usize) {
-    let partition = world.broker(leader).unwrap().replicas.led_partitions().remove(0);
+    let partition = world.broker(leader).unwrap().partitions.led().remove(0);
     world.until("the record is in L1", async || partition.log().reconciled_offset.0 == 1).await;
 }
 
@@ -73,7 +73,7 @@ fn a_follower_that_is_a_moment_behind_is_sent_entries_and_not_the_snapshot() {
         let mut connection = world.connect(leader).await;
         connection.produce("t", 0, kafka::batch("earlier")).await.unwrap();
         connection.produce("t", 0, kafka::batch(RECORD)).await.unwrap();
-        let partition = world.broker(leader).unwrap().replicas.led_partitions().remove(0);
+        let partition = world.broker(leader).unwrap().partitions.led().remove(0);
         world.until("both are in L1", async || partition.log().inline_bytes == 0).await;
         pass(500).await;
         assert_eq!(holders(world).len(), 2);

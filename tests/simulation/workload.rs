@@ -74,8 +74,8 @@ impl Workload {
     fn is_in_l0(&self, index: i32, offset: i64) -> bool {
         let mut replicas = (0..4).filter_map(|node| {
             let broker = self.world.broker(node)?;
-            let group = broker.services.controller.read().topic(TOPIC)?.group(index)?;
-            broker.replicas.partition(group)
+            let group = broker.controller.image().topic(TOPIC)?.group(index)?;
+            broker.partitions.get(group)
         });
         replicas.any(|it| {
             it.log().runs.iter().any(|run| {

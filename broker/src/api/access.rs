@@ -6,7 +6,6 @@ use alluvion_security::{
     quota::Traffic,
 };
 use kafka_protocol::ResponseError;
-
 use tokio::time::Instant;
 
 use super::Context;
@@ -38,7 +37,9 @@ impl Context {
 
     fn judge(&self, by_acls: impl FnOnce(&Security, Caller<'_>) -> Option<bool>) -> bool {
         let Some(user) = self.session.user.get() else { return false };
-        self.broker.judge(Caller { user, host: self.session.client.ip().to_canonical() }, by_acls)
+        self.broker
+            .access
+            .judge(Caller { user, host: self.session.client.ip().to_canonical() }, by_acls)
     }
 
     /// For choosing what to show, or which right to go by. Nothing is logged.
@@ -64,7 +65,7 @@ impl Context {
         let (user, client, request) = (self.user(), self.session.client, self.api);
         let named = || format!("{} {:.MAX_NAME_CHARS$}", resource.0, resource.1);
         if !is_allowed {
-            self.broker.report_denial((user, client), request, (operation, &named()));
+            self.broker.access.report_denial(user, client, request, operation, &named());
         } else if matches!(operation, Create | Delete | Alter | AlterConfigs) {
             tracing::info!(user, %client, request, %operation, resource = named(), "allowed");
         }
@@ -86,16 +87,24 @@ impl Context {
         }
     }
 
+    /// Without the right to describe the cluster, one is not told of any other.
+    pub(super) fn narrow_on_cluster(&self, operations: &mut i32) {
+        if *operations > 0 && !self.may(Operation::Describe, THE_CLUSTER) {
+            *operations = 0;
+        }
+        self.narrow(operations, THE_CLUSTER);
+    }
+
     fn quota(&self, traffic: Traffic) -> Option<alluvion_security::quota::Quota> {
         let client_id = self.client_id.as_deref().unwrap_or_default();
-        self.broker.services.controller.read().security.quotas.find(self.user(), client_id, traffic)
+        self.broker.controller.image().security.quotas.find(self.user(), client_id, traffic)
     }
 
     /// Counts `bytes` against the client's quota, and returns its throttle time. As in Kafka, the
     /// reply goes at once and the connection is not read until that time is over.
     pub(super) fn throttle_ms(&self, traffic: Traffic, bytes: usize) -> i32 {
         let (Some(quota), now) = (self.quota(traffic), Instant::now()) else { return 0 };
-        let wait = self.broker.security.meter.lock().charge(quota, bytes, now);
+        let wait = self.broker.state.meter.lock().charge(quota, bytes, now);
         let mut pace = self.session.pace.lock();
         pace.muted_until = pace.muted_until.max(now + wait);
         wait.as_millis() as i32

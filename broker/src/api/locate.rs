@@ -28,10 +28,6 @@ impl<'a> TopicRef<'a> {
 /// For a request that does not say which leader epoch it expects.
 pub(super) const ANY_EPOCH: i32 = -1;
 
-pub(super) fn broker_ids(nodes: impl IntoIterator<Item = NodeId>) -> Vec<BrokerId> {
-    nodes.into_iter().map(|node| BrokerId(node.0)).collect()
-}
-
 /// The leaders that a response points clients to (KIP-951).
 #[derive(Default)]
 pub(super) struct Hints(BTreeMap<NodeId, Member>);
@@ -47,8 +43,8 @@ impl Hints {
         let group = group.filter(|_| {
             matches!(error, ResponseError::NotLeaderOrFollower | ResponseError::FencedLeaderEpoch)
         })?;
-        let (services, zone) = (&context.broker.services, context.zone());
-        let (leader, cluster) = (services.node.leader(group)?, services.controller.read());
+        let (broker, zone) = (&context.broker, context.zone());
+        let (leader, cluster) = (broker.node.leader(group)?, broker.controller.image());
         let node = zones::nearest(&cluster, &leader, zone.as_deref());
         self.0.insert(node, cluster.members.get(&node)?.broker.clone());
         Some((BrokerId(node.0), LeaderEpoch::of_term(leader.term).0))
@@ -65,9 +61,9 @@ macro_rules! with_address {
     ($context:expr, $endpoint:expr, $broker:expr) => {
         $broker.address(&$context.session.listener.name).map(|address| {
             $endpoint
-                .with_host($crate::api::text(&address.host))
+                .with_host($crate::fields::text(&address.host))
                 .with_port(address.port.into())
-                .with_rack($broker.rack.as_ref().map($crate::api::text))
+                .with_rack($broker.rack.as_ref().map($crate::fields::text))
         })
     };
 }
@@ -80,7 +76,7 @@ impl Broker {
         topic: TopicRef<'_>,
         index: i32,
     ) -> Result<(GroupId, Arc<TopicDescriptor>), ResponseError> {
-        let cluster = self.services.controller.read();
+        let cluster = self.controller.image();
         let topic = match topic {
             TopicRef::Name(name) => {
                 cluster.topic(name).ok_or(ResponseError::UnknownTopicOrPartition)?
@@ -102,7 +98,7 @@ impl Broker {
         expected_epoch: i32,
         is_near: bool,
     ) -> Result<(Arc<Partition>, LeaderEpoch), ResponseError> {
-        let partition = self.replicas.partition(group).ok_or(ResponseError::NotLeaderOrFollower)?;
+        let partition = self.partitions.get(group).ok_or(ResponseError::NotLeaderOrFollower)?;
         let followed = || partition.followed_epoch().filter(|_| is_near);
         match partition
             .leader_epoch()
@@ -128,7 +124,7 @@ impl Broker {
         let (partition, _) = self.served(
             self.locate(TopicRef::Name(topic), index)?.0,
             expected_epoch,
-            self.services.settings.rack.is_some(),
+            self.settings.rack.is_some(),
         )?;
         partition.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
         Ok(partition)

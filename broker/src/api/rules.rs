@@ -1,12 +1,4 @@
-//! Each request's access rule, as Kafka has it. The registry takes no request without one.
-
-mod cluster;
-mod configs;
-mod groups;
-mod offsets;
-mod records;
-mod topics;
-mod transactions;
+//! What access rules are made of. Each request has Kafka's rule, and none can be registered without one.
 
 use std::sync::Arc;
 
@@ -15,11 +7,11 @@ use alluvion_security::acl::{Kind, Operation};
 use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::{ResponseError, protocol::Request};
 
-use super::{Context, locate::TopicRef};
+use super::{Context, access::THE_CLUSTER, locate::TopicRef};
 
-const TOPIC_DENIED: i16 = 29;
-const GROUP_DENIED: i16 = 30;
-const CLUSTER_DENIED: i16 = 31;
+pub(super) const TOPIC_DENIED: i16 = 29;
+pub(super) const GROUP_DENIED: i16 = 30;
+pub(super) const CLUSTER_DENIED: i16 = 31;
 
 /// Stands in front of a request's handler, which then knows nothing of ACLs.
 pub(super) trait Rule: Request {
@@ -32,7 +24,7 @@ pub(super) trait Rule: Request {
     }
 }
 
-type Amend<T> = Box<dyn FnOnce(&Context, &mut T) + Send>;
+pub(super) type Amend<T> = Box<dyn FnOnce(&Context, &mut T) + Send>;
 
 pub(super) enum Verdict<T> {
     Pass,
@@ -41,17 +33,37 @@ pub(super) enum Verdict<T> {
     Refuse(T),
 }
 
-fn amend<T>(change: impl FnOnce(&Context, &mut T) + Send + 'static) -> Verdict<T> {
+pub(super) fn amend<T>(change: impl FnOnce(&Context, &mut T) + Send + 'static) -> Verdict<T> {
     Verdict::Amend(Box::new(change))
 }
 
 /// For a request that is allowed or refused whole.
-fn whole<T>(demanded: Result<(), ResponseError>, refusal: impl FnOnce(i16) -> T) -> Verdict<T> {
+pub(super) fn whole<T>(
+    demanded: Result<(), ResponseError>,
+    refusal: impl FnOnce(i16) -> T,
+) -> Verdict<T> {
     demanded.map_or_else(|error| Verdict::Refuse(refusal(error.code())), |()| Verdict::Pass)
 }
 
+/// For a request that needs a right on the cluster. `refusal` fills in an empty reply.
+pub(super) fn on_cluster<T: Default>(
+    context: &Context,
+    operation: Operation,
+    refusal: impl FnOnce(T) -> T,
+) -> Verdict<T> {
+    whole(context.demand(operation, THE_CLUSTER), |_| refusal(T::default()))
+}
+
+/// A reply, or a part of one, with the refusal of a right on the cluster in its two error fields.
+macro_rules! denied {
+    ($part:expr) => {
+        $part.with_error_code(CLUSTER_DENIED).with_error_message(denial())
+    };
+}
+pub(super) use denied;
+
 /// Takes out and returns the items whose resource the sender may not use so.
-fn withhold<T>(
+pub(super) fn withhold<T>(
     context: &Context,
     items: &mut Vec<T>,
     (operation, kind): (Operation, Kind),
@@ -60,7 +72,7 @@ fn withhold<T>(
     items.extract_if(.., |item| context.demand(operation, (kind, name(item))).is_err()).collect()
 }
 
-fn check_count(count: usize, limit: usize, what: &str) -> anyhow::Result<()> {
+pub(super) fn check_count(count: usize, limit: usize, what: &str) -> anyhow::Result<()> {
     anyhow::ensure!(count <= limit, "{count} {what}, where the limit is {limit}");
     Ok(())
 }
@@ -73,8 +85,8 @@ pub(super) trait PartitionRule: Request {
 #[derive(Clone, Copy)]
 pub(super) struct Permit {
     /// What the request as a whole is refused with.
-    whole: Result<(), ResponseError>,
-    on_topics: Operation,
+    pub(super) whole: Result<(), ResponseError>,
+    pub(super) on_topics: Operation,
 }
 
 impl Permit {
@@ -82,7 +94,7 @@ impl Permit {
         self.whole?;
         let demand = |name: &str| context.demand(self.on_topics, (Kind::Topic, name));
         match topic {
-            _ if !context.broker.security.enforces_acls => Ok(()),
+            _ if !context.broker.access.authentication.enforces_acls => Ok(()),
             TopicRef::Name(name) => demand(name),
             TopicRef::Id(id) => demand(&context.name_of(id).ok_or(ResponseError::UnknownTopicId)?),
         }
@@ -101,13 +113,13 @@ impl Permit {
 }
 
 impl Context {
-    fn name_of(&self, id: uuid::Uuid) -> Option<String> {
-        let cluster = self.broker.services.controller.read();
+    pub(super) fn name_of(&self, id: uuid::Uuid) -> Option<String> {
+        let cluster = self.broker.controller.image();
         cluster.topics.get(&TopicId(id)).map(|topic| topic.descriptor.name.clone())
     }
 
-    fn has_topic(&self, name: &str) -> bool {
-        self.broker.services.controller.read().names.contains_key(name)
+    pub(super) fn has_topic(&self, name: &str) -> bool {
+        self.broker.controller.image().names.contains_key(name)
     }
 
     pub(super) fn sees_topic(&self, name: &str) -> bool {
@@ -115,10 +127,12 @@ impl Context {
     }
 
     /// By a right on the whole cluster, or else on the topic.
-    fn demand_of_cluster_or(&self, operation: Operation, topic: &str) -> Result<(), ResponseError> {
-        if self.may(operation, (Kind::Topic, topic))
-            || !self.may(operation, super::access::THE_CLUSTER)
-        {
+    pub(super) fn demand_of_cluster_or(
+        &self,
+        operation: Operation,
+        topic: &str,
+    ) -> Result<(), ResponseError> {
+        if self.may(operation, (Kind::Topic, topic)) || !self.may(operation, THE_CLUSTER) {
             return self.demand(operation, (Kind::Topic, topic));
         }
         self.audit(&format!("{operation} topic {topic:.256}"));
@@ -127,6 +141,6 @@ impl Context {
 }
 
 /// For the replies in which Kafka gives a refusal a message.
-fn denial() -> Option<kafka_protocol::protocol::StrBytes> {
+pub(super) fn denial() -> Option<kafka_protocol::protocol::StrBytes> {
     Some("the ACLs do not allow this".into())
 }

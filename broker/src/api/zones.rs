@@ -35,20 +35,20 @@ pub(super) fn nearest(cluster: &Cluster, leader: &Leader, zone: Option<&str>) ->
 impl Context {
     /// By the client's id, or else by its listener.
     pub(super) fn zone(&self) -> Option<String> {
-        let services = &self.broker.services;
+        let broker = &self.broker;
         let by_id = self.client_id.as_deref().filter(|id| id.contains("az=")).and_then(|id| {
-            let cluster = services.controller.read();
+            let cluster = broker.controller.image();
             named_in(id, cluster.members.values().filter_map(|it| it.broker.rack.as_deref()))
                 .map(str::to_owned)
         });
-        let mut zones = services.settings.listener_zones.iter().flatten();
+        let mut zones = broker.settings.listener_zones.iter().flatten();
         by_id.or_else(|| {
             Some(zones.find(|(name, _)| *name == self.session.listener.name)?.1.clone())
         })
     }
 
     pub(super) fn is_in(&self, zone: Option<&str>) -> bool {
-        zone.is_some() && self.broker.services.settings.rack.as_deref() == zone
+        zone.is_some() && self.broker.settings.rack.as_deref() == zone
     }
 
     /// A client that names no zone is not counted.

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{STALL, STALL_UNDER_PRESSURE, STEP_BYTES};
-use crate::{Broker, api::Session};
+use crate::{Broker, session::Session};
 
 /// Before a login, no frame is larger. After it, one that is no larger and not Produce counts
 /// against the connection's own pool: it must not wait behind producers that a slow store stalls.
@@ -38,7 +38,7 @@ pub(super) async fn frame(
     ensure!(size >> 16 != 0x1603, "the client speaks TLS, and this listener does not");
     let limits = [
         (session.user.get().map_or(SMALL_BYTES, |_| usize::MAX), "the limit before a login"),
-        (broker.services.settings.request_max_bytes, "socket.request.max.bytes"),
+        (broker.settings.request_max_bytes, "socket.request.max.bytes"),
         (session.requests.capacity_bytes(), "a connection's share of memory.limit.bytes"),
     ];
     for (limit, name) in limits {
@@ -54,7 +54,7 @@ pub(super) async fn frame(
         memory
     } else {
         let share = session.requests.reserve(size + OVERHEAD_BYTES).await;
-        rest(&broker.services.budget.requests, reader, &mut frame, size).await?.with(share)
+        rest(&broker.budget.requests, reader, &mut frame, size).await?.with(share)
     };
     Ok((frame.into(), memory))
 }

@@ -15,7 +15,8 @@ use tokio::{
 use super::{STALL, STALL_UNDER_PRESSURE, STEP_BYTES};
 use crate::{
     Broker,
-    api::{Frame, Reply, Session},
+    api::{Frame, Reply},
+    session::Session,
 };
 
 /// A reply that takes longer than this stops sharing the cache's memory, and is counted.
@@ -34,9 +35,9 @@ pub(super) async fn replies(
             let frame = reply
                 .await
                 .inspect_err(|error| tracing::error!(%error, "cannot encode a reply"))?;
-            session.check_credential(&broker)?;
+            session.check_credential(&broker.access)?;
             if let Some(frame) = frame {
-                send(&broker.services.budget, &session, &mut writer, frame).await?;
+                send(&broker.budget, &session, &mut writer, frame).await?;
             }
             let mut pace = session.pace.lock();
             (pace.unanswered, pace.answered) = (pace.unanswered - 1, Instant::now());
@@ -46,11 +47,11 @@ pub(super) async fn replies(
     let result = tokio::select! {
         biased;
         result = written => result,
-        result = session.revoked(&broker) => result,
+        result = session.revoked(&broker.access) => result,
     };
     if let Err(error) = &result
         && !error.is::<std::io::Error>()
-        && broker.security.may_log()
+        && broker.access.may_log()
     {
         let (client, user) = (session.client, session.user.get());
         tracing::warn!(%client, user, %error, "closing a connection");

@@ -4,6 +4,7 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use alluvion_config::Settings;
 use alluvion_protocol::Address;
+use alluvion_security::settings::{NO_SECRET, *};
 use anyhow::{Context, bail, ensure};
 use tokio::{
     net::{TcpListener, TcpStream, lookup_host},
@@ -11,13 +12,12 @@ use tokio::{
 };
 
 use super::{Finding, Report, ok, warning};
-use crate::security::{self, NO_SECRET};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 
 pub(super) async fn examine(settings: &Settings, report: &mut Report<'_>) {
     for listener in settings.listeners().unwrap_or_default() {
-        let objection = security::objection_off_loopback(settings, &listener);
+        let objection = objection_off_loopback(settings, &listener);
         let advertised = (listener.advertise.as_ref(), "--advertise");
         let finding = check(&listener.listen, advertised, objection).await;
         report.add(&format!("listener {}", listener.name), finding);

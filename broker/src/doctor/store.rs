@@ -2,6 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
+use alluvion_admin::objection_to_expiry;
 use alluvion_config::Settings;
 use alluvion_runtime::Runtime;
 use alluvion_storage::{Bucket, Created, Location, marker::Marker};
@@ -10,7 +11,6 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{Finding, Report, check_folder, ok, warning};
-use crate::status;
 
 const FOLDER: &str = "doctor";
 const OBJECT_BYTES: usize = 256 << 10;
@@ -53,7 +53,7 @@ async fn owner(bucket: &Bucket, store: &str) -> Finding {
     match Marker::read(bucket).await.with_context(advice)? {
         None => ok(format!("{store} holds no cluster yet")),
         Some(Marker { cluster, incarnation, .. }) => {
-            let id = status::cluster_id(cluster);
+            let id = cluster.to_base64();
             ok(format!("{store} holds cluster {id}, incarnation {incarnation}"))
         }
     }
@@ -99,7 +99,7 @@ async fn latency(bucket: &Bucket, keys: &[String], body: &Bytes) -> Finding {
 }
 
 async fn expiry_rules(location: &Location) -> Finding {
-    match location.expiry_rules().await.map(|rules| crate::health::objection_to_expiry(&rules)) {
+    match location.expiry_rules().await.map(|rules| objection_to_expiry(&rules)) {
         Ok(None) => ok("none covers this prefix"),
         Ok(Some(objection)) => bail!(objection),
         Err(error) => warning(format!(

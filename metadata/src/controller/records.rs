@@ -67,7 +67,7 @@ impl Cluster {
 
     pub(super) fn inherit(&mut self, Inheritance { defaults, security, deleted }: Inheritance) {
         if self.is_restoring {
-            (self.defaults, self.security) = (defaults, security);
+            (self.defaults, self.security) = (defaults, security.into());
             self.deleted.extend(deleted.into_iter().map(|topic| (topic, self.applied)));
         }
     }

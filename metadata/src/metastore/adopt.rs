@@ -8,7 +8,10 @@ use alluvion_storage::l1::{Extent, L1Id};
 use bytes::Bytes;
 
 use super::{Carried, FileState, Head, Metastore, Tip, Transaction, keys::Key};
-use crate::{checkpoints::Chain, partition::Aborted};
+use crate::{
+    checkpoints::{Chain, Tracked},
+    partition::Aborted,
+};
 
 /// A partition's L1, whole, in the place of what the metastore has of it.
 pub struct Adopted {

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use alluvion_protocol::{PartitionId, envelope};
+use alluvion_protocol::PartitionId;
 use alluvion_storage::l1::{Extent, L1Id};
 use bytes::Bytes;
 
 use super::{Carried, Command, FileState, Head, Tip, Transaction, keys::Key};
-use crate::partition::Aborted;
+use crate::{checkpoints::Tracked, partition::Aborted};
 
 impl Transaction<'_> {
     pub(super) fn apply(
@@ -18,7 +18,7 @@ impl Transaction<'_> {
     ) -> io::Result<Bytes> {
         let dead = FileState::Dead { index };
         match command {
-            Command::Register { incarnation, writer, count } => {
+            Command::Register { incarnation, writer, count, returns } => {
                 let first: u64 = self.get(Key::NextFile)?.unwrap_or(0);
                 let numbers = first..first + u64::from(count);
                 self.put(Key::NextFile, &numbers.end);
@@ -27,20 +27,20 @@ impl Transaction<'_> {
                 files
                     .iter()
                     .for_each(|file| self.set_file(*file, FileState::Registered { writer }));
-                return Ok(envelope::encode(&files));
+                return Ok(returns.with(&files));
             }
-            Command::Commit { file, extents, forget_before_ms } => {
+            Command::Commit { file, extents, forget_before_ms, returns } => {
                 let offered: Vec<_> = extents.iter().map(|(extent, ..)| *extent).collect();
                 if let Some(FileState::Registered { .. }) = self.file(file)? {
-                    for extent in extents {
-                        self.take_extent(extent, forget_before_ms)?;
+                    for (extent, carried, aborted) in extents {
+                        self.take_extent(extent, carried, &aborted, forget_before_ms)?;
                     }
                     self.settle(file, &offered, dead)?;
                 }
                 let tips = offered.iter().map(|extent| self.tip(extent.partition));
-                return Ok(envelope::encode(&tips.collect::<io::Result<Vec<Tip>>>()?));
+                return Ok(returns.with(&tips.collect::<io::Result<Vec<Tip>>>()?));
             }
-            Command::Swap { file, replacements } => {
+            Command::Swap { file, replacements, returns } => {
                 let offered: Vec<_> = replacements.iter().map(|it| it.output).collect();
                 if let Some(FileState::Registered { .. }) = self.file(file)? {
                     for replacement in replacements {
@@ -49,7 +49,7 @@ impl Transaction<'_> {
                     self.settle(file, &offered, dead)?;
                 }
                 let taken = offered.iter().map(|extent| self.is_live(extent));
-                return Ok(envelope::encode(&taken.collect::<io::Result<Vec<bool>>>()?));
+                return Ok(returns.with(&taken.collect::<io::Result<Vec<bool>>>()?));
             }
             Command::Abandon { files } => {
                 for file in files {
@@ -75,8 +75,8 @@ impl Transaction<'_> {
                     }
                 }
             }
-            Command::DropTopic { topic } => {
-                return Ok(envelope::encode(&self.drop_topic(topic, dead)?));
+            Command::DropTopic { topic, returns } => {
+                return Ok(returns.with(&self.drop_topic(topic, dead)?));
             }
             Command::Start(partition, start) if !self.is_dropped(partition)? => {
                 let tip = self.tip(partition)?;
@@ -85,8 +85,8 @@ impl Transaction<'_> {
                     &Tip { start_offset: tip.start_offset.max(start), ..tip },
                 );
             }
-            Command::Trim { partition, start } => {
-                return Ok(envelope::encode(&self.trim(partition, start, dead)?));
+            Command::Trim { partition, start, returns } => {
+                return Ok(returns.with(&self.trim(partition, start, dead)?));
             }
             Command::Cleaned(partition, cleaned) if !self.is_dropped(partition)? => {
                 if cleaned.offset >= self.cleaned(partition)?.offset {
@@ -102,7 +102,7 @@ impl Transaction<'_> {
             Command::Load(records) => self.load(records)?,
             Command::Checkpointed(written) => {
                 if head.checkpoints.extend(written) {
-                    self.mark_checkpointed(head.checkpoints.index)?;
+                    self.mark_checkpointed(head.checkpoints)?;
                 }
             }
         }
@@ -156,7 +156,9 @@ impl Transaction<'_> {
     /// Takes an extent that continues its partition, in a topic that still exists.
     fn take_extent(
         &mut self,
-        (extent, new, aborted): (Extent, Carried, Vec<Aborted>),
+        extent: Extent,
+        new: Carried,
+        aborted: &[Aborted],
         forget_before_ms: i64,
     ) -> io::Result<()> {
         let (partition, tip) = (extent.partition, self.tip(extent.partition)?);

@@ -6,11 +6,13 @@ mod values;
 use std::{io, ops::Range};
 
 use alluvion_protocol::{Incarnation, Offset, PartitionId, TopicId, envelope, search::Layout};
+use alluvion_replication::Returns;
 use alluvion_storage::{l0::WriterId, l1::L1Id};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{FileState, Key, Transaction};
+
 pub use values::{Catalog, Coverage, Footer, Fragment, Share, Stretch};
 
 /// Keeps one entry's work, and one scan's memory, small.
@@ -19,13 +21,13 @@ const KEYS_AT_ONCE: usize = 256;
 /// Each is safe to send again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Change {
-    /// Names a fragment about to be uploaded. Answered with its `L1Id`.
-    Register { incarnation: Incarnation, writer: WriterId },
+    /// Names a fragment about to be uploaded.
+    Register { incarnation: Incarnation, writer: WriterId, returns: Returns<L1Id> },
     /// Drops some of the topic's fragments, unless they have this layout. Answered with whether
     /// that was all.
-    Define(TopicId, Option<Layout>),
+    Define(TopicId, Option<Layout>, Returns<bool>),
     /// Answered with whether it was made just now.
-    Edit(Edit),
+    Edit(Edit, Returns<bool>),
 }
 
 /// It is made whole or not at all.
@@ -79,13 +81,15 @@ impl Transaction<'_> {
         dead: FileState,
     ) -> io::Result<Bytes> {
         Ok(match change {
-            Change::Register { incarnation, writer } => {
+            Change::Register { incarnation, writer, returns } => {
                 let file = L1Id::of_fragment(incarnation, self.shard, self.next_number()?);
                 self.set_file(file, FileState::Registered { writer });
-                envelope::encode(&file)
+                returns.with(&file)
             }
-            Change::Define(topic, layout) => envelope::encode(&self.define(topic, layout, dead)?),
-            Change::Edit(edit) => envelope::encode(&self.edit(edit, dead)?),
+            Change::Define(topic, layout, returns) => {
+                returns.with(&self.define(topic, layout, dead)?)
+            }
+            Change::Edit(edit, returns) => returns.with(&self.edit(edit, dead)?),
         })
     }
 

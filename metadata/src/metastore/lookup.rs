@@ -1,20 +1,26 @@
 //! Reading the metastore. A lookup sees one state of it, and holds up changes while it lasts.
 
-use std::io;
+use std::{io, ops::Range};
 
 use alluvion_protocol::{LeaderEpoch, Offset, PartitionId, batch::NO_TIMESTAMP};
 use alluvion_storage::l1::{Extent, L1Id};
 use serde::{Deserialize, Serialize};
 
 use super::{Carried, Cleaned, FileState, Loss, Tip, Transaction, keys::Key};
-use crate::partition::{Aborted, Log};
+use crate::{
+    metastore::Metastore,
+    partition::{Aborted, Log},
+};
 
 const ABORTED_PER_LOOKUP: usize = 256;
 const FILES_PER_LOOKUP: usize = 1000;
 const LOSSES_PER_LOOKUP: usize = 1000;
+/// A lookup holds up the metastore's changes, so a long scan is made of several, which grow in size.
+const FIRST_PAGE: usize = 4;
+const MAX_PAGE: usize = 1024;
 const END: Offset = Offset(i64::MAX);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AbortedPage {
     pub tip: Tip,
     pub aborted: Vec<Aborted>,
@@ -172,5 +178,40 @@ impl Transaction<'_> {
             }
             None => Standing::NeverRegistered,
         })
+    }
+}
+
+impl Metastore {
+    /// A partition's extents, oldest first, for as long as `wanted` says. Blocks.
+    pub fn extents_while(
+        &self,
+        partition: PartitionId,
+        mut wanted: impl FnMut(&Extent) -> bool,
+    ) -> io::Result<Vec<Extent>> {
+        let (mut all, mut size) = (Vec::<Extent>::new(), FIRST_PAGE);
+        loop {
+            let (from, before) = (all.last().map_or(Offset(0), |last| last.end_offset), all.len());
+            let page = self.look(|it| it.extents(partition, from, size))?;
+            all.extend(page.into_iter().take_while(&mut wanted));
+            if all.len() - before < size {
+                return Ok(all);
+            }
+            size = MAX_PAGE.min(4 * size);
+        }
+    }
+
+    /// The aborted transactions that overlap `offsets`. Blocks.
+    pub fn aborted_in(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> io::Result<Vec<Aborted>> {
+        let (mut all, mut next) = (Vec::new(), Some(offsets.start));
+        while let Some(from) = next {
+            let page = self.look(|it| it.aborted(partition, from, offsets.end))?;
+            all.extend(page.aborted);
+            next = page.next;
+        }
+        Ok(all)
     }
 }

@@ -3,16 +3,21 @@ mod fragments;
 use std::collections::BTreeMap;
 
 use alluvion_protocol::{BootId, NodeId};
+use alluvion_replication::Returns;
 use alluvion_storage::checkpoint::{Checkpoint, Series};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::*;
-use crate::view::MemoryView;
+use crate::{checkpoints::Tracked, view::MemoryView};
 
 fn empty() -> Metastore {
     Metastore::open(Shard(1), Arc::new(MemoryView::default())).unwrap()
+}
+
+fn any<T>() -> Returns<T> {
+    Returns::bind(|_| ()).1
 }
 
 fn run<T: DeserializeOwned>(store: &Metastore, command: Command) -> T {
@@ -29,7 +34,12 @@ fn writer(boot: u64) -> WriterId {
 }
 
 fn register(store: &Metastore) -> L1Id {
-    let command = Command::Register { incarnation: Incarnation(1), writer: writer(1), count: 1 };
+    let command = Command::Register {
+        incarnation: Incarnation(1),
+        writer: writer(1),
+        count: 1,
+        returns: any(),
+    };
     run::<Vec<L1Id>>(store, command)[0]
 }
 
@@ -56,7 +66,8 @@ fn extent(file: L1Id, partition: PartitionId, base: i64, max_timestamp: i64) -> 
 
 fn commit(store: &Metastore, file: L1Id, extents: &[Extent]) -> Vec<i64> {
     let extents = extents.iter().map(|extent| (*extent, Carried::default(), Vec::new())).collect();
-    let tips: Vec<Tip> = run(store, Command::Commit { file, extents, forget_before_ms: 0 });
+    let tips: Vec<Tip> =
+        run(store, Command::Commit { file, extents, forget_before_ms: 0, returns: any() });
     tips.iter().map(|tip| tip.next_offset.0).collect()
 }
 
@@ -96,7 +107,7 @@ fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
         };
         let inputs = inputs.iter().map(|it| (it.end_offset, it.file)).collect();
         let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
-        run::<Vec<bool>>(&store, Command::Swap { file, replacements })[0]
+        run::<Vec<bool>>(&store, Command::Swap { file, replacements, returns: any() })[0]
     };
     let [winner, loser, gappy] = [(); 3].map(|()| register(&store));
     assert!(!swap(gappy, &[inputs[0], inputs[2]]));
@@ -104,7 +115,7 @@ fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
     let files = [inputs[0].file, inputs[1].file, inputs[2].file, winner, loser, gappy];
     assert_eq!(files.map(|file| is_dead(&store, file)), [true, true, false, false, true, true]);
     assert_eq!(
-        ask::<Option<Extent>>(&store, Query::Time(partition(1), 30, Offset(0))),
+        ask::<Option<Extent>>(&store, Query::Time(partition(1), 30, Offset(0), any())),
         Some(inputs[2])
     );
 }
@@ -137,7 +148,10 @@ fn a_shared_file_dies_with_its_last_topic() {
     let file = register(&store);
     commit(&store, file, &[extent(file, partition(1), 0, 0), extent(file, partition(2), 0, 0)]);
     for (topic, dead) in [(1, false), (2, true)] {
-        assert!(run::<bool>(&store, Command::DropTopic { topic: partition(topic).topic }));
+        assert!(run::<bool>(
+            &store,
+            Command::DropTopic { topic: partition(topic).topic, returns: any() }
+        ));
         assert_eq!(is_dead(&store, file), dead);
     }
     let late = register(&store);
@@ -152,17 +166,20 @@ fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
         .map(|(base, time)| extent(register(&store), partition(1), base, time));
     extents.iter().for_each(|extent| drop(commit(&store, extent.file, &[*extent])));
     let tip: Option<Tip> =
-        run(&store, Command::Trim { partition: partition(1), start: Offset(15) });
+        run(&store, Command::Trim { partition: partition(1), start: Offset(15), returns: any() });
     assert_eq!(
         (tip.unwrap().bytes, extents.map(|extent| is_dead(&store, extent.file))),
         (10, [true, false, false])
     );
     assert_eq!(
-        ask::<Option<Extent>>(&store, Query::Time(partition(1), 30, Offset(15))),
+        ask::<Option<Extent>>(&store, Query::Time(partition(1), 30, Offset(15), any())),
         Some(extents[2])
     );
 
-    run::<Option<Tip>>(&store, Command::Trim { partition: partition(1), start: Offset(40) });
+    run::<Option<Tip>>(
+        &store,
+        Command::Trim { partition: partition(1), start: Offset(40), returns: any() },
+    );
     let late = register(&store);
     assert_eq!(commit(&store, late, &[extent(late, partition(1), 30, 0)]), [40]);
     assert!(is_dead(&store, late));
@@ -186,14 +203,14 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
             let expected =
                 model.iter().filter(|extent| extent.end_offset > offset).take(EXTENTS_PER_LOOKUP);
             assert!(
-                ask::<(Tip, Vec<Extent>)>(&store, Query::Extents(partition(1), offset))
+                ask::<(Tip, Vec<Extent>)>(&store, Query::Extents(partition(1), offset, any()))
                     .1
                     .iter()
                     .eq(expected)
             );
             let expected = model.iter().find(|extent| extent.max_timestamp >= time).copied();
             assert_eq!(
-                ask::<Option<Extent>>(&store, Query::Time(partition(1), time, Offset(0))),
+                ask::<Option<Extent>>(&store, Query::Time(partition(1), time, Offset(0), any())),
                 expected
             );
 
@@ -255,7 +272,12 @@ impl View for Stopping {
 #[test]
 fn a_stop_in_the_middle_of_loading_a_snapshot_leaves_no_half_view() {
     let source = empty();
-    let many = Command::Register { incarnation: Incarnation(1), writer: writer(1), count: 5000 };
+    let many = Command::Register {
+        incarnation: Incarnation(1),
+        writer: writer(1),
+        count: 5000,
+        returns: any(),
+    };
     run::<Vec<L1Id>>(&source, many);
     register(&source);
     let snapshot = source.snapshot().unwrap();

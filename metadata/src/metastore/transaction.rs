@@ -10,7 +10,10 @@ use super::{
     Head,
     keys::{CHANGED_TAG, Key, RECORD_TAGS, UNSETTLED_TAG},
 };
-use crate::view::{Changes, View};
+use crate::{
+    checkpoints::{Records, Tracked},
+    view::{Changes, View},
+};
 
 /// Keeps each write small while a snapshot is loaded.
 const KEYS_PER_WRITE: usize = 4096;
@@ -95,30 +98,6 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    fn changed_keys(&self) -> io::Result<Pairs> {
-        self.pairs(&[CHANGED_TAG], &[CHANGED_TAG + 1], usize::MAX)
-    }
-
-    /// Forgets the changes that a checkpoint of entry `index` holds.
-    pub(super) fn mark_checkpointed(&mut self, index: u64) -> io::Result<()> {
-        for (key, changed_at) in self.changed_keys()? {
-            if envelope::decode::<u64>(&changed_at)? <= index {
-                self.changes.insert(key.into(), None);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn changed_records(&self) -> io::Result<Vec<(Bytes, Option<Bytes>)>> {
-        let keys = self.changed_keys()?.into_iter().map(|(key, _)| key.slice(1..));
-        keys.map(|key| Ok((key.clone(), self.view.get(&self.in_view(&key))?))).collect()
-    }
-
-    pub(super) fn all_records(&self) -> io::Result<Vec<(Bytes, Option<Bytes>)>> {
-        let pairs = self.pairs(&[RECORD_TAGS.start], &[RECORD_TAGS.end], usize::MAX)?;
-        Ok(pairs.into_iter().map(|(key, value)| (key, Some(value))).collect())
-    }
-
     pub(super) fn dump(&self) -> io::Result<Pairs> {
         self.pairs(&[], &[u8::MAX], usize::MAX)
     }
@@ -149,5 +128,25 @@ impl<'a> Transaction<'a> {
         let changes = std::mem::take(&mut self.changes);
         self.view
             .write(changes.into_iter().map(|(key, value)| (self.in_view(&key), value)).collect())
+    }
+}
+
+impl Tracked for Transaction<'_> {
+    fn all_records(&self) -> io::Result<Records> {
+        let pairs = self.pairs(&[RECORD_TAGS.start], &[RECORD_TAGS.end], usize::MAX)?;
+        Ok(pairs.into_iter().map(|(key, value)| (key, Some(value))).collect())
+    }
+
+    fn value(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        self.view.get(&self.in_view(key))
+    }
+
+    fn changes(&self) -> io::Result<Vec<(Bytes, u64)>> {
+        let marks = self.pairs(&[CHANGED_TAG], &[CHANGED_TAG + 1], usize::MAX)?.into_iter();
+        marks.map(|(mark, index)| Ok((mark.slice(1..), envelope::decode(&index)?))).collect()
+    }
+
+    fn forget_change(&mut self, key: &[u8]) {
+        self.changes.insert([&[CHANGED_TAG], key].concat(), None);
     }
 }

@@ -2,12 +2,11 @@
 
 use alluvion_metadata::metastore::Query;
 use alluvion_protocol::{LeaderEpoch, Offset, batch::Batch, envelope::FormatError};
-use alluvion_storage::{StoreError, Urgency, l1::Extent};
+use alluvion_storage::{StoreError, Urgency};
 
-use super::ReadError;
-use crate::Partition;
+use super::{ReadError, Reader};
 
-impl Partition {
+impl Reader {
     /// The first record at or after `timestamp`: its offset, timestamp and leader epoch.
     pub async fn find_time(
         &self,
@@ -24,10 +23,10 @@ impl Partition {
         &self,
         timestamp: i64,
     ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
-        let reader = &self.services.reader;
+        let reader = &self.objects;
         // L0 is looked at first: whatever leaves it from now on is in the metastore by then.
         let (start, reconciled, in_l0) = {
-            let log = self.log();
+            let log = self.replica.log();
             if timestamp > log.max_timestamp {
                 return Ok(None);
             }
@@ -40,10 +39,10 @@ impl Partition {
             let found = late_enough.take(2).map(|(run, batch)| (run.clone(), batch));
             (log.start_offset, log.reconciled_offset, found.collect::<Vec<_>>())
         };
-        let mut from = start;
+        let (id, mut from) = (self.replica.id, start);
         while from < reconciled
             && let Some(extent) =
-                self.ask_metastore::<Option<Extent>>(Query::Time(self.id, timestamp, from)).await?
+                self.metastore.query(|to| Query::Time(id, timestamp, from, to)).await?
         {
             if let Some(found) = reader.find_time(&extent, timestamp, from).await? {
                 return Ok(Some(found));
@@ -56,7 +55,7 @@ impl Partition {
             let from = Offset(start.0 - placed.base_offset.0);
             let search =
                 move || Batch::first(&bytes?[placed.range()])?.find_time(timestamp, from).ok();
-            let found = self.services.runtime.blocking(search).await;
+            let found = self.runtime.blocking(search).await;
             let key = || run.object().map(|object| object.id.to_string()).unwrap_or_default();
             if let Some((delta, timestamp)) =
                 found.ok_or_else(|| StoreError::damaged(key(), FormatError::Malformed))?
@@ -73,7 +72,7 @@ impl Partition {
 
     /// The first record with the greatest timestamp.
     pub async fn find_latest(&self) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
-        let (mut low, mut high, mut best) = (0, self.log().max_timestamp, None);
+        let (mut low, mut high, mut best) = (0, self.replica.log().max_timestamp, None);
         // The first guess is right unless that record has been deleted.
         let mut guess = high;
         while low <= high {

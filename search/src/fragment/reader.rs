@@ -25,7 +25,7 @@ use parquet::{
 };
 
 use super::{Checksums, FORMAT, METADATA_KEY};
-use crate::{Result, survey::Source};
+use crate::{Result, inventory::Source};
 
 pub struct Opened {
     pub source: Source,

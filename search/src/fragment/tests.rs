@@ -6,7 +6,7 @@ use alluvion_storage::{StoreError, l1::L1Id};
 use bytes::Bytes;
 
 use super::*;
-use crate::{Error, Result, survey::Source};
+use crate::{Error, Result, inventory::Source};
 
 const GROUP_BYTES: usize = 1000;
 

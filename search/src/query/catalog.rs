@@ -1,21 +1,17 @@
 //! What the leader of a metastore partition tells of its fragments. It prunes them where they are,
 //! so that only those to be read cross the network.
 
-use std::sync::Arc;
-
-use alluvion_metadata::metastore::Metastore;
 use alluvion_protocol::{
     GroupId, TopicId,
     search::{Explanation, Layout, ListedFile, Listing},
 };
-use alluvion_replication::CallError;
 use serde::{Deserialize, Serialize};
 
-use super::{Searcher, filter::Filter, tail::Tail};
+use super::{Searcher, filter::Filter, log_scan::Tail};
 use crate::{
     Result,
+    inventory::{Inventory, Source, State},
     stage::plan::{self, Rules},
-    survey::{Source, State, Survey},
     versions,
 };
 
@@ -28,13 +24,6 @@ pub(super) struct Pruned {
 }
 
 impl Searcher {
-    /// It has all that was committed before the call.
-    async fn confirmed(&self, group: GroupId) -> Result<Arc<Metastore>> {
-        self.services.node.group(group).ok_or(CallError::NoLeader)?.confirm().await?;
-        let led = self.replicas.led_shards().into_iter().find(|(id, _)| *id == group);
-        Ok(led.ok_or(CallError::NoLeader)?.1)
-    }
-
     pub(super) async fn prune(
         &self,
         group: GroupId,
@@ -42,11 +31,11 @@ impl Searcher {
         filter: Filter,
         uses_automata: bool,
     ) -> Result<Pruned> {
-        let metastore = self.confirmed(group).await?;
+        let metastore = self.shards.confirmed(group).await?;
         let prune = move || {
             let (mut sources, mut all) = (Vec::new(), Explanation::default());
-            let survey =
-                Survey::take(&metastore, (topic, &partitions), |layout, entry, automata| {
+            let inventory =
+                Inventory::take(&metastore, (topic, &partitions), |layout, entry, automata| {
                     let (source, (least, greatest)) = (entry.source, entry.row_keys);
                     all.fragments.add(1, source.size);
                     if !filter.meets_times(source.times) {
@@ -59,13 +48,13 @@ impl Searcher {
                         sources.push(source);
                     }
                 })?;
-            let tails = survey.partitions.iter().map(|(index, state)| {
+            let tails = inventory.partitions.iter().map(|(index, state)| {
                 (*index, Tail { ranges: state.tail().into(), generation: state.tip.generation })
             });
-            let (layout, tails) = (survey.layout().cloned(), tails.collect());
+            let (layout, tails) = (inventory.layout().cloned(), tails.collect());
             Ok(Pruned { layout, sources, tails, explanation: all })
         };
-        self.services.runtime.blocking(prune).await
+        self.runtime.blocking(prune).await
     }
 
     /// If the fragments are not up to date, the stage is asked to make them so.
@@ -74,24 +63,29 @@ impl Searcher {
         group: GroupId,
         (topic, partitions): (TopicId, Vec<i32>),
     ) -> Result<Listing> {
-        let (services, metastore) = (&self.services, self.confirmed(group).await?);
-        let survey = move || Survey::with_entries(&metastore, (topic, &partitions));
-        let (mut survey, mut entries) = services.runtime.blocking(survey).await?;
-        services.refresh().await?;
-        let config = versions::config_of(&services.controller.read(), topic);
-        if survey.layout() != config.as_ref().map(|config| &config.layout) {
+        let metastore = self.shards.confirmed(group).await?;
+        let inventory = move || Inventory::with_entries(&metastore, (topic, &partitions));
+        let (mut inventory, mut entries) = self.runtime.blocking(inventory).await?;
+        self.controller.refresh().await?;
+        let config = versions::config_of(&self.controller.image(), topic);
+        if inventory.layout() != config.as_ref().map(|config| &config.layout) {
             // The fragments are about to be dropped.
             entries.clear();
-            survey.partitions.values_mut().for_each(State::uncover);
+            inventory.partitions.values_mut().for_each(State::uncover);
         }
-        let backlog = survey.partitions.values().flat_map(|state| state.backlog());
+        let backlog = inventory.partitions.values().flat_map(|state| state.backlog());
         let unindexed_offsets = backlog.map(|it| (it.end.0 - it.start.0) as u64).sum();
         let is_settled = config.is_some_and(|config| {
             unindexed_offsets == 0
-                && survey.layout() == Some(&config.layout)
-                && plan::next(&entries, &Rules::new(services, &config), i64::MAX).is_none()
+                && inventory.layout() == Some(&config.layout)
+                && plan::next(
+                    &entries,
+                    &Rules::new(&self.settings, &self.budget, &config),
+                    i64::MAX,
+                )
+                .is_none()
         });
-        let store = match services.settings.store_location() {
+        let store = match self.settings.store_location() {
             url if url.contains("://") => url,
             folder => std::path::absolute(folder)?.display().to_string(),
         };

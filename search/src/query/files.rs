@@ -9,7 +9,7 @@ use alluvion_storage::l0::TopicDescriptor;
 use futures::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
-use super::{SearchError, Searcher, errands::Errand};
+use super::{SearchError, Searcher, rpc::Request};
 use crate::versions;
 
 /// With the last round of questions, it is still within what a client waits for any search.
@@ -27,8 +27,8 @@ impl Searcher {
             loop {
                 let mut behind = Listing::empty();
                 for (group, partitions) in std::mem::take(&mut waiting) {
-                    let errand = Errand::List { topic: topic.id, partitions: partitions.clone() };
-                    let listing: Listing = self.send(group, &errand).await?;
+                    let list = |returns| Request::List(topic.id, partitions.clone(), returns);
+                    let listing = self.send(group, list).await?;
                     if listing.check().is_ok() {
                         all.add(listing);
                     } else {
@@ -53,7 +53,7 @@ impl Searcher {
         let mut columns =
             SearchConfig::of(&topic.configs).into_iter().flat_map(|it| it.layout.columns);
         match columns.find(Field::is_dotted) {
-            Some(column) if !versions::all_find_dotted_names(&self.services.controller.read()) => {
+            Some(column) if !versions::all_find_dotted_names(&self.controller.image()) => {
                 Err(SearchError::Failed(format!(
                     "the column {column} lacks the members with dots in their names, until `alluvion cluster upgrade` has the topic indexed again"
                 )))

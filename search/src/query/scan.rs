@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Result,
     fragment::{Columns, Leaves, Opened, Places, bytes_of},
-    survey::Source,
+    inventory::Source,
 };
 
 const GROUPS_AT_ONCE: usize = 8;
@@ -55,7 +55,7 @@ fn hits(batch: &RecordBatch, rows: Selection) -> Vec<Hit> {
 
 impl Search<'_> {
     pub(super) async fn scan_fragment(&self, layout: Arc<Layout>, source: Source) -> Result<()> {
-        let services = &self.searcher.services;
+        let searcher = self.searcher;
         {
             let mut page = self.page.lock();
             if !page.wants_time(source.times.1) {
@@ -65,7 +65,7 @@ impl Search<'_> {
             page.explanation.opened.add(1, source.size);
             page.explanation.gets.add(1, source.size - source.footer.position);
         }
-        let opened = Arc::new(Opened::open(&services.bucket, &services.runtime, source).await?);
+        let opened = Arc::new(Opened::open(&searcher.bucket, &searcher.runtime, source).await?);
         let mut groups = Vec::from_iter(0..opened.groups().len());
         groups.sort_by_key(|group| Reverse(times_of(&layout, &opened.groups()[*group]).1));
         each(groups, GROUPS_AT_ONCE, |group| self.scan_group(&layout, &opened, group)).await
@@ -135,12 +135,13 @@ impl Search<'_> {
     ) -> Result<(T, Reservation)> {
         let (searcher, opened, range) =
             (self.searcher, opened.clone(), opened.range(group, leaves.clone()));
-        let memory =
-            searcher.reserve(&searcher.scans, opened.memory_for(group, leaves.clone())).await;
+        let memory = searcher
+            .reserve(&searcher.shares().scans, opened.memory_for(group, leaves.clone()))
+            .await;
         self.page.lock().explanation.gets.add(1, range.end - range.start);
-        let bytes = Opened::get(&searcher.services.bucket, &opened.source, range).await?;
+        let bytes = Opened::get(&searcher.bucket, &opened.source, range).await?;
         let decode =
             move || Ok((look(opened.decode(group, leaves, bytes)?, &opened.source), memory));
-        searcher.services.runtime.blocking(decode).await
+        searcher.runtime.blocking(decode).await
     }
 }

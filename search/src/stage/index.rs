@@ -9,7 +9,7 @@ use alluvion_storage::{Gather, Urgency, l1::Extent};
 use futures::future::join_all;
 
 use super::{
-    job::Job,
+    job::FragmentJob,
     merge::{Merge, Rows},
 };
 use crate::{Result, committed, fragment::Builder};
@@ -47,16 +47,16 @@ impl Intake {
 }
 
 pub async fn run(
-    job: &mut Job<'_>,
+    job: &mut FragmentJob<'_>,
     backlog: &[(i32, Range<Offset>)],
     fragment_rows: u64,
 ) -> Result<Edit> {
-    let (services, layout, mut covered) = (job.services, job.layout.clone(), Vec::new());
+    let (indexer, layout, mut covered) = (job.indexer, job.layout.clone(), Vec::new());
     let mut intake = Intake {
         builder: Builder::new(layout.clone()),
         buckets: BTreeSet::new(),
         // Columns grow by doubling, and the rows' keys come on top.
-        max_bytes: services.budget.key_map_bytes / 3,
+        max_bytes: indexer.budget.key_map_bytes / 3,
         rows_left: MAX_FULL_FRAGMENTS * fragment_rows,
         is_full: false,
         layout: layout.clone(),
@@ -74,16 +74,20 @@ pub async fn run(
         }
     }
     let sort = move || Result::<_>::Ok(Rows::of(intake.builder.finish()?, &layout).sorted(&layout));
-    let now_ms = services.now_ms();
-    for bucket in services.runtime.blocking(sort).await? {
-        job.write(Merge::of_rows(services, job.layout.clone(), bucket), (0, now_ms), fragment_rows)
-            .await?;
+    let now_ms = indexer.clock.now_ms();
+    for bucket in indexer.runtime.blocking(sort).await? {
+        job.write(
+            Merge::of_rows(&indexer.jobs, job.layout.clone(), bucket),
+            (0, now_ms),
+            fragment_rows,
+        )
+        .await?;
     }
     Ok(Edit { covered, ..Edit::default() })
 }
 
 /// None if retention has taken the first meanwhile.
-fn extents(job: &Job<'_>, index: i32, offsets: &Range<Offset>) -> Result<Vec<Extent>> {
+fn extents(job: &FragmentJob<'_>, index: i32, offsets: &Range<Offset>) -> Result<Vec<Extent>> {
     let partition = PartitionId { topic: job.slice.topic, index };
     let look =
         job.slice.metastore.look(|it| it.extents(partition, offsets.start, EXTENTS_PER_READ));
@@ -94,17 +98,17 @@ fn extents(job: &Job<'_>, index: i32, offsets: &Range<Offset>) -> Result<Vec<Ext
 }
 
 /// Brings a small first extent into the cache. An error is met again by the read.
-async fn prefetch(job: &Job<'_>, (index, offsets): &(i32, Range<Offset>)) {
+async fn prefetch(job: &FragmentJob<'_>, (index, offsets): &(i32, Range<Offset>)) {
     let extents = extents(job, *index, offsets).unwrap_or_default();
     if let Some(first) = extents.first().filter(|it| it.size <= READ_BYTES as u64) {
         let mut nothing = Gather::new(offsets.start, 0, false);
-        let _ = job.services.reader.read_l1(&[*first], &mut nothing, Urgency::Optional).await;
+        let _ = job.indexer.objects.read_l1(&[*first], &mut nothing, Urgency::Optional).await;
     }
 }
 
 /// Returns how far it came.
 async fn read(
-    job: &Job<'_>,
+    job: &FragmentJob<'_>,
     index: i32,
     mut offsets: Range<Offset>,
     mut intake: Intake,
@@ -114,16 +118,16 @@ async fn read(
         let Some(&Extent { partition, .. }) = extents.first() else { break };
         let mut gather = Gather::new(offsets.start, READ_BYTES, true);
         gather.before = offsets.end;
-        job.services.reader.read_l1(&extents, &mut gather, Urgency::Needed).await?;
+        job.indexer.objects.read_l1(&extents, &mut gather, Urgency::Needed).await?;
         let end = gather.next.min(offsets.end);
         let (metastore, gathered) = (job.slice.metastore.clone(), offsets.start..end);
         let take = move || {
-            let aborted = alluvion_reconciler::aborted(&metastore, partition, gathered.clone())?;
+            let aborted = metastore.aborted_in(partition, gathered.clone())?;
             let batches = gather.records.to_vec();
             let end = committed::scan(&batches, &aborted, gathered, |it| intake.take(index, &it))?;
             Result::<_>::Ok((intake, end))
         };
-        (intake, offsets.start) = job.services.runtime.blocking(take).await?;
+        (intake, offsets.start) = job.indexer.runtime.blocking(take).await?;
     }
     Ok((intake, offsets.start))
 }

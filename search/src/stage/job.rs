@@ -2,20 +2,19 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use alluvion_maintenance::{Body, Job, Steps};
 use alluvion_metadata::metastore::{
     Command,
     fragments::{Change, Edit, Fragment},
 };
-use alluvion_partition::Services;
 use alluvion_protocol::search::Layout;
 use alluvion_runtime::Budget;
-use alluvion_storage::{Multipart, l1::L1Id};
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use metrics::counter;
 
-use super::{Slice, change, merge::Merge};
-use crate::{Result, fragment::Writer, survey::Survey};
+use super::{Indexer, Slice, merge::Merge};
+use crate::{Error, Result, fragment::Writer, inventory::Inventory};
 
 const PART_BYTES: usize = 8 << 20;
 const MAX_GROUP_BYTES: usize = 2 << 20;
@@ -24,35 +23,89 @@ const GROUPS_IN_MEMORY: usize = 40;
 /// Rows reach the writer in pieces of a row group, so a group is full to within one of them.
 const PIECES_PER_GROUP: usize = 8;
 
+const STEPS: Steps = Steps {
+    registered: "search-registered",
+    uploaded: "search-uploaded",
+    committed: "search-committed",
+};
+
 /// What a row group's rows may take in memory.
 pub fn group_bytes(budget: &Budget) -> usize {
     MAX_GROUP_BYTES.min(budget.key_map_bytes / GROUPS_IN_MEMORY)
 }
 
-pub struct Job<'a> {
-    pub services: &'a Arc<Services>,
+/// One fragment's bytes, made of the next rows of a merge.
+struct Output<'a> {
+    job: &'a FragmentJob<'a>,
+    merge: &'a mut Merge,
+    max_rows: u64,
+    /// The writer and the rows that it gets next, until the last row has been written.
+    writing: Option<(Writer, RecordBatch)>,
+    written: Option<Fragment>,
+    /// What the writer had left when it finished.
+    rest: Bytes,
+}
+
+impl Body for Output<'_> {
+    type Error = Error;
+
+    async fn next_part(mut self, size: usize) -> Result<(Self, Bytes)> {
+        let runtime = &self.job.indexer.runtime;
+        while let Some((mut writer, batch)) = self.writing.take() {
+            if writer.output.len() >= size {
+                let rest = writer.output.split_off(size);
+                let part = std::mem::replace(&mut writer.output, rest).into();
+                return Ok((Self { writing: Some((writer, batch)), ..self }, part));
+            }
+            writer = runtime.blocking(move || writer.write(&batch).map(|()| writer)).await?;
+            match self.merge.next(self.max_rows - writer.rows, self.job.piece_bytes()).await? {
+                Some(batch) => self.writing = Some((writer, batch)),
+                None => {
+                    let generations = self.job.generations.clone();
+                    let (fragment, rest) =
+                        runtime.blocking(move || writer.finish(&generations)).await?;
+                    (self.written, self.rest) = (Some(fragment), rest.into());
+                }
+            }
+        }
+        let part = self.rest.split_to(size.min(self.rest.len()));
+        Ok((self, part))
+    }
+
+    fn is_done(&self) -> bool {
+        self.writing.is_none() && self.rest.is_empty()
+    }
+}
+
+pub struct FragmentJob<'a> {
+    pub indexer: &'a Indexer,
     pub slice: &'a Slice,
     pub layout: Arc<Layout>,
     version: u64,
     /// Each partition's, in the state that the job was planned on.
     pub generations: Arc<BTreeMap<i32, u64>>,
-    registered: Vec<L1Id>,
+    job: Job,
     written: Vec<Fragment>,
 }
 
-impl<'a> Job<'a> {
-    /// `None` unless the survey has a layout.
-    pub fn new(services: &'a Arc<Services>, slice: &'a Slice, survey: &Survey) -> Option<Self> {
-        let generations = survey.partitions.iter().map(|(index, it)| (*index, it.tip.generation));
+impl<'a> FragmentJob<'a> {
+    /// `None` unless the inventory has a layout.
+    pub fn new(indexer: &'a Indexer, slice: &'a Slice, inventory: &Inventory) -> Option<Self> {
+        let generations =
+            inventory.partitions.iter().map(|(index, it)| (*index, it.tip.generation));
         Some(Self {
-            services,
+            indexer,
             slice,
-            layout: Arc::new(survey.layout()?.clone()),
-            version: survey.catalog.as_ref()?.version,
+            layout: Arc::new(inventory.layout()?.clone()),
+            version: inventory.catalog.as_ref()?.version,
             generations: Arc::new(generations.collect()),
-            registered: Vec::new(),
+            job: indexer.jobs.begin(slice.metastore.shard, STEPS),
             written: Vec::new(),
         })
+    }
+
+    fn piece_bytes(&self) -> usize {
+        group_bytes(&self.indexer.budget) / PIECES_PER_GROUP
     }
 
     /// Uploads all the rows of a merge.
@@ -60,91 +113,35 @@ impl<'a> Job<'a> {
         &mut self,
         mut merge: Merge,
         (level, indexed_ms): (u8, i64),
-        rows_each: u64,
+        max_rows: u64,
     ) -> Result<()> {
-        let services = self.services;
-        let piece_bytes = group_bytes(&services.budget) / PIECES_PER_GROUP;
-        while let Some(first) = merge.next(rows_each, piece_bytes).await? {
-            let incarnation = services.controller.read().incarnation;
-            let register = Change::Register { incarnation, writer: services.writer_id };
-            let file = change(services, self.slice.group, register).await?;
-            self.registered.push(file);
-            services.runtime.step("search-registered");
-            let mut multipart = None;
-            let limits = (rows_each, piece_bytes);
-            let uploaded = self.upload(file, (first, &mut merge), limits, &mut multipart).await;
-            if let Some(multipart) = multipart.filter(|_| uploaded.is_err()) {
-                multipart.abort().await;
-            }
-            let written_ms = services.now_ms();
-            self.written.push(Fragment { level, indexed_ms, written_ms, ..uploaded? });
-            services.runtime.step("search-uploaded");
+        while let Some(first) = merge.next(max_rows, self.piece_bytes()).await? {
+            let file = self.job.register_fragment().await?;
+            let writer = Writer::new(file, self.layout.clone(), group_bytes(&self.indexer.budget))?;
+            let (merge, writing, rest) = (&mut merge, Some((writer, first)), Bytes::new());
+            let output = Output { job: self, merge, max_rows, writing, written: None, rest };
+            // The writer's buffer grows by doubling.
+            let written = self.job.upload(file, output, PART_BYTES, 2 * PART_BYTES).await?.written;
+            let written_ms = self.indexer.clock.now_ms();
+            self.written.extend(written.map(|it| Fragment { level, indexed_ms, written_ms, ..it }));
         }
         Ok(())
-    }
-
-    async fn upload(
-        &self,
-        file: L1Id,
-        (first, merge): (RecordBatch, &mut Merge),
-        (rows, piece_bytes): (u64, usize),
-        multipart: &mut Option<Multipart>,
-    ) -> Result<Fragment> {
-        let (Services { runtime, bucket, budget, .. }, key) = (&**self.services, file.to_string());
-        // The buffer grows by doubling.
-        let _memory = budget.uploads.reserve(2 * PART_BYTES).await;
-        let mut writer = Writer::new(file, self.layout.clone(), group_bytes(budget))?;
-        let mut next = Some(first);
-        while let Some(batch) = next {
-            writer = runtime.blocking(move || writer.write(&batch).map(|()| writer)).await?;
-            while writer.output.len() >= PART_BYTES {
-                let parts = match multipart {
-                    Some(parts) => parts,
-                    None => multipart.insert(bucket.multipart(&key).await?),
-                };
-                let rest = writer.output.split_off(PART_BYTES);
-                parts.part(std::mem::replace(&mut writer.output, rest).into()).await?;
-            }
-            next = merge.next(rows - writer.rows, piece_bytes).await?;
-        }
-        let generations = self.generations.clone();
-        let (fragment, rest) = runtime.blocking(move || writer.finish(&generations)).await?;
-        let mut rest = Bytes::from(rest);
-        match multipart {
-            None => bucket.put(&key, rest).await?,
-            Some(parts) => {
-                // Some stores refuse a last part that is larger than the others.
-                while !rest.is_empty() {
-                    parts.part(rest.split_to(rest.len().min(PART_BYTES))).await?;
-                }
-                parts.complete().await?;
-            }
-        }
-        Ok(fragment)
     }
 
     /// Adds what has been written to the edit, or gives it up. Returns whether the edit was made,
     /// which it is not if another has come between.
     pub async fn commit(self, edit: Result<Edit>) -> Result<bool> {
-        let Self { services, slice, version, registered, written: added, .. } = self;
+        let Self { slice, version, job, written: added, .. } = self;
         let rows = added.iter().map(|fragment| fragment.rows).sum();
-        let result = async {
-            let edit = Edit { topic: slice.topic, version, added, ..edit? };
-            let kind = if edit.covered.is_empty() { "compacted" } else { "indexed" };
-            let is_made = change(services, slice.group, Change::Edit(edit)).await?;
-            services.runtime.step("search-committed");
-            counter!("alluvion_search_written_rows_total", "kind" => kind).increment(rows);
-            Ok(is_made)
+        let kind = if edit.as_ref().is_ok_and(|it| it.covered.is_empty()) {
+            "compacted"
+        } else {
+            "indexed"
         };
-        let result = result.await;
-        if let Err(crate::Error::Store(error)) = &result {
-            services.keep_if_taken(error).await;
-        }
-        if result.is_err() && !registered.is_empty() {
-            // If this fails too, the registrations expire.
-            let abandon = Command::Abandon { files: registered };
-            let _ = services.change_metastore::<()>(slice.group, &abandon).await;
-        }
-        result
+        let edit = edit.map(|edit| Edit { topic: slice.topic, version, added, ..edit });
+        let is_made =
+            job.commit(edit.map(|edit| |to| Command::Fragments(Change::Edit(edit, to)))).await?;
+        counter!("alluvion_search_written_rows_total", "kind" => kind).increment(rows);
+        Ok(is_made)
     }
 }

@@ -6,8 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use alluvion_partition::Services;
+use alluvion_maintenance::Jobs;
 use alluvion_protocol::search::Layout;
+use alluvion_runtime::Runtime;
+use alluvion_storage::Bucket;
 use arrow_array::RecordBatch;
 use arrow_select::interleave::interleave_record_batch;
 use futures::future::try_join_all;
@@ -15,8 +17,8 @@ use futures::future::try_join_all;
 use crate::{
     Result,
     fragment::{Columns, Places, Sequence, bytes_of},
+    inventory::{Entry, Source},
     row_key,
-    survey::{Entry, Source},
 };
 
 /// Whole rows, with their keys.
@@ -43,7 +45,8 @@ struct Run {
 }
 
 pub struct Merge {
-    services: Arc<Services>,
+    runtime: Runtime,
+    bucket: Arc<Bucket>,
     layout: Arc<Layout>,
     runs: Vec<Run>,
 }
@@ -83,12 +86,17 @@ impl Rows {
 
 impl Run {
     /// Leaves it with a cursor that has rows, or at its end with none.
-    async fn fill(&mut self, services: &Services, layout: &Arc<Layout>) -> Result<()> {
+    async fn fill(
+        &mut self,
+        runtime: &Runtime,
+        bucket: &Arc<Bucket>,
+        layout: &Arc<Layout>,
+    ) -> Result<()> {
         while self.cursor.as_ref().is_none_or(|cursor| cursor.left.is_empty()) {
             self.cursor = None;
             let Some(reading) = &mut self.reading else {
                 let Some(source) = self.waiting.pop_front() else { break };
-                let opened = Sequence::open(&services.bucket, &services.runtime, source).await?;
+                let opened = Sequence::open(bucket, runtime, source).await?;
                 self.reading = Some(opened);
                 continue;
             };
@@ -105,37 +113,42 @@ impl Run {
                 });
                 Result::<_>::Ok(Cursor { left: left.collect(), rows: Arc::new(rows) })
             };
-            self.cursor = Some(services.runtime.blocking(decode).await?);
+            self.cursor = Some(runtime.blocking(decode).await?);
         }
         Ok(())
     }
 }
 
 impl Merge {
-    pub fn of_runs(services: &Arc<Services>, layout: Arc<Layout>, runs: &[Vec<&Entry>]) -> Self {
+    pub fn of_runs(jobs: &Jobs, layout: Arc<Layout>, runs: &[Vec<&Entry>]) -> Self {
         let run = |entries: &Vec<&Entry>| Run {
             waiting: entries.iter().map(|entry| entry.source.clone()).collect(),
             ..Run::default()
         };
-        Self { services: services.clone(), layout, runs: runs.iter().map(run).collect() }
+        Self {
+            runtime: jobs.runtime.clone(),
+            bucket: jobs.bucket.clone(),
+            layout,
+            runs: runs.iter().map(run).collect(),
+        }
     }
 
-    pub fn of_rows(services: &Arc<Services>, layout: Arc<Layout>, cursor: Cursor) -> Self {
+    pub fn of_rows(jobs: &Jobs, layout: Arc<Layout>, cursor: Cursor) -> Self {
         let runs = vec![Run { cursor: Some(cursor), ..Run::default() }];
-        Self { services: services.clone(), layout, runs }
+        Self { runtime: jobs.runtime.clone(), bucket: jobs.bucket.clone(), layout, runs }
     }
 
     /// The next rows: no more than `max_rows`, and within `max_bytes` unless there is only one.
     pub async fn next(&mut self, max_rows: u64, max_bytes: usize) -> Result<Option<RecordBatch>> {
-        try_join_all(self.runs.iter_mut().map(|run| run.fill(&self.services, &self.layout)))
-            .await?;
+        let Self { runtime, bucket, layout, runs } = self;
+        try_join_all(runs.iter_mut().map(|run| run.fill(runtime, bucket, layout))).await?;
         self.runs.retain(|run| run.cursor.is_some());
         if self.runs.is_empty() || max_rows == 0 {
             return Ok(None);
         }
         let mut cursors: Vec<_> = self.runs.iter_mut().filter_map(|it| it.cursor.take()).collect();
         let take = move || (take(&mut cursors, max_rows as usize, max_bytes), cursors);
-        let (batch, cursors) = self.services.runtime.blocking(take).await;
+        let (batch, cursors) = self.runtime.blocking(take).await;
         self.runs.iter_mut().zip(cursors).for_each(|(run, cursor)| run.cursor = Some(cursor));
         batch.map(Some)
     }

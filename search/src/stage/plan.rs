@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use alluvion_config::SearchConfig;
-use alluvion_partition::Services;
+use alluvion_config::{SearchConfig, Settings};
+use alluvion_runtime::Budget;
 use alluvion_storage::l1::L1Id;
 
 use super::job::group_bytes;
-use crate::survey::Entry;
+use crate::inventory::Entry;
 
 /// The most inputs of a merge by size, and the ratio of sizes within a tier.
 const FAN_IN: usize = 16;
@@ -92,12 +92,12 @@ fn overlapped<'a>(upper: &[&Entry], level: &[&'a Entry]) -> Vec<&'a Entry> {
 }
 
 impl Rules {
-    pub fn new(services: &Services, config: &SearchConfig) -> Self {
+    pub fn new(settings: &Settings, budget: &Budget, config: &SearchConfig) -> Self {
         Self {
             config: config.clone(),
-            full_bytes: (FULL_GROUPS * group_bytes(&services.budget)) as u64,
-            quiet_ms: (services.settings.reconciler_interval * QUIET_ROUNDS).as_millis() as i64,
-            purge_ms: services.settings.search_purge_delay.as_millis() as i64,
+            full_bytes: (FULL_GROUPS * group_bytes(budget)) as u64,
+            quiet_ms: (settings.reconciler_interval * QUIET_ROUNDS).as_millis() as i64,
+            purge_ms: settings.search_purge_delay.as_millis() as i64,
         }
     }
 

@@ -258,7 +258,7 @@ fn repair_asks_every_broker_for_a_lost_l0_object() {
                         0
                     );
                 }
-                let partition = world.broker(0).unwrap().replicas.led_partitions().remove(0);
+                let partition = world.broker(0).unwrap().partitions.led().remove(0);
                 assert!(partition.group.transfer(alluvion_protocol::NodeId(1)).await);
                 pass(3000).await;
                 let lost = world.store.peek("l0").remove(0);

@@ -149,7 +149,7 @@ fn three_replicas_lose_two_and_so_do_the_metastore_and_the_offsets() {
     let settings = [FAST, &["metastore.partitions=10", "offsets.topic.num.partitions=10"]].concat();
     for (mode, survivor_lags) in [("object", false), ("object", true), ("replicated", false)] {
         with_brokers(5, &settings, async |world| {
-            let cluster = || world.broker(0).unwrap().services.controller.read().clone();
+            let cluster = || world.broker(0).unwrap().controller.image().clone();
             let voters = alluvion_metadata::controller::planner::Planner::new(&cluster(), |_| true)
                 .controller()
                 .voters;

@@ -12,12 +12,18 @@ fn change<T: DeserializeOwned>(store: &Metastore, change: Change) -> T {
 }
 
 fn define(store: &Metastore, bucket_ms: i64) -> bool {
-    change(store, Change::Define(TOPIC, Some(Layout::new(Vec::new(), Vec::new(), bucket_ms))))
+    change(
+        store,
+        Change::Define(TOPIC, Some(Layout::new(Vec::new(), Vec::new(), bucket_ms)), any()),
+    )
 }
 
 fn upload(store: &Metastore) -> Fragment {
     Fragment {
-        file: change(store, Change::Register { incarnation: Incarnation(1), writer: writer(1) }),
+        file: change(
+            store,
+            Change::Register { incarnation: Incarnation(1), writer: writer(1), returns: any() },
+        ),
         size: 9,
         footer: Footer { position: 0, checksum: 0 },
         level: 0,
@@ -41,7 +47,7 @@ fn plan(store: &Metastore, offsets: Range<i64>) -> Edit {
 }
 
 fn make(store: &Metastore, edit: &Edit) -> bool {
-    change(store, Change::Edit(edit.clone()))
+    change(store, Change::Edit(edit.clone(), any()))
 }
 
 fn is_dead(store: &Metastore, edit: &Edit) -> bool {
@@ -78,7 +84,10 @@ fn a_rewrite_that_removes_records_uncovers_them_even_while_they_are_being_indexe
     let (late, output) = (plan(&store, 25..30), extent(new, partition(1), 10, 0));
     let inputs = vec![(Offset(20), old)];
     let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
-    assert_eq!(run::<Vec<bool>>(&store, Command::Swap { file: new, replacements }), [true]);
+    assert_eq!(
+        run::<Vec<bool>>(&store, Command::Swap { file: new, replacements, returns: any() }),
+        [true]
+    );
     assert!(make(&store, &late));
     assert_eq!(gaps(&store), [(10, 20), (25, 30)]);
 }
@@ -97,7 +106,7 @@ fn fragments_go_with_their_layout_or_their_topic_a_few_at_a_time() {
 
     let last = plan(&store, 0..10);
     assert!(make(&store, &last));
-    assert!(run::<bool>(&store, Command::DropTopic { topic: TOPIC }));
+    assert!(run::<bool>(&store, Command::DropTopic { topic: TOPIC, returns: any() }));
     assert!(define(&store, 2000) && is_dead(&store, &last));
     assert_eq!(store.look(|it| Ok((it.catalogs()?, it.live_files(0)?))).unwrap(), (vec![], vec![]));
 }

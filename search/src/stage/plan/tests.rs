@@ -3,7 +3,7 @@ use alluvion_protocol::{Incarnation, Shard, search::Layout};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::survey::Source;
+use crate::inventory::Source;
 
 const ROWS: u64 = 100;
 const QUIET_MS: i64 = 1000;

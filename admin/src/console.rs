@@ -1,0 +1,154 @@
+//! The read-only web console: its files, and the guards that keep other sites' pages out of it.
+
+mod api;
+mod overview;
+mod search;
+mod visitor;
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
+
+use alluvion_cluster::{Access, Controller, Coordinators};
+use alluvion_config::{Listener, Settings};
+use alluvion_replication::Node;
+use alluvion_search::Searcher;
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{
+        HeaderMap, HeaderName, HeaderValue, StatusCode,
+        header::{CONTENT_TYPE, HOST},
+        uri::Authority,
+    },
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::{Inquiry, Status};
+
+/// Each may hold a picture of every partition.
+const REQUESTS_AT_ONCE: usize = 4;
+
+macro_rules! files {
+    ($($kind:literal: $($name:literal)+;)+) => {
+        &[$($((
+            concat!("/", $name),
+            concat!($kind, "; charset=utf-8"),
+            include_str!(concat!("../console/", $name)),
+        )),+),+]
+    };
+}
+
+const FILES: &[(&str, &str, &str)] = files! {
+    "text/html": "index.html";
+    "text/css": "style.css";
+    "image/svg+xml": "icon.svg";
+    "text/javascript": "main.js" "api.js" "dom.js" "format.js" "chart.js" "login.js"
+        "overview.js" "topics.js" "records.js" "search.js" "groups.js";
+};
+
+/// The policy allows no outside request, no inline script, and no text to be parsed as HTML.
+const HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'",
+    ),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "no-referrer"),
+    ("cache-control", "no-store"),
+];
+
+/// The other end of a request's connection.
+#[derive(Clone)]
+pub struct Remote {
+    pub host: IpAddr,
+    /// Of its certificate.
+    pub subject: Option<String>,
+}
+
+/// What the pages show comes from these.
+pub struct Backend {
+    pub node: Arc<Node>,
+    pub controller: Arc<Controller>,
+    pub coordinators: Arc<Coordinators>,
+    pub access: Arc<Access>,
+    pub status: Status,
+    pub inquiry: Arc<Inquiry>,
+    pub searcher: Arc<Searcher>,
+}
+
+/// Set once the broker has started.
+type Started = Arc<OnceLock<Arc<Backend>>>;
+
+struct Console {
+    backend: Started,
+    settings: Settings,
+    listeners: Vec<Listener>,
+    /// The names that it answers to. `None` under TLS, where the certificate decides.
+    hosts: Option<Vec<String>>,
+    turns: Arc<Semaphore>,
+}
+
+/// A request that is not served, and the reason in words for the page.
+type Refusal = (StatusCode, String);
+
+type Answer = Result<([(HeaderName, &'static str); 1], String), Refusal>;
+
+fn respond(value: Value) -> Answer {
+    Ok(([(CONTENT_TYPE, "application/json")], value.to_string()))
+}
+
+pub fn routes(settings: &Settings, backend: Started) -> anyhow::Result<Router> {
+    let listeners = settings.listeners()?;
+    let advertised = listeners.iter().map(|it| it.advertise.as_ref().unwrap_or(&it.listen));
+    let hosts = advertised.chain([&settings.admin_listen]).map(|address| address.host.clone());
+    let hosts = hosts.chain(settings.console_hosts.clone().unwrap_or_default());
+    let hosts = (!settings.admin_tls).then(|| hosts.chain(["localhost".to_owned()]).collect());
+    let turns = Arc::new(Semaphore::new(REQUESTS_AT_ONCE));
+    let console =
+        Arc::new(Console { backend, settings: settings.clone(), listeners, hosts, turns });
+    let files = FILES.iter().fold(Router::new(), |routes, &(path, kind, text)| {
+        let path = path.strip_suffix("index.html").unwrap_or(path);
+        routes.route(path, get(([(CONTENT_TYPE, kind)], text)))
+    });
+    let routes = files.nest("/api", api::routes()).with_state(console.clone());
+    Ok(routes.route_layer(from_fn_with_state(console, guard)))
+}
+
+impl Console {
+    /// Another site could point its own name at this address, and so become the same origin.
+    fn answers_to(&self, headers: &HeaderMap) -> bool {
+        let Some(hosts) = &self.hosts else { return true };
+        let asked = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        asked.is_some_and(|asked| {
+            asked.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+                || hosts.iter().any(|host| host.eq_ignore_ascii_case(asked.host()))
+        })
+    }
+}
+
+async fn guard(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
+    let site = request.headers().get("sec-fetch-site");
+    let is_foreign = site.is_some_and(|site| site != "same-origin" && site != "none");
+    let mut response = if !console.answers_to(request.headers()) {
+        let advice = "The console does not answer to this name. Add it to console.hosts.\n";
+        (StatusCode::MISDIRECTED_REQUEST, advice).into_response()
+    } else if is_foreign && request.uri().path() != "/" {
+        (StatusCode::FORBIDDEN, "Other sites may only link to the console.\n").into_response()
+    } else {
+        next.run(request).await
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,191 @@
+//! A page of a partition's committed records, as text.
+
+use alluvion_protocol::{
+    GroupId, Offset,
+    batch::Batch,
+    blob::Blob,
+    isolation::Isolation,
+    records::{Field, RecordError},
+    search::Hit,
+};
+use alluvion_storage::{Gather, Urgency};
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Inquiry;
+
+pub const PAGE_RECORDS: usize = 25;
+const READ_BYTES: usize = 1 << 20;
+/// A read stops where one object or tier gives way to the next.
+const MAX_READS: usize = 8;
+const SHOWN_BYTES: usize = 4 << 10;
+const SHOWN_HEADERS: usize = 20;
+/// A header can take two bytes in a batch, and forty times that once it is decoded.
+const MAX_DECODED_HEADERS: u64 = 10_000;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Place {
+    Latest,
+    Offset(i64),
+    Time(i64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    start_offset: Offset,
+    /// Before any open transaction.
+    end_offset: Offset,
+    /// Where the page before this one begins, and this one, and the next.
+    previous: Offset,
+    from: Offset,
+    next: Offset,
+    records: Vec<Record>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    offset: Offset,
+    timestamp: i64,
+    key: Option<Shown>,
+    value: Option<Shown>,
+    headers: Vec<(Shown, Option<Shown>)>,
+    header_count: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Shown {
+    text: String,
+    is_hex: bool,
+    is_cut: bool,
+    bytes: usize,
+}
+
+/// The first bytes of a key or a value, and its whole size.
+#[derive(Default)]
+struct Head(Vec<u8>, usize);
+
+impl Field for Head {
+    fn push(&mut self, bytes: &[u8]) {
+        self.0.extend(bytes.iter().take(SHOWN_BYTES - self.0.len()));
+        self.1 += bytes.len();
+    }
+}
+
+impl From<Head> for Shown {
+    fn from(Head(head, bytes): Head) -> Self {
+        let is_cut = head.len() < bytes;
+        let text = match str::from_utf8(&head) {
+            Err(error) if is_cut && error.error_len().is_none() => {
+                str::from_utf8(&head[..error.valid_up_to()]).ok()
+            }
+            text => text.ok(),
+        };
+        let is_unprintable = |letter: char| letter.is_control() && !"\t\r\n".contains(letter);
+        let text = text.filter(|text| !text.contains(is_unprintable));
+        let hex = || Vec::from_iter(head.iter().map(|byte| format!("{byte:02x}"))).join(" ");
+        Self { is_hex: text.is_none(), text: text.map_or_else(hex, str::to_owned), is_cut, bytes }
+    }
+}
+
+impl From<Blob> for Shown {
+    fn from(blob: Blob) -> Self {
+        let mut head = Head::default();
+        head.push(&blob.0);
+        head.into()
+    }
+}
+
+impl Record {
+    fn new<F: Into<Shown>>(
+        (offset, timestamp): (Offset, i64),
+        (key, value): (Option<F>, Option<F>),
+        headers: impl ExactSizeIterator<Item = (F, Option<F>)>,
+    ) -> Self {
+        let (header_count, show) = (headers.len(), |field: Option<F>| field.map(Into::into));
+        let headers = headers.take(SHOWN_HEADERS).map(|(key, value)| (key.into(), show(value)));
+        let (key, value, headers) = (show(key), show(value), headers.collect());
+        Self { offset, timestamp, key, value, headers, header_count }
+    }
+}
+
+impl From<Hit> for Record {
+    fn from(hit: Hit) -> Self {
+        let headers = hit.headers.into_iter().map(|it| (it.key, it.value));
+        Self::new((hit.offset, hit.timestamp), (hit.key, hit.value), headers)
+    }
+}
+
+impl Page {
+    fn is_full(&self) -> bool {
+        self.records.len() == PAGE_RECORDS
+    }
+
+    fn take(&mut self, bytes: &[u8], mut isolation: Isolation) -> Result<(), RecordError> {
+        for batch in Batch::all(bytes) {
+            if isolation.shows(&batch)? {
+                self.take_batch(&batch)?;
+            }
+            if self.is_full() {
+                break;
+            }
+            self.next = self.next.max(batch.end_offset());
+        }
+        Ok(())
+    }
+
+    fn take_batch(&mut self, batch: &Batch<'_>) -> Result<(), RecordError> {
+        let scanned = batch.scan_frugally::<Head>((u64::MAX, MAX_DECODED_HEADERS), |record| {
+            if record.offset < self.next || self.is_full() {
+                return;
+            }
+            self.next = record.offset + 1;
+            let place = (record.offset, batch.timestamp_of(&record));
+            self.records.push(Record::new(
+                place,
+                (record.key, record.value),
+                record.headers.into_iter(),
+            ));
+        });
+        scanned.map(drop)
+    }
+}
+
+impl Inquiry {
+    pub(super) async fn read(&self, at: GroupId, place: Place) -> Result<Page, String> {
+        let read = async {
+            let partition = self.partitions.get(at).context("the partition has moved")?;
+            ensure!(!partition.is_internal(), "the topic is internal");
+            let (reader, bounds) = (&partition.reader, partition.bounds());
+            let from = match place {
+                Place::Latest => Offset(bounds.stable.0 - PAGE_RECORDS as i64),
+                Place::Offset(offset) => Offset(offset),
+                Place::Time(ms) => reader.find_time(ms).await?.map_or(bounds.stable, |it| it.0),
+            };
+            let (start_offset, end_offset) = (bounds.start, bounds.stable);
+            let from = from.min(end_offset).max(start_offset);
+            let previous = Offset(from.0 - PAGE_RECORDS as i64).max(start_offset);
+            let mut page =
+                Page { start_offset, end_offset, previous, from, next: from, records: Vec::new() };
+
+            for _ in 0..MAX_READS {
+                if page.is_full() || page.next >= end_offset {
+                    break;
+                }
+                let memory = self.replies.reserve(READ_BYTES).await;
+                let mut gather = Gather::new(page.next, READ_BYTES, true);
+                let aborted = reader.read_committed(&mut gather, Urgency::Needed).await?;
+                let isolation = Isolation::new(aborted.iter().map(|it| (it.first, it.producer)));
+                let decode = move || {
+                    let _memory = memory;
+                    page.take(&gather.records.to_vec(), isolation).map(|()| page)
+                };
+                page = self.runtime.blocking(decode).await?;
+                if !page.is_full() {
+                    page.next = page.next.max(gather.next);
+                }
+            }
+            Ok(page)
+        };
+        read.await.map_err(|error: anyhow::Error| error.to_string())
+    }
+}

@@ -1,0 +1,132 @@
+//! How storage and the cluster are doing, for the CLI, the console and metrics.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use alluvion_cluster::Controller;
+use alluvion_metadata::controller::{self, planner::Planner};
+use alluvion_partition::Partitions;
+use alluvion_protocol::{
+    NodeId,
+    admin::{BrokerStatus, ClusterStatus, PartitionStatus},
+};
+use alluvion_replication::Node;
+
+/// A partition that is being reconciled trails the cluster epoch by no more than this.
+pub const NORMAL_LAG_EPOCHS: u64 = 3;
+
+#[derive(Clone)]
+pub struct Status {
+    pub node: Arc<Node>,
+    pub controller: Arc<Controller>,
+    pub partitions: Arc<Partitions>,
+}
+
+impl Status {
+    /// Whether Kafka requests can succeed, the store permitting.
+    pub fn is_ready(&self) -> bool {
+        !self.node.is_draining() && self.node.leader(controller::GROUP).is_some()
+    }
+
+    /// Of the partitions that this broker leads.
+    pub fn storage(&self) -> Vec<PartitionStatus> {
+        let (partitions, cluster) = (self.partitions.led(), self.controller.image());
+        let statuses = partitions.iter().filter_map(|partition| {
+            let (topic, log) = (cluster.topics.get(&partition.id.topic)?, partition.log());
+            let holds_epoch = cluster.epochs.holds.get(&partition.group.id).map(|hold| hold.floor);
+            let error = partition.last_loss();
+            let lag = holds_epoch.map_or(0, |epoch| cluster.epochs.current.0 - epoch.0);
+            Some(PartitionStatus {
+                topic: topic.descriptor.name.clone(),
+                partition: partition.id.index,
+                leader: self.node.id,
+                start_offset: log.start_offset,
+                reconciled_offset: log.reconciled_offset,
+                end_offset: log.end_offset,
+                l0_bytes: log.l0_bytes,
+                l1_bytes: log.l1_bytes,
+                holds_epoch,
+                holds_collection_back: lag > NORMAL_LAG_EPOCHS
+                    || (lag > 0 && error.is_some() && log.l0_bytes > 0),
+                error,
+            })
+        });
+        statuses.collect()
+    }
+
+    pub fn cluster(&self) -> ClusterStatus {
+        let (node, cluster) = (&self.node, self.controller.image());
+        let brokers = cluster.members.iter().map(|(id, member)| {
+            let status = BrokerStatus {
+                node_id: *id,
+                address: member.broker.addresses(),
+                rack: member.broker.rack.clone(),
+                live: node.is_live(*id),
+                leaving: member.leaving,
+                max_version: *member.broker.versions.end(),
+                replicas: 0,
+                leaders: 0,
+            };
+            (*id, status)
+        });
+        let mut brokers: BTreeMap<NodeId, _> = brokers.collect();
+        let (mut leaderless, mut under_replicated, mut moving, mut unpreferred) = (0, 0, 0, 0);
+        for (group, placement) in cluster.placements.iter() {
+            placement.seats().for_each(|seat| {
+                _ = brokers.entry(seat.node).and_modify(|broker| broker.replicas += 1)
+            });
+            moving += usize::from(placement.moving_from.is_some());
+            let Some(leader) = node.leader(*group) else {
+                leaderless += 1;
+                continue;
+            };
+            brokers.entry(leader.node).and_modify(|broker| broker.leaders += 1);
+            under_replicated += usize::from(
+                placement.replicas.iter().any(|seat| !leader.in_sync.contains(&seat.node)),
+            );
+            unpreferred += usize::from(leader.node != placement.replicas[0].node);
+        }
+        let (controller, target) =
+            (node.leader(controller::GROUP), Planner::new(&cluster, |_| true).controller());
+        let controller_is_whole = self.controller.group.has_members(&target)
+            && controller.as_ref().is_some_and(|leader| {
+                target.voters.iter().all(|seat| leader.in_sync.contains(&seat.node))
+            });
+        let down = brokers
+            .values()
+            .filter(|broker| !broker.live)
+            .map(|broker| format!("broker {} is down", broker.node_id));
+        let counts = [
+            (leaderless, "have no leader"),
+            (under_replicated, "lack an in-sync replica"),
+            (moving, "are being moved"),
+        ];
+        let problems = down
+            .chain(
+                (!controller_is_whole)
+                    .then(|| "the controller lacks a leader or an in-sync voter".to_owned()),
+            )
+            .chain(cluster.rebalance_asked.map(|_| "a rebalance is being planned".to_owned()))
+            .chain(
+                counts
+                    .iter()
+                    .filter(|(count, _)| *count > 0)
+                    .map(|(count, what)| format!("{count} partitions {what}")),
+            )
+            .collect();
+        ClusterStatus {
+            cluster_id: cluster.id.to_base64(),
+            incarnation: cluster.incarnation,
+            version: cluster.version,
+            controller: controller.map(|leader| leader.node),
+            brokers: brokers.into_values().collect(),
+            partitions: cluster.placements.len(),
+            leaderless,
+            under_replicated,
+            moving,
+            rebalancing: moving > 0 || cluster.rebalance_asked.is_some(),
+            unpreferred,
+            problems,
+            stranded: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Our own request, for the CLI: see [`alluvion_protocol::admin`].
+
+mod search;
+
+use alluvion_metadata::controller::{self, Command};
+use alluvion_protocol::admin::{Part, Request};
+use anyhow::Context as _;
+use futures::FutureExt;
+use serde::Serialize;
+use serde_json::{Value, to_value};
+
+use crate::api::{Frame, Reply, prelude::*};
+
+pub(crate) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
+    let request = serde_json::from_slice(body);
+    let reply = async move {
+        let result = match request {
+            Ok(Request::Search(query)) => return search::records(&context, &query).await.map(Some),
+            Ok(Request::SearchFiles(topic)) => {
+                return search::files(&context, &topic).await.map(Some);
+            }
+            Ok(request) => answer(&context, request).await.map_err(|error| error.to_string()),
+            Err(error) => Err(format!("this broker does not understand the request: {error}")),
+        };
+        frame(&context, result).map(Some)
+    };
+    Ok(reply.boxed())
+}
+
+pub(crate) fn frame(
+    context: &Context,
+    result: Result<impl Serialize, String>,
+) -> anyhow::Result<Frame> {
+    let mut frame = [[0; 4], context.correlation_id.to_be_bytes()].concat();
+    serde_json::to_writer(&mut frame, &result)?;
+    let size = u32::try_from(frame.len() - 4)?;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    Ok(Bytes::from(frame).into())
+}
+
+async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
+    let operation = match request {
+        Request::StorageStatus | Request::ClusterStatus => Operation::Describe,
+        // These two can have the whole bucket read.
+        Request::Verify { .. } | Request::Inspect(_) => Operation::Alter,
+        Request::Rebalance | Request::Decommission(_) | Request::Upgrade => Operation::Alter,
+        Request::Search(_) | Request::SearchFiles(_) => unreachable!("`admit` has answered"),
+    };
+    let (broker, demanded) = (&context.broker, context.demand(operation, THE_CLUSTER));
+    demanded
+        .with_context(|| format!("this needs an ACL that allows {operation} on the cluster"))?;
+    let command = match request {
+        Request::StorageStatus => return Ok(to_value(broker.status.storage())?),
+        Request::Inspect(key) => {
+            return alluvion_recovery::inspect(&broker.bucket, &key).await;
+        }
+        Request::Verify { part, accepts_loss } => {
+            if accepts_loss {
+                context.audit(&format!("accepted any loss in {part:?}"));
+            }
+            let verified = match part {
+                Part::Fragments { from } => broker.searcher.verify(from, accepts_loss).await,
+                part => broker.verifier.verify(part, accepts_loss).await,
+            };
+            return Ok(to_value(verified.map_err(anyhow::Error::msg)?)?);
+        }
+        Request::ClusterStatus | Request::Search(_) | Request::SearchFiles(_) => None,
+        Request::Rebalance => Some(Command::RequestRebalance),
+        Request::Decommission(node) => Some(Command::Decommission(node)),
+        Request::Upgrade => Some(Command::RaiseVersion(*controller::VERSIONS.end())),
+    };
+    if let Some(command) = command {
+        broker.controller.change(&command).await?;
+        context.audit(&format!("{request:?}"));
+        broker.controller.spread().await;
+    } else if broker.is_ready() {
+        // A stale view could call the cluster healthy. Without a controller, the status says so.
+        let _ = broker.controller.refresh().await;
+    }
+    Ok(to_value(broker.health.of_cluster().await)?)
+}

@@ -1,0 +1,75 @@
+//! ApiVersions 0–5. The one feature is `transaction.version`, which is always 2.
+
+use kafka_protocol::{
+    messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
+    protocol::Request,
+};
+
+use crate::api::{APIS, prelude::*};
+
+fn versions() -> impl Iterator<Item = ApiVersion> {
+    APIS.values().map(|api| {
+        // Kafka claims these too: without them, librdkafka before 2.11.1 stops compressing.
+        let min = if api.key == ProduceRequest::KEY { 0 } else { api.versions.min };
+        ApiVersion::default()
+            .with_api_key(api.key)
+            .with_min_version(min)
+            .with_max_version(api.versions.max)
+    })
+}
+
+/// Tells a client that is newer than we are which version to ask in.
+pub(crate) fn unsupported() -> ApiVersionsResponse {
+    let own = versions().filter(|api| api.api_key == ApiVersionsRequest::KEY);
+    ApiVersionsResponse::default()
+        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_api_keys(own.collect())
+}
+
+fn with_features() -> ApiVersionsResponse {
+    let (name, level) = ("transaction.version", 2);
+    let supported = SupportedFeatureKey::default().with_name(name.into());
+    let finalized = FinalizedFeatureKey::default().with_name(name.into());
+    ApiVersionsResponse::default()
+        .with_supported_features(vec![supported.with_min_version(level).with_max_version(level)])
+        .with_finalized_features(vec![
+            finalized.with_min_version_level(level).with_max_version_level(level),
+        ])
+        .with_finalized_features_epoch(0)
+}
+
+fn is_software_name(name: &str) -> bool {
+    let edges_fit = !name.is_empty() && name.trim_matches(['-', '.']) == name;
+    edges_fit
+        && name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"-.".contains(&letter))
+}
+
+impl Handle for ApiVersionsRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ApiVersionsResponse {
+        let named = version < 3
+            || (is_software_name(&self.client_software_name)
+                && is_software_name(&self.client_software_version));
+
+        let is_us = |cluster: &str| {
+            self.node_id == broker.node.id.0 && cluster == broker.controller.image().id.to_base64()
+        };
+        let refuse =
+            |error: ResponseError| ApiVersionsResponse::default().with_error_code(error.code());
+        match &self.cluster_id {
+            cluster if !named || cluster.is_some() != (self.node_id != -1) => {
+                refuse(ResponseError::InvalidRequest)
+            }
+            Some(cluster) if !is_us(cluster) => refuse(ResponseError::RebootstrapRequired),
+            _ if version < 3 => ApiVersionsResponse::default().with_api_keys(versions().collect()),
+            _ => with_features().with_api_keys(versions().collect()),
+        }
+    }
+}
+
+impl Rule for ApiVersionsRequest {
+    fn screen(&mut self, _: &Context) -> Verdict<Self::Response> {
+        Verdict::Pass
+    }
+}
+
+register!(Api::plain::<ApiVersionsRequest>("ApiVersions"));

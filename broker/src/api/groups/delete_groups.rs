@@ -1,0 +1,35 @@
+//! DeleteGroups 0–3.
+
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+
+use crate::api::prelude::*;
+
+impl Handle for DeleteGroupsRequest {
+    const BLOCKS: bool = true;
+
+    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DeleteGroupsResponse {
+        let mut results = Vec::new();
+        for group_id in BTreeSet::from_iter(self.groups_names) {
+            let deleted = broker
+                .ask_coordinator(&group_id, |coordinator, world, id| coordinator.delete(world, id))
+                .await;
+            let result = DeletableGroupResult::default().with_error_code(code(&deleted));
+            results.push(result.with_group_id(group_id));
+        }
+        DeleteGroupsResponse::default().with_results(results)
+    }
+}
+
+impl Rule for DeleteGroupsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<DeleteGroupsResponse> {
+        let denied = withhold(context, &mut self.groups_names, (Delete, Kind::Group), |id| id);
+        amend(|_, response: &mut DeleteGroupsResponse| {
+            let refused = |id| {
+                DeletableGroupResult::default().with_group_id(id).with_error_code(GROUP_DENIED)
+            };
+            response.results.extend(denied.into_iter().map(refused))
+        })
+    }
+}
+
+register!(Api::plain::<DeleteGroupsRequest>("DeleteGroups"));

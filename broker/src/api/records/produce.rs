@@ -1,0 +1,213 @@
+//! Produce 3–13. `acks=1` waits as `acks=all` does. After a retriable failure the connection closes.
+
+mod checks;
+mod transactions;
+
+use alluvion_config::StorageMode;
+use alluvion_partition::{AppendError, Partition};
+use alluvion_protocol::{
+    GroupId, LeaderEpoch, Offset,
+    validate::{BatchError, ValidBatch},
+};
+use alluvion_security::quota::Traffic;
+use anyhow::ensure;
+use futures::FutureExt;
+use kafka_protocol::messages::{
+    BrokerId,
+    produce_response::{
+        BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+        TopicProduceResponse,
+    },
+};
+use metrics::{counter, histogram};
+use tokio::time::Duration;
+
+use crate::api::{Reply, prelude::*};
+use checks::check;
+
+const YIELD_AFTER: Duration = Duration::from_millis(2);
+/// Memory is counted by a request's size, and each entry takes some however small it is. So beyond
+/// the first few, they must be as large as ones with a batch are.
+const FREE_ENTRIES: usize = 64;
+const MIN_ENTRY_BYTES: usize = 32;
+
+type Checked = ((Arc<Partition>, LeaderEpoch), ValidBatch, StorageMode);
+
+/// Why a batch was not appended, with as much as Kafka tells of it.
+struct Refusal {
+    failure: Failure,
+    /// Given when the log has judged the batch's contents.
+    log_start: Option<Offset>,
+    /// The places of the records at fault.
+    records: Vec<i32>,
+}
+
+impl<T: Into<Failure>> From<T> for Refusal {
+    fn from(failure: T) -> Self {
+        Self { failure: failure.into(), log_start: None, records: Vec::new() }
+    }
+}
+
+impl Refusal {
+    fn of_batch(error: BatchError, partition: &Partition) -> Self {
+        tracing::debug!(partition = ?partition.id, %error, "refused a batch");
+        let (is_judged, records) = match &error {
+            BatchError::Timestamps(records) | BatchError::Keys(records) => (true, records.clone()),
+            error => (matches!(error, BatchError::Invalid(_) | BatchError::Record(_)), Vec::new()),
+        };
+        let is_explained = !records.is_empty() || matches!(error, BatchError::Unreadable(_));
+        let mut failure = Failure::from(error);
+        failure.message.take_if(|_| !is_explained);
+        Self { failure, log_start: is_judged.then(|| partition.bounds().start), records }
+    }
+
+    fn of_append(error: AppendError, partition: &Partition) -> Self {
+        match error {
+            _ if error.is_final() => Self {
+                log_start: Some(partition.bounds().start),
+                ..Failure::from(error).error.into()
+            },
+            _ => error.into(),
+        }
+    }
+}
+
+async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
+    let (began, size) = (Instant::now(), body.len());
+    let request: ProduceRequest = context.decode(body)?;
+    let (acks, deadline) = (request.acks, began + patience(request.timeout_ms));
+    let entries: usize =
+        request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
+    ensure!(
+        entries <= FREE_ENTRIES + size / MIN_ENTRY_BYTES,
+        "{entries} topics and partitions without records"
+    );
+    let (permit, mut yielded) = (request.permit(&context), began);
+    // Everything that waits comes first, so that all of the request is admitted or none of it.
+    let (mut response, mut checked) = (ProduceResponse::default(), Vec::new());
+    for topic in request.topic_data {
+        let mut partitions = Vec::new();
+        for partition in topic.partition_data {
+            let target =
+                (TopicRef::of(context.version, &topic.name, topic.topic_id), partition.index);
+            let group = permit.locate(&context, target.0, target.1).map(|(group, _)| group);
+            checked.push((
+                group.ok(),
+                match (group, acks) {
+                    (Err(denied), _) if !denied.is_retriable() => Err(denied.into()),
+                    (_, -1..=1) => {
+                        check(&context, target, partition.records.unwrap_or_default(), began).await
+                    }
+                    _ => Err(group.err().unwrap_or(ResponseError::InvalidRequiredAcks).into()),
+                },
+            ));
+            partitions.push(PartitionProduceResponse::default().with_index(partition.index));
+            // One request can hold a great deal of decompression.
+            if yielded.elapsed() > YIELD_AFTER {
+                tokio::task::yield_now().await;
+                yielded = Instant::now();
+            }
+        }
+        // The name is copied, since a slice of the frame would keep all of it in memory.
+        let topic = TopicProduceResponse::default()
+            .with_name(text(&*topic.name).into())
+            .with_topic_id(topic.topic_id);
+        response.responses.push(topic.with_partition_responses(partitions));
+    }
+    transactions::number(&context, request.transactional_id.as_ref(), &mut checked).await;
+    response.throttle_time_ms = context.throttle_ms(Traffic::Produce, size);
+    let appends = checked.into_iter().map(|(group, checked)| {
+        let append = checked.map(|(led, batch, mode)| {
+            let ((partition, epoch), append_time) = (led, batch.summary.has_append_time());
+            let (lane, memory) = (context.session.lane.clone(), context.memory.clone());
+            let append =
+                context.broker.writer.append(&partition.queue, epoch, batch, mode, lane, memory);
+            (partition, append_time, append)
+        });
+        (group, append)
+    });
+    let appends: Vec<_> = appends.collect();
+    context.session.lane.close_if_failed();
+    let finish = async move {
+        let (mut hints, mut failed) = (Hints::default(), false);
+        let answers =
+            response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        for (answer, (group, append)) in answers.collect::<Vec<_>>().into_iter().zip(appends) {
+            let appended = async {
+                let (partition, append_time, append) = append?;
+                let result = timeout_at(deadline, append).await;
+                let appended = result.unwrap_or_else(|_| {
+                    context.session.lane.fail(partition.group.id);
+                    Err(AppendError::Unknown)
+                });
+                let appended = appended.map_err(|error| Refusal::of_append(error, &partition))?;
+                answer.base_offset = appended.base_offset.0;
+                answer.log_append_time_ms = if append_time { appended.max_timestamp } else { -1 };
+                answer.log_start_offset = partition.bounds().start.0;
+                Ok(())
+            };
+            if let Err(refusal) = appended.await {
+                failed = true;
+                refuse(&context, answer, (group, refusal), &mut hints);
+            }
+        }
+        histogram!("alluvion_produce_seconds").record(began.elapsed());
+        if acks == 0 {
+            // Closing is the only way to tell such a client that something is wrong.
+            failed.then(|| context.session.lane.close());
+            return Ok(None);
+        }
+        let endpoints = hints.brokers().filter_map(|leader| {
+            with_address!(
+                context,
+                NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)),
+                leader
+            )
+        });
+        context.frame(&response.with_node_endpoints(endpoints.collect()))
+    };
+    Ok(finish.boxed())
+}
+
+fn refuse(
+    context: &Context,
+    answer: &mut PartitionProduceResponse,
+    (group, Refusal { failure, log_start, records }): (Option<GroupId>, Refusal),
+    hints: &mut Hints,
+) {
+    let error = match failure.error {
+        // Clients this old do not know that a storage error is retriable.
+        ResponseError::KafkaStorageError if context.version < 4 => {
+            ResponseError::NotLeaderOrFollower
+        }
+        error => error,
+    };
+    counter!("alluvion_produce_errors_total", "error" => error.to_string()).increment(1);
+    let at_fault = records.into_iter().map(|index| {
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(failure.message.clone())
+    });
+    answer.record_errors = at_fault.collect();
+    answer.log_start_offset = log_start.map_or(-1, |start| start.0);
+    (answer.error_code, answer.error_message, answer.base_offset) =
+        (error.code(), failure.message, -1);
+    if let Some((leader, epoch)) =
+        hints.hint(context, group.filter(|_| context.version >= 10), error)
+    {
+        answer.current_leader =
+            LeaderIdAndEpoch::default().with_leader_id(leader).with_leader_epoch(epoch);
+    }
+}
+
+impl PartitionRule for ProduceRequest {
+    fn permit(&self, context: &Context) -> Permit {
+        let whole = self
+            .transactional_id
+            .as_ref()
+            .map(|id| context.demand(Write, (Kind::TransactionalId, id)));
+        Permit { whole: whole.unwrap_or(Ok(())), on_topics: Write }
+    }
+}
+
+register!(Api::of::<ProduceRequest>("Produce", |context, body| admit(context, body).boxed()));

@@ -1,0 +1,140 @@
+//! All that one batch must pass, and wait for, before it is admitted.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use alluvion_config::{StorageMode, TopicConfig};
+use alluvion_partition::{AppendError, Partition};
+use alluvion_protocol::{
+    LeaderEpoch,
+    recompress::recompress,
+    records::{MAX_PLAIN_BYTES, RecordError},
+    validate::{BatchError, Rules, ValidBatch, validate},
+};
+use tokio::time::Duration;
+
+use super::{Checked, Refusal};
+use crate::api::prelude::*;
+
+/// A batch that decompresses to more is validated off the request threads, one such at a time.
+const QUICK_PLAIN_BYTES: u64 = 4 << 20;
+const AWAIT_MEMORY_FOR: Duration = Duration::from_secs(2);
+/// How long a batch that must go inline waits for the reconciler to make room.
+const AWAIT_ROUND_FOR: Duration = Duration::from_secs(5);
+const MAX_TURNED_AWAY: usize = 10_000;
+
+type Served = (Arc<Partition>, LeaderEpoch);
+
+pub(super) async fn check(
+    context: &Context,
+    target: (TopicRef<'_>, i32),
+    records: Bytes,
+    began: Instant,
+) -> Result<Checked, Refusal> {
+    let (broker, session, sent_bytes) = (&context.broker, &context.session, records.len());
+    let (led, config) = route(context, target, sent_bytes)?;
+    if led.0.is_internal() {
+        return Err(ResponseError::InvalidTopicException.into());
+    }
+
+    let mut batch = prepare(context, config, records)
+        .await
+        .map_err(|error| Refusal::of_batch(error, &led.0))?;
+    if let Some(growth @ 1..) = batch.bytes.len().checked_sub(sent_bytes) {
+        // Not for ever, since this very request may be what fills the pool.
+        let Ok(memory) = timeout(AWAIT_MEMORY_FOR, broker.budget.requests.reserve(growth)).await
+        else {
+            session.lane.bar(led.0.group.id);
+            return Err(AppendError::Backlog.into());
+        };
+        batch.bytes = memory.attach(batch.bytes);
+    }
+    while config.mode == StorageMode::Replicated && !led.0.has_inline_room(batch.bytes.len()) {
+        if began.elapsed() >= AWAIT_ROUND_FOR {
+            session.lane.bar(led.0.group.id);
+            return Err(AppendError::Backlog.into());
+        }
+        tokio::time::sleep(AWAIT_ROUND_FOR / 500).await;
+    }
+    Ok((led, batch, config.mode))
+}
+
+fn route(
+    context: &Context,
+    target: (TopicRef<'_>, i32),
+    size: usize,
+) -> Result<(Served, TopicConfig), Refusal> {
+    let (broker, session) = (&context.broker, &context.session);
+    let zone = context.zone();
+    context.count_crossing(zone.as_deref(), "produce", size);
+    let located = broker.locate(target.0, target.1).and_then(|(group, topic)| {
+        let config = broker.controller.image().config(topic.id).copied();
+        let config = config.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        Ok((broker.served(group, ANY_EPOCH, context.is_in(zone.as_deref()))?, config))
+    });
+    // A batch that is turned away will be sent again. If the partition then comes here, later
+    // batches that are already on their way must not overtake it.
+    let mut hasher = DefaultHasher::new();
+    target.hash(&mut hasher);
+    let mut turned_away = session.turned_away.lock();
+    if located.is_err()
+        && turned_away.insert(hasher.finish())
+        && turned_away.len() > MAX_TURNED_AWAY
+    {
+        session.lane.close();
+    }
+    let (led, config) = located?;
+    if turned_away.contains(&hasher.finish()) {
+        session.lane.bar(led.0.group.id);
+        return Err(AppendError::AfterFailure.into());
+    }
+    Ok((led, config))
+}
+
+/// Validates a batch, and brings it into the topic's codec.
+async fn prepare(
+    context: &Context,
+    config: TopicConfig,
+    records: Bytes,
+) -> Result<ValidBatch, BatchError> {
+    let broker = &context.broker;
+    let rules = Rules {
+        needs_keys: config.compacts,
+        max_batch_bytes: config.max_message_bytes,
+        max_plain_bytes: QUICK_PLAIN_BYTES,
+        max_record_bytes: config.max_record_bytes,
+        allow_zstd: context.version >= 7,
+        append_time: config.append_time,
+        now_ms: broker.clock.now_ms(),
+        max_before_ms: config.timestamp_before_max_ms,
+        max_after_ms: config.timestamp_after_max_ms,
+    };
+    let prepare = move |rules: Rules| {
+        let batch = validate(&records, &rules)?;
+        config
+            .compression
+            .into_iter()
+            .try_fold(batch, |batch, compression| recompress(batch, compression, &rules))
+    };
+    // Compressing can be slow at any size.
+    let first_try = if config.compression.is_some() {
+        broker
+            .runtime
+            .blocking({
+                let prepare = prepare.clone();
+                move || prepare(rules)
+            })
+            .await
+    } else {
+        prepare(rules)
+    };
+    match first_try {
+        Err(BatchError::Record(RecordError::TooLarge(_))) => {
+            let _turn = broker.state.large_batches.lock().await;
+            broker
+                .runtime
+                .blocking(move || prepare(Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules }))
+                .await
+        }
+        result => result,
+    }
+}

@@ -1,0 +1,86 @@
+//! DescribeClientQuotas 0–1. No address has a quota, so a filter for those matches nothing.
+
+use alluvion_security::quota::{CLIENT_ID, Entity, USER, Whose};
+use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
+
+use super::invalid;
+use crate::api::prelude::*;
+
+const IP: &str = "ip";
+const EXACT: i8 = 0;
+const DEFAULT: i8 = 1;
+const SPECIFIED: i8 = 2;
+
+impl Handle for DescribeClientQuotasRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeClientQuotasResponse {
+        let response = DescribeClientQuotasResponse::default();
+        if let Err(failure) = check(&self) {
+            return response
+                .with_error_code(failure.code())
+                .with_error_message(failure.message)
+                .with_entries(None);
+        }
+        let quotas = &broker.controller.image().security.quotas.0;
+        let entries =
+            quotas.iter().filter(|(entity, _)| matches(&self, entity)).map(|(entity, rates)| {
+                let parts = entity.parts().map(|(kind, name)| {
+                    EntityData::default()
+                        .with_entity_type(kind.into())
+                        .with_entity_name(name.map(text))
+                });
+                let values = rates.iter().map(|(traffic, rate)| {
+                    ValueData::default().with_key(traffic.key().into()).with_value(*rate as f64)
+                });
+                EntryData::default().with_entity(parts.collect()).with_values(values.collect())
+            });
+        response.with_entries(Some(entries.collect()))
+    }
+}
+
+fn check(request: &DescribeClientQuotasRequest) -> Result<(), Failure> {
+    let kinds = || request.components.iter().map(|part| part.entity_type.as_str());
+    for part in &request.components {
+        let is_named = part._match.is_some();
+        if part.entity_type.is_empty()
+            || !matches!((part.match_type, is_named), (EXACT, true) | (DEFAULT | SPECIFIED, false))
+        {
+            return Err(invalid("a filter has an entity type, and a name only if it is exact"));
+        }
+        if ![USER, CLIENT_ID, IP].contains(&part.entity_type.as_str()) {
+            return Err(Failure::new(
+                ResponseError::UnsupportedVersion,
+                "the entity type is unknown",
+            ));
+        }
+    }
+    if !repeated(kinds()).is_empty() || (kinds().any(|kind| kind == IP) && kinds().count() > 1) {
+        return Err(invalid("a filter names each entity type once, and ip only by itself"));
+    }
+    Ok(())
+}
+
+fn matches(request: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
+    let each_fits = request.components.iter().all(|part| {
+        let whose = match part.entity_type.as_str() {
+            USER => &entity.user,
+            CLIENT_ID => &entity.client_id,
+            _ => &Whose::Unsaid,
+        };
+        match (part.match_type, whose) {
+            (EXACT, Whose::Named(name)) => part._match.as_deref() == Some(name),
+            (DEFAULT, Whose::Default) | (SPECIFIED, Whose::Named(_) | Whose::Default) => true,
+            _ => false,
+        }
+    });
+    each_fits && (!request.strict || entity.parts().count() == request.components.len())
+}
+
+impl Rule for DescribeClientQuotasRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, DescribeConfigs, |reply: Self::Response| {
+            denied!(reply).with_error_message(None).with_entries(None)
+        })
+    }
+}
+
+register!(Api::plain::<DescribeClientQuotasRequest>("DescribeClientQuotas"));

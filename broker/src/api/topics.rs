@@ -1,0 +1,181 @@
+//! The requests for topics and their settings, and how topics are created.
+
+mod alter_configs;
+mod configs;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_configs;
+mod describe_topic_partitions;
+mod incremental_alter_configs;
+mod list_config_resources;
+pub(super) mod metadata;
+
+use alluvion_metadata::controller::{self, Cluster, Command, Configured};
+use alluvion_protocol::{GroupId, NodeId, TopicId};
+use alluvion_storage::l0::TopicDescriptor;
+
+use crate::api::prelude::*;
+
+/// What an idle replica takes of memory, rounded up.
+const REPLICA_BYTES: u64 = 80 << 10;
+const MAX_NAME_BYTES: usize = 249;
+/// While the store is down, a user must still be easy to delete.
+const STORE_FOR: Duration = Duration::from_secs(3);
+
+/// What is left out takes the broker's default.
+#[derive(Default)]
+pub(crate) struct NewTopic {
+    pub name: String,
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i16>,
+    pub replicas: Option<Vec<Vec<NodeId>>>,
+    pub configs: BTreeMap<String, String>,
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
+    let legal =
+        name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"._-".contains(&letter));
+    if legal && !["", ".", ".."].contains(&name) && name.len() <= MAX_NAME_BYTES {
+        return Ok(());
+    }
+    let rule = "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'";
+    Err(Failure::new(ResponseError::InvalidTopicException, rule))
+}
+
+/// The name of the controller's log in DescribeQuorum.
+pub(crate) const METADATA_TOPIC: &str = "__cluster_metadata";
+
+pub(crate) fn check_new_name(cluster: &Cluster, name: &str) -> Result<(), Failure> {
+    if [METADATA_TOPIC, controller::OFFSETS_TOPIC].contains(&name) && cluster.topic(name).is_none()
+    {
+        return Err(Failure::new(ResponseError::InvalidRequest, "the name is reserved"));
+    }
+    check_name(name)
+}
+
+impl Broker {
+    /// Checks a topic and places its replicas, without creating it.
+    pub(crate) fn plan_topic(
+        &self,
+        topic: NewTopic,
+    ) -> Result<(TopicDescriptor, Vec<Vec<NodeId>>), Failure> {
+        let (name, configs) = (topic.name, topic.configs);
+        let (settings, cluster) = (&self.settings, self.controller.image());
+        check_new_name(&cluster, &name)?;
+        let partitions = topic.partitions.unwrap_or(settings.num_partitions);
+        cluster.check_new_topic(&name, partitions.max(0) as usize)?;
+        let configs = configs::check(Configured::Topic(TopicId::default()), configs)?;
+        let (replication_factor, brokers) =
+            (topic.replication_factor.or(settings.replication_factor), cluster.staying().count());
+        let count =
+            replication_factor.map_or(cluster.default_replicas(), |factor| factor.max(0) as usize);
+        let replicas = match topic.replicas {
+            Some(replicas) => replicas
+                .iter()
+                .try_for_each(|nodes| cluster.check_replicas(nodes))
+                .map(|()| replicas)?,
+            None if count == 0 || (count > brokers && partitions > 0) => {
+                let message = format!(
+                    "the replication factor must be from 1 to the number of brokers, {brokers}"
+                );
+                return Err(Failure::new(ResponseError::InvalidReplicationFactor, message));
+            }
+            None if partitions <= 0 => {
+                return Err(Failure::new(
+                    ResponseError::InvalidPartitions,
+                    "a topic needs at least one partition",
+                ));
+            }
+            None => self.controller.planner(&cluster).place(partitions as usize, count),
+        };
+        self.check_memory(&cluster, &replicas)?;
+        let id = TopicId(
+            uuid::Builder::from_random_bytes(self.runtime.random_u128().to_be_bytes()).into_uuid(),
+        );
+        Ok((TopicDescriptor { id, name, partitions, replication_factor, configs }, replicas))
+    }
+
+    /// A broker starts all its replicas at every start, so too many would keep it down for good.
+    /// The others are taken to have as much memory as this one.
+    pub(crate) fn check_memory(
+        &self,
+        cluster: &Cluster,
+        new: &[Vec<NodeId>],
+    ) -> Result<(), Failure> {
+        let mut replicas = BTreeMap::<NodeId, u64>::new();
+        new.iter().flatten().for_each(|node| *replicas.entry(*node).or_default() += 1);
+        for seat in cluster.placements.values().flat_map(|placement| &placement.replicas) {
+            replicas.entry(seat.node).and_modify(|count| *count += 1);
+        }
+        let limit = self.settings.memory_bytes() / REPLICA_BYTES;
+        let Some((node, count)) = replicas.into_iter().find(|(_, count)| *count > limit) else {
+            return Ok(());
+        };
+        let message = format!(
+            "broker {node} would have {count} replicas, and memory.limit.bytes allows {limit}"
+        );
+        Err(Failure::new(ResponseError::PolicyViolation, message))
+    }
+
+    pub(crate) async fn create_topic(
+        &self,
+        descriptor: TopicDescriptor,
+        replicas: Vec<Vec<NodeId>>,
+    ) -> Result<(), Failure> {
+        let (name, partitions) = (descriptor.name.clone(), descriptor.partitions);
+        self.controller.change(&Command::CreateTopic { descriptor, replicas }).await?;
+        tracing::info!(topic = name, partitions, "created a topic");
+        Ok(())
+    }
+
+    /// Does nothing if it exists. If this fails, clients are told to ask again.
+    pub(crate) async fn create_offsets_topic(&self) {
+        let cluster = self.controller.image();
+        if !cluster.offsets.is_empty() {
+            return;
+        }
+        let planner = self.controller.planner(&cluster);
+        let replicas = planner.place(self.settings.offsets_partitions, cluster.default_replicas());
+        let _ = self.controller.change(&Command::CreateOffsetsTopic(replicas)).await;
+    }
+
+    /// Waits until each group has had a leader, or has been deleted.
+    pub(crate) async fn elected(&self, groups: Vec<GroupId>) {
+        let (node, controller) = (&self.node, &self.controller);
+        let mut changes = node.leader_changes();
+        for group in groups {
+            while node.leader(group).is_none() && controller.image().placements.contains_key(&group)
+            {
+                let _ = changes.changed().await;
+            }
+        }
+    }
+
+    /// Waits until every live broker knows what this one does of the cluster. It also waits, for a while,
+    /// until a checkpoint has the last change that a restore must not undo.
+    pub(crate) async fn spread_and_store(&self) {
+        let (controller, pressing) = (&self.controller, *self.controller.pressing().borrow());
+        let stored = async {
+            while controller.image().checkpoints.index < pressing
+                && self.bucket.failed_write().is_none()
+            {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = futures::future::join(self.controller.spread(), timeout(STORE_FOR, stored)).await;
+    }
+
+    /// Waits, for `limit` at most, until these topics can be written to.
+    pub(crate) async fn await_topics(&self, names: &[&str], limit: Duration) {
+        let cluster = self.controller.image();
+        let topics = names.iter().filter_map(|name| cluster.topic(name));
+        let groups = Vec::from_iter(topics.flat_map(|topic| topic.groups.clone()));
+        let elected = async {
+            self.elected(groups).await;
+            self.replicas.caught_up().await;
+        };
+        self.controller.spread().await;
+        let _ = timeout(limit, elected).await;
+    }
+}

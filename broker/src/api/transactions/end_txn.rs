@@ -1,0 +1,56 @@
+//! EndTxn 0–5. The answer waits a little for the markers, where Kafka's comes before them.
+
+use alluvion_protocol::transaction::Holder;
+
+use super::{code, demand_id, holder};
+use crate::api::prelude::*;
+
+const FIRST_VERSION_WITH_EPOCHS: i16 = 5;
+
+impl Handle for EndTxnRequest {
+    async fn handle(self, broker: &Arc<Broker>, version: i16) -> EndTxnResponse {
+        let result = end(broker, self, version).await;
+        let response = EndTxnResponse::default().with_error_code(code(&result, version >= 2));
+        match result {
+            Ok(Some(next)) => {
+                response.with_producer_id(next.id.0.into()).with_producer_epoch(next.epoch)
+            }
+            _ => response,
+        }
+    }
+}
+
+/// Returns who the producer is from now on, if that changes.
+async fn end(
+    broker: &Broker,
+    request: EndTxnRequest,
+    version: i16,
+) -> Result<Option<Holder>, ResponseError> {
+    let (sender, commits) =
+        (holder(request.producer_id, request.producer_epoch), request.committed);
+    let is_last_epoch = sender.epoch == i16::MAX - 1;
+    let spare = if is_last_epoch { Some(broker.new_producer_id().await?) } else { None };
+    let ended =
+        broker.coordinators.transact(
+            &request.transactional_id,
+            move |it, world, id| match version {
+                FIRST_VERSION_WITH_EPOCHS.. => {
+                    it.end_epoch(world, (id, sender), commits, spare).map(Some)
+                }
+                _ => it.end_transaction(world, (id, sender), commits).map(|()| None),
+            },
+        );
+    let next = ended.await?;
+    broker.coordinators.let_markers_land(&request.transactional_id).await;
+    Ok(next)
+}
+
+impl Rule for EndTxnRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<EndTxnResponse> {
+        whole(demand_id(context, &self.transactional_id), |code| {
+            EndTxnResponse::default().with_error_code(code)
+        })
+    }
+}
+
+register!(Api::plain::<EndTxnRequest>("EndTxn"));

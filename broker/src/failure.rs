@@ -1,0 +1,118 @@
+//! The one place where our errors become Kafka's codes.
+
+use alluvion_cluster::ControlError;
+use alluvion_metadata::controller::Refusal;
+use alluvion_partition::{AppendError, ReadError};
+use alluvion_protocol::{records::RecordError, validate::BatchError};
+use kafka_protocol::{
+    ResponseError::{self, *},
+    protocol::StrBytes,
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Failure {
+    pub error: ResponseError,
+    pub message: Option<StrBytes>,
+}
+
+/// A message may quote the request, and a string in an old version holds 32 KiB.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+impl Failure {
+    pub fn new(error: ResponseError, message: impl ToString) -> Self {
+        let message: String = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
+        Self { error, message: Some(StrBytes::from_string(message)) }
+    }
+
+    pub fn code(&self) -> i16 {
+        self.error.code()
+    }
+
+    /// For the requests in which Kafka gives every error a message.
+    pub fn explained(self) -> Self {
+        Self { message: self.message.or_else(|| Some(self.error.to_string().into())), ..self }
+    }
+
+    /// The error code and message fields of a response.
+    pub fn fields<T>(result: &Result<T, Self>) -> (i16, Option<StrBytes>) {
+        result.as_ref().err().map_or((0, None), |failure| (failure.code(), failure.message.clone()))
+    }
+}
+
+impl From<ResponseError> for Failure {
+    fn from(error: ResponseError) -> Self {
+        Self { error, message: None }
+    }
+}
+
+impl From<BatchError> for Failure {
+    fn from(error: BatchError) -> Self {
+        let code = match error {
+            BatchError::Unreadable(_) | BatchError::Corrupt(_) => CorruptMessage,
+            BatchError::TooLarge { .. } | BatchError::Record(RecordError::TooLarge(_)) => {
+                MessageTooLarge
+            }
+            BatchError::Framing(_)
+            | BatchError::Invalid(_)
+            | BatchError::Keys(_)
+            | BatchError::Record(_) => InvalidRecord,
+            BatchError::Zstd => UnsupportedCompressionType,
+            BatchError::Timestamps(_) => InvalidTimestamp,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<AppendError> for Failure {
+    fn from(error: AppendError) -> Self {
+        use AppendError::*;
+        let code = match error {
+            OutOfOrder => OutOfOrderSequenceNumber,
+            StaleProducerEpoch => InvalidProducerEpoch,
+            OutsideTransaction => InvalidTxnState,
+            NotLeader | AfterFailure => NotLeaderOrFollower,
+            Upload | Fenced | Backlog => KafkaStorageError,
+            Unknown => RequestTimedOut,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        let code = match &error {
+            // Clients retry a storage error in silence, and show this one to the application.
+            ReadError::Store(error) if error.is_loss() => CorruptMessage,
+            ReadError::Store(_) | ReadError::Metastore(_) | ReadError::NoExtent(_) => {
+                KafkaStorageError
+            }
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        use Refusal::*;
+        let code = match refusal {
+            TopicExists => TopicAlreadyExists,
+            NameCollides(_) | Internal => InvalidTopicException,
+            UnknownTopic => UnknownTopicOrPartition,
+            TooManyPartitions | TooManySecurityEntries => PolicyViolation,
+            UnknownBroker(_) | BadReplicas => InvalidReplicaAssignment,
+            Outdated => InvalidPartitions,
+            NotReassigning => return NoReassignmentInProgress.into(),
+            TooFewBrokers(_) | Retired | Version(..) | NotFounded => InvalidRequest,
+        };
+        Self::new(code, refusal)
+    }
+}
+
+impl From<ControlError> for Failure {
+    fn from(error: ControlError) -> Self {
+        match error {
+            ControlError::Refused(refusal) => refusal.into(),
+            ControlError::Unavailable(_) => Self::new(RequestTimedOut, error),
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Builds every stage from the parts that it uses. Only this file sees them all.
+
+use std::sync::Arc;
+
+use alluvion_admin::{Backend, Gauges, Health, Inquiry, Status};
+use alluvion_cluster::{
+    Access, Clock, Controller, Coordinators, Hosted, MetastoreClient, Replicas, Steering,
+};
+use alluvion_config::Settings;
+use alluvion_maintenance::{
+    Chains, Checkpointer, Compactor, ControllerCheckpointer, Jobs, L0Collector, L1Collector, Pace,
+    Retention, Scheduler, SeriesWriter, Stamper, rewrite::Rewriter,
+};
+use alluvion_metadata::view::View;
+use alluvion_partition::{
+    Grants, Markers, Outcomes, PartitionBuilder, Partitions, Uploader, Writer,
+};
+use alluvion_protocol::BootId;
+use alluvion_reconciler::{InputLoader, LedPartitions, Reconciler};
+use alluvion_recovery::{Auditor, Rebuilder, Responder, StrandedGroups, Verifier};
+use alluvion_replication::Node;
+use alluvion_runtime::{Budget, Runtime};
+use alluvion_search::{Demands, Indexer, Searcher};
+use alluvion_security::settings::Authentication;
+use alluvion_storage::{Bucket, Lease, ObjectReader, Scratch, l0::WriterId};
+
+use crate::Broker;
+
+/// A struct literal in which a bare field is a clone of the variable with its name. `state` is a stage's
+/// own memory, and begins as its default.
+macro_rules! wire {
+    ($stage:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+        $stage { $($field: wire!($field $($value)?)),* }
+    };
+    (state) => { Default::default() };
+    ($field:ident) => { $field.clone() };
+    ($field:ident $value:expr) => { $value };
+}
+pub(super) use wire;
+
+/// What a broker has once it has joined its cluster.
+pub(super) struct Joined {
+    pub runtime: Runtime,
+    pub settings: Arc<Settings>,
+    pub budget: Budget,
+    pub node: Arc<Node>,
+    pub controller: Arc<Controller>,
+    pub bucket: Arc<Bucket>,
+    pub view: Arc<dyn View>,
+    pub authentication: Authentication,
+}
+
+/// Starts all but the coordinators, which must not run during a restore.
+pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
+    let Joined { runtime, settings, budget, node, controller, bucket, view, authentication } =
+        joined;
+    let (peers, producer_expiration) = (node.peers.clone(), settings.producer_expiration);
+    let clock = wire!(Clock { peers, producer_expiration });
+    let metastore = wire!(MetastoreClient { runtime, controller });
+    let lease = Lease::new(bucket.clone(), runtime.clone(), controller.image().incarnation);
+    let objects = ObjectReader::new(bucket.clone(), runtime.clone(), &budget);
+    let scratch =
+        Arc::new(Scratch::new(settings.data_dir.clone(), settings.reconciler_round_bytes));
+    let writer_id = WriterId { node: node.id, boot: BootId(runtime.random()) };
+
+    // The replicas on this broker, and the write path.
+    let (shards, offsets) = (Arc::new(Hosted::new(&node)), Arc::new(Hosted::new(&node)));
+    let (partitions, outcomes) = (Arc::new(Partitions::new(&node)), Arc::<Outcomes>::default());
+    let grants = Grants::new(runtime.clone(), controller.clone());
+    let builder = wire!(PartitionBuilder {
+        runtime,
+        budget,
+        node,
+        clock,
+        metastore,
+        objects,
+        grants,
+        outcomes,
+        partitions
+    });
+    let replicas = Arc::new(wire!(Replicas {
+        runtime,
+        settings,
+        node,
+        controller,
+        view,
+        shards,
+        offsets,
+        partitions: builder,
+        state
+    }));
+    runtime.spawn(replicas.clone().run());
+    runtime.spawn(wire!(Steering { runtime, settings, node, controller }).run());
+    let uploader =
+        wire!(Uploader { runtime, node, controller, clock, lease, objects, scratch, outcomes });
+    let writer = Writer::start(uploader, writer_id, &settings, budget.backlog.clone());
+    let markers =
+        Arc::new(wire!(Markers { controller, clock, backlog: budget.backlog.clone(), outcomes }));
+    let coordinators = Arc::new(wire!(Coordinators {
+        runtime,
+        settings,
+        node,
+        controller,
+        clock,
+        offsets,
+        markers,
+        state
+    }));
+
+    // Background tasks.
+    let tasks = wire!(Scheduler { runtime, settings, controller });
+    let (uploads, memory_bytes) = (budget.uploads.clone(), budget.rewrite_inputs_bytes);
+    let jobs = wire!(Jobs { runtime, controller, metastore, bucket, uploads, writer_id });
+    let rewriter = wire!(Rewriter { runtime, bucket, scratch, jobs, memory_bytes });
+    let pace = wire!(Pace { budget, bytes_per_second: settings.compaction_bytes_per_second });
+    let chains = wire!(Chains { controller, metastore });
+    let led = wire!(LedPartitions {
+        runtime,
+        settings,
+        budget,
+        controller,
+        clock,
+        partitions,
+        writer,
+        state
+    });
+    let loader = wire!(InputLoader { runtime, budget, objects, scratch, writer_id });
+    tasks.spawn(wire!(Reconciler {
+        runtime,
+        settings,
+        clock,
+        metastore,
+        source: led,
+        loader,
+        jobs,
+        state
+    }));
+    tasks.spawn(wire!(Retention {
+        runtime,
+        settings,
+        controller,
+        clock,
+        metastore,
+        shards,
+        state
+    }));
+    tasks.spawn(wire!(Compactor {
+        runtime,
+        settings,
+        budget,
+        controller,
+        clock,
+        metastore,
+        shards,
+        rewriter,
+        pace,
+        state
+    }));
+    let series = || wire!(SeriesWriter { runtime, controller, bucket, chains, state });
+    tasks.spawn(ControllerCheckpointer::new(
+        controller.clone(),
+        settings.checkpoint_interval,
+        series(),
+    ));
+    tasks.spawn(wire!(Checkpointer {
+        runtime,
+        settings,
+        controller,
+        shards,
+        offsets,
+        writer: series()
+    }));
+    tasks.spawn(wire!(L0Collector { runtime, settings, controller, bucket, chains, state }));
+    tasks.spawn(wire!(L1Collector {
+        runtime,
+        settings,
+        controller,
+        metastore,
+        shards,
+        bucket,
+        chains,
+        state
+    }));
+    let stamper = Arc::new(wire!(Stamper { settings, peers, controller, bucket, state }));
+    tasks.spawn(stamper.clone());
+
+    // Search.
+    let demands = Arc::<Demands>::default();
+    tasks.spawn(wire!(Indexer {
+        runtime,
+        settings,
+        budget,
+        controller,
+        clock,
+        objects,
+        shards,
+        jobs,
+        pace,
+        demands,
+        state
+    }));
+    let searcher = wire!(Searcher {
+        runtime,
+        settings,
+        budget,
+        node,
+        controller,
+        bucket,
+        shards,
+        partitions,
+        demands,
+        state
+    });
+    let searcher = searcher.start();
+
+    // Recovery.
+    let (auditor, stranded) =
+        (wire!(Auditor { controller, bucket, chains, state }), StrandedGroups::default());
+    tasks.spawn(auditor.clone());
+    tasks.spawn(wire!(Rebuilder {
+        runtime,
+        node,
+        controller,
+        clock,
+        metastore,
+        bucket,
+        replicas,
+        stranded,
+        state
+    }));
+    let _responder = wire!(Responder { runtime, node, bucket, objects, scratch, offsets }).start();
+    let verifier = wire!(Verifier {
+        runtime,
+        node,
+        controller,
+        metastore,
+        bucket,
+        objects,
+        partitions,
+        rewriter,
+        auditor,
+        stranded
+    });
+
+    // What operators see.
+    let access =
+        Access::start(runtime.clone(), settings.clone(), authentication, controller.clone());
+    let (status, replies) =
+        (wire!(Status { node, controller, partitions }), budget.replies.clone());
+    let health =
+        wire!(Health { node, controller, bucket, partitions, status, auditor, stranded, state })
+            .start();
+    let inquiry =
+        wire!(Inquiry { runtime, replies, node, controller, partitions, coordinators }).start();
+    let console =
+        wire!(Backend { node, controller, coordinators, access, status, inquiry, searcher }).into();
+    let gauges =
+        wire!(Gauges { settings, budget, controller, objects, coordinators, status, inquiry })
+            .into();
+
+    Arc::new(Broker {
+        runtime,
+        settings,
+        budget,
+        node,
+        controller,
+        partitions,
+        clock,
+        metastore,
+        bucket,
+        lease,
+        replicas,
+        writer,
+        coordinators,
+        searcher,
+        access,
+        status,
+        health,
+        verifier,
+        stamper,
+        console,
+        gauges,
+        _responder,
+        state: Default::default(),
+    })
+}

@@ -1,0 +1,15 @@
+//! The commands, a file each.
+
+pub mod acl;
+pub mod cluster;
+pub mod consume;
+pub mod doctor;
+pub mod group;
+pub mod produce;
+pub mod quota;
+pub mod search;
+pub mod serve;
+pub mod storage;
+pub mod topic;
+pub mod transaction;
+pub mod user;

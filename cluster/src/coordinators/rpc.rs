@@ -1,0 +1,104 @@
+//! What one broker asks of a coordinator on any other.
+
+use std::sync::Arc;
+
+use alluvion_coordinator::Participants;
+use alluvion_protocol::{
+    GroupId, ProducerId, TransactionNumber,
+    transaction::{Decision, Holder},
+};
+use alluvion_replication::{CallError, Returns, Rpc, Service};
+use bytes::Bytes;
+use kafka_protocol::ResponseError::{self, *};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::Coordinators;
+
+/// An error is one of Kafka's codes.
+type Coded<T> = Returns<Result<T, i16>>;
+
+/// Each is safe to send again.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    CheckWrite {
+        transactional_id: String,
+        sender: Holder,
+        to: Participants,
+        enlists: bool,
+        returns: Coded<(TransactionNumber, Participants)>,
+    },
+    EndOffsets {
+        group: String,
+        producer: ProducerId,
+        decision: Decision,
+        returns: Coded<()>,
+    },
+}
+
+impl Rpc for Request {
+    const SERVICE: Service = Service::Coordinator;
+}
+
+/// A coordinator that has moved is the caller's to find again, as any leader is.
+fn reply<T: Serialize + DeserializeOwned>(
+    returns: Coded<T>,
+    result: Result<T, ResponseError>,
+) -> Result<Bytes, CallError> {
+    match result {
+        Err(NotCoordinator) => Err(CallError::NoLeader),
+        result => Ok(returns.with(&result.map_err(|error| error.code()))),
+    }
+}
+
+impl Coordinators {
+    /// Asks the coordinator of a group or a transactional id.
+    pub(super) async fn send<T: Serialize + DeserializeOwned>(
+        &self,
+        id: &str,
+        request: impl FnOnce(Coded<T>) -> Request,
+    ) -> Result<T, ResponseError> {
+        let partition = self.partition_of(id).ok_or(CoordinatorNotAvailable)?;
+        let answer = self.node.ask_leader(partition, request).await;
+        let error = |code| ResponseError::try_from_code(code).unwrap_or(UnknownServerError);
+        answer.map_err(|_| CoordinatorNotAvailable)?.map_err(error)
+    }
+
+    pub(super) async fn answer(
+        self: Arc<Self>,
+        at: GroupId,
+        request: Request,
+    ) -> Result<Bytes, CallError> {
+        match request {
+            Request::CheckWrite { transactional_id, sender, to, enlists, returns } => {
+                let checked =
+                    self.transact(&transactional_id, move |it, world, id| match enlists {
+                        true => Ok((it.enlist(world, (id, sender), &to)?, Default::default())),
+                        false => it.verify((id, sender), &to),
+                    });
+                reply(returns, checked.await)
+            }
+            Request::EndOffsets { group, producer, decision, returns } => {
+                let ended = self.ask(Some(at), move |it, world| {
+                    it.end_offsets(world, &group, producer, decision)
+                });
+                reply(returns, ended.await.answer().await)
+            }
+        }
+    }
+
+    /// Before a write: asks the transaction's coordinator for its number, and for those in `to` that
+    /// are not part of it. With `enlists`, they are made part of it.
+    pub async fn check_write(
+        &self,
+        id: &str,
+        sender: Holder,
+        to: Participants,
+        enlists: bool,
+    ) -> Result<(TransactionNumber, Participants), ResponseError> {
+        let transactional_id = id.to_owned();
+        let check =
+            |returns| Request::CheckWrite { transactional_id, sender, to, enlists, returns };
+        let checked = self.send(id, check).await;
+        checked.map_err(|error| if error == ProducerFenced { InvalidProducerEpoch } else { error })
+    }
+}

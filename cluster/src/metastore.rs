@@ -1,0 +1,72 @@
+//! Typed calls to the metastore's partitions, wherever they are led.
+
+use std::sync::Arc;
+
+use alluvion_metadata::{
+    metastore::{Command, Metastore, Query, Tip},
+    partition,
+};
+use alluvion_protocol::{Offset, PartitionId, Shard};
+use alluvion_replication::{CallError, Replicated};
+use alluvion_runtime::Runtime;
+
+use crate::Controller;
+
+#[derive(Clone)]
+pub struct MetastoreClient {
+    pub runtime: Runtime,
+    pub controller: Arc<Controller>,
+}
+
+impl MetastoreClient {
+    pub fn shard(&self, shard: Shard) -> Replicated<Metastore> {
+        Replicated::new(&self.controller.node, self.controller.image().shards[shard.0 as usize])
+    }
+
+    pub fn shard_count(&self) -> u32 {
+        self.controller.image().shards.len() as u32
+    }
+
+    pub fn shards(&self) -> Vec<Replicated<Metastore>> {
+        (0..self.shard_count()).map(|shard| self.shard(Shard(shard))).collect()
+    }
+
+    /// The shard that holds a partition's extents.
+    pub fn of(&self, partition: PartitionId) -> Replicated<Metastore> {
+        self.shard(partition.shard(self.shard_count()))
+    }
+
+    pub async fn tip(&self, partition: PartitionId) -> Result<Tip, CallError> {
+        let mut tips = self.of(partition).query(|to| Query::Tips(vec![partition], to)).await?;
+        tips.pop().ok_or(CallError::Unknown)
+    }
+
+    /// Deletes a partition's oldest records. The metastore hears of it first, so that retention finishes
+    /// the job after any error. The partition then stops serving the records, before their extents go.
+    pub async fn delete_before(
+        &self,
+        partition: PartitionId,
+        start: Offset,
+    ) -> Result<(), CallError> {
+        let Some(log) = self.controller.partition(partition) else { return Ok(()) };
+        let shard = self.of(partition);
+        shard.propose(&Command::Start(partition, start)).await?;
+        self.runtime.step("trim-recorded");
+        log.propose(&partition::Command::Start(start)).await?;
+        self.runtime.step("trim-started");
+        loop {
+            let trim = |returns| Command::Trim { partition, start, returns };
+            if let Some(tip) = shard.propose_for(trim).await? {
+                return self.report_rewrite(partition, tip).await;
+            }
+        }
+    }
+
+    /// Tells a partition that records have left its L1.
+    pub async fn report_rewrite(&self, partition: PartitionId, tip: Tip) -> Result<(), CallError> {
+        let Some(log) = self.controller.partition(partition) else { return Ok(()) };
+        let command =
+            partition::Command::Rewritten { offset: tip.next_offset, l1_bytes: tip.bytes };
+        log.propose(&command).await.map(drop)
+    }
+}

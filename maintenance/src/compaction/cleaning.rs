@@ -1,0 +1,197 @@
+//! Key compaction of one partition. A pass maps the keys that are new since the last, as many as
+//! fit in memory, and then rewrites the log from its start up to there.
+
+use std::{io, ops::Range, sync::Arc};
+
+use alluvion_config::TopicConfig;
+use alluvion_metadata::{
+    metastore::{Cleaned, Command, Metastore},
+    partition::Producers,
+};
+use alluvion_protocol::{Offset, PartitionId};
+use alluvion_storage::l1::Extent;
+use metrics::counter;
+use tokio::time::Instant;
+
+use super::{
+    keys::{KeyFilter, KeyMap},
+    tiers,
+};
+use crate::{
+    Compactor, Error,
+    rewrite::{Rewrite, RewriteInputs},
+};
+
+/// Dropping a horizon only makes its tombstones wait for the next.
+const MAX_HORIZONS: usize = 64;
+/// The time of a horizon that has expired, and of whose tombstones only the log's last record is
+/// left. It calls for a pass once the log has grown past it.
+const HELD_OVER_MS: i64 = 0;
+
+pub(super) struct Plan {
+    pub dirty: Range<Offset>,
+    /// Tombstones and spent markers before this have had their time.
+    pub expired_before: Offset,
+    /// The offset of the last record in L1. It stays, so that consumers get to the log's end.
+    pub last: Offset,
+    pub groups: Vec<Rewrite>,
+    pub producers: Producers,
+    cleaned: Cleaned,
+}
+
+/// `None` unless Kafka's rules call for a pass, or `goes_on` from one that ran out of memory. Blocks.
+pub(super) fn plan(
+    metastore: &Metastore,
+    (partition, config): (PartitionId, &TopicConfig),
+    now_ms: i64,
+    goes_on: bool,
+) -> io::Result<Option<Plan>> {
+    let (tip, mut cleaned, carried) = metastore
+        .look(|it| Ok((it.tip(partition)?, it.cleaned(partition)?, it.carried(partition)?)))?;
+    let is_expired = |&(offset, at_ms): &(Offset, i64)| {
+        now_ms.saturating_sub(at_ms) >= config.delete_retention_ms
+            && (offset, at_ms) != (tip.next_offset, HELD_OVER_MS)
+    };
+    let expired_before =
+        cleaned.horizons.iter().rfind(|it| is_expired(it)).map(|(offset, _)| *offset);
+    cleaned.horizons.retain(|(offset, _)| Some(*offset) > expired_before);
+    if cleaned.offset >= tip.next_offset && expired_before.is_none() {
+        return Ok(None);
+    }
+    let stable = carried.producers.first_unstable().unwrap_or(tip.next_offset);
+    let is_ripe = |it: &Extent| {
+        config.min_lag_ms == 0 || now_ms.saturating_sub(it.latest_ms()) >= config.min_lag_ms
+    };
+    let extents = metastore.extents_while(partition, |extent| {
+        extent.base_offset < stable && (extent.end_offset <= cleaned.offset || is_ripe(extent))
+    })?;
+    let Some(last) = extents.last() else { return Ok(None) };
+    let dirty = cleaned.offset..last.end_offset.min(stable).max(cleaned.offset);
+    let new =
+        &extents[extents.partition_point(|it| it.end_offset <= dirty.start || dirty.is_empty())..];
+    let bytes = |extents: &[Extent]| extents.iter().map(|it| it.size).sum::<u64>() as f64;
+    let is_due = new.first().is_some_and(|oldest| {
+        goes_on
+            || bytes(new) > config.dirty_ratio * bytes(&extents)
+            || now_ms.saturating_sub(oldest.appended_ms.0.min(oldest.latest_ms()))
+                > config.max_lag_ms
+    });
+    if !is_due && expired_before.is_none() {
+        return Ok(None);
+    }
+    let bucket = |it: &Extent| config.retention_ms.map(|_| tiers::bucket(config, it.appended_ms.1));
+    let groups = extents
+        .chunk_by(|a, b| bucket(a) == bucket(b))
+        .flat_map(|run| tiers::cut(run, tiers::final_bytes(config)));
+    let groups = groups.map(|(inputs, _)| Rewrite { inputs: inputs.to_vec(), merges: 1 }).collect();
+    let (expired_before, last) =
+        (expired_before.unwrap_or_default(), Offset(tip.next_offset.0 - 1));
+    Ok(Some(Plan { dirty, expired_before, last, groups, producers: carried.producers, cleaned }))
+}
+
+impl Plan {
+    /// What to record once every group up to the map's end has been swapped in.
+    pub fn outcome(&self, filter: &KeyFilter, now_ms: i64) -> Cleaned {
+        let (offset, mut horizons) = (filter.map.end, self.cleaned.horizons.clone());
+        horizons.extend(filter.has_held_over.then_some((self.last + 1, HELD_OVER_MS)));
+        let covered = horizons.last().map(|(offset, _)| *offset);
+        horizons.extend(
+            (filter.last_waiting.is_some() && filter.last_waiting >= covered)
+                .then_some((offset, now_ms)),
+        );
+        if horizons.len() > MAX_HORIZONS {
+            let closest = (1..horizons.len()).min_by_key(|at| horizons[*at].1 - horizons[at - 1].1);
+            horizons.remove(closest.unwrap_or(1) - 1);
+        }
+        Cleaned { offset, horizons }
+    }
+}
+
+impl Compactor {
+    pub(super) async fn clean(
+        &self,
+        metastore: &Arc<Metastore>,
+        partition: PartitionId,
+    ) -> Result<(), Error> {
+        // Passes follow each other until they have done what the first set out to.
+        let mut goal = None;
+        loop {
+            let config = self.controller.image().config(partition.topic).copied();
+            let Some(config) = config.filter(|config| config.compacts) else { return Ok(()) };
+            let (store, now_ms) = (metastore.clone(), self.clock.now_ms());
+            let planned = move || plan(&store, (partition, &config), now_ms, goal.is_some());
+            let Some(plan) = self.runtime.blocking(planned).await? else { return Ok(()) };
+            let end = *goal.get_or_insert(plan.dirty.end);
+            if self.pass(metastore, partition, plan).await?.is_none_or(|reached| reached >= end) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Fails if any of the extents is damaged or missing.
+    async fn load(&self, extents: Vec<Extent>) -> Result<Arc<RewriteInputs>, Error> {
+        let inputs = self.rewriter.load(extents.clone()).await?;
+        let check = move || match extents.iter().find_map(|it| inputs.loss(it).transpose()) {
+            Some(loss) => Err(loss?.0.into()),
+            None => Ok(inputs),
+        };
+        self.runtime.blocking(check).await
+    }
+
+    /// Returns how far it came, or `None` if the extents changed under it.
+    async fn pass(
+        &self,
+        metastore: &Arc<Metastore>,
+        partition: PartitionId,
+        plan: Plan,
+    ) -> Result<Option<Offset>, Error> {
+        let aborted_in = |group: &Rewrite| {
+            let (metastore, offsets) = (metastore.clone(), group.offsets());
+            self.runtime.blocking(move || metastore.aborted_in(partition, offsets))
+        };
+        let _turn = self.budget.key_map_turn.lock().await;
+        let memory_bytes = self.budget.key_map_bytes.min(self.settings.dedupe_buffer_bytes);
+        let (max_plain_bytes, salt) =
+            (self.budget.key_map_bytes as u64 / 2, self.runtime.random_u128());
+        let mut map = KeyMap::new(plan.dirty.clone(), (memory_bytes, max_plain_bytes), salt);
+        for group in plan.groups.iter().filter(|group| group.offsets().end > plan.dirty.start) {
+            if group.offsets().start >= map.end {
+                break;
+            }
+            let mut new = group.inputs.clone();
+            new.retain(|it| it.end_offset > plan.dirty.start);
+            let (began, bytes) = (Instant::now(), new.iter().map(|it| it.size).sum());
+            let (inputs, aborted) = (self.load(new.clone()).await?, aborted_in(group).await?);
+            map = self
+                .runtime
+                .blocking(move || map.add(&inputs, &new, &aborted).map(|()| map))
+                .await?;
+            self.pace.rest(began, bytes).await;
+        }
+
+        let mut filter =
+            KeyFilter::new(map, plan.expired_before, plan.last, plan.producers.clone());
+        for group in &plan.groups {
+            if group.offsets().start >= filter.map.end {
+                break;
+            }
+            let (began, swapped);
+            began = Instant::now();
+            filter.begin(&aborted_in(group).await?);
+            let inputs = self.load(group.inputs.clone()).await?;
+            (filter, swapped) =
+                self.rewriter.run(inputs, std::slice::from_ref(group), filter).await?;
+            // A tombstone may only go after all that it hides.
+            if swapped != [true] {
+                return Ok(None);
+            }
+            self.pace.rest(began, group.size()).await;
+        }
+
+        let cleaned = plan.outcome(&filter, self.clock.now_ms());
+        self.metastore.of(partition).propose(&Command::Cleaned(partition, cleaned)).await?;
+        counter!("alluvion_key_compaction_passes_total").increment(1);
+        self.metastore.report_rewrite(partition, metastore.look(|it| it.tip(partition))?).await?;
+        Ok(Some(filter.map.end))
+    }
+}

@@ -1,0 +1,302 @@
+//! A partition's one ordered queue. Windows upload side by side, and commit through it in order,
+//! with the inline batches between them.
+//!
+//! It proposes one entry at a time, with all that is ready by then. So it knows what became of a
+//! connection's batch before it proposes the next. On a follower, the entries go to the leader.
+
+mod slot;
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use alluvion_cluster::Clock;
+use alluvion_metadata::partition::{Command, Log, Placeholder, Verdict};
+use alluvion_protocol::{LeaderEpoch, Offset, batch::Summary};
+use alluvion_replication::CallError;
+use alluvion_runtime::Runtime;
+use alluvion_storage::l0::{L0Id, Outcome};
+use metrics::counter;
+use parking_lot::Mutex;
+use tokio::{sync::oneshot, time::Instant};
+
+use crate::{Grants, Outcomes, Replica};
+
+pub(crate) use slot::{Carrier, Slot, Upload, Waiter};
+
+/// A leader that has been quiet for this long renews its lease while the upload is in flight.
+const RENEW_LEASE_AFTER: Duration = Duration::from_millis(800);
+const MAX_SLOTS_PER_ENTRY: usize = 16;
+/// No further batch joins an entry that has this much inline.
+const INLINE_ENTRY_BYTES: u32 = 1 << 20;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Appended {
+    pub base_offset: Offset,
+    pub max_timestamp: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum AppendError {
+    #[error("the sequence does not follow the producer's last")]
+    OutOfOrder,
+    #[error("the producer's epoch is older than the partition's")]
+    StaleProducerEpoch,
+    #[error("the batch does not belong to the producer's open transaction")]
+    OutsideTransaction,
+    #[error("this broker no longer leads the partition")]
+    NotLeader,
+    #[error("the object store did not take the batch")]
+    Upload,
+    #[error("the upload ended too late to be accepted")]
+    Fenced,
+    #[error("too much is waiting to be reconciled")]
+    Backlog,
+    #[error("an earlier batch of this connection failed")]
+    AfterFailure,
+    #[error("the batch may or may not have been appended")]
+    Unknown,
+}
+
+impl AppendError {
+    /// Whether the log has judged the batch itself, so that sending it again would not help.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::OutOfOrder | Self::StaleProducerEpoch | Self::OutsideTransaction)
+    }
+}
+
+enum Item {
+    Slot(Slot),
+    Command(Command, oneshot::Sender<Result<(), CallError>>),
+}
+
+#[derive(Default)]
+struct State {
+    items: VecDeque<Item>,
+    running: bool,
+    last_append: Option<Instant>,
+    has_inlined: bool,
+}
+
+pub struct Queue {
+    pub(crate) replica: Arc<Replica>,
+    runtime: Runtime,
+    clock: Clock,
+    grants: Arc<Grants>,
+    outcomes: Arc<Outcomes>,
+    state: Mutex<State>,
+}
+
+impl Queue {
+    pub(crate) fn new(
+        replica: Arc<Replica>,
+        runtime: Runtime,
+        clock: Clock,
+        grants: Arc<Grants>,
+        outcomes: Arc<Outcomes>,
+    ) -> Arc<Self> {
+        Arc::new(Self { replica, runtime, clock, grants, outcomes, state: Mutex::default() })
+    }
+
+    pub(crate) fn enqueue(self: &Arc<Self>, slot: Slot) {
+        let mut state = self.state.lock();
+        state.has_inlined |= slot.inline_bytes() > 0;
+        let unabsorbed = match state.items.back_mut() {
+            Some(Item::Slot(last)) if last.inline_bytes() < INLINE_ENTRY_BYTES => last.absorb(slot),
+            _ => Some(slot),
+        };
+        drop(state);
+        unabsorbed.into_iter().for_each(|slot| self.push(Item::Slot(slot)));
+    }
+
+    /// Whether any batch has gone inline, or is about to.
+    pub(crate) fn has_inlined(&self) -> bool {
+        let is_queued = self.state.lock().has_inlined;
+        is_queued || self.replica.log().has_inlined
+    }
+
+    /// Proposes `command` behind the windows that have closed so far.
+    pub fn submit(
+        self: &Arc<Self>,
+        command: Command,
+    ) -> impl Future<Output = Result<(), CallError>> + use<> {
+        let (sender, result) = oneshot::channel();
+        self.push(Item::Command(command, sender));
+        async { result.await.unwrap_or(Err(CallError::Unknown)) }
+    }
+
+    /// Whether no upload is queued here, and no writer has appended one for `duration`.
+    pub fn is_idle_for(&self, duration: Duration) -> bool {
+        let (applied, state) = (self.replica.machine.last_upload(), self.state.lock());
+        let has_upload =
+            state.items.iter().any(|it| matches!(it, Item::Slot(slot) if slot.inline_bytes() == 0));
+        !has_upload && state.last_append.max(applied).is_none_or(|at| at.elapsed() >= duration)
+    }
+
+    fn push(self: &Arc<Self>, item: Item) {
+        let mut state = self.state.lock();
+        state.items.push_back(item);
+        if !std::mem::replace(&mut state.running, true) {
+            self.runtime.spawn(self.clone().drain());
+        }
+    }
+
+    fn pop(&self) -> Option<Item> {
+        let mut state = self.state.lock();
+        state.running = !state.items.is_empty();
+        state.items.pop_front()
+    }
+
+    /// `first` and the slots behind it that are ready too.
+    fn fill_entry(&self, first: Slot) -> Vec<Slot> {
+        let (mut slots, mut state) = (vec![first], self.state.lock());
+        while slots.len() < MAX_SLOTS_PER_ENTRY
+            && slots.iter().map(Slot::inline_bytes).sum::<u32>() < INLINE_ENTRY_BYTES
+            && let Some(Item::Slot(slot)) =
+                state.items.pop_front_if(|it| matches!(it, Item::Slot(slot) if slot.is_ready()))
+        {
+            slots.push(slot);
+        }
+        slots
+    }
+
+    async fn drain(self: Arc<Self>) {
+        while let Some(item) = self.pop() {
+            match item {
+                Item::Command(command, reply) => {
+                    let _ = reply.send(self.propose(&command, None).await.map(drop));
+                }
+                Item::Slot(slot) => {
+                    if let Carrier::Upload(upload) = &slot.carrier {
+                        self.prepare(upload.id, slot.leader_epoch).await;
+                        upload.ended(self.replica.leader_epoch().is_some()).await;
+                    }
+                    let began = tokio::time::Instant::now();
+                    self.commit(self.fill_entry(slot)).await;
+                    metrics::histogram!("alluvion_commit_seconds").record(began.elapsed());
+                }
+            }
+        }
+    }
+
+    /// A follower forwards only what it has admitted under the leader that it still follows.
+    async fn propose(
+        &self,
+        command: &Command,
+        admitted: Option<LeaderEpoch>,
+    ) -> Result<Vec<Verdict>, CallError> {
+        if self.replica.is_internal() {
+            Err(CallError::NoLeader)
+        } else if self.replica.leader_epoch().is_some() {
+            Ok(self.replica.group.propose_here::<Log>(command).await?.body)
+        } else if admitted.is_some() && admitted == self.replica.followed_epoch() {
+            Ok(self.replica.leader().propose(command).await?.body)
+        } else {
+            Err(CallError::NoLeader)
+        }
+    }
+
+    /// Does, while the upload is in flight, what would otherwise delay the commit. If any of it
+    /// fails, the commit is refused.
+    async fn prepare(&self, upload: L0Id, admitted: LeaderEpoch) {
+        let last_append = self.state.lock().last_append.replace(Instant::now());
+        if self.replica.leader_epoch().or(self.replica.followed_epoch()) != Some(admitted) {
+            return;
+        }
+        // A follower also learns from this whether the partition has closed.
+        if self.replica.log().floor.is_some()
+            && last_append.is_none_or(|at| at.elapsed() > RENEW_LEASE_AFTER)
+        {
+            let _ = self.replica.confirm().await;
+        }
+        if self.replica.log().floor.is_none()
+            && let Some(grant) = self.grants.grant(self.replica.group.id, upload.epoch).await
+        {
+            self.runtime.step("write-granted");
+            let _ = self.propose(&Command::Open(grant), Some(admitted)).await;
+        }
+    }
+
+    async fn commit(&self, slots: Vec<Slot>) {
+        let (group, admitted) = (self.replica.group.id, slots[0].leader_epoch);
+        // Batches that fail here are answered first, so that their lanes hold back later ones.
+        let (mut placeholders, mut proposed) = (Vec::new(), Vec::new());
+        for Slot { carrier, leader_epoch, waiters } in slots {
+            let Some(source) = carrier.source() else {
+                waiters
+                    .into_iter()
+                    .for_each(|waiter| self.answer(waiter, Err(AppendError::Upload)));
+                continue;
+            };
+            let position = waiters[0].position;
+            let waiters = waiters.into_iter().map(|waiter| match waiter.lane.has_failed(group) {
+                true => {
+                    self.answer(waiter, Err(AppendError::AfterFailure));
+                    None
+                }
+                false => Some(waiter),
+            });
+            let waiters: Vec<_> = waiters.collect();
+            let batches: Vec<_> =
+                waiters.iter().flatten().map(|waiter| (waiter.position, waiter.summary)).collect();
+            if !batches.is_empty() {
+                placeholders.push(Placeholder { source, leader_epoch, batches });
+            }
+            proposed.push((carrier, position, waiters));
+        }
+        let mut verdicts = Ok(Vec::new());
+        if !placeholders.is_empty() {
+            let (now_ms, forget_before_ms) = (self.clock.now_ms(), self.clock.forget_before_ms());
+            let command = Command::Append { placeholders, now_ms, forget_before_ms };
+            verdicts = self.propose(&command, Some(admitted)).await;
+            self.runtime.step("write-committed");
+        }
+        let mut verdicts = verdicts.map(Vec::into_iter);
+        for (carrier, position, waiters) in proposed {
+            let offsets = waiters.into_iter().map(|waiter| {
+                let verdict = match &mut verdicts {
+                    Ok(verdicts) => {
+                        waiter.as_ref().and_then(|_| verdicts.next()).ok_or(CallError::Unknown)
+                    }
+                    Err(error) => Err(*error),
+                };
+                self.judge(waiter?, verdict)
+            });
+            let offsets = offsets.collect();
+            let Carrier::Upload(upload) = carrier else { continue };
+            let L0Id { epoch, sequence, .. } = upload.id;
+            let outcome = match verdicts {
+                Err(CallError::Unknown) => Outcome::Unknown { sequence, position },
+                _ => Outcome::Decided { sequence, position, offsets },
+            };
+            self.outcomes.record(epoch, outcome);
+        }
+    }
+
+    /// Answers a batch, and returns its offset if this copy of it was appended.
+    fn judge(&self, waiter: Waiter, verdict: Result<Verdict, CallError>) -> Option<Offset> {
+        let Summary { max_timestamp, size, offsets, .. } = waiter.summary;
+        let result = match verdict {
+            Ok(Verdict::Appended(base_offset)) => Ok(Appended { base_offset, max_timestamp }),
+            Ok(Verdict::Duplicate(base_offset, max_timestamp)) => {
+                Ok(Appended { base_offset, max_timestamp })
+            }
+            Ok(Verdict::OutOfOrder) => Err(AppendError::OutOfOrder),
+            Ok(Verdict::StaleProducerEpoch) => Err(AppendError::StaleProducerEpoch),
+            Ok(Verdict::OutsideTransaction) => Err(AppendError::OutsideTransaction),
+            Ok(Verdict::Fenced) => Err(AppendError::Fenced),
+            Ok(Verdict::StaleLeaderEpoch) | Err(CallError::NoLeader) => Err(AppendError::NotLeader),
+            Ok(Verdict::Marked(..)) | Err(CallError::Unknown) => Err(AppendError::Unknown),
+        };
+        self.answer(waiter, result);
+        let Ok(Verdict::Appended(offset)) = verdict else { return None };
+        counter!("alluvion_produced_bytes_total").increment(size.into());
+        counter!("alluvion_produced_records_total").increment(offsets.into());
+        Some(offset)
+    }
+
+    fn answer(&self, waiter: Waiter, result: Result<Appended, AppendError>) {
+        if result.is_err_and(|error| !error.is_final()) {
+            waiter.lane.fail(self.replica.group.id);
+        }
+        let _ = waiter.reply.send(result);
+    }
+}

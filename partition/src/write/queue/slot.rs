@@ -1,0 +1,106 @@
+//! What waits in a partition's queue: batches that share an upload, or that go inline together.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use alluvion_metadata::partition::Source;
+use alluvion_protocol::{LeaderEpoch, batch::Summary};
+use alluvion_replication::Wal;
+use alluvion_runtime::Reservation;
+use alluvion_storage::l0::{L0Id, L0Object};
+use bytes::Bytes;
+use tokio::sync::{SetOnce, oneshot};
+
+use crate::{AppendError, Appended, Lane};
+
+pub(crate) struct Upload {
+    pub id: L0Id,
+    /// `None` if it failed.
+    result: SetOnce<Option<L0Object>>,
+    /// How many queues have this upload at their head.
+    awaited_by: AtomicUsize,
+}
+
+impl Upload {
+    pub fn new(id: L0Id) -> Self {
+        Self { id, result: SetOnce::new(), awaited_by: AtomicUsize::new(0) }
+    }
+
+    pub fn finish(&self, object: Option<L0Object>, wal: &Wal) {
+        if object.is_some() {
+            wal.expect_appends(self.awaited_by.load(Ordering::Relaxed));
+        }
+        let _ = self.result.set(object);
+    }
+
+    /// `appends_here` says that this broker's own log will get the placeholder at once.
+    pub(super) async fn ended(&self, appends_here: bool) {
+        self.awaited_by.fetch_add(appends_here.into(), Ordering::Relaxed);
+        self.result.wait().await;
+    }
+}
+
+pub(crate) struct Waiter {
+    pub position: u32,
+    pub summary: Summary,
+    pub lane: Arc<Lane>,
+    pub reply: oneshot::Sender<Result<Appended, AppendError>>,
+}
+
+pub(crate) enum Carrier {
+    Upload(Arc<Upload>),
+    /// Each batch, with its request's memory.
+    Inline(Vec<(Bytes, Arc<Reservation>)>),
+}
+
+pub(crate) struct Slot {
+    pub carrier: Carrier,
+    pub leader_epoch: LeaderEpoch,
+    pub waiters: Vec<Waiter>,
+}
+
+impl Slot {
+    pub(super) fn is_ready(&self) -> bool {
+        match &self.carrier {
+            Carrier::Upload(upload) => upload.result.initialized(),
+            Carrier::Inline(_) => true,
+        }
+    }
+
+    pub(super) fn inline_bytes(&self) -> u32 {
+        let last = self.waiters.last().filter(|_| matches!(self.carrier, Carrier::Inline(_)));
+        last.map_or(0, |last| last.position + last.summary.size)
+    }
+
+    /// Takes in the next slot if both are inline, and gives it back if not.
+    pub(super) fn absorb(&mut self, next: Self) -> Option<Self> {
+        let start = self.inline_bytes();
+        match (&mut self.carrier, next) {
+            (
+                Carrier::Inline(batches),
+                Self { carrier: Carrier::Inline(more), leader_epoch, waiters },
+            ) if leader_epoch == self.leader_epoch => {
+                batches.extend(more);
+                self.waiters.extend(
+                    waiters.into_iter().map(|it| Waiter { position: start + it.position, ..it }),
+                );
+                None
+            }
+            (_, next) => Some(next),
+        }
+    }
+}
+
+impl Carrier {
+    /// `None` if the upload has failed.
+    pub(super) fn source(&self) -> Option<Source> {
+        match self {
+            Self::Upload(upload) => upload.result.get().copied().flatten().map(Source::L0),
+            Self::Inline(batches) => Some(Source::Inline(
+                Vec::from_iter(batches.iter().map(|(batch, _)| &batch[..])).concat().into(),
+            )),
+        }
+    }
+}

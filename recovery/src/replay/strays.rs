@@ -1,0 +1,235 @@
+//! Takes back the L1 files that a metastore's checkpoints lack: those written since the last one, and
+//! any number more if checkpoints have been deleted. Each file's own directory says what it has.
+
+mod path;
+mod scan;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use alluvion_maintenance::Error;
+use alluvion_metadata::metastore::{Adopted, Adoption, FileState, Metastore};
+use alluvion_protocol::{Incarnation, Offset, PartitionId, batch::NO_TIMESTAMP};
+use alluvion_storage::{
+    Bucket, StoreError,
+    l1::{self, Extent, L1Id},
+};
+use futures::{StreamExt, stream};
+
+use super::{objects::Tail, tail::Within};
+use path::Step;
+use scan::Scan;
+
+const AT_ONCE: usize = 32;
+
+/// One shard's files.
+#[derive(Default)]
+pub(crate) struct Strays {
+    /// All that are in the bucket.
+    listed: BTreeSet<L1Id>,
+    /// The extents of those that the metastore does not have, by file.
+    directories: BTreeMap<L1Id, Vec<Extent>>,
+    unreadable: Vec<(L1Id, StoreError)>,
+}
+
+/// What taking them back has shown.
+#[derive(Default)]
+pub(crate) struct Taken {
+    /// Whether each transaction whose marker is in them committed.
+    pub decisions: BTreeMap<Within, bool>,
+    /// Offsets that no file has any more. A consumer stops at them until they are repaired.
+    pub holes: Vec<(PartitionId, Range<Offset>)>,
+    /// Partitions of which no checkpoint has anything, and whose first file begins after offset 0.
+    pub starts: Vec<(PartitionId, Offset)>,
+}
+
+struct Found {
+    adopted: Option<Adopted>,
+    decisions: BTreeMap<Within, bool>,
+    holes: Vec<Range<Offset>>,
+    start: Option<Offset>,
+    tail: Tail,
+}
+
+impl Strays {
+    pub async fn read(bucket: &Bucket, store: &Metastore, of: Incarnation) -> Result<Self, Error> {
+        // An incarnation's first checkpoint has every earlier file that it needs.
+        let has_checkpoint = store.look(|it| it.next_file())? > 0;
+        let (mut strays, mut unknown) = (Self::default(), BTreeMap::new());
+        for incarnation in (1..=of.0).map(Incarnation) {
+            let [folder, _] = l1::folders(incarnation, store.shard);
+            for file in bucket.list(&folder).await?.iter().filter_map(|key| L1Id::parse(key)) {
+                strays.listed.insert(file);
+                let (state, is_kept) = store.look(|it| Ok((it.file(file)?, it.is_kept(file)?)))?;
+                let is_unknown =
+                    matches!(state, None | Some(FileState::Registered { .. })) && !is_kept;
+                if is_unknown && (incarnation == of || !has_checkpoint) {
+                    // The metastore has room for one file of each number.
+                    unknown.insert(file.number, file);
+                }
+            }
+        }
+        let read =
+            |file: L1Id| async move { (file, l1::read_directory(bucket, &file.to_string()).await) };
+        let mut reads = stream::iter(unknown.into_values()).map(read).buffered(AT_ONCE);
+        while let Some((file, extents)) = reads.next().await {
+            match extents {
+                Ok(extents) if extents.iter().all(|it| it.file == file) => {
+                    drop(strays.directories.insert(file, extents))
+                }
+                Ok(_) => {
+                    strays.unreadable.push((file, StoreError::Taken { key: file.to_string() }))
+                }
+                Err(error @ StoreError::Damaged { .. }) => strays.unreadable.push((file, error)),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(strays)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.directories.values().flatten().map(|extent| extent.partition)
+    }
+
+    /// Makes each partition that `exists` as long as its files allow, and takes out of its tail what is
+    /// then in L1.
+    pub async fn take_back(
+        &self,
+        bucket: &Bucket,
+        store: &Metastore,
+        tails: &mut BTreeMap<PartitionId, Tail>,
+        exists: impl Fn(PartitionId) -> bool,
+    ) -> Result<Taken, Error> {
+        let mut offered = BTreeMap::<_, Vec<_>>::new();
+        for extent in self.directories.values().flatten().filter(|it| exists(it.partition)) {
+            offered.entry(extent.partition).or_default().push(*extent);
+        }
+        let searches = offered.into_iter().map(|(partition, extents)| {
+            let tail = tails.remove(&partition).unwrap_or_default();
+            async move { (partition, self.follow(bucket, store, extents, tail).await) }
+        });
+        let mut searches = stream::iter(Vec::from_iter(searches)).buffered(AT_ONCE);
+        let last = self.listed.iter().map(|file| file.number + 1).max().unwrap_or(0);
+        let mut next_file = last.max(store.look(|it| it.next_file())?);
+        let (mut taken, mut partitions) = (Taken::default(), Vec::new());
+        while let Some((partition, found)) = searches.next().await {
+            let Found { mut adopted, decisions, holes, start, tail } = found?;
+            // A hole is an extent in a file that does not exist, so that it is an error like any other loss.
+            for extent in adopted.iter_mut().flat_map(|it| &mut it.extents) {
+                if holes.contains(&(extent.base_offset..extent.end_offset)) {
+                    (extent.file.number, next_file) = (next_file, next_file + 1);
+                }
+            }
+            tails.insert(partition, tail);
+            partitions.extend(adopted);
+            taken.decisions.extend(decisions);
+            taken.holes.extend(holes.into_iter().map(|hole| (partition, hole)));
+            taken.starts.extend(start.map(|start| (partition, start)));
+        }
+        let size = |(file, extents): (&L1Id, &Vec<Extent>)| {
+            (*file, extents.iter().map(|it| it.size).sum())
+        };
+        store.adopt(Adoption {
+            partitions,
+            sizes: self.directories.iter().map(size).collect(),
+            next_file,
+        })?;
+        Ok(taken)
+    }
+
+    /// One partition's way through the extents that it has and those that are `offered`.
+    async fn follow(
+        &self,
+        bucket: &Bucket,
+        store: &Metastore,
+        mut offered: Vec<Extent>,
+        tail: Tail,
+    ) -> Result<Found, Error> {
+        let partition = offered[0].partition;
+        let (tip, known) = store
+            .look(|it| Ok((it.tip(partition)?, it.extents(partition, Offset(0), usize::MAX)?)))?;
+        'choose: loop {
+            let mut steps =
+                path::choose(&known, &offered, tip.next_offset, |file| self.listed.contains(&file));
+            let in_l0 = |pair: &[Step]| match pair {
+                [Step::Hole(hole), Step::New(next)] => {
+                    hole.start >= tip.next_offset && tail.may_fill(hole, next)
+                }
+                _ => false,
+            };
+            steps.truncate(steps.windows(2).position(in_l0).unwrap_or(usize::MAX));
+            // Without a checkpoint, what retention has deleted is no hole.
+            let start = match steps.first() {
+                Some(Step::Hole(hole)) if tip.next_offset.0 == 0 => Some(hole.end),
+                _ => None,
+            };
+            steps.drain(..usize::from(start.is_some()));
+            let new = || {
+                steps.iter().filter_map(|step| {
+                    if let Step::New(extent) = step { Some(*extent) } else { None }
+                })
+            };
+            let Some(model) = new().next() else {
+                return Ok(Found {
+                    adopted: None,
+                    decisions: BTreeMap::new(),
+                    holes: Vec::new(),
+                    start,
+                    tail,
+                });
+            };
+            let mut scan = Scan::new(store, partition, tail.clone())?;
+            for extent in Vec::from_iter(new()) {
+                match scan.read(bucket, &extent).await {
+                    Err(StoreError::Damaged { .. }) => {
+                        offered.retain(|it| *it != extent);
+                        continue 'choose;
+                    }
+                    result => result?,
+                }
+            }
+            let (is_rewritten, mut holes) =
+                (new().any(|it| it.base_offset < tip.next_offset), Vec::new());
+            let extents = steps.into_iter().map(|step| match step {
+                Step::Known(extent) | Step::New(extent) => extent,
+                Step::Hole(Range { start, end }) => {
+                    holes.push(start..end);
+                    Extent {
+                        base_offset: start,
+                        end_offset: end,
+                        max_timestamp: NO_TIMESTAMP,
+                        position: 0,
+                        size: 1,
+                        index_size: 1,
+                        ..model
+                    }
+                }
+            });
+            let (extents, (carried, aborted, decisions, tail)) = (extents.collect(), scan.finish());
+            let adopted = Some(Adopted { partition, extents, carried, aborted, is_rewritten });
+            return Ok(Found { adopted, decisions, holes, start, tail });
+        }
+    }
+
+    /// Has the metastore keep, for good, each file that has records which `is_accounted_for` denies. Returns
+    /// a line about each.
+    pub fn keep_the_rest(
+        &self,
+        store: &Metastore,
+        is_accounted_for: impl Fn(&Extent) -> bool,
+    ) -> Result<Vec<String>, Error> {
+        let unaccounted = self.directories.iter().filter_map(|(file, extents)| {
+            let Extent { partition, base_offset, end_offset, .. } = extents.iter().find(|it| !is_accounted_for(it))?;
+            let (topic, index, last) = (partition.topic, partition.index, end_offset.0 - 1);
+            Some((*file, format!("offsets {base_offset} to {last} of partition {index} of the topic with id {topic} could not be taken back")))
+        });
+        let unreadable = self.unreadable.iter().map(|(file, error)| (*file, error.to_string()));
+        let keep = |(file, why): (L1Id, String)| {
+            store.keep(file)?;
+            Ok(format!("{file} is kept, though it is not in use: {why}"))
+        };
+        unaccounted.chain(unreadable).map(keep).collect()
+    }
+}
