@@ -104,12 +104,14 @@ async fn no_mutation_of_a_request_stops_the_broker() {
     let produce: ProduceRequest =
         kafka::produce_request("t", [(0, kafka::sequenced(1, 0, "value"))]);
     let originals = [
-        frame::encode((&header(0, 8), 1), (&produce, 8)),
-        frame::encode((&header(1, 12), 2), (&kafka::fetch_request("t", [(0, 0)]), 12)),
-        frame::encode((&header(2, 11), 2), (&kafka::offsets_request("t", 0, 5), 11)),
+        frame::encode(&header(0, 8), 1, &produce, 8),
+        frame::encode(&header(1, 12), 2, &kafka::fetch_request("t", [(0, 0)]), 12),
+        frame::encode(&header(2, 11), 2, &kafka::offsets_request("t", 0, 5), 11),
         frame::encode(
-            (&header(19, 4), 1),
-            (&kafka::create_request("u", 1).with_validate_only(true), 4),
+            &header(19, 4),
+            1,
+            &kafka::create_request("u", 1).with_validate_only(true),
+            4,
         ),
     ];
     let originals = originals.map(Result::unwrap);

@@ -126,11 +126,8 @@ impl Health {
                 partition.stuck.lock().clone().filter(|_| !partition.log().runs.is_empty())?;
             let cluster = self.controller.image();
             let topic = &cluster.topics.get(&partition.id.topic)?.descriptor.name;
-            let advice = if error.is_loss() {
-                "; put it back, or run `alluvion storage repair`"
-            } else {
-                ""
-            };
+            let advice = "; put it back, or run `alluvion storage repair`";
+            let advice = if error.is_loss() { advice } else { "" };
             Some(format!("{topic}-{} cannot be reconciled: {error}{advice}", partition.id.index))
         });
         let mut problems = first_few(stuck.collect(), "cannot be reconciled");

@@ -100,19 +100,13 @@ impl Status {
             (under_replicated, "lack an in-sync replica"),
             (moving, "are being moved"),
         ];
-        let problems = down
-            .chain(
-                (!controller_is_whole)
-                    .then(|| "the controller lacks a leader or an in-sync voter".to_owned()),
-            )
-            .chain(cluster.rebalance_asked.map(|_| "a rebalance is being planned".to_owned()))
-            .chain(
-                counts
-                    .iter()
-                    .filter(|(count, _)| *count > 0)
-                    .map(|(count, what)| format!("{count} partitions {what}")),
-            )
-            .collect();
+        let mut problems = Vec::from_iter(down);
+        if !controller_is_whole {
+            problems.push("the controller lacks a leader or an in-sync voter".to_owned());
+        }
+        problems.extend(cluster.rebalance_asked.map(|_| "a rebalance is being planned".to_owned()));
+        let counts = counts.iter().filter(|(count, _)| *count > 0);
+        problems.extend(counts.map(|(count, what)| format!("{count} partitions {what}")));
         ClusterStatus {
             cluster_id: cluster.id.to_base64(),
             incarnation: cluster.incarnation,

@@ -29,7 +29,7 @@ use kafka_protocol::{
 use metrics::counter;
 
 use crate::{Broker, session::Session};
-use rules::{PartitionRule, Rule, Verdict};
+use rules::{PartitionRule, Verdict};
 
 const MAX_HEADER_FIELDS: usize = 1000;
 
@@ -48,7 +48,7 @@ struct Api {
     key: i16,
     versions: VersionRange,
     header_version: fn(i16) -> i16,
-    /// Of a body in a version, up to a limit.
+    /// Counts the fields of a body in some version, and fails past a limit.
     count_fields: fn(Bytes, i16, usize) -> anyhow::Result<usize>,
     admit: Admit,
 }
@@ -70,7 +70,7 @@ struct Context {
     memory: Arc<Reservation>,
 }
 
-/// A request that is decoded, answered and encoded with no more ado.
+/// A request that is answered in one go. It cannot be served without an access rule.
 trait Serve: Request<Response: Send> + Send + 'static {
     /// Whether it changes something that the connection's next request may count on.
     const BLOCKS: bool = false;
@@ -78,26 +78,16 @@ trait Serve: Request<Response: Send> + Send + 'static {
     /// best it can and then closes the connection, so that the client asks another next time.
     const GUIDES: bool = false;
 
-    fn serve(self, context: &Context) -> impl Future<Output = Self::Response> + Send;
-}
+    /// The access rule. It takes out of the request what its sender may not ask, so `serve` need know
+    /// nothing of ACLs.
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response>;
 
-/// One whose answer does not depend on who asks, or through which listener.
-trait Handle: Request<Response: Send> + Send + 'static {
-    const BLOCKS: bool = false;
-
-    fn handle(
-        self,
-        broker: &Arc<Broker>,
-        version: i16,
-    ) -> impl Future<Output = Self::Response> + Send;
-}
-
-impl<R: Handle> Serve for R {
-    const BLOCKS: bool = <R as Handle>::BLOCKS;
-
-    fn serve(self, context: &Context) -> impl Future<Output = Self::Response> + Send {
-        self.handle(&context.broker, context.version)
+    /// Fails if a list in the request is so long that the reply would not fit in memory.
+    fn check_counts(&self, _: &Context) -> anyhow::Result<()> {
+        Ok(())
     }
+
+    fn serve(self, context: &Context) -> impl Future<Output = Self::Response> + Send;
 }
 
 impl Api {
@@ -117,7 +107,7 @@ impl Api {
         self
     }
 
-    const fn plain<R: Serve + Rule>(name: &'static str) -> Self {
+    const fn plain<R: Serve>(name: &'static str) -> Self {
         Self::new::<R>(name, |context, body| {
             Box::pin(async move {
                 let mut request: R = context.decode(body)?;
@@ -148,7 +138,7 @@ impl Context {
 
     fn encode<R: Encodable + HeaderVersion>(&self, response: &R) -> anyhow::Result<BytesMut> {
         let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
-        frame::encode((&header, R::header_version(self.version)), (response, self.version))
+        frame::encode(&header, R::header_version(self.version), response, self.version)
     }
 
     fn frame<R: Encodable + HeaderVersion>(&self, response: &R) -> anyhow::Result<Option<Frame>> {
@@ -201,16 +191,13 @@ pub(crate) async fn admit(
         Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
             counter!("alluvion_requests_total", "api" => api.name).increment(1);
             let admitted = async {
-                let header = frame::decode_within(
-                    &mut frame,
-                    (api.header_version)(version),
-                    MAX_HEADER_FIELDS,
-                );
+                let header_version = (api.header_version)(version);
+                let header = frame::decode_within(&mut frame, header_version, MAX_HEADER_FIELDS);
                 let (RequestHeader { client_id, .. }, _) = header?;
                 let budget = &broker.budget;
                 let count = |limit| (api.count_fields)(frame.clone(), version, limit);
                 let memory =
-                    memory.with(session.reserve_decoded(budget, (key, frame.len()), count).await?);
+                    memory.with(session.reserve_decoded(budget, key, frame.len(), count).await?);
                 (api.admit)(Context { client_id, ..context(api.name, memory) }, frame).await
             };
             admitted.await.with_context(|| format!("{} version {version}", api.name))

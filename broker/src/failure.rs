@@ -33,11 +33,30 @@ impl Failure {
         Self { message: self.message.or_else(|| Some(self.error.to_string().into())), ..self }
     }
 
-    /// The error code and message fields of a response.
-    pub fn fields<T>(result: &Result<T, Self>) -> (i16, Option<StrBytes>) {
-        result.as_ref().err().map_or((0, None), |failure| (failure.code(), failure.message.clone()))
+    /// The error code and the message of a reply.
+    pub fn fields(failure: Option<&Self>) -> (i16, Option<StrBytes>) {
+        failure.map_or((0, None), |failure| (failure.code(), failure.message.clone()))
     }
 }
+
+pub(crate) fn invalid(message: impl ToString) -> Failure {
+    Failure::new(InvalidRequest, message)
+}
+
+/// A reply, or a part of one, with the code and the message of a failure, if there is one.
+/// With `or_empty`, the message is empty instead of null.
+macro_rules! with_outcome {
+    ($part:expr, $failure:expr, or_empty) => {{
+        let mut part = with_outcome!($part, $failure);
+        part.error_message.get_or_insert_default();
+        part
+    }};
+    ($part:expr, $failure:expr) => {{
+        let (code, message) = Failure::fields($failure);
+        $part.with_error_code(code).with_error_message(message)
+    }};
+}
+pub(crate) use with_outcome;
 
 impl From<ResponseError> for Failure {
     fn from(error: ResponseError) -> Self {

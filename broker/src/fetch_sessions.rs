@@ -49,13 +49,8 @@ pub(crate) struct Sessions(BTreeMap<i32, Session>);
 
 impl Session {
     fn new(topics: &[FetchTopic], by_id: bool) -> Self {
-        let mut session = Self {
-            partitions: BTreeMap::new(),
-            next_epoch: 1,
-            next_turn: 0,
-            by_id,
-            used: Instant::now(),
-        };
+        let (partitions, used) = (BTreeMap::new(), Instant::now());
+        let mut session = Self { partitions, next_epoch: 1, next_turn: 0, by_id, used };
         session.follow(topics);
         session
     }
@@ -185,11 +180,8 @@ impl Sessions {
                 if has_records && request.session_epoch != OPEN {
                     (followed.turn, session.next_turn) = (session.next_turn, session.next_turn + 1);
                 }
-                let now = (data.error_code == 0).then_some([
-                    data.high_watermark,
-                    data.last_stable_offset,
-                    data.log_start_offset,
-                ]);
+                let offsets = [data.high_watermark, data.last_stable_offset, data.log_start_offset];
+                let now = (data.error_code == 0).then_some(offsets);
                 let changed = std::mem::replace(&mut followed.told, now) != now;
                 changed
                     || has_records

@@ -1,4 +1,6 @@
-//! Small conversions for the fields of Kafka's requests and replies.
+//! Small helpers for Kafka's requests and replies.
+
+use futures::StreamExt;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -26,6 +28,29 @@ pub(crate) fn broker_ids(nodes: impl IntoIterator<Item = NodeId>) -> Vec<BrokerI
     nodes.into_iter().map(|node| BrokerId(node.0)).collect()
 }
 
+pub(crate) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|id| NodeId(id.0)).collect()
+}
+
 pub(crate) fn code<T>(result: &Result<T, ResponseError>) -> i16 {
     result.as_ref().err().map_or(0, ResponseError::code)
+}
+
+/// The result of `work`, or REQUEST_TIMED_OUT if the deadline comes first.
+pub(crate) async fn before<T, E: From<ResponseError>>(
+    deadline: tokio::time::Instant,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    tokio::time::timeout_at(deadline, work)
+        .await
+        .unwrap_or(Err(ResponseError::RequestTimedOut.into()))
+}
+
+/// Works on several items at once, and gives the results in the items' order.
+pub(crate) fn each<T, F: Future>(
+    items: Vec<T>,
+    at_once: usize,
+    work: impl FnMut(T) -> F,
+) -> impl Future<Output = Vec<F::Output>> {
+    futures::stream::iter(items).map(work).buffered(at_once).collect()
 }

@@ -80,7 +80,7 @@ pub async fn plan_restore(
         "{store} is at incarnation {restorable}; give that to --restore"
     );
     Ok(serde_json::to_value(
-        Findings::read(&bucket, (shards, old), &settings, &runtime).await?.report,
+        Findings::read(&bucket, shards, old, &settings, &runtime).await?.report,
     )?)
 }
 
@@ -122,13 +122,8 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
         Ok(Arc::new(SledView::open(&folder.join("sled"), disk, cache_bytes)?) as Arc<dyn View>)
     });
     let network = Arc::new(Tcp);
-    let platform = Platform {
-        runtime: runtime.clone(),
-        network,
-        disk,
-        open_view,
-        store: location.store.clone(),
-    };
+    let store = location.store.clone();
+    let platform = Platform { runtime: runtime.clone(), network, disk, open_view, store };
     let broker = tokio::select! {
         started = runtime.enter(crate::start(settings, platform)) => started?,
         () = signalled() => return Ok(()),

@@ -59,41 +59,27 @@ pub(crate) struct Pace {
 impl Session {
     pub fn new(client: SocketAddr, listener: Arc<Listener>, budget: &Budget) -> Self {
         let ((user, login, lane, turned_away), now) = (Default::default(), Instant::now());
-        Self {
-            client,
-            listener,
-            user,
-            login,
-            lane,
-            pace: Mutex::new(Pace {
-                unanswered: 0,
-                answered: now,
-                muted_until: now,
-                hasty_until: now,
-            }),
-            own: Pool::new(OWN_POOL_BYTES),
-            requests: Pool::new(budget.requests.capacity_bytes() / 2),
-            decoded: Pool::new(budget.decoded.capacity_bytes() / 2),
-            turned_away,
-        }
+        let pace = Pace { unanswered: 0, answered: now, muted_until: now, hasty_until: now };
+        let (own, pace) = (Pool::new(OWN_POOL_BYTES), Mutex::new(pace));
+        let half = |pool: &Pool| Pool::new(pool.capacity_bytes() / 2);
+        let (requests, decoded) = (half(&budget.requests), half(&budget.decoded));
+        Self { client, listener, user, login, lane, pace, own, requests, decoded, turned_away }
     }
 
     /// Reserves what a body of `size` bytes decodes to.
     pub async fn reserve_decoded(
         &self,
         budget: &Budget,
-        (key, size): (i16, usize),
+        key: i16,
+        size: usize,
         count_fields: impl FnOnce(usize) -> anyhow::Result<usize>,
     ) -> anyhow::Result<Reservation> {
         // Produce is nearly all records, and has its own check that it is.
         let size = if key == ApiKey::Produce as i16 { 0 } else { size };
         let field_bytes = if key == ApiKey::Fetch as i16 { FETCH_FIELD_BYTES } else { FIELD_BYTES };
         let pool = if self.user.get().is_some() { &self.decoded } else { &self.own };
-        let fields = if size <= UNCOUNTED_BYTES {
-            size
-        } else {
-            count_fields(pool.capacity_bytes() / field_bytes)?
-        };
+        let limit = pool.capacity_bytes() / field_bytes;
+        let fields = if size <= UNCOUNTED_BYTES { size } else { count_fields(limit)? };
         let bytes = fields.saturating_sub(FREE_FIELDS) * field_bytes;
         if let Some(memory) = self.own.try_reserve(bytes) {
             return Ok(memory);

@@ -15,7 +15,7 @@ use alluvion_protocol::DiskId;
 use alluvion_recovery::{Auditor, Restorer, may_be_stranded};
 use alluvion_replication::{Disk, Node, PeerConfig, Peers, Seat, Wal};
 use alluvion_runtime::{Budget, Network, Runtime};
-use alluvion_security::settings::{Authentication, NO_SECRET, *};
+use alluvion_security::settings::{Authentication, *};
 use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
 use futures::future::{OptionFuture, join};
@@ -25,12 +25,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{
-    Broker,
-    startup::wiring::{Joined, wire},
-};
+use crate::Broker;
+pub(crate) use listeners::Port;
 use listeners::{bind, listen};
-use wiring::start_stages;
+use wiring::{Joined, start_stages, wire};
 
 /// Clients are let in after this, even if some partitions still have no leader.
 const ADMIT_AFTER: Duration = Duration::from_secs(3);
@@ -58,22 +56,17 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let logins = Authentication::start(&settings, &runtime)?;
     let (mut openers, mut listeners) = (Vec::new(), Vec::new());
     for listener in settings.listeners()? {
-        let advertise = (listener.advertise.as_ref(), "--advertise");
-        let objection = objection_off_loopback(&settings, &listener);
-        let (socket, address) = bind(&*network, (&listener.listen, objection), advertise).await?;
+        let (socket, address) = bind(&*network, Port::for_clients(&settings, &listener)).await?;
         listeners.push((listener.name.clone(), address));
         let (open, opened) = oneshot::channel();
         runtime.spawn(listen(socket, listener, opened));
         openers.push(open);
     }
-    let own_seed =
-        settings.seeds.iter().find(|seed| seed.node == node_id).map(|seed| &seed.address);
-    let peer_advertise = (settings.peer_advertise.as_ref().or(own_seed), "--peer-advertise");
+
     let secrets = cluster_secrets(&settings, &runtime)?;
-    let objection = secrets.get().is_empty().then(|| NO_SECRET.to_owned());
+    let port = Port::for_peers(&settings, !secrets.get().is_empty());
     let tls = peer_tls(&settings, &runtime)?;
-    let (peer_listener, peer_address) =
-        bind(&*network, (&settings.peer_listen, objection), peer_advertise).await?;
+    let (peer_listener, peer_address) = bind(&*network, port).await?;
 
     let (wal, bucket) = (Wal::start(disk, &runtime), Arc::new(Bucket::new(store, runtime.clone())));
     let mut formation = Formation::open(&settings, &runtime, &wal, &bucket).await?;
@@ -102,16 +95,8 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     runtime.spawn(balance(controller.clone()));
     let is_new = formation.join(&controller, marker, own.clone()).await?;
 
-    let joined = wire!(Joined {
-        runtime,
-        settings,
-        budget,
-        node,
-        controller,
-        bucket,
-        view,
-        authentication: logins
-    });
+    let joined = wire!(Joined: runtime, settings, budget, node, controller, bucket, view,
+        authentication = logins);
     let running = start_stages(joined);
     await_restore(&running, marker, disk).await?;
     if marker.is_missing() || (is_new && marker.restores.is_some()) {
@@ -157,7 +142,7 @@ async fn await_restore(broker: &Broker, marker: Marker, disk: DiskId) -> anyhow:
         tracing::info!(%old, new = %marker.incarnation, "restoring from the bucket");
         let _ = timeout(AWAIT_LEADERS_FOR, seeds_have_joined(broker)).await;
         let Broker { runtime, settings, controller, metastore, bucket, .. } = broker;
-        let restorer = wire!(Restorer { runtime, settings, controller, metastore, bucket });
+        let restorer = wire!(Restorer: runtime, settings, controller, metastore, bucket);
         let report = restorer.run(marker, old).await.context("cannot restore")?;
         report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let (topics, groups, l0_objects) = (report.topics.len(), report.groups, report.l0_objects);

@@ -116,11 +116,8 @@ impl Coordinator {
         topic: &str,
         offsets: &Offsets,
     ) -> anyhow::Result<()> {
-        let partitions = offsets.iter().map(|(index, offset)| {
-            OffsetCommitRequestPartition::default()
-                .with_partition_index(*index)
-                .with_committed_offset(*offset)
-        });
+        let at = |index| OffsetCommitRequestPartition::default().with_partition_index(index);
+        let partitions = offsets.iter().map(|(index, it)| at(*index).with_committed_offset(*it));
         let topic = OffsetCommitRequestTopic::default()
             .with_name(StrBytes::from_string(topic.to_owned()).into())
             .with_partitions(partitions.collect());
@@ -133,4 +130,11 @@ impl Coordinator {
         let topics = self.connection.call(9, &request).await?.topics;
         topics.iter().flat_map(|it| &it.partitions).try_for_each(|it| check(it.error_code, None))
     }
+}
+
+/// Fails if one of `partitions` is not among a topic's `count`.
+pub fn check_partitions(topic: &str, partitions: &[u32], count: u32) -> anyhow::Result<()> {
+    let exist = partitions.iter().all(|index| *index < count);
+    anyhow::ensure!(exist, "{topic} has partitions 0 to {}", count - 1);
+    Ok(())
 }

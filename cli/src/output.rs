@@ -50,11 +50,8 @@ fn cell(value: &Value) -> String {
 /// These fields of an array of objects, in columns.
 pub fn table(rows: &Value, fields: &[&str]) -> String {
     let header = fields.iter().map(|field| field.to_uppercase().replace('_', "-")).collect();
-    let rows = rows
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|row| fields.iter().map(|field| cell(&row[field])).collect());
+    let rows = rows.as_array().into_iter().flatten();
+    let rows = rows.map(|row| fields.iter().map(|field| cell(&row[field])).collect());
     let lines: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
     let width =
         |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);

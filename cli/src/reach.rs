@@ -72,16 +72,10 @@ impl Reach {
         let file =
             self.command_config.as_deref().map(Properties::read).transpose()?.unwrap_or_default();
         let protocol: Option<Protocol> = parse(&file, &["security.protocol"])?;
+        let secure =
+            ["sasl.jaas.config", "sasl.username", "ssl.ca.location", "ssl.truststore.location"];
         ensure!(
-            protocol.is_some()
-                || file
-                    .get(&[
-                        "sasl.jaas.config",
-                        "sasl.username",
-                        "ssl.ca.location",
-                        "ssl.truststore.location"
-                    ])
-                    .is_none(),
+            protocol.is_some() || file.get(&secure).is_none(),
             "the properties file has TLS or SASL settings, but no security.protocol"
         );
         let protocol = protocol.unwrap_or(Protocol::Plaintext);

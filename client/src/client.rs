@@ -16,6 +16,11 @@ use kafka_protocol::{
 
 use crate::{Connection, Credentials, check};
 
+/// The answer about the one `thing` that a request has named.
+pub fn only<T>(answers: impl IntoIterator<Item = T>, thing: &str) -> anyhow::Result<T> {
+    answers.into_iter().next().with_context(|| format!("the broker left the {thing} out"))
+}
+
 pub struct Client {
     network: Arc<dyn Network>,
     bootstrap: Vec<Address>,
@@ -27,13 +32,8 @@ pub struct Client {
 
 impl Client {
     pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>) -> Self {
-        Self {
-            network,
-            bootstrap,
-            credentials: Credentials::default(),
-            brokers: BTreeMap::new(),
-            zone: None,
-        }
+        let (credentials, brokers) = Default::default();
+        Self { network, bootstrap, credentials, brokers, zone: None }
     }
 
     async fn open(&self, address: &Address) -> anyhow::Result<Connection> {
@@ -83,20 +83,11 @@ impl Client {
                 .with_name(Some(StrBytes::from_string(name.to_string()).into()))
         };
         let topics = topics.map(|names| names.iter().map(named).collect());
-        let response = self
-            .call(
-                12,
-                &MetadataRequest::default()
-                    .with_topics(topics)
-                    .with_allow_auto_topic_creation(create),
-            )
-            .await?;
+        let request = MetadataRequest::default().with_topics(topics);
+        let response = self.call(12, &request.with_allow_auto_topic_creation(create)).await?;
         let brokers = response.brokers.iter();
-        self.brokers = brokers
-            .map(|one| {
-                (one.node_id.0, Address { host: one.host.to_string(), port: one.port as u16 })
-            })
-            .collect();
+        let address = |host: &str, port| Address { host: host.to_owned(), port: port as u16 };
+        self.brokers = brokers.map(|it| (it.node_id.0, address(&it.host, it.port))).collect();
         Ok(response)
     }
 
@@ -105,12 +96,7 @@ impl Client {
         name: &str,
         create: bool,
     ) -> anyhow::Result<MetadataResponseTopic> {
-        let topic = self
-            .metadata(Some(&[name]), create)
-            .await?
-            .topics
-            .pop()
-            .context("the broker left the topic out")?;
+        let topic = only(self.metadata(Some(&[name]), create).await?.topics, "topic")?;
         let message = match ResponseError::try_from_code(topic.error_code) {
             Some(ResponseError::UnknownTopicOrPartition) => {
                 format!("topic {name:?} does not exist")

@@ -102,8 +102,10 @@ impl Connection {
     /// Replies come in the order of the requests, so several may be sent before any is received.
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> anyhow::Result<()> {
         let frame = frame::encode(
-            (&self.header(R::KEY, version), R::header_version(version)),
-            (request, version),
+            &self.header(R::KEY, version),
+            R::header_version(version),
+            request,
+            version,
         )?;
         self.write(&frame).await
     }

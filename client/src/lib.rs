@@ -3,5 +3,5 @@
 mod client;
 mod connection;
 
-pub use client::Client;
+pub use client::{Client, only};
 pub use connection::{Connection, Credentials, Refused, Sasl, check};

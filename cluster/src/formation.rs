@@ -58,11 +58,8 @@ impl<'a> Formation<'a> {
                 IDENTITY.open(&sealed).context("the data directory's identity is damaged")?
             }
             None => {
-                let identity = Identity {
-                    node: settings.node_id,
-                    disk: DiskId(runtime.random() as u32),
-                    cluster: None,
-                };
+                let disk = DiskId(runtime.random() as u32);
+                let identity = Identity { node: settings.node_id, disk, cluster: None };
                 wal.set_identity(IDENTITY.seal(&identity)).await;
                 identity
             }
@@ -73,16 +70,8 @@ impl<'a> Formation<'a> {
             "the data directory belongs to node {owner}; start with --node-id {owner}"
         );
         let identity = Identity { node: settings.node_id, ..identity };
-        Ok(Self {
-            settings,
-            runtime,
-            wal,
-            bucket,
-            identity,
-            is_new,
-            refused_since: None,
-            warned: Instant::now(),
-        })
+        let warned = Instant::now();
+        Ok(Self { settings, runtime, wal, bucket, identity, is_new, refused_since: None, warned })
     }
 
     pub fn disk(&self) -> DiskId {
@@ -155,7 +144,7 @@ impl<'a> Formation<'a> {
             self.check_identity(marker, old)?;
             let is_founder = marker.founder == (self.identity.node, self.identity.disk);
             match old.filter(|_| self.is_new && !is_founder) {
-                Some(old) if !self.succeed((peers, own_address), marker, old).await? => {}
+                Some(old) if !self.succeed(peers, own_address, marker, old).await? => {}
                 _ => break (marker, is_founder),
             }
         };

@@ -68,11 +68,8 @@ impl<'a> Layers<'a> {
         let given = layers
             .into_iter()
             .filter_map(|(layer, name, source)| Some((name?, layer?.get(name?)?.as_str(), source)));
-        given.chain([(
-            key.broker_name.unwrap_or(key.setting.name),
-            key.setting.default,
-            Source::Default,
-        )])
+        let name = key.broker_name.unwrap_or(key.setting.name);
+        given.chain([(name, key.setting.default, Source::Default)])
     }
 
     pub fn value(self, key: &'static TopicKey) -> (&'a str, Source) {
@@ -86,12 +83,9 @@ impl<'a> Layers<'a> {
         let number = |name| text(name).parse::<i64>().unwrap_or_default();
         let codec =
             CODECS.iter().zip(Codec::ALL).find(|(name, _)| **name == text("compression.type"));
-        let level = |codec| {
-            number(if codec == Codec::Gzip {
-                "compression.gzip.level"
-            } else {
-                "compression.zstd.level"
-            })
+        let level = |codec| match codec {
+            Codec::Gzip => number("compression.gzip.level"),
+            _ => number("compression.zstd.level"),
         };
         let deletes = items(text("cleanup.policy")).any(|policy| policy == "delete");
         let limit = |name| Some(number(name)).filter(|limit| deletes && *limit >= 0);
@@ -139,12 +133,8 @@ mod tests {
         settings.set("log.message.timestamp.type", "LogAppendTime").unwrap();
         let cluster = Overrides::from([("message.max.bytes".into(), "5".into())]);
         let topic = Overrides::from([("max.message.bytes".into(), "7".into())]);
-        let layers = Layers {
-            topic: Some(&topic),
-            broker: None,
-            cluster: Some(&cluster),
-            settings: &settings,
-        };
+        let (topic, cluster) = (Some(&topic), Some(&cluster));
+        let layers = Layers { topic, broker: None, cluster, settings: &settings };
         let chain: Vec<_> = layers
             .chain(TopicKey::named("max.message.bytes").unwrap())
             .map(|(_, value, _)| value)

@@ -193,11 +193,8 @@ impl TopicKey {
                 )
             }
         };
-        checked.map_err(|reason| ConfigError::Value {
-            key: self.setting.name,
-            value: value.to_owned(),
-            reason,
-        })
+        let key = self.setting.name;
+        checked.map_err(|reason| ConfigError::Value { key, value: value.to_owned(), reason })
     }
 }
 

@@ -39,14 +39,8 @@ pub(crate) struct Member {
 impl Member {
     fn new(profile: Profile, turn: &Turn<'_>) -> Self {
         let session_ends = turn.after(profile.session_timeout_ms);
-        Self {
-            profile,
-            joining: None,
-            syncing: None,
-            session_ends,
-            is_new: false,
-            owes_sync: false,
-        }
+        let (joining, syncing) = (None, None);
+        Self { profile, joining, syncing, session_ends, is_new: false, owes_sync: false }
     }
 
     fn keep_alive(&mut self, turn: &Turn<'_>) {
@@ -71,18 +65,15 @@ impl Member {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
+    /// The group has no members.
     Empty,
     /// The first rebalance, which goes on while members keep arriving, for `spare_ms` more at most.
-    Gathering {
-        until: i64,
-        spare_ms: i64,
-        has_grown: bool,
-    },
-    Joining {
-        until: i64,
-    },
+    Gathering { until: i64, spare_ms: i64, has_grown: bool },
+    /// Waiting for the members to join again.
+    Joining { until: i64 },
     /// Waiting for the leader's assignment.
     Syncing,
+    /// Every member has its assignment.
     Stable,
 }
 

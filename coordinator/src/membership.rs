@@ -66,11 +66,8 @@ impl Coordinator {
         request: &SyncGroupRequest,
         reply: Reply<SyncGroupResponse>,
     ) {
-        let sender = Identity {
-            member_id: &request.member_id,
-            instance_id: request.group_instance_id.as_deref(),
-            epoch: request.generation_id,
-        };
+        let epoch = request.generation_id;
+        let sender = Identity::new(&request.member_id, &request.group_instance_id, epoch);
         self.visit(&request.group_id, world, |group, turn| {
             let synced = match group.as_mut().map(|group| &mut group.protocol) {
                 Some(Protocol::Classic(classic)) => {
@@ -115,12 +112,9 @@ impl Coordinator {
                     Some(Protocol::Consumer(consumer)) => consumer.leaver(id, instance_id),
                     None => Err(UnknownMemberId),
                 };
-                responses.push(
-                    MemberResponse::default()
-                        .with_error_code(code(&result))
-                        .with_member_id(member.member_id)
-                        .with_group_instance_id(member.group_instance_id),
-                );
+                let response = MemberResponse::default().with_error_code(code(&result));
+                let response = response.with_member_id(member.member_id);
+                responses.push(response.with_group_instance_id(member.group_instance_id));
                 left.extend(result);
             }
             if let Some(protocol) = protocol.filter(|_| !left.is_empty()) {

@@ -45,11 +45,8 @@ impl Protocols {
     /// Copies, since a slice would keep the whole request in memory.
     pub fn of(request: &JoinGroupRequest) -> Self {
         let protocols = request.protocols.iter();
-        Self(
-            protocols
-                .map(|it| (it.name.to_string(), Bytes::copy_from_slice(&it.metadata)))
-                .collect(),
-        )
+        let owned = protocols.map(|it| (it.name.to_string(), Bytes::copy_from_slice(&it.metadata)));
+        Self(owned.collect())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

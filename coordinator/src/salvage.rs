@@ -41,10 +41,9 @@ impl Salvage {
                     self.pending.extend(proposals.into_iter().map(|it| (place.clone(), it)));
                 }
                 ((id, _), Value::Transaction(stored)) => {
-                    let holder = if let Phase::Ending(holder) = stored.phase {
-                        holder
-                    } else {
-                        stored.holder
+                    let holder = match stored.phase {
+                        Phase::Ending(holder) => holder,
+                        _ => stored.holder,
                     };
                     self.producers.insert(holder.id, (id, stored.decided));
                 }
@@ -69,13 +68,10 @@ impl Salvage {
         let empty = envelope::encode(&Value::Classic(empty));
         for ((group, topic, index), committed) in &self.offsets {
             let key = |key| envelope::encode(&(group, key));
-            records[partition_of(group, partitions)].extend([
-                (key(Key::Group), empty.clone()),
-                (
-                    key(Key::Offset(topic.clone(), *index)),
-                    envelope::encode(&Value::Offset(committed.clone())),
-                ),
-            ]);
+            let records = &mut records[partition_of(group, partitions)];
+            records.insert(key(Key::Group), empty.clone());
+            let offset = envelope::encode(&Value::Offset(committed.clone()));
+            records.insert(key(Key::Offset(topic.clone(), *index)), offset);
         }
         records
     }

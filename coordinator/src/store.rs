@@ -22,11 +22,8 @@ const RECORD_OVERHEAD_BYTES: usize = 256;
 pub enum Command {
     /// Applies only to the `version` that its coordinator has seen, which fences every other
     /// coordinator, and any write whose outcome was given up on. The reply says whether it did.
-    Write {
-        version: u64,
-        topics_version: u64,
-        records: Records,
-    },
+    Write { version: u64, topics_version: u64, records: Records },
+    /// Notes the newest checkpoint. `None` says that the series in the bucket is broken.
     Checkpointed(Option<Written>),
     /// Some records of the incarnation that is being restored. No coordinator runs yet.
     Load(Vec<(Bytes, Bytes)>),

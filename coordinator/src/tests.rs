@@ -170,11 +170,8 @@ impl Rig {
         sender: Identity<'_>,
         assignments: Vec<(&str, Bytes)>,
     ) -> mpsc::Receiver<SyncGroupResponse> {
-        let assignments = assignments.into_iter().map(|(id, assignment)| {
-            SyncGroupRequestAssignment::default()
-                .with_member_id(text(id))
-                .with_assignment(assignment)
-        });
+        let to = |id| SyncGroupRequestAssignment::default().with_member_id(text(id));
+        let assignments = assignments.into_iter().map(|(id, it)| to(id).with_assignment(it));
         let request = SyncGroupRequest::default()
             .with_group_id(text(GROUP).into())
             .with_member_id(text(sender.member_id))
@@ -196,12 +193,8 @@ impl Rig {
         offset: i64,
     ) -> Result<(), ResponseError> {
         self.run(|coordinator, world| {
-            coordinator.commit_offsets(
-                world,
-                GROUP,
-                (sender, 9),
-                vec![commit_of(world, at, offset)],
-            )?[0]
+            let commits = vec![commit_of(world, at, offset)];
+            coordinator.commit_offsets(world, GROUP, sender, 9, commits)?[0]
         })
     }
 

@@ -139,7 +139,11 @@ pub struct Identity<'a> {
     pub epoch: i32,
 }
 
-impl Identity<'_> {
+impl<'a> Identity<'a> {
+    pub fn new(member_id: &'a str, instance_id: &'a Option<StrBytes>, epoch: i32) -> Self {
+        Self { member_id, instance_id: instance_id.as_deref(), epoch }
+    }
+
     pub(crate) fn is_nobody(&self) -> bool {
         self.epoch < 0 && self.member_id.is_empty() && self.instance_id.is_none()
     }

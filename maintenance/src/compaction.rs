@@ -84,7 +84,7 @@ impl Compactor {
             let mut rewrites = Vec::new();
             for (partition, config) in cluster.partitions_in(metastore.shard) {
                 let extents = metastore.extents_while(partition, |_| true)?;
-                rewrites.extend(tiers::merges(&extents, config, (now_ms, quiet_ms)));
+                rewrites.extend(tiers::merges(&extents, config, now_ms, quiet_ms));
                 if rewrites.iter().map(|it| it.inputs.len()).sum::<usize>()
                     > tiers::MAX_INPUTS_PER_PASS
                 {

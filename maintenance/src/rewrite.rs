@@ -85,7 +85,8 @@ impl Filter for Verbatim {
 /// Puts `bytes`, a batch that we have just built, in a place in the log.
 pub fn push_built(
     builder: &mut FileBuilder,
-    (base_offset, leader_epoch): (Offset, LeaderEpoch),
+    base_offset: Offset,
+    leader_epoch: LeaderEpoch,
     bytes: &[u8],
 ) {
     let batch = Batch::first(bytes).expect("we have just built the batch");
@@ -117,13 +118,8 @@ impl<F> Rewriting<F> {
                 .chain(reads)
                 .chain([Step::End(rewrite.offsets().end)])
         });
-        Self {
-            inputs,
-            steps: steps.collect(),
-            filter,
-            leader_epoch: LeaderEpoch(-1),
-            forgotten: Vec::new(),
-        }
+        let steps = steps.collect();
+        Self { inputs, steps, filter, leader_epoch: LeaderEpoch(-1), forgotten: Vec::new() }
     }
 }
 
@@ -146,7 +142,7 @@ impl<F: Filter> Feed for Rewriting<F> {
             Some(Step::End(end)) => {
                 // A consumer gets past an extent only by a batch that reaches its end.
                 if builder.end_offset() < Some(end) {
-                    push_built(builder, (Offset(end.0 - 1), self.leader_epoch), &builder::gap(1));
+                    push_built(builder, Offset(end.0 - 1), self.leader_epoch, &builder::gap(1));
                 }
                 self.forgotten.push(self.filter.take_forgotten());
             }

@@ -46,66 +46,55 @@ pub const MAX_PARTITIONS: usize = 200_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command {
-    Found {
-        id: ClusterId,
-        incarnation: Incarnation,
-        shards: u32,
-        founder: Broker,
-    },
+    /// A new cluster's first entry.
+    Found { id: ClusterId, incarnation: Incarnation, shards: u32, founder: Broker },
+    /// A broker joins, or has restarted.
     Register(Broker),
+    /// Begins to move a broker's replicas away.
     Decommission(NodeId),
     /// Ends a decommission, if the broker holds no replica.
     Remove(NodeId),
+    /// Raises the cluster version, if every broker supports it.
     RaiseVersion(u16),
-    CreateTopic {
-        descriptor: TopicDescriptor,
-        replicas: Vec<Vec<NodeId>>,
-    },
+    /// `replicas` has the brokers of each partition.
+    CreateTopic { descriptor: TopicDescriptor, replicas: Vec<Vec<NodeId>> },
+    /// Its extents and objects are dropped afterwards.
     DeleteTopic(TopicId),
     /// The metastore has dropped a deleted topic.
     ForgetTopic(TopicId),
     /// An operator's move. `None` cancels one that is under way.
     Reassign(GroupId, Option<Vec<NodeId>>),
     /// The planner's moves, each with the revision that it was planned from.
-    Move {
-        moves: Vec<(GroupId, u32, Vec<NodeId>)>,
-        balanced: Option<u64>,
-    },
+    Move { moves: Vec<(GroupId, u32, Vec<NodeId>)>, balanced: Option<u64> },
+    /// Asks the planner to spread the replicas evenly.
     RequestRebalance,
     /// These groups' members are those of the revision given.
     Settled(Vec<(GroupId, u32)>),
+    /// Gives a broker this many unused producer ids.
     AllocateProducerIds(u32),
-    RaiseEpoch {
-        from: ClusterEpoch,
-    },
+    /// Begins the next cluster epoch, if `from` is still the current one.
+    RaiseEpoch { from: ClusterEpoch },
     /// Lets partitions accept L0 from this epoch on, or from the fence if that is later.
-    Grant {
-        floor: ClusterEpoch,
-        groups: Vec<GroupId>,
-    },
+    Grant { floor: ClusterEpoch, groups: Vec<GroupId> },
     /// What partitions hold; `None` for those that have closed.
     Report(Vec<(GroupId, Ticket, Option<ClusterEpoch>)>),
     /// Moves the fence up to this epoch, as far as the holds allow.
     Fence(ClusterEpoch),
+    /// The L0 objects before this epoch have been deleted.
     Collected(ClusterEpoch),
+    /// Notes the newest checkpoint. `None` says that the series in the bucket is broken.
     Checkpointed(Option<Written>),
     /// Begins a restore.
     Inherit(Inheritance),
     /// Ends a restore.
     Restored,
     /// Takes effect only if the topic `has` that many partitions.
-    AddPartitions {
-        topic: TopicId,
-        has: i32,
-        replicas: Vec<Vec<NodeId>>,
-    },
-    Configure {
-        of: Configured,
-        before: BTreeMap<String, String>,
-        after: BTreeMap<String, String>,
-    },
+    AddPartitions { topic: TopicId, has: i32, replicas: Vec<Vec<NodeId>> },
+    /// Takes effect only if the settings are still as they were `before`.
+    Configure { of: Configured, before: BTreeMap<String, String>, after: BTreeMap<String, String> },
     /// The replicas of each partition. Does nothing if the topic exists.
     CreateOffsetsTopic(Vec<Vec<NodeId>>),
+    /// Changes users, ACLs or quotas.
     Secure(SecurityChange),
     /// From version 2: moves the fence up to this epoch, past the partitions that hold older ones.
     FencePast(ClusterEpoch),

@@ -47,12 +47,7 @@ const EXTENTS_PER_LOOKUP: usize = 32;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command {
     /// Names files about to be uploaded.
-    Register {
-        incarnation: Incarnation,
-        writer: WriterId,
-        count: u32,
-        returns: Returns<Vec<L1Id>>,
-    },
+    Register { incarnation: Incarnation, writer: WriterId, count: u32, returns: Returns<Vec<L1Id>> },
     /// Answered for each extent's partition, whether or not the extent was taken.
     Commit {
         file: L1Id,
@@ -61,41 +56,29 @@ pub enum Command {
         returns: Returns<Vec<Tip>>,
     },
     /// Marks files dead, unless they have been committed.
-    Abandon {
-        files: Vec<L1Id>,
-    },
+    Abandon { files: Vec<L1Id> },
     /// Abandons what earlier runs of this writer's broker registered.
-    Restarted {
-        writer: WriterId,
-    },
+    Restarted { writer: WriterId },
     /// Forgets dead files that have been deleted.
     Purge(Vec<L1Id>),
     /// Removes some of a deleted topic's extents. Answered with whether that was all.
-    DropTopic {
-        topic: TopicId,
-        returns: Returns<bool>,
-    },
+    DropTopic { topic: TopicId, returns: Returns<bool> },
     /// `None` says that the series in the bucket is broken.
     Checkpointed(Option<Written>),
     /// Notes that the records before an offset are to go.
     Start(PartitionId, Offset),
     /// Answered with whether each replacement's output is now live.
-    Swap {
-        file: L1Id,
-        replacements: Vec<Replacement>,
-        returns: Returns<Vec<bool>>,
-    },
+    Swap { file: L1Id, replacements: Vec<Replacement>, returns: Returns<Vec<bool>> },
+    /// Notes how far compaction has come.
     Cleaned(PartitionId, Cleaned),
+    /// Notes records whose loss an operator has accepted.
     Lost(Loss),
     /// Some records of the incarnation that is being restored.
     Load(Vec<(Bytes, Bytes)>),
     /// Removes some of the extents that end at or before `start`. Answered with the [`Tip`] if that
     /// was all of them.
-    Trim {
-        partition: PartitionId,
-        start: Offset,
-        returns: Returns<Option<Tip>>,
-    },
+    Trim { partition: PartitionId, start: Offset, returns: Returns<Option<Tip>> },
+    /// A change to a topic's search fragments.
     Fragments(fragments::Change),
     /// From version 2: an object has this file's key, and nothing here accounts for it. It is never deleted.
     Keep(L1Id),

@@ -42,33 +42,19 @@ pub struct Ticket(pub u64);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Command {
     /// Answered with a verdict for each batch.
-    Append {
-        placeholders: Vec<Placeholder>,
-        now_ms: i64,
-        forget_before_ms: i64,
-    },
+    Append { placeholders: Vec<Placeholder>, now_ms: i64, forget_before_ms: i64 },
+    /// Lets the partition accept L0 objects from the granted epoch on.
     Open(Grant),
     /// Everything before `offset` is in L1, and nothing below `floor` is wanted any more.
-    Reconciled {
-        offset: Offset,
-        l1_bytes: u64,
-        floor: ClusterEpoch,
-        forget_before_ms: i64,
-    },
+    Reconciled { offset: Offset, l1_bytes: u64, floor: ClusterEpoch, forget_before_ms: i64 },
     /// Takes effect only if the log is drained.
     Close,
     /// Deletes the records before this offset.
     Start(Offset),
     /// Ends a transaction. Answered with one verdict.
-    Mark {
-        marker: Marker,
-        now_ms: i64,
-    },
+    Mark { marker: Marker, now_ms: i64 },
     /// Records have left L1, which reached `offset` then.
-    Rewritten {
-        offset: Offset,
-        l1_bytes: u64,
-    },
+    Rewritten { offset: Offset, l1_bytes: u64 },
     /// Gives up the batches in this object.
     Lose(L0Id),
     /// A restored log. Answered with one verdict, which has the end offset.
@@ -249,7 +235,7 @@ impl Log {
             refusal = refusal.or_else(|| self.refusal(&placeholder));
             match refusal {
                 Some(verdict) => verdicts.extend(placeholder.batches.iter().map(|_| verdict)),
-                None => self.append(placeholder, (now_ms, forget_before_ms), &mut verdicts),
+                None => self.append(placeholder, now_ms, forget_before_ms, &mut verdicts),
             }
         }
         verdicts
@@ -270,7 +256,8 @@ impl Log {
     fn append(
         &mut self,
         placeholder: Placeholder,
-        (now_ms, forget_before_ms): (i64, i64),
+        now_ms: i64,
+        forget_before_ms: i64,
         verdicts: &mut Vec<Verdict>,
     ) {
         let Placeholder { source, leader_epoch, batches } = placeholder;

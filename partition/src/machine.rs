@@ -48,11 +48,8 @@ impl Machine {
         let result = change(&mut state);
         self.backlog.change(before.0, state.log.backlog_bytes);
         self.inline.change(before.1, state.log.inline_bytes);
-        state
-            .watchers
-            .drain(..)
-            .filter_map(|watcher| watcher.upgrade())
-            .for_each(|watcher| watcher.notify_one());
+        let watchers = state.watchers.drain(..).filter_map(|watcher| watcher.upgrade());
+        watchers.for_each(|watcher| watcher.notify_one());
         result
     }
 
@@ -98,11 +95,8 @@ impl StateMachine for Machine {
             let kept_bytes = log.inline_bytes.saturating_sub(inline_bytes);
             // No round is to come that would take refused or repeated records out of the Raft log.
             let is_stranded = has_records && log.runs.is_empty();
-            Applied {
-                reply,
-                trim_log: log.reconciled_offset > reconciled || is_stranded,
-                kept_bytes,
-            }
+            let trim_log = log.reconciled_offset > reconciled || is_stranded;
+            Applied { reply, trim_log, kept_bytes }
         }))
     }
 

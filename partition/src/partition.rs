@@ -65,13 +65,8 @@ impl PartitionHost for PartitionBuilder {
     fn add(&self, id: PartitionId, group: Arc<Group>, machine: Arc<Machine>) {
         let Self { runtime, clock, objects, grants, outcomes, .. } = self;
         let replica = Arc::new(Replica::new(id, group, machine, self.node.clone()));
-        let queue = Queue::new(
-            replica.clone(),
-            runtime.clone(),
-            clock.clone(),
-            grants.clone(),
-            outcomes.clone(),
-        );
+        let (grants, outcomes) = (grants.clone(), outcomes.clone());
+        let queue = Queue::new(replica.clone(), runtime.clone(), clock.clone(), grants, outcomes);
         let (runtime, objects, metastore) =
             (runtime.clone(), objects.clone(), self.metastore.of(id));
         let partition =

@@ -58,11 +58,8 @@ fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
         if fits && batch.summary.is_empty() {
             gather.skip_to(batch.end_offset());
         } else if fits {
-            gather.records.copy(&batch::prefix(
-                batch.base_offset,
-                batch.summary.size,
-                run.leader_epoch,
-            ));
+            let prefix = batch::prefix(batch.base_offset, batch.summary.size, run.leader_epoch);
+            gather.records.copy(&prefix);
             gather.records.share(object.slice(batch.range()).split_off(PREFIX_BYTES));
             gather.next = batch.end_offset();
         }

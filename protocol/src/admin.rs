@@ -15,19 +15,18 @@ pub enum Request {
     /// Answered with a [`PartitionStatus`] for each partition that the broker leads.
     StorageStatus,
     /// Answered with [`Verified`]. If it `accepts_loss`, what cannot be read is given up for good.
-    Verify {
-        part: Part,
-        accepts_loss: bool,
-    },
+    Verify { part: Part, accepts_loss: bool },
     /// Answered with the index of the object that has this key.
     Inspect(String),
     /// Answered with a [`search::Found`].
     Search(search::Query),
     /// Answered with this topic's [`search::Listing`].
     SearchFiles(String),
-    /// This and the rest are answered with the [`ClusterStatus`] afterwards.
+    /// Answered with the [`ClusterStatus`], as are the three changes below once they are made.
     ClusterStatus,
+    /// Asks for the replicas to be spread evenly.
     Rebalance,
+    /// Moves a broker's replicas away, and then removes it.
     Decommission(NodeId),
     /// Raises the cluster version to the newest that the answering broker supports.
     Upgrade,

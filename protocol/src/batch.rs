@@ -34,7 +34,7 @@ pub struct Producer {
 }
 
 /// The header fields that replicas need to place a batch without seeing its bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     pub size: u32,
     pub attributes: i16,
@@ -98,14 +98,9 @@ impl<'a> Batch<'a> {
             base_sequence: header.get_i32(),
         };
         let producer = (producer.id.0 >= 0).then_some(producer);
-        let summary = Summary {
-            size: size as u32,
-            attributes,
-            offsets,
-            max_timestamp,
-            producer,
-            transaction: None,
-        };
+        let size = size as u32;
+        let summary =
+            Summary { size, attributes, offsets, max_timestamp, producer, transaction: None };
         let record_count = header.get_i32();
         Some(Self { bytes, base_offset, leader_epoch, base_timestamp, record_count, summary })
     }

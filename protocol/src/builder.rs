@@ -60,14 +60,7 @@ impl BatchBuilder {
     pub fn finish_with(self, flags: i16, codec: Codec, producer: Option<Producer>) -> Bytes {
         let (attributes, offsets) = (flags | codec as i16, self.count as u32);
         let max_timestamp = self.max_timestamp;
-        self.seal(Summary {
-            size: 0,
-            attributes,
-            offsets,
-            max_timestamp,
-            producer,
-            transaction: None,
-        })
+        self.seal(Summary { attributes, offsets, max_timestamp, producer, ..Default::default() })
     }
 
     /// Takes all of the header from `summary` but the size.
@@ -95,14 +88,8 @@ impl BatchBuilder {
 /// A batch with no records that spans `offsets`, 2³¹ at most. It takes a consumer past them.
 pub fn gap(offsets: u32) -> Bytes {
     let (max_timestamp, producer, transaction) = (NO_TIMESTAMP, None, None);
-    BatchBuilder { base_timestamp: NO_TIMESTAMP, ..Default::default() }.seal(Summary {
-        size: 0,
-        attributes: 0,
-        offsets,
-        max_timestamp,
-        producer,
-        transaction,
-    })
+    let summary = Summary { offsets, max_timestamp, producer, transaction, ..Default::default() };
+    BatchBuilder { base_timestamp: NO_TIMESTAMP, ..Default::default() }.seal(summary)
 }
 
 fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {

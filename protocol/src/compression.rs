@@ -46,11 +46,8 @@ impl Codec {
         match self {
             Self::None => out.extend_from_slice(plain),
             Self::Gzip => {
-                let level = if level > 0 {
-                    flate2::Compression::new(level as u32)
-                } else {
-                    Default::default()
-                };
+                let level = (level > 0).then(|| flate2::Compression::new(level as u32));
+                let level = level.unwrap_or_default();
                 let mut encoder = flate2::write::GzEncoder::new(out, level);
                 encoder.write_all(plain)?;
                 encoder.finish()?;

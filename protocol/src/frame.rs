@@ -71,12 +71,14 @@ impl ByteBuf for Metered<'_> {
 
 /// Encodes a header and a body, behind their size.
 pub fn encode(
-    header: (&impl Encodable, i16),
-    body: (&impl Encodable, i16),
+    header: &impl Encodable,
+    header_version: i16,
+    body: &impl Encodable,
+    version: i16,
 ) -> anyhow::Result<BytesMut> {
     let mut frame = BytesMut::zeroed(4);
-    header.0.encode(&mut frame, header.1)?;
-    body.0.encode(&mut frame, body.1)?;
+    header.encode(&mut frame, header_version)?;
+    body.encode(&mut frame, version)?;
     let size = u32::try_from(frame.len() - 4)?;
     frame[..4].copy_from_slice(&size.to_be_bytes());
     Ok(frame)

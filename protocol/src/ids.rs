@@ -92,7 +92,9 @@ impl ClusterEpoch {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct PartitionId {
     pub topic: TopicId,
     pub index: i32,
@@ -128,11 +130,8 @@ impl FromStr for Address {
         let (host, port) = text.rsplit_once(':').ok_or(EXPECTED)?;
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
         let bare = bracketed.unwrap_or(host);
-        let fits = |letter: char| {
-            letter.is_ascii_alphanumeric()
-                || "-._".contains(letter)
-                || (bracketed.is_some() && ":%".contains(letter))
-        };
+        let signs = if bracketed.is_some() { "-._:%" } else { "-._" };
+        let fits = |letter: char| letter.is_ascii_alphanumeric() || signs.contains(letter);
         if bare.is_empty() || !bare.chars().all(fits) {
             return Err(EXPECTED);
         }

@@ -15,7 +15,8 @@ const ATTRIBUTES_AT: usize = 21;
 
 pub fn recompress(
     valid: ValidBatch,
-    (codec, level): (Codec, i32),
+    codec: Codec,
+    level: i32,
     rules: &Rules,
 ) -> Result<ValidBatch, BatchError> {
     let Some(old) = valid.summary.codec().filter(|old| *old != codec) else { return Ok(valid) };

@@ -17,7 +17,27 @@ pub enum RecordError {
     TooLarge(u64),
 }
 
-const NO_LIMITS: (u64, u64) = (u64::MAX, u64::MAX);
+/// How much a scan decompresses, and how much of a record it keeps.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// A compressed batch is refused if it, or one of its records, decompresses to more.
+    pub max_plain_bytes: u64,
+    pub max_record_bytes: u64,
+    /// A larger record comes with only its offset and timestamp.
+    pub kept_record_bytes: u64,
+    /// A record with more headers comes with none.
+    pub kept_headers: u64,
+}
+
+impl Limits {
+    pub const DEFAULT: Self = Self {
+        max_plain_bytes: MAX_PLAIN_BYTES,
+        max_record_bytes: u64::MAX,
+        kept_record_bytes: u64::MAX,
+        kept_headers: u64::MAX,
+    };
+}
+
 const CUT_SHORT: RecordError = RecordError::Malformed("a record is cut short");
 
 /// A record whose keys and values are held as `F`.
@@ -53,40 +73,20 @@ impl Batch<'_> {
         max_plain_bytes: u64,
         visit: impl FnMut(Record<F>),
     ) -> Result<(), RecordError> {
-        self.scan_within((max_plain_bytes, u64::MAX), visit)
+        self.scan_within(Limits { max_plain_bytes, ..Limits::DEFAULT }, visit).map(drop)
     }
 
-    /// As [`Self::scan`], but a record of more bytes than `most.0` comes with only its offset and
-    /// timestamp, and one of more headers than `most.1` with no headers. Returns the records' bytes.
-    pub fn scan_frugally<F: Field>(
+    /// As [`Self::scan`]. Returns the size of the records, decompressed.
+    pub fn scan_within<F: Field>(
         &self,
-        most: (u64, u64),
+        limits: Limits,
         visit: impl FnMut(Record<F>),
     ) -> Result<u64, RecordError> {
-        self.scan_keeping((MAX_PLAIN_BYTES, u64::MAX), most, visit)
-    }
-
-    /// With limits on what the batch, and each record, decompresses to.
-    pub(crate) fn scan_within<F: Field>(
-        &self,
-        limits: (u64, u64),
-        visit: impl FnMut(Record<F>),
-    ) -> Result<(), RecordError> {
-        self.scan_keeping(limits, NO_LIMITS, visit).map(drop)
-    }
-
-    fn scan_keeping<F: Field>(
-        &self,
-        limits: (u64, u64),
-        most: (u64, u64),
-        visit: impl FnMut(Record<F>),
-    ) -> Result<u64, RecordError> {
+        let unbounded = Limits { max_plain_bytes: u64::MAX, max_record_bytes: u64::MAX, ..limits };
         match self.summary.codec() {
             None => Err(RecordError::Malformed("the compression codec is unknown")),
-            Some(Codec::None) => Reader::new(self.payload()).scan(self, NO_LIMITS, most, visit),
-            Some(codec) => {
-                Reader::new(codec.decompress(self.payload())?).scan(self, limits, most, visit)
-            }
+            Some(Codec::None) => Reader::new(self.payload()).scan(self, unbounded, visit),
+            Some(codec) => Reader::new(codec.decompress(self.payload())?).scan(self, limits, visit),
         }
     }
 
@@ -134,13 +134,8 @@ pub(crate) fn briefs(
         let (offset, timestamp) = reader.place(batch)?;
         let key =
             reader.length()?.map(|size| reader.source.split_off(..size as usize).ok_or(CUT_SHORT));
-        visit(Brief {
-            offset,
-            timestamp,
-            key: key.transpose()?,
-            has_value: reader.length()?.is_some(),
-            encoded,
-        });
+        let (key, has_value) = (key.transpose()?, reader.length()?.is_some());
+        visit(Brief { offset, timestamp, key, has_value, encoded });
     }
     Ok(())
 }
@@ -159,8 +154,7 @@ impl<R: BufRead> Reader<R> {
     fn scan<F: Field>(
         mut self,
         batch: &Batch<'_>,
-        (max_plain_bytes, max_record_bytes): (u64, u64),
-        (most_bytes, most_headers): (u64, u64),
+        Limits { max_plain_bytes, max_record_bytes, kept_record_bytes, kept_headers }: Limits,
         mut visit: impl FnMut(Record<F>),
     ) -> Result<u64, RecordError> {
         let mut plain_bytes = 0;
@@ -176,8 +170,8 @@ impl<R: BufRead> Reader<R> {
             if plain_bytes > max_plain_bytes {
                 return Err(RecordError::TooLarge(max_plain_bytes));
             }
-            visit(if self.left <= most_bytes {
-                self.record(batch, most_headers)?
+            visit(if self.left <= kept_record_bytes {
+                self.record(batch, kept_headers)?
             } else {
                 let Record::<()> { offset, timestamp, .. } = self.record(batch, 0)?;
                 Record { offset, timestamp, ..Record::default() }
@@ -199,7 +193,7 @@ impl<R: BufRead> Reader<R> {
     fn record<F: Field>(
         &mut self,
         batch: &Batch<'_>,
-        most_headers: u64,
+        kept_headers: u64,
     ) -> Result<Record<F>, RecordError> {
         let (offset, timestamp) = self.place(batch)?;
         let (key, value) = (self.field()?, self.field()?);
@@ -207,7 +201,7 @@ impl<R: BufRead> Reader<R> {
         let count = self.length()?.ok_or(RecordError::Malformed("a header count is negative"))?;
         for _ in 0..count {
             let name = self.field()?.ok_or(RecordError::Malformed("a header has a null key"))?;
-            headers.extend(Some((name, self.field()?)).filter(|_| count <= most_headers));
+            headers.extend(Some((name, self.field()?)).filter(|_| count <= kept_headers));
         }
         if self.left != 0 {
             return Err(RecordError::Malformed("a record is longer than its fields"));

@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes};
 use crate::{
     batch::{self, Batch, FRAMING_BYTES, MAGIC_AT, NO_TIMESTAMP, Summary},
     compression::Codec,
-    records::RecordError,
+    records::{Limits, RecordError},
 };
 
 /// A compressed batch can hold millions of records, and each that is named adds to the reply.
@@ -127,7 +127,9 @@ fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
     let allowed = earliest..=rules.now_ms.saturating_add(rules.max_after_ms);
     let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
     let (mut consecutive, mut untimely, mut at_fault) = (true, false, Vec::new());
-    batch.scan_within::<()>((rules.max_plain_bytes, rules.max_record_bytes), |record| {
+    let Rules { max_plain_bytes, max_record_bytes, .. } = *rules;
+    let limits = Limits { max_plain_bytes, max_record_bytes, ..Limits::DEFAULT };
+    batch.scan_within::<()>(limits, |record| {
         let timestamp = record.timestamp;
         let bad_time = if rules.append_time || timestamp == NO_TIMESTAMP {
             batch.summary.has_append_time()

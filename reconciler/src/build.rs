@@ -51,11 +51,8 @@ impl Feed for Runs {
             let batch = batch.filter(|batch| batch.summary == header && batch.crc_matches());
             let batch = batch
                 .ok_or_else(|| io::Error::other("the staged copy of an L0 object is damaged"))?;
-            builder.push(&Batch {
-                base_offset: placed.base_offset,
-                leader_epoch: run.leader_epoch,
-                ..batch
-            });
+            let (base_offset, leader_epoch) = (placed.base_offset, run.leader_epoch);
+            builder.push(&Batch { base_offset, leader_epoch, ..batch });
         }
         Ok(true)
     }

@@ -116,30 +116,14 @@ mod tests {
     fn stretch(index: i32, objects: u64, size: u32) -> Stretch {
         let run = |sequence| {
             let writer = WriterId { node: Default::default(), boot: Default::default() };
-            let id = L0Id {
-                incarnation: Default::default(),
-                epoch: Default::default(),
-                writer,
-                sequence,
-            };
-            let summary = Summary {
-                size,
-                attributes: 0,
-                offsets: 1,
-                max_timestamp: 0,
-                producer: None,
-                transaction: None,
-            };
+            let id = L0Id { writer, sequence, ..L0Id::default() };
+            let summary = Summary { size, offsets: 1, ..Summary::default() };
             let batches =
                 vec![Placed { base_offset: Offset(sequence as i64), position: 0, summary }];
             let (object, leader_epoch) = (L0Object { id, size: 4 << 20 }, Default::default());
             // The clock steps back now and then.
-            Arc::new(Run {
-                source: Source::L0(object),
-                leader_epoch,
-                appended_at_ms: (sequence + sequence % 3 * 2) as i64,
-                batches,
-            })
+            let appended_at_ms = (sequence + sequence % 3 * 2) as i64;
+            Arc::new(Run { source: Source::L0(object), leader_epoch, appended_at_ms, batches })
         };
         Stretch {
             partition: PartitionId { topic: Default::default(), index },
@@ -157,12 +141,8 @@ mod tests {
 
     #[test]
     fn busy_partitions_get_large_files_and_slow_ones_share() {
-        let backlog = || {
-            (0..1000)
-                .map(|index| stretch(index, 2, 100))
-                .chain([stretch(1000, 300, 2 << 20)])
-                .collect()
-        };
+        let small = || (0..1000).map(|index| stretch(index, 2, 100));
+        let backlog = || small().chain([stretch(1000, 300, 2 << 20)]).collect();
         let files = super::files(backlog(), 4, 8 << 20);
         let shapes: Vec<_> =
             files.iter().map(|file| (file.stretches.len(), file.size() >> 20)).collect();

@@ -39,7 +39,7 @@ async fn fence(bucket: &Bucket, marker: Marker, old: Incarnation) -> Result<(), 
         (0..marker.shards).map(|shard| Series::Metastore(Shard(shard))).chain([Series::Controller]),
     );
     let fences = stream::iter(all)
-        .map(|series| series.fence(bucket, (marker.cluster, old), marker.incarnation));
+        .map(|series| series.fence(bucket, marker.cluster, old, marker.incarnation));
     fences.buffered(16).try_collect().await
 }
 
@@ -77,7 +77,7 @@ impl Restorer {
         let Self { runtime, settings, bucket, .. } = self;
         fence(bucket, marker, old).await?;
         runtime.step("restore-fenced");
-        let mut findings = Findings::read(bucket, (marker.shards, old), settings, runtime).await?;
+        let mut findings = Findings::read(bucket, marker.shards, old, settings, runtime).await?;
         self.create_topics(&findings).await?;
         runtime.step("restore-topics-created");
         for (shard, records) in

@@ -94,7 +94,8 @@ impl Check<'_> {
         &mut self,
         partition: PartitionId,
         offsets: Range<Offset>,
-        (object, why): (String, String),
+        object: String,
+        why: String,
     ) -> Result<(), Error> {
         let (place, verifier) = (self.place(partition, &offsets), self.verifier);
         if !self.accepts_loss {

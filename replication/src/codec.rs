@@ -35,11 +35,8 @@ pub(crate) struct Vote {
 
 impl From<types::Vote> for Vote {
     fn from(vote: types::Vote) -> Self {
-        Self {
-            term: vote.leader_id.term,
-            seat: vote.leader_id.voted_for,
-            committed: vote.committed,
-        }
+        let leader = vote.leader_id;
+        Self { term: leader.term, seat: leader.voted_for, committed: vote.committed }
     }
 }
 

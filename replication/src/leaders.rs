@@ -37,11 +37,8 @@ pub(crate) struct Leaders {
 impl Leaders {
     pub fn get(&self, group: GroupId) -> Option<Leader> {
         let claims = self.claims.read();
-        claims
-            .values()
-            .filter_map(|claims| claims.get(&group))
-            .max_by_key(|claim| claim.term)
-            .cloned()
+        let claims = claims.values().filter_map(|claims| claims.get(&group));
+        claims.max_by_key(|claim| claim.term).cloned()
     }
 
     pub fn claimed_by<T>(

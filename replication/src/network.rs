@@ -53,29 +53,21 @@ pub(crate) enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftRpc {
+    /// Entries for a follower, which come after `previous`.
     Append {
         vote: codec::Vote,
         previous: Option<Position>,
         entries: Vec<codec::Entry>,
         commit: Option<Position>,
     },
-    Vote {
-        vote: codec::Vote,
-        last: Option<Position>,
-        handed_over_by: Option<codec::Vote>,
-    },
-    PreVote {
-        vote: codec::Vote,
-        last: Option<Position>,
-    },
-    Snapshot {
-        vote: codec::Vote,
-        snapshot: codec::Snapshot,
-    },
-    Transfer {
-        vote: codec::Vote,
-        last: Option<Position>,
-    },
+    /// A candidate asks for a vote.
+    Vote { vote: codec::Vote, last: Option<Position>, handed_over_by: Option<codec::Vote> },
+    /// Asks whether a vote would be given, and changes no term.
+    PreVote { vote: codec::Vote, last: Option<Position> },
+    /// The whole state, for a follower that the log no longer reaches.
+    Snapshot { vote: codec::Vote, snapshot: codec::Snapshot },
+    /// The leader asks this follower to take over.
+    Transfer { vote: codec::Vote, last: Option<Position> },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -122,10 +122,7 @@ impl Wal {
         let snapshot =
             Snapshot { meta: SnapshotMeta { last_log_id, last_membership }, snapshot: state };
         let snapshot = Op::Snapshot(SNAPSHOT.seal(&codec::Snapshot::from(snapshot)));
-        self.write(
-            group,
-            log_store::begin_after(seat, last).into_iter().chain([snapshot]).collect(),
-        )
-        .await;
+        let writes = log_store::begin_after(seat, last).into_iter().chain([snapshot]);
+        self.write(group, writes.collect()).await;
     }
 }

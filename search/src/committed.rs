@@ -1,5 +1,6 @@
 //! The records that a `read_committed` consumer would get from some batches.
 
+use alluvion_protocol::records::Limits;
 use std::ops::Range;
 
 use alluvion_metadata::partition::Aborted;
@@ -9,7 +10,8 @@ use crate::Result;
 
 /// A few compressed bytes can expand to far more than a search may hold. A record of more bytes
 /// than this is taken to be all null, and one of more headers to have none.
-const RECORD_LIMITS: (u64, u64) = (8 << 20, 10_000);
+const LIMITS: Limits =
+    Limits { kept_record_bytes: 8 << 20, kept_headers: 10_000, ..Limits::DEFAULT };
 
 /// No batch is begun after this much, so that a deadline is soon seen.
 const MAX_PLAIN_BYTES: u64 = 32 << 20;
@@ -28,7 +30,7 @@ pub fn scan(
             return Ok(end.min(batch.base_offset));
         }
         if batch.base_offset < end && isolation.shows(&batch)? {
-            plain_bytes += batch.scan_frugally(RECORD_LIMITS, |record| {
+            plain_bytes += batch.scan_within(LIMITS, |record| {
                 let (offset, timestamp) = (record.offset, batch.timestamp_of(&record));
                 if (offsets.start..end).contains(&offset) && !take(Record { timestamp, ..record }) {
                     end = offset;

@@ -89,7 +89,8 @@ impl Inventory {
     /// Shows each fragment to `visit`, with its automata. Blocks.
     pub fn take(
         metastore: &Metastore,
-        (topic, partitions): (TopicId, &[i32]),
+        topic: TopicId,
+        partitions: &[i32],
         mut visit: impl FnMut(&Layout, Entry, &[Option<String>]),
     ) -> io::Result<Self> {
         metastore.look(|view| {
@@ -112,10 +113,11 @@ impl Inventory {
 
     pub fn with_entries(
         metastore: &Metastore,
-        of: (TopicId, &[i32]),
+        topic: TopicId,
+        partitions: &[i32],
     ) -> io::Result<(Self, Vec<Entry>)> {
         let mut entries = Vec::new();
-        Ok((Self::take(metastore, of, |_, entry, _| entries.push(entry))?, entries))
+        Ok((Self::take(metastore, topic, partitions, |_, entry, _| entries.push(entry))?, entries))
     }
 
     pub fn layout(&self) -> Option<&Layout> {

@@ -190,7 +190,7 @@ impl Indexer {
     async fn inventory(&self, slice: &Slice) -> Result<(Inventory, Vec<Entry>)> {
         let (metastore, topic, partitions) =
             (slice.metastore.clone(), slice.topic, slice.partitions.clone());
-        let inventory = move || Inventory::with_entries(&metastore, (topic, &partitions));
+        let inventory = move || Inventory::with_entries(&metastore, topic, &partitions);
         Ok(self.runtime.blocking(inventory).await?)
     }
 
@@ -227,7 +227,7 @@ async fn compact(mut job: FragmentJob<'_>, plan: &Plan<'_>) -> Result<bool> {
         Plan::Merge { runs, level, rows_each } => {
             let indexed_ms = plan.inputs().map(|input| input.indexed_ms).max().unwrap_or(0);
             let merge = Merge::of_runs(&job.indexer.jobs, job.layout.clone(), runs);
-            let written = job.write(merge, (*level, indexed_ms), *rows_each).await;
+            let written = job.write(merge, *level, indexed_ms, *rows_each).await;
             let removed = plan.inputs().map(|input| input.source.file).collect();
             written.map(|()| Edit { removed, ..Edit::default() })
         }

@@ -106,11 +106,9 @@ impl Entry {
         );
         let covers = [All, asked].contains(&self.operation)
             || (implied && self.permission == Permission::Allow);
+        let user = self.principal.strip_prefix("User:");
         covers
-            && self
-                .principal
-                .strip_prefix("User:")
-                .is_some_and(|user| user == WILDCARD || user == caller.user)
+            && user.is_some_and(|user| user == WILDCARD || user == caller.user)
             && (self.host == WILDCARD
                 || network(&self.host).is_some_and(|it| it.contains(&caller.host)))
     }
@@ -162,12 +160,8 @@ impl Acls {
     pub fn iter(&self) -> impl Iterator<Item = Acl> {
         self.0.iter().flat_map(|(&(kind, pattern), names)| {
             names.iter().flat_map(move |(name, entries)| {
-                entries.iter().map(move |entry| Acl {
-                    kind,
-                    pattern,
-                    name: name.clone(),
-                    entry: entry.clone(),
-                })
+                let acl = move |entry| Acl { kind, pattern, name: name.clone(), entry };
+                entries.iter().cloned().map(acl)
             })
         })
     }
@@ -227,12 +221,8 @@ mod tests {
                 host: word[2].into(),
                 operation: word[3].parse().unwrap(),
             };
-            acls.insert(Acl {
-                kind: Kind::Topic,
-                pattern: word[4].parse().unwrap(),
-                name: word[5].into(),
-                entry,
-            });
+            let (pattern, name) = (word[4].parse().unwrap(), word[5].into());
+            acls.insert(Acl { kind: Kind::Topic, pattern, name, entry });
         }
         acls
     }
@@ -250,11 +240,8 @@ mod tests {
         ]);
         let allow = |operation, name| acls.allow(ANN, operation, Kind::Topic, name);
         for name in ["a", "aab", "ac", "aça", "aé"] {
-            assert_eq!(
-                (allow(Read, name), allow(Write, name)),
-                (Some(true), Some(false)),
-                "{name}"
-            );
+            let got = (allow(Read, name), allow(Write, name));
+            assert_eq!(got, (Some(true), Some(false)), "{name}");
         }
         assert_eq!((allow(Read, "abc"), allow(Describe, "abc")), (Some(false), Some(true)));
         assert_eq!((allow(DescribeConfigs, "x"), allow(Describe, "x")), (Some(true), Some(false)));

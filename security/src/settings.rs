@@ -72,11 +72,8 @@ pub fn admin_tls(
         settings.admin_tls || clients == ClientAuth::None,
         "admin.ssl.client.auth needs admin.ssl=true"
     );
-    settings
-        .admin_tls
-        .then(|| acceptor(settings, clients, runtime))
-        .transpose()
-        .context("admin.ssl")
+    let acceptor = settings.admin_tls.then(|| acceptor(settings, clients, runtime));
+    acceptor.transpose().context("admin.ssl")
 }
 
 fn tls_files(settings: &Settings, clients: ClientAuth) -> anyhow::Result<Files> {

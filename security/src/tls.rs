@@ -50,14 +50,11 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 fn key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
     let text = pem(path)?;
     let is_encrypted = text.contains("BEGIN ENCRYPTED") || text.contains(",ENCRYPTED");
-    ensure!(
-        !is_encrypted,
-        "the key in {} is encrypted; decrypt it with `openssl pkey`",
-        path.display()
-    );
+    let path = path.display();
+    ensure!(!is_encrypted, "the key in {path} is encrypted; decrypt it with `openssl pkey`");
     // The parser's own message may quote a line of the key.
     let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).ok();
-    key.with_context(|| format!("{} holds no PEM private key", path.display()))
+    key.with_context(|| format!("{path} holds no PEM private key"))
 }
 
 fn mismatch(chain: &Path, key: &Path) -> String {

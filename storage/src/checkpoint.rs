@@ -140,7 +140,8 @@ impl Series {
     pub async fn fence(
         self,
         bucket: &Bucket,
-        (cluster, of): (ClusterId, Incarnation),
+        cluster: ClusterId,
+        of: Incarnation,
         by: Incarnation,
     ) -> Result<(), StoreError> {
         loop {

@@ -17,14 +17,18 @@ use crate::{Bucket, StoreError};
 const FORMAT: Format = Format { magic: *b"ALV0", version: 1 };
 
 /// One run of one broker.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct WriterId {
     pub node: NodeId,
     pub boot: BootId,
 }
 
 /// Displays as the object's key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct L0Id {
     pub incarnation: Incarnation,
     pub epoch: ClusterEpoch,
@@ -209,14 +213,7 @@ mod tests {
     fn an_object_describes_itself_and_no_flipped_byte_passes() {
         let writer = WriterId { node: NodeId(3), boot: BootId(0xab) };
         let id = L0Id { incarnation: Incarnation(1), epoch: ClusterEpoch(7), writer, sequence: 2 };
-        let summary = Summary {
-            size: 70,
-            attributes: 0,
-            offsets: 1,
-            max_timestamp: 5,
-            producer: None,
-            transaction: None,
-        };
+        let summary = Summary { size: 70, offsets: 1, max_timestamp: 5, ..Summary::default() };
         let partition = PartitionId { topic: TopicId::default(), index: 4 };
         let sections = Sections {
             stamps: vec![Stamp { node: NodeId(1), disk: alluvion_protocol::DiskId(2), writes: 3 }],

@@ -23,7 +23,9 @@ pub const BLOCK_BYTES: usize = 512 << 10;
 const FRAGMENT_BIT: u64 = 1 << 63;
 
 /// A file that the metastore registers: one of L1, or a search fragment. Displays as its key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct L1Id {
     pub incarnation: Incarnation,
     /// The metastore partition in which the file is registered.
@@ -77,7 +79,7 @@ impl L1Id {
 
 /// Where a stretch of one partition lies in L1. Compaction may have left gaps in it, but its last
 /// batch always reaches its end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub partition: PartitionId,
     pub base_offset: Offset,
@@ -137,14 +139,12 @@ impl Extent {
         let in_order = index
             .blocks
             .is_sorted_by(|a, b| a.range.end == b.range.start && a.end_offset <= b.end_offset);
+        let is_inside = |it: &Range<u64>| it.start < it.end && it.end <= self.position + self.size;
+        let ends = ends.map(|(first, last)| (first.range.start, last.end_offset));
         let fits = index.file == self.file
             && in_order
-            && index.blocks.iter().all(|block| {
-                block.range.start < block.range.end && block.range.end <= self.position + self.size
-            })
-            && ends.is_some_and(|(first, last)| {
-                (first.range.start, last.end_offset) == (self.position, self.end_offset)
-            });
+            && index.blocks.iter().all(|block| is_inside(&block.range))
+            && ends == Some((self.position, self.end_offset));
         fits.then_some(index).ok_or(FormatError::Malformed)
     }
 }

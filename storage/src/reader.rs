@@ -49,13 +49,8 @@ pub struct Gather {
 
 impl Gather {
     pub fn new(from: Offset, max_bytes: usize, at_least_one: bool) -> Self {
-        Self {
-            records: Chunks::default(),
-            next: from,
-            before: Offset(i64::MAX),
-            max_bytes,
-            at_least_one,
-        }
+        let records = Chunks::default();
+        Self { records, next: from, before: Offset(i64::MAX), max_bytes, at_least_one }
     }
 
     /// Whether a batch may follow `pending` bytes that are not in `records` yet.

@@ -66,14 +66,8 @@ pub(crate) struct ReplayCache {
 impl ReplayCache {
     pub fn new(capacity_bytes: usize) -> Self {
         let (fresh, spent) = (LruCache::unbounded(), LruCache::unbounded());
-        Self {
-            loading: HashMap::new(),
-            fresh,
-            spent,
-            held_bytes: 0,
-            spent_bytes: 0,
-            capacity_bytes,
-        }
+        let loading = HashMap::new();
+        Self { loading, fresh, spent, held_bytes: 0, spent_bytes: 0, capacity_bytes }
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -115,11 +109,8 @@ impl ReplayCache {
         }
         for (key, size) in entries {
             let (sender, receiver) = oneshot::channel();
-            let entry = Entry {
-                value: receiver.shared(),
-                size: size + ENTRY_BYTES,
-                touched: Instant::now(),
-            };
+            let (value, size) = (receiver.shared(), size + ENTRY_BYTES);
+            let entry = Entry { value, size, touched: Instant::now() };
             self.loading.insert(*key, (entry, sender));
         }
         true

@@ -43,7 +43,7 @@ pub fn encode<R: Request>(version: i16, request: &R) -> Option<Bytes> {
         correlation_id: CORRELATION_ID,
         client_id: "differential",
     });
-    let frame = frame::encode((&header, R::header_version(version)), (request, version));
+    let frame = frame::encode(&header, R::header_version(version), request, version);
     Some(frame.ok()?.freeze().slice(4..))
 }
 

@@ -40,7 +40,7 @@ fn a_slow_sender_is_served_and_holds_little_more_than_it_has_sent() {
         connection.create("t", 1).await.unwrap();
         let request = kafka::produce_request("t", [(0, kafka::batch(&"x".repeat(1_000_000)))]);
         let header = message!(RequestHeader { request_api_version: PRODUCE });
-        let frame = alluvion_protocol::frame::encode((&header, 2), (&request, PRODUCE)).unwrap();
+        let frame = alluvion_protocol::frame::encode(&header, 2, &request, PRODUCE).unwrap();
         let pool = world.broker(0).unwrap().budget.requests.clone();
         for (part, bytes) in (1..).zip(frame.chunks(50_000)) {
             connection.stream.write_all(bytes).await.unwrap();

@@ -36,7 +36,8 @@ fn replay(store: &Store, series: &str) -> BTreeMap<Bytes, Bytes> {
         .map(|(key, bytes)| Checkpoint::open(key, bytes).unwrap())
         .collect();
     checkpoints.drain(..checkpoints.iter().rposition(|checkpoint| checkpoint.full).unwrap_or(0));
-    assert!(checkpoints.is_sorted_by(|a, b| a.number + 1 == b.number), "{series} has a gap");
+    let numbers = Vec::from_iter(checkpoints.iter().map(|it| it.number));
+    assert!(numbers.is_sorted_by(|a, b| a + 1 == *b), "{series} has a gap: {numbers:?}");
     for (key, value) in checkpoints.into_iter().flat_map(|checkpoint| checkpoint.records) {
         match value {
             Some(value) => records.insert(key, value),

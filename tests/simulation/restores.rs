@@ -19,6 +19,8 @@ use super::{
 const SETTINGS: &[&str] = &["offsets.topic.num.partitions=2", "gc.grace.ms=0"];
 
 const TAKEN_OVER: &str = "has taken over while this broker was joining";
+/// A broker that was down while the others took over its unfinished restore stops with these words.
+const LEFT_BEHIND: &str = "stopped: the data directory is from incarnation";
 
 /// A restore that is taken over leaves an incarnation with nothing but its successor's fence.
 fn newest_complete(world: &World) -> Incarnation {
@@ -51,11 +53,20 @@ pub async fn lose_all_and_restore(world: &Arc<World>, size: usize) {
     await_restore(world, size).await;
 }
 
-/// Starts again any broker that stops, as a supervisor would.
+/// Starts again any broker that stops, as a supervisor would. One that asks for an empty data directory
+/// gets it.
 pub async fn await_restore(world: &Arc<World>, size: usize) {
+    world.expect_failure(LEFT_BEHIND);
+    let asked = |node| world.times_noted(&format!("broker-{node} {LEFT_BEHIND}"));
+    let mut heeded = Vec::from_iter((0..size).map(asked));
     world
         .until("the restore is complete", async || {
-            (0..size).for_each(|node| world.start(node));
+            for (node, heeded) in heeded.iter_mut().enumerate() {
+                if std::mem::replace(heeded, asked(node)) < *heeded {
+                    world.wipe(node);
+                }
+                world.start(node);
+            }
             (0..size).all(|node| world.broker(node).is_some())
         })
         .await;

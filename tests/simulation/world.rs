@@ -160,7 +160,11 @@ impl World {
 
     /// Whether anything that has happened so far was noted in these words.
     pub fn has_noted(&self, words: &str) -> bool {
-        self.history.lock().iter().any(|event| event.contains(words))
+        self.times_noted(words) > 0
+    }
+
+    pub fn times_noted(&self, words: &str) -> usize {
+        self.history.lock().iter().filter(|event| event.contains(words)).count()
     }
 
     /// By a clock that is right.

@@ -43,11 +43,8 @@ pub(super) struct Visitor {
 }
 
 fn is_on_loopback(listener: &Listener) -> bool {
-    listener
-        .listen
-        .host
-        .parse::<IpAddr>()
-        .map_or(listener.listen.host == "localhost", |address| address.to_canonical().is_loopback())
+    let host = &listener.listen.host;
+    host.parse::<IpAddr>().map_or(host == "localhost", |it| it.to_canonical().is_loopback())
 }
 
 impl Ways {
@@ -169,11 +166,8 @@ mod tests {
             }
             let remote = Remote { host: host.parse().unwrap(), subject: subject.map(Into::into) };
             let ways = Ways::of(&settings, &settings.listeners().unwrap(), &remote);
-            assert_eq!(
-                (ways.user.as_deref(), ways.password),
-                (user, password),
-                "{given} from {host}"
-            );
+            let got = (ways.user.as_deref(), ways.password);
+            assert_eq!(got, (user, password), "{given} from {host}");
         }
     }
 }

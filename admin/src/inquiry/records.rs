@@ -5,7 +5,7 @@ use alluvion_protocol::{
     batch::Batch,
     blob::Blob,
     isolation::Isolation,
-    records::{Field, RecordError},
+    records::{self, Field, Limits, RecordError},
     search::Hit,
 };
 use alluvion_storage::{Gather, Urgency};
@@ -95,23 +95,21 @@ impl From<Blob> for Shown {
     }
 }
 
-impl Record {
-    fn new<F: Into<Shown>>(
-        (offset, timestamp): (Offset, i64),
-        (key, value): (Option<F>, Option<F>),
-        headers: impl ExactSizeIterator<Item = (F, Option<F>)>,
-    ) -> Self {
+impl<F: Into<Shown>> From<records::Record<F>> for Record {
+    fn from(record: records::Record<F>) -> Self {
+        let records::Record { offset, timestamp, key, value, headers } = record;
         let (header_count, show) = (headers.len(), |field: Option<F>| field.map(Into::into));
-        let headers = headers.take(SHOWN_HEADERS).map(|(key, value)| (key.into(), show(value)));
-        let (key, value, headers) = (show(key), show(value), headers.collect());
-        Self { offset, timestamp, key, value, headers, header_count }
+        let headers = headers.into_iter().take(SHOWN_HEADERS);
+        let headers = headers.map(|(key, value)| (key.into(), show(value))).collect();
+        Self { offset, timestamp, key: show(key), value: show(value), headers, header_count }
     }
 }
 
 impl From<Hit> for Record {
     fn from(hit: Hit) -> Self {
         let headers = hit.headers.into_iter().map(|it| (it.key, it.value));
-        Self::new((hit.offset, hit.timestamp), (hit.key, hit.value), headers)
+        let Hit { offset, timestamp, key, value, .. } = hit;
+        records::Record { offset, timestamp, key, value, headers: headers.collect() }.into()
     }
 }
 
@@ -134,17 +132,14 @@ impl Page {
     }
 
     fn take_batch(&mut self, batch: &Batch<'_>) -> Result<(), RecordError> {
-        let scanned = batch.scan_frugally::<Head>((u64::MAX, MAX_DECODED_HEADERS), |record| {
+        let limits = Limits { kept_headers: MAX_DECODED_HEADERS, ..Limits::DEFAULT };
+        let scanned = batch.scan_within::<Head>(limits, |record| {
             if record.offset < self.next || self.is_full() {
                 return;
             }
             self.next = record.offset + 1;
-            let place = (record.offset, batch.timestamp_of(&record));
-            self.records.push(Record::new(
-                place,
-                (record.key, record.value),
-                record.headers.into_iter(),
-            ));
+            let timestamp = batch.timestamp_of(&record);
+            self.records.push(records::Record { timestamp, ..record }.into());
         });
         scanned.map(drop)
     }

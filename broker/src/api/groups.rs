@@ -64,11 +64,12 @@ impl Context {
     }
 }
 
+/// The error of a handler that runs at a coordinator.
+pub(crate) trait Refused: From<ResponseError> + Send + 'static {}
+impl<E: From<ResponseError> + Send + 'static> Refused for E {}
+
 impl Broker {
-    pub(crate) async fn queue_at_coordinator<
-        T: Send + 'static,
-        E: From<ResponseError> + Send + 'static,
-    >(
+    pub(crate) async fn queue_at_coordinator<T: Send + 'static, E: Refused>(
         &self,
         group_id: &GroupId,
         handler: impl FnOnce(&mut Coordinator, World<'_>, &str) -> Result<T, E> + Send + 'static,
@@ -81,10 +82,7 @@ impl Broker {
         self.coordinators.ask(partition, checked).await
     }
 
-    pub(crate) async fn ask_coordinator<
-        T: Send + 'static,
-        E: From<ResponseError> + Send + 'static,
-    >(
+    pub(crate) async fn ask_coordinator<T: Send + 'static, E: Refused>(
         &self,
         group_id: &GroupId,
         handler: impl FnOnce(&mut Coordinator, World<'_>, &str) -> Result<T, E> + Send + 'static,

@@ -19,9 +19,9 @@ pub(super) enum TopicRef<'a> {
 }
 
 impl<'a> TopicRef<'a> {
-    /// Produce and Fetch both name topics by id from version 13 on.
-    pub fn of(version: i16, name: &'a str, id: Uuid) -> Self {
-        if version >= 13 { Self::Id(id) } else { Self::Name(name) }
+    /// Newer versions of a request name topics `by_id`.
+    pub fn of(by_id: bool, name: &'a str, id: Uuid) -> Self {
+        if by_id { Self::Id(id) } else { Self::Name(name) }
     }
 }
 
@@ -55,20 +55,19 @@ impl Hints {
     }
 }
 
-/// Fills in the fields that Kafka's several descriptions of a broker share, after its id. `None`
-/// if the broker lacks the listener that the request came through.
-macro_rules! with_address {
-    ($context:expr, $endpoint:expr, $broker:expr) => {
+/// One of Kafka's several descriptions of a broker, given its type and the name of its id's field.
+/// `None` if the broker lacks the listener that the request came through.
+macro_rules! endpoint {
+    ($context:expr, $type:ident.$id:ident, $broker:expr) => {
         $broker.address(&$context.session.listener.name).map(|address| {
-            $endpoint
-                .with_host($crate::fields::text(&address.host))
-                .with_port(address.port.into())
-                .with_rack($broker.rack.as_ref().map($crate::fields::text))
+            let mut endpoint = $type::default().with_host(text(&address.host));
+            endpoint.$id = BrokerId($broker.node.0);
+            endpoint.with_port(address.port.into()).with_rack($broker.rack.as_ref().map(text))
         })
     };
 }
 
-pub(super) use with_address;
+pub(super) use endpoint;
 
 impl Broker {
     pub(super) fn locate(
@@ -121,11 +120,8 @@ impl Broker {
         index: i32,
         expected_epoch: i32,
     ) -> Result<Arc<Partition>, ResponseError> {
-        let (partition, _) = self.served(
-            self.locate(TopicRef::Name(topic), index)?.0,
-            expected_epoch,
-            self.settings.rack.is_some(),
-        )?;
+        let (group, _) = self.locate(TopicRef::Name(topic), index)?;
+        let (partition, _) = self.served(group, expected_epoch, self.settings.rack.is_some())?;
         partition.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
         Ok(partition)
     }

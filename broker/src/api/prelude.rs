@@ -12,13 +12,21 @@ pub(super) use alluvion_security::acl::{
 };
 pub(super) use bytes::Bytes;
 pub(super) use inventory::submit as register;
-pub(super) use kafka_protocol::{ResponseError, messages::*, protocol::StrBytes};
+pub(super) use kafka_protocol::{
+    ResponseError::{self, *},
+    messages::*,
+    protocol::StrBytes,
+};
 pub(super) use tokio::time::{Instant, timeout, timeout_at};
 
 pub(super) use super::{
-    Api, Context, Handle, Serve,
+    Api, Context, Serve,
     access::THE_CLUSTER,
-    locate::{ANY_EPOCH, Hints, TopicRef, with_address},
+    locate::{ANY_EPOCH, Hints, TopicRef, endpoint},
     rules::*,
 };
-pub(super) use crate::{Broker, failure::Failure, fields::*};
+pub(super) use crate::{
+    Broker,
+    failure::{Failure, invalid, with_outcome},
+    fields::*,
+};

@@ -13,17 +13,6 @@ pub(super) const TOPIC_DENIED: i16 = 29;
 pub(super) const GROUP_DENIED: i16 = 30;
 pub(super) const CLUSTER_DENIED: i16 = 31;
 
-/// Stands in front of a request's handler, which then knows nothing of ACLs.
-pub(super) trait Rule: Request {
-    /// Takes out of the request what its sender may not ask.
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response>;
-
-    /// Fails if a list in it is so long that the reply would not fit in memory.
-    fn check_counts(&self, _: &Context) -> anyhow::Result<()> {
-        Ok(())
-    }
-}
-
 pub(super) type Amend<T> = Box<dyn FnOnce(&Context, &mut T) + Send>;
 
 pub(super) enum Verdict<T> {
@@ -61,16 +50,6 @@ macro_rules! denied {
     };
 }
 pub(super) use denied;
-
-/// Takes out and returns the items whose resource the sender may not use so.
-pub(super) fn withhold<T>(
-    context: &Context,
-    items: &mut Vec<T>,
-    (operation, kind): (Operation, Kind),
-    name: impl Fn(&T) -> &str,
-) -> Vec<T> {
-    items.extract_if(.., |item| context.demand(operation, (kind, name(item))).is_err()).collect()
-}
 
 pub(super) fn check_count(count: usize, limit: usize, what: &str) -> anyhow::Result<()> {
     anyhow::ensure!(count <= limit, "{count} {what}, where the limit is {limit}");
@@ -113,6 +92,18 @@ impl Permit {
 }
 
 impl Context {
+    /// Takes out and returns the items on whose resource the sender may not do `operation`.
+    pub(super) fn withhold<T>(
+        &self,
+        items: &mut Vec<T>,
+        operation: Operation,
+        kind: Kind,
+        name: impl Fn(&T) -> &str,
+    ) -> std::vec::IntoIter<T> {
+        let is_denied = |item: &mut T| self.demand(operation, (kind, name(item))).is_err();
+        Vec::from_iter(items.extract_if(.., is_denied)).into_iter()
+    }
+
     pub(super) fn name_of(&self, id: uuid::Uuid) -> Option<String> {
         let cluster = self.broker.controller.image();
         cluster.topics.get(&TopicId(id)).map(|topic| topic.descriptor.name.clone())

@@ -24,10 +24,6 @@ const ANY: i8 = 1;
 /// The pattern of a filter for all ACLs that govern a name.
 const MATCH: i8 = 2;
 
-pub(crate) fn invalid(message: impl ToString) -> Failure {
-    Failure::new(ResponseError::InvalidRequest, message)
-}
-
 impl Context {
     /// Makes a change, logs each part of it, and waits until every live broker knows.
     pub(crate) async fn secure<T>(
@@ -64,6 +60,22 @@ pub(crate) struct AclFilter<'a> {
     /// The name, the principal and the host.
     pub texts: [&'a Option<StrBytes>; 3],
 }
+
+macro_rules! acl_filter {
+    ($it:expr) => {
+        $crate::api::security::AclFilter {
+            codes: [
+                $it.resource_type_filter,
+                $it.pattern_type_filter,
+                $it.operation,
+                $it.permission_type,
+            ],
+            texts: [&$it.resource_name_filter, &$it.principal_filter, &$it.host_filter],
+        }
+    };
+}
+
+use acl_filter;
 
 impl AclFilter<'_> {
     pub fn check(&self) -> Result<(), Failure> {

@@ -40,7 +40,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
         return Ok(());
     }
     let rule = "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'";
-    Err(Failure::new(ResponseError::InvalidTopicException, rule))
+    Err(Failure::new(InvalidTopicException, rule))
 }
 
 /// The name of the controller's log in DescribeQuorum.
@@ -49,7 +49,7 @@ pub(crate) const METADATA_TOPIC: &str = "__cluster_metadata";
 pub(crate) fn check_new_name(cluster: &Cluster, name: &str) -> Result<(), Failure> {
     if [METADATA_TOPIC, controller::OFFSETS_TOPIC].contains(&name) && cluster.topic(name).is_none()
     {
-        return Err(Failure::new(ResponseError::InvalidRequest, "the name is reserved"));
+        return Err(invalid("the name is reserved"));
     }
     check_name(name)
 }
@@ -79,13 +79,11 @@ impl Broker {
                 let message = format!(
                     "the replication factor must be from 1 to the number of brokers, {brokers}"
                 );
-                return Err(Failure::new(ResponseError::InvalidReplicationFactor, message));
+                return Err(Failure::new(InvalidReplicationFactor, message));
             }
             None if partitions <= 0 => {
-                return Err(Failure::new(
-                    ResponseError::InvalidPartitions,
-                    "a topic needs at least one partition",
-                ));
+                let message = "a topic needs at least one partition";
+                return Err(Failure::new(InvalidPartitions, message));
             }
             None => self.controller.planner(&cluster).place(partitions as usize, count),
         };
@@ -115,7 +113,7 @@ impl Broker {
         let message = format!(
             "broker {node} would have {count} replicas, and memory.limit.bytes allows {limit}"
         );
-        Err(Failure::new(ResponseError::PolicyViolation, message))
+        Err(Failure::new(PolicyViolation, message))
     }
 
     pub(crate) async fn create_topic(

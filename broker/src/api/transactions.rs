@@ -8,6 +8,7 @@ mod init_producer_id;
 mod list_transactions;
 mod txn_offset_commit;
 
+use alluvion_coordinator::Participants;
 use alluvion_protocol::{ProducerId, transaction::Holder};
 use kafka_protocol::{ResponseError::*, messages};
 
@@ -53,4 +54,16 @@ impl Manner {
 
 fn demand_id(context: &Context, id: &str) -> Result<(), ResponseError> {
     context.demand(Write, (Kind::TransactionalId, id))
+}
+
+/// Adds partitions or a group to a transaction.
+async fn enlist(
+    broker: &Broker,
+    id: &str,
+    sender: Holder,
+    to: Participants,
+) -> Result<(), ResponseError> {
+    let added =
+        broker.coordinators.transact(id, move |it, world, id| it.enlist(world, id, sender, &to));
+    added.await.map(drop)
 }

@@ -25,11 +25,8 @@ pub(super) fn nearest(cluster: &Cluster, leader: &Leader, zone: Option<&str>) ->
         zone.is_some()
             && cluster.members.get(node).is_some_and(|it| it.broker.rack.as_deref() == zone)
     };
-    [leader.node]
-        .into_iter()
-        .chain(leader.in_sync.iter().copied())
-        .find(is_there)
-        .unwrap_or(leader.node)
+    let mut nodes = [leader.node].into_iter().chain(leader.in_sync.iter().copied());
+    nodes.find(is_there).unwrap_or(leader.node)
 }
 
 impl Context {

@@ -1,10 +1,10 @@
 //! Whether the addresses that a broker gives out lead to the ports that it listens on.
 
+use crate::startup::Port;
 use std::{io, net::SocketAddr, time::Duration};
 
 use alluvion_config::Settings;
 use alluvion_protocol::Address;
-use alluvion_security::settings::{NO_SECRET, *};
 use anyhow::{Context, bail, ensure};
 use tokio::{
     net::{TcpListener, TcpStream, lookup_host},
@@ -17,19 +17,13 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(3);
 
 pub(super) async fn examine(settings: &Settings, report: &mut Report<'_>) {
     for listener in settings.listeners().unwrap_or_default() {
-        let objection = objection_off_loopback(settings, &listener);
-        let advertised = (listener.advertise.as_ref(), "--advertise");
-        let finding = check(&listener.listen, advertised, objection).await;
+        let finding = check(Port::for_clients(settings, &listener)).await;
         report.add(&format!("listener {}", listener.name), finding);
     }
-    let (own, others): (Vec<_>, Vec<_>) =
-        settings.seeds.iter().partition(|seed| seed.node == settings.node_id);
-    let advertised = settings.peer_advertise.as_ref().or(own.first().map(|seed| &seed.address));
+
     let has_secret = settings.cluster_secret.is_some() || settings.cluster_secret_file.is_some();
-    let objection = (!has_secret).then(|| NO_SECRET.to_owned());
-    let finding = check(&settings.peer_listen, (advertised, "--peer-advertise"), objection).await;
-    report.add("peer port", finding);
-    for seed in others {
+    report.add("peer port", check(Port::for_peers(settings, has_secret)).await);
+    for seed in settings.seeds.iter().filter(|seed| seed.node != settings.node_id) {
         let finding = match connect(&seed.address).await {
             Ok(()) => ok(format!("{} takes connections", seed.address)),
             Err(error) => warning(format!("{}: {error}; is that broker running?", seed.address)),
@@ -47,17 +41,13 @@ async fn resolve(address: &Address) -> anyhow::Result<SocketAddr> {
     found.with_context(|| format!("{} does not resolve here", address.host))
 }
 
-/// With an `objection`, `listen` must be on loopback. A free port is listened on for the moment.
-async fn check(
-    listen: &Address,
-    (advertised, flag): (Option<&Address>, &str),
-    objection: Option<String>,
-) -> Finding {
+/// A port that is free is listened on for the moment.
+async fn check(Port { listen, advertise, flag, objection }: Port<'_>) -> Finding {
     let is_local = resolve(listen).await?.ip().to_canonical().is_loopback();
     if let Some(objection) = objection.filter(|_| !is_local) {
         bail!(objection);
     }
-    let advertised = advertised.unwrap_or(listen);
+    let advertised = advertise.unwrap_or(listen);
     let target = resolve(advertised).await?.ip().to_canonical();
     ensure!(
         !target.is_unspecified(),

@@ -86,12 +86,8 @@ async fn latency(bucket: &Bucket, keys: &[String], body: &Bytes) -> Finding {
         gets.push(began.elapsed());
     }
     let [put, get] = [puts, gets].map(|mut times| *times.select_nth_unstable(TIMINGS / 2).1);
-    let detail = format!(
-        "PUT {} ms, GET {} ms: medians of {TIMINGS}, for {} KiB",
-        put.as_millis(),
-        get.as_millis(),
-        OBJECT_BYTES >> 10
-    );
+    let (put_ms, get_ms, size) = (put.as_millis(), get.as_millis(), OBJECT_BYTES >> 10);
+    let detail = format!("PUT {put_ms} ms, GET {get_ms} ms: medians of {TIMINGS}, for {size} KiB");
     match put > SLOW_PUT {
         true => warning(detail + "; every ack waits for a PUT, so use a bucket in this region"),
         false => ok(detail),

@@ -120,11 +120,8 @@ impl Session {
         if let Err(error) = &outcome
             && !is_noted
         {
-            self.note_refused_login(
-                &mechanism.to_string(),
-                exchange.user.as_deref(),
-                &error.to_string(),
-            );
+            let user = exchange.user.as_deref();
+            self.note_refused_login(&mechanism.to_string(), user, &error.to_string());
             if matches!(error, LoginError::Token(_) | LoginError::UnknownKey) {
                 outcome = Ok(Outcome::Challenge(Step::Acknowledgement, oauth::REFUSAL.to_owned()));
             }
@@ -167,11 +164,8 @@ impl Exchange {
             (Step::Proof(challenged), _) => done(challenged.verify(token)?),
             (Step::Acknowledgement, _) => Err(LoginError::Malformed),
             (Step::First, Mechanism::ScramSha256 | Mechanism::ScramSha512) => {
-                let hash = if self.mechanism == Mechanism::ScramSha256 {
-                    Hash::Sha256
-                } else {
-                    Hash::Sha512
-                };
+                let is_sha256 = self.mechanism == Mechanism::ScramSha256;
+                let hash = if is_sha256 { Hash::Sha256 } else { Hash::Sha512 };
                 let hello = Hello::parse(token)?;
                 self.user = Some(hello.user.clone());
                 let credential = self.credential.insert(access.credential(&hello.user, &[hash])?);

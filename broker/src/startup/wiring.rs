@@ -26,10 +26,10 @@ use alluvion_storage::{Bucket, Lease, ObjectReader, Scratch, l0::WriterId};
 
 use crate::Broker;
 
-/// A struct literal in which a bare field is a clone of the variable with its name. `state` is a stage's
-/// own memory, and begins as its default.
+/// Builds a stage from its parts. A bare name is a clone of that variable. `state` is the stage's own
+/// memory, and begins as its default.
 macro_rules! wire {
-    ($stage:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+    ($stage:ident: $($field:ident $(= $value:expr)?),*) => {
         $stage { $($field: wire!($field $($value)?)),* }
     };
     (state) => { Default::default() };
@@ -55,8 +55,8 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let Joined { runtime, settings, budget, node, controller, bucket, view, authentication } =
         joined;
     let (peers, producer_expiration) = (node.peers.clone(), settings.producer_expiration);
-    let clock = wire!(Clock { peers, producer_expiration });
-    let metastore = wire!(MetastoreClient { runtime, controller });
+    let clock = wire!(Clock: peers, producer_expiration);
+    let metastore = wire!(MetastoreClient: runtime, controller);
     let lease = Lease::new(bucket.clone(), runtime.clone(), controller.image().incarnation);
     let objects = ObjectReader::new(bucket.clone(), runtime.clone(), &budget);
     let scratch =
@@ -67,220 +67,85 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let (shards, offsets) = (Arc::new(Hosted::new(&node)), Arc::new(Hosted::new(&node)));
     let (partitions, outcomes) = (Arc::new(Partitions::new(&node)), Arc::<Outcomes>::default());
     let grants = Grants::new(runtime.clone(), controller.clone());
-    let builder = wire!(PartitionBuilder {
-        runtime,
-        budget,
-        node,
-        clock,
-        metastore,
-        objects,
-        grants,
-        outcomes,
-        partitions
-    });
-    let replicas = Arc::new(wire!(Replicas {
-        runtime,
-        settings,
-        node,
-        controller,
-        view,
-        shards,
-        offsets,
-        partitions: builder,
-        state
-    }));
+    let builder = wire!(PartitionBuilder: runtime, budget, node, clock, metastore, objects, grants,
+        outcomes, partitions);
+    let replicas = Arc::new(wire!(Replicas: runtime, settings, node, controller, view, shards,
+        offsets, partitions = builder, state));
     runtime.spawn(replicas.clone().run());
-    runtime.spawn(wire!(Steering { runtime, settings, node, controller }).run());
-    let uploader =
-        wire!(Uploader { runtime, node, controller, clock, lease, objects, scratch, outcomes });
+    runtime.spawn(wire!(Steering: runtime, settings, node, controller).run());
+    let uploader = wire!(Uploader: runtime, node, controller, clock, lease, objects, scratch,
+        outcomes);
     let writer = Writer::start(uploader, writer_id, &settings, budget.backlog.clone());
-    let markers =
-        Arc::new(wire!(Markers { controller, clock, backlog: budget.backlog.clone(), outcomes }));
-    let coordinators = Arc::new(wire!(Coordinators {
-        runtime,
-        settings,
-        node,
-        controller,
-        clock,
-        offsets,
-        markers,
-        state
-    }));
+    let markers = Arc::new(wire!(Markers: controller, clock, backlog = budget.backlog.clone(),
+        outcomes));
+    let coordinators = Arc::new(wire!(Coordinators: runtime, settings, node, controller, clock,
+        offsets, markers, state));
 
     // Background tasks.
-    let tasks = wire!(Scheduler { runtime, settings, controller });
+    let tasks = wire!(Scheduler: runtime, settings, controller);
     let (uploads, memory_bytes) = (budget.uploads.clone(), budget.rewrite_inputs_bytes);
-    let jobs = wire!(Jobs { runtime, controller, metastore, bucket, uploads, writer_id });
-    let rewriter = wire!(Rewriter { runtime, bucket, scratch, jobs, memory_bytes });
-    let pace = wire!(Pace { budget, bytes_per_second: settings.compaction_bytes_per_second });
-    let chains = wire!(Chains { controller, metastore });
-    let led = wire!(LedPartitions {
-        runtime,
-        settings,
-        budget,
-        controller,
-        clock,
-        partitions,
-        writer,
-        state
-    });
-    let loader = wire!(InputLoader { runtime, budget, objects, scratch, writer_id });
-    tasks.spawn(wire!(Reconciler {
-        runtime,
-        settings,
-        clock,
-        metastore,
-        source: led,
-        loader,
-        jobs,
-        state
-    }));
-    tasks.spawn(wire!(Retention {
-        runtime,
-        settings,
-        controller,
-        clock,
-        metastore,
-        shards,
-        state
-    }));
-    tasks.spawn(wire!(Compactor {
-        runtime,
-        settings,
-        budget,
-        controller,
-        clock,
-        metastore,
-        shards,
-        rewriter,
-        pace,
-        state
-    }));
-    let series = || wire!(SeriesWriter { runtime, controller, bucket, chains, state });
-    tasks.spawn(ControllerCheckpointer::new(
-        controller.clone(),
-        settings.checkpoint_interval,
-        series(),
-    ));
-    tasks.spawn(wire!(Checkpointer {
-        runtime,
-        settings,
-        controller,
-        shards,
-        offsets,
-        writer: series()
-    }));
-    tasks.spawn(wire!(L0Collector { runtime, settings, controller, bucket, chains, state }));
-    tasks.spawn(wire!(L1Collector {
-        runtime,
-        settings,
-        controller,
-        metastore,
-        shards,
-        bucket,
-        chains,
-        state
-    }));
-    let stamper = Arc::new(wire!(Stamper { settings, peers, controller, bucket, state }));
+    let jobs = wire!(Jobs: runtime, controller, metastore, bucket, uploads, writer_id);
+    let rewriter = wire!(Rewriter: runtime, bucket, scratch, jobs, memory_bytes);
+    let pace = wire!(Pace: budget, bytes_per_second = settings.compaction_bytes_per_second);
+    let chains = wire!(Chains: controller, metastore);
+    let led = wire!(LedPartitions: runtime, settings, budget, controller, clock, partitions, writer,
+        state);
+    let loader = wire!(InputLoader: runtime, budget, objects, scratch, writer_id);
+    tasks.spawn(wire!(Reconciler: runtime, settings, clock, metastore, source = led, loader, jobs,
+        state));
+    tasks.spawn(wire!(Retention: runtime, settings, controller, clock, metastore, shards, state));
+    tasks.spawn(wire!(Compactor: runtime, settings, budget, controller, clock, metastore, shards,
+        rewriter, pace, state));
+    let series = || wire!(SeriesWriter: runtime, controller, bucket, chains, state);
+    let interval = settings.checkpoint_interval;
+    tasks.spawn(ControllerCheckpointer::new(controller.clone(), interval, series()));
+    tasks.spawn(wire!(Checkpointer: runtime, settings, controller, shards, offsets, writer =
+        series()));
+    tasks.spawn(wire!(L0Collector: runtime, settings, controller, bucket, chains, state));
+    tasks.spawn(
+        wire!(L1Collector: runtime, settings, controller, metastore, shards, bucket, chains,
+        state),
+    );
+    let stamper = Arc::new(wire!(Stamper: settings, peers, controller, bucket, state));
     tasks.spawn(stamper.clone());
 
     // Search.
     let demands = Arc::<Demands>::default();
-    tasks.spawn(wire!(Indexer {
-        runtime,
-        settings,
-        budget,
-        controller,
-        clock,
-        objects,
-        shards,
-        jobs,
-        pace,
-        demands,
-        state
-    }));
-    let searcher = wire!(Searcher {
-        runtime,
-        settings,
-        budget,
-        node,
-        controller,
-        bucket,
-        shards,
-        partitions,
-        demands,
-        state
-    });
+    tasks
+        .spawn(wire!(Indexer: runtime, settings, budget, controller, clock, objects, shards, jobs,
+        pace, demands, state));
+    let searcher = wire!(Searcher: runtime, settings, budget, node, controller, bucket, shards,
+        partitions, demands, state);
     let searcher = searcher.start();
 
     // Recovery.
-    let (auditor, stranded) =
-        (wire!(Auditor { controller, bucket, chains, state }), StrandedGroups::default());
+    let auditor = wire!(Auditor: controller, bucket, chains, state);
+    let stranded = StrandedGroups::default();
     tasks.spawn(auditor.clone());
-    tasks.spawn(wire!(Rebuilder {
-        runtime,
-        node,
-        controller,
-        clock,
-        metastore,
-        bucket,
-        replicas,
-        stranded,
-        state
-    }));
-    let _responder = wire!(Responder { runtime, node, bucket, objects, scratch, offsets }).start();
-    let verifier = wire!(Verifier {
-        runtime,
-        node,
-        controller,
-        metastore,
-        bucket,
-        objects,
-        partitions,
-        rewriter,
-        auditor,
-        stranded
-    });
+    tasks.spawn(wire!(Rebuilder: runtime, node, controller, clock, metastore, bucket, replicas,
+        stranded, state));
+    let _responder = wire!(Responder: runtime, node, bucket, objects, scratch, offsets).start();
+    let verifier = wire!(Verifier: runtime, node, controller, metastore, bucket, objects,
+        partitions, rewriter, auditor, stranded);
 
     // What operators see.
     let access =
         Access::start(runtime.clone(), settings.clone(), authentication, controller.clone());
-    let (status, replies) =
-        (wire!(Status { node, controller, partitions }), budget.replies.clone());
-    let health =
-        wire!(Health { node, controller, bucket, partitions, status, auditor, stranded, state })
-            .start();
-    let inquiry =
-        wire!(Inquiry { runtime, replies, node, controller, partitions, coordinators }).start();
-    let console =
-        wire!(Backend { node, controller, coordinators, access, status, inquiry, searcher }).into();
+    let status = wire!(Status: node, controller, partitions);
+    let replies = budget.replies.clone();
+    let health = wire!(Health: node, controller, bucket, partitions, status, auditor, stranded,
+        state)
+    .start();
+    let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions,
+        coordinators)
+    .start();
+    let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
+        searcher));
     let gauges =
-        wire!(Gauges { settings, budget, controller, objects, coordinators, status, inquiry })
-            .into();
+        Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators, status,
+        inquiry));
 
-    Arc::new(Broker {
-        runtime,
-        settings,
-        budget,
-        node,
-        controller,
-        partitions,
-        clock,
-        metastore,
-        bucket,
-        lease,
-        replicas,
-        writer,
-        coordinators,
-        searcher,
-        access,
-        status,
-        health,
-        verifier,
-        stamper,
-        console,
-        gauges,
-        _responder,
-        state: Default::default(),
-    })
+    Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions, clock,
+        metastore, bucket, lease, replicas, writer, coordinators, searcher, access, status, health,
+        verifier = verifier, stamper, console, gauges, _responder = _responder, state))
 }

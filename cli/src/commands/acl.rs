@@ -94,12 +94,8 @@ impl Acls {
             named.chain(self.cluster.then_some((Kind::Cluster, Pattern::Literal, CLUSTER)));
         let acls = resources.flat_map(|(kind, pattern, name)| {
             self.operation.iter().map(move |&operation| {
-                let entry = Entry {
-                    principal: self.user.clone(),
-                    host: self.host.clone(),
-                    operation,
-                    permission,
-                };
+                let (principal, host) = (self.user.clone(), self.host.clone());
+                let entry = Entry { principal, host, operation, permission };
                 Acl { kind, pattern, name: name.to_owned(), entry }
             })
         });
@@ -214,11 +210,8 @@ impl Command {
             })
         });
         let rows: Value = rows.collect();
-        output.show(&rows, || {
-            table(
-                &rows,
-                &["permission", "principal", "operation", "resource", "name", "pattern", "host"],
-            )
-        })
+        let columns =
+            ["permission", "principal", "operation", "resource", "name", "pattern", "host"];
+        output.show(&rows, || table(&rows, &columns))
     }
 }

@@ -5,7 +5,7 @@ mod print;
 use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
 use alluvion_client::{Client, Connection};
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{Args, ValueEnum};
 use futures::future::join_all;
 use kafka_protocol::messages::{
@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::{
     member::Member,
-    offsets::{EARLIEST, LATEST, Offsets, STABLE, offsets_at, parse_offset},
+    offsets::{EARLIEST, LATEST, Offsets, STABLE, check_partitions, offsets_at, parse_offset},
     output::{Closed, Output},
     retry::Retry,
     units,
@@ -86,12 +86,7 @@ impl Consume {
     pub async fn run(mut self, mut client: Client, output: Output) -> anyhow::Result<()> {
         let topic = client.topic(&self.topic, false).await?;
         let (count, mut ranges) = (topic.partitions.len() as u32, Ranges::new());
-        ensure!(
-            self.partition.iter().all(|partition| *partition < count),
-            "{} has partitions 0 to {}",
-            self.topic,
-            count - 1
-        );
+        check_partitions(&self.topic, &self.partition, count)?;
         let Some(group) = self.group.clone() else {
             if self.partition.is_empty() {
                 self.partition = (0..count).collect();

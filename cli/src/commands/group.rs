@@ -3,10 +3,11 @@
 mod describe;
 mod reset;
 
+use alluvion_client::only;
 use std::collections::BTreeSet;
 
 use alluvion_client::{Client, check};
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::Subcommand;
 use kafka_protocol::{
     ResponseError::{self, GroupIdNotFound, NonEmptyGroup},
@@ -68,16 +69,12 @@ impl Command {
             }
             Self::Describe { group } => {
                 let described = describe(client, group, &mut Ends::new()).await?;
+                let members = ["member", "instance", "client", "host", "partitions"];
+                let partitions = ["topic", "partition", "offset", "end_offset", "lag", "member"];
                 let text = [
                     table(&json!([described]), &["group", "type", "state", "assignor", "lag"]),
-                    table(
-                        &described["members"],
-                        &["member", "instance", "client", "host", "partitions"],
-                    ),
-                    table(
-                        &described["partitions"],
-                        &["topic", "partition", "offset", "end_offset", "lag", "member"],
-                    ),
+                    table(&described["members"], &members),
+                    table(&described["partitions"], &partitions),
                 ];
                 Ok((described, text.join("\n")))
             }
@@ -86,19 +83,14 @@ impl Command {
                 let mut coordinator = Coordinator::find(client, group).await?;
                 let request =
                     DeleteGroupsRequest::default().with_groups_names(vec![coordinator.group]);
-                let Some(result) = coordinator.connection.call(2, &request).await?.results.pop()
-                else {
-                    bail!("the broker left the group out");
+                let result =
+                    only(coordinator.connection.call(2, &request).await?.results, "group")?;
+                let context = match ResponseError::try_from_code(result.error_code) {
+                    Some(GroupIdNotFound) => format!("group {group:?} does not exist"),
+                    Some(NonEmptyGroup) => format!("group {group:?} has members; stop them first"),
+                    _ => format!("cannot delete {group:?}"),
                 };
-                check(result.error_code, None).with_context(
-                    || match ResponseError::try_from_code(result.error_code) {
-                        Some(GroupIdNotFound) => format!("group {group:?} does not exist"),
-                        Some(NonEmptyGroup) => {
-                            format!("group {group:?} has members; stop them first")
-                        }
-                        _ => format!("cannot delete {group:?}"),
-                    },
-                )?;
+                check(result.error_code, None).context(context)?;
                 Ok((json!({ "group": group, "deleted": true }), format!("deleted {group}\n")))
             }
         }

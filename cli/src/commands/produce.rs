@@ -13,12 +13,12 @@ use std::{
 
 use alluvion_client::{Client, check};
 use alluvion_protocol::{ProducerId, compression::Codec};
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{Args, builder::TypedValueParser};
 use kafka_protocol::messages::InitProducerIdRequest;
 use serde_json::json;
 
-use crate::{output::Output, progress::Progress};
+use crate::{offsets::check_partitions, output::Output, progress::Progress};
 use input::Input;
 use rounds::Rounds;
 use wave::Wave;
@@ -61,12 +61,7 @@ impl Produce {
         let (source, size) = self.open()?;
         let mut topic = client.topic(&self.topic, true).await?;
         let count = topic.partitions.len() as u32;
-        ensure!(
-            self.input.partition.is_none_or(|partition| partition < count),
-            "{} has partitions 0 to {}",
-            self.topic,
-            count - 1
-        );
+        check_partitions(&self.topic, self.input.partition.as_slice(), count)?;
         let producer =
             client.call(4, &InitProducerIdRequest::default().with_transactional_id(None)).await?;
         check(producer.error_code, None).context("cannot get a producer id")?;

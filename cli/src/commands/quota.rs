@@ -58,11 +58,8 @@ async fn alter(client: &Client, entity: Entity, ops: Vec<OpData>) -> anyhow::Res
     let parts = [(USER, entity.user), (CLIENT_ID, entity.client_id)].into_iter().filter_map(
         |(kind, name)| {
             let name = Some(name?).filter(|name| name != EACH);
-            Some(
-                EntityData::default()
-                    .with_entity_type(kind.into())
-                    .with_entity_name(name.map(Into::into)),
-            )
+            let part = EntityData::default().with_entity_type(kind.into());
+            Some(part.with_entity_name(name.map(Into::into)))
         },
     );
     let entry = EntryData::default().with_entity(parts.collect()).with_ops(ops);
@@ -99,13 +96,8 @@ impl Command {
                 let part = entry.entity.iter().find(|part| part.entity_type.as_str() == kind);
                 part.map(|part| part.entity_name.as_deref().unwrap_or(EACH))
             });
-            let [produce, fetch] = Traffic::ALL.map(|traffic| {
-                entry
-                    .values
-                    .iter()
-                    .find(|rate| rate.key.as_str() == traffic.key())
-                    .map(|rate| rate.value as u64)
-            });
+            let rate = |key| entry.values.iter().find(|rate| rate.key.as_str() == key);
+            let [produce, fetch] = Traffic::ALL.map(|it| Some(rate(it.key())?.value as u64));
             json!({ "user": user, "client_id": client_id, "produce": produce, "fetch": fetch })
         });
         let rows: Value = rows.collect();

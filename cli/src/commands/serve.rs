@@ -71,11 +71,8 @@ impl Serve {
         if self.dry_run {
             let report = alluvion_broker::plan_restore(settings, Runtime::system()).await?;
             return output.show(&report, || {
-                let warnings = report["warnings"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|it| it.as_str());
+                let warnings = report["warnings"].as_array().into_iter().flatten();
+                let warnings = warnings.filter_map(|it| it.as_str());
                 table(&report["topics"], &["name", "partitions", "from_l1", "from_l0"])
                     + &format!(
                         "{} groups with offsets; {} L0 objects read\n",

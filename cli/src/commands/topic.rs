@@ -2,6 +2,7 @@
 
 mod change;
 
+use alluvion_client::only;
 use alluvion_client::{Client, check};
 use anyhow::Context;
 use clap::Subcommand;
@@ -67,11 +68,8 @@ impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Create { topic, partitions, replication_factor, config } => {
-                let configs = config.iter().map(|(key, value)| {
-                    CreatableTopicConfig::default()
-                        .with_name(text(key))
-                        .with_value(Some(text(value)))
-                });
+                let named = |key| CreatableTopicConfig::default().with_name(text(key));
+                let configs = config.iter().map(|(key, it)| named(key).with_value(Some(text(it))));
                 let new = CreatableTopic::default()
                     .with_name(text(&topic).into())
                     .with_num_partitions(partitions.unwrap_or(-1))
@@ -80,12 +78,7 @@ impl Command {
                 let request = CreateTopicsRequest::default()
                     .with_topics(vec![new])
                     .with_timeout_ms(TIMEOUT_MS);
-                let result = client
-                    .call(7, &request)
-                    .await?
-                    .topics
-                    .pop()
-                    .context("the broker left the topic out")?;
+                let result = only(client.call(7, &request).await?.topics, "topic")?;
                 check(result.error_code, result.error_message.as_ref())
                     .with_context(|| format!("cannot create {topic:?}"))?;
                 let (partitions, replicas) = (result.num_partitions, result.replication_factor);
@@ -130,11 +123,8 @@ impl Command {
                         &partitions,
                         &["partition", "leader", "leader_epoch", "replicas", "in_sync"],
                     );
-                    format!(
-                        "{topic} ({})\n\n{}{partitions}",
-                        described.topic_id,
-                        settings.unwrap_or_default()
-                    )
+                    let (id, settings) = (described.topic_id, settings.unwrap_or_default());
+                    format!("{topic} ({id})\n\n{settings}{partitions}")
                 })
             }
             Self::Delete { topic, confirm } => {
@@ -143,12 +133,7 @@ impl Command {
                 let request = DeleteTopicsRequest::default()
                     .with_topic_names(vec![text(&topic).into()])
                     .with_timeout_ms(TIMEOUT_MS);
-                let result = client
-                    .call(5, &request)
-                    .await?
-                    .responses
-                    .pop()
-                    .context("the broker left the topic out")?;
+                let result = only(client.call(5, &request).await?.responses, "topic")?;
                 check(result.error_code, result.error_message.as_ref())
                     .with_context(|| format!("cannot delete {topic:?}"))?;
                 output.show(&json!({ "name": topic, "deleted": true }), || {

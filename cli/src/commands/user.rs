@@ -110,10 +110,10 @@ impl Command {
         };
         let (done, name) = match self {
             Self::Create(user) => {
+                let name = &user.name;
                 ensure!(
-                    find(&user.name).is_err(),
-                    "user {:?} exists already; see `alluvion user password`",
-                    user.name
+                    find(name).is_err(),
+                    "user {name:?} exists already; see `alluvion user password`"
                 );
                 user.set(&client).await?;
                 ("created", user.name)

@@ -48,11 +48,8 @@ impl Connection {
             Sasl::Token(path) => {
                 let (refusal, lifetime_ms) =
                     self.exchange(oauth::message(files::read_secret(path)?.trim())).await?;
-                let code = if refusal.is_empty() {
-                    0
-                } else {
-                    ResponseError::SaslAuthenticationFailed.code()
-                };
+                let failed = ResponseError::SaslAuthenticationFailed.code();
+                let code = if refusal.is_empty() { 0 } else { failed };
                 check(code, None).context("the token was refused; the broker's log says why")?;
                 Ok(lifetime_ms)
             }

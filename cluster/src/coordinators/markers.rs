@@ -25,22 +25,16 @@ pub(super) async fn send(owner: &Coordinators, ending: &Ending, coordinator_epoc
         owner.runtime.step("transaction-marked");
     };
     let end_offsets = |group: String| async move {
-        let end = |returns| Request::EndOffsets {
-            group: group.clone(),
-            producer: producer.id,
-            decision,
-            returns,
-        };
+        let producer = producer.id;
+        let end =
+            |returns| Request::EndOffsets { group: group.clone(), producer, decision, returns };
         while owner.send(&group, end).await.is_err() {
             sleep(PAUSE).await;
         }
     };
     let partitions = stream::iter(participants.partitions.clone()).map(mark);
     let groups = stream::iter(participants.groups.clone()).map(end_offsets);
-    futures::future::join(
-        partitions.buffer_unordered(AT_ONCE).collect::<()>(),
-        groups.buffer_unordered(AT_ONCE).collect::<()>(),
-    )
-    .await;
+    let partitions = partitions.buffer_unordered(AT_ONCE).collect::<()>();
+    futures::future::join(partitions, groups.buffer_unordered(AT_ONCE).collect::<()>()).await;
     owner.runtime.step("transaction-all-marked");
 }

@@ -20,6 +20,7 @@ type Coded<T> = Returns<Result<T, i16>>;
 /// Each is safe to send again.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
+    /// Asks a transaction's coordinator whether a producer may write to some partitions or groups.
     CheckWrite {
         transactional_id: String,
         sender: Holder,
@@ -27,12 +28,8 @@ pub(super) enum Request {
         enlists: bool,
         returns: Coded<(TransactionNumber, Participants)>,
     },
-    EndOffsets {
-        group: String,
-        producer: ProducerId,
-        decision: Decision,
-        returns: Coded<()>,
-    },
+    /// A transaction's marker, for a group's coordinator.
+    EndOffsets { group: String, producer: ProducerId, decision: Decision, returns: Coded<()> },
 }
 
 impl Rpc for Request {
@@ -72,8 +69,8 @@ impl Coordinators {
             Request::CheckWrite { transactional_id, sender, to, enlists, returns } => {
                 let checked =
                     self.transact(&transactional_id, move |it, world, id| match enlists {
-                        true => Ok((it.enlist(world, (id, sender), &to)?, Default::default())),
-                        false => it.verify((id, sender), &to),
+                        true => Ok((it.enlist(world, id, sender, &to)?, Default::default())),
+                        false => it.verify(id, sender, &to),
                     });
                 reply(returns, checked.await)
             }

@@ -19,7 +19,8 @@ impl Formation<'_> {
     /// the incarnation to join; if not, the marker is to be read again.
     pub(super) async fn succeed(
         &mut self,
-        (peers, own_address): (&Peers, &Address),
+        peers: &Peers,
+        own_address: &Address,
         newest: Marker,
         old: Incarnation,
     ) -> anyhow::Result<bool> {
@@ -33,7 +34,7 @@ impl Formation<'_> {
         }
         let is_first_try = newest.incarnation == old;
         if is_first_try {
-            self.refuse_if_answering((peers, own_address), newest).await?;
+            self.refuse_if_answering(peers, own_address, newest).await?;
         }
         let (others, refusal) = self.probe_seeds(peers).await;
         let is_under_way = others.iter().any(|other| {
@@ -46,11 +47,8 @@ impl Formation<'_> {
             return self.wait(refusal, "a majority of the seeds").await.map(|()| false);
         }
         let incarnation = Incarnation(newest.incarnation.0 + 1);
-        ensure!(
-            incarnation <= Incarnation::MAX,
-            "a cluster has at most {} incarnations",
-            Incarnation::MAX
-        );
+        let most = Incarnation::MAX;
+        ensure!(incarnation <= most, "a cluster has at most {most} incarnations");
         if !is_first_try {
             // A restore whose founder has gone must not be completed beside the next.
             let fence = || Checkpoint::fence(newest.cluster, incarnation, Series::Controller, 1);
@@ -85,7 +83,8 @@ impl Formation<'_> {
 
     async fn refuse_if_answering(
         &self,
-        (peers, own): (&Peers, &Address),
+        peers: &Peers,
+        own: &Address,
         old: Marker,
     ) -> anyhow::Result<()> {
         let checkpoint =

@@ -56,7 +56,7 @@ impl Classic {
             }
             Ok(Admitted::Known(id)) => self.rejoin(&id, profile, reply, turn),
             Ok(Admitted::Replaces(id, old_id)) => {
-                self.replace((&id, &old_id), profile, (reply, caller.version), turn)
+                self.replace(&id, &old_id, profile, reply, caller.version, turn)
             }
         }
     }
@@ -134,12 +134,8 @@ impl Classic {
         reply: Reply<JoinGroupResponse>,
         turn: &mut Turn<'_>,
     ) {
-        let member = Member {
-            joining: Some(reply),
-            session_ends: turn.after(NEW_MEMBER_TIMEOUT_MS),
-            is_new: true,
-            ..Member::new(profile, turn)
-        };
+        let (joining, session_ends) = (Some(reply), turn.after(NEW_MEMBER_TIMEOUT_MS));
+        let member = Member { joining, session_ends, is_new: true, ..Member::new(profile, turn) };
         if let Phase::Gathering { has_grown, .. } = &mut self.phase {
             *has_grown = true;
         }
@@ -176,9 +172,11 @@ impl Classic {
     /// A static member has restarted. In a stable group it gets its assignment back.
     fn replace(
         &mut self,
-        (id, old_id): (&str, &str),
+        id: &str,
+        old_id: &str,
         profile: Profile,
-        (reply, version): (Reply<JoinGroupResponse>, i16),
+        reply: Reply<JoinGroupResponse>,
+        version: i16,
         turn: &mut Turn<'_>,
     ) {
         let mut member = self.members.remove(old_id).expect("it holds the instance id");

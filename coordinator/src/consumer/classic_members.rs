@@ -65,7 +65,7 @@ impl Consumer {
             ..before.clone()
         };
         check_room(&before, &member, turn.world).map_err(|refusal| refusal.error)?;
-        self.update((&id, replaced.as_deref()), member, Some(&owned), turn);
+        self.update(&id, replaced.as_deref(), member, Some(&owned), turn);
         self.keep_alive(&id, turn).step_by = Some(turn.after(request.rebalance_timeout_ms));
         Ok(response.with_generation_id(self.members[&id].epoch))
     }

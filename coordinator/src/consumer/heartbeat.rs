@@ -58,7 +58,7 @@ impl Consumer {
             check_regex(&member.regex)?;
         }
         check_room(&before, &member, turn.world)?;
-        self.update((&id, replaced.as_deref()), member, owned.as_ref(), turn);
+        self.update(&id, replaced.as_deref(), member, owned.as_ref(), turn);
         let assigned = || self.members[&id].assigned.keys();
         let has_changed = !assigned().eq(before.assigned.keys());
         let acknowledges = owned.as_ref().is_some_and(|owned| assigned().eq(owned));
@@ -195,10 +195,6 @@ fn updated(mut member: Member, request: &ConsumerGroupHeartbeatRequest, caller: 
     if let Some(regex) = &request.subscribed_topic_regex {
         member.regex = regex.to_string();
     }
-    Member {
-        client_id: caller.client_id.clone(),
-        host: caller.host.clone(),
-        classic: None,
-        ..member
-    }
+    let (client_id, host) = (caller.client_id.clone(), caller.host.clone());
+    Member { client_id, host, classic: None, ..member }
 }

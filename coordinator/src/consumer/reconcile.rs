@@ -21,7 +21,8 @@ impl Consumer {
     /// `replaced` is the id under which the member has been known until now, if another.
     pub(super) fn update(
         &mut self,
-        (id, replaced): (&str, Option<&str>),
+        id: &str,
+        replaced: Option<&str>,
         member: Member,
         owned: Owned<'_>,
         turn: &mut Turn<'_>,

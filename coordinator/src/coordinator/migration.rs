@@ -102,6 +102,7 @@ pub(crate) fn downgrade(protocol: &mut Protocol, turn: &mut Turn<'_>) {
     let members = consumer.members.iter().filter_map(|(id, member)| {
         let ClassicTerms { session_timeout_ms, protocols } = member.classic.clone()?;
         let subscription = protocols.preferred().1;
+        let topics = turn.world.topics;
         let profile = Profile {
             instance_id: member.instance_id.clone(),
             client_id: member.client_id.clone(),
@@ -109,11 +110,7 @@ pub(crate) fn downgrade(protocol: &mut Protocol, turn: &mut Turn<'_>) {
             session_timeout_ms,
             rebalance_timeout_ms: member.rebalance_timeout_ms,
             protocols,
-            assignment: embedded::encode_assignment(
-                member.held(),
-                &subscription,
-                turn.world.topics,
-            ),
+            assignment: embedded::encode_assignment(member.held(), &subscription, topics),
         };
         Some((id.clone(), profile))
     });

@@ -43,13 +43,13 @@ impl Offsets {
     pub fn resolve(&mut self, turn: &mut Turn<'_>, within: Within, commits: bool) {
         for (topic, partition) in self.pending.places(|proposal| proposal.within == within) {
             let mut committed = None;
-            self.pending.change(turn, (&topic, partition), |proposals| {
+            self.pending.change(turn, &topic, partition, |proposals| {
                 let Some(at) = proposals.iter().position(|it| it.within == within) else { return };
                 committed = proposals.remove(at).committed.filter(|_| commits);
                 committed.iter().for_each(|_| supersede(&mut proposals[..at]));
             });
             if committed.is_some() {
-                self.write(turn, (&topic, partition), committed);
+                self.write(turn, &topic, partition, committed);
             }
         }
     }
@@ -65,9 +65,15 @@ impl Offsets {
         }
     }
 
-    fn write(&mut self, turn: &mut Turn<'_>, at: (&str, i32), committed: Option<Committed>) {
-        turn.write(Key::Offset(at.0.to_owned(), at.1), committed.clone().map(Value::Offset));
-        self.replay(at.0, at.1, committed);
+    fn write(
+        &mut self,
+        turn: &mut Turn<'_>,
+        topic: &str,
+        index: i32,
+        committed: Option<Committed>,
+    ) {
+        turn.write(Key::Offset(topic.to_owned(), index), committed.clone().map(Value::Offset));
+        self.replay(topic, index, committed);
     }
 
     pub fn delete_where(&mut self, turn: &mut Turn<'_>, goes: impl Fn(&str, &Committed) -> bool) {
@@ -76,9 +82,7 @@ impl Offsets {
             let partitions = partitions.iter().filter(|(_, committed)| goes(topic, committed));
             going.extend(partitions.map(|(partition, _)| (topic.clone(), *partition)));
         }
-        going
-            .into_iter()
-            .for_each(|(topic, partition)| self.write(turn, (&topic, partition), None));
+        going.into_iter().for_each(|(topic, partition)| self.write(turn, &topic, partition, None));
     }
 
     pub fn drop_deleted_topics(&mut self, turn: &mut Turn<'_>) {
@@ -128,10 +132,11 @@ impl Coordinator {
         &mut self,
         world: World<'_>,
         group_id: &str,
-        (sender, version): (Identity<'_>, i16),
+        sender: Identity<'_>,
+        version: i16,
         commits: Vec<Commit>,
     ) -> Results {
-        self.write_offsets(world, group_id, (sender, version, None), commits)
+        self.write_offsets(world, group_id, sender, version, None, commits)
     }
 
     /// As [`Self::commit_offsets`], to take effect if a transaction commits.
@@ -139,34 +144,34 @@ impl Coordinator {
         &mut self,
         world: World<'_>,
         group_id: &str,
-        (sender, within): (Identity<'_>, Within),
+        sender: Identity<'_>,
+        within: Within,
         commits: Vec<Commit>,
     ) -> Results {
         if self.fences.has_ended(within) {
             return Err(InvalidProducerEpoch);
         }
-        self.write_offsets(world, group_id, (sender, i16::MAX, Some(within)), commits)
+        self.write_offsets(world, group_id, sender, i16::MAX, Some(within), commits)
     }
 
     fn write_offsets(
         &mut self,
         world: World<'_>,
         group_id: &str,
-        (sender, version, within): (Identity<'_>, i16, Option<Within>),
+        sender: Identity<'_>,
+        version: i16,
+        within: Option<Within>,
         commits: Vec<Commit>,
     ) -> Results {
+        let max_bytes = world.settings.offset_metadata_max_bytes;
         let size = |it: &Commit| {
-            group_id.len()
-                + it.topic.len()
-                + it.committed.metadata.len().min(world.settings.offset_metadata_max_bytes)
+            group_id.len() + it.topic.len() + it.committed.metadata.len().min(max_bytes)
         };
         if commits.iter().map(size).sum::<usize>() > MAX_COMMIT_BYTES {
             return Err(InvalidCommitOffsetSize);
         }
         self.visit(group_id, world, |group, turn| {
-            let fits = |commit: &Commit| {
-                commit.committed.metadata.len() <= world.settings.offset_metadata_max_bytes
-            };
+            let fits = |commit: &Commit| commit.committed.metadata.len() <= max_bytes;
             let group = match group {
                 Some(group) => group,
                 None if sender.epoch >= 0 && version >= 9 => return Err(GroupIdNotFound),
@@ -198,16 +203,19 @@ impl Coordinator {
                     return Err(OffsetMetadataTooLarge);
                 }
                 world.topics.name(commit.committed.topic_id).ok_or(UnknownTopicOrPartition)?;
-                let at = (commit.topic.as_str(), commit.partition);
-                let committed = Some(commit.committed);
+                let (topic, index, committed) =
+                    (&commit.topic, commit.partition, Some(commit.committed));
                 match within {
-                    Some(within) => group.offsets.pending.change(turn, at, |proposals| {
+                    Some(within) => group.offsets.pending.change(turn, topic, index, |proposals| {
                         proposals.retain(|proposal| proposal.within != within);
                         proposals.push(Proposal { within, committed });
                     }),
                     None => {
-                        group.offsets.pending.change(turn, at, |proposals| supersede(proposals));
-                        group.offsets.write(turn, at, committed);
+                        group
+                            .offsets
+                            .pending
+                            .change(turn, topic, index, |proposals| supersede(proposals));
+                        group.offsets.write(turn, topic, index, committed);
                     }
                 }
                 Ok(())
@@ -256,9 +264,9 @@ impl Coordinator {
                 if subscriptions.as_ref().is_none_or(|topics| topics.contains(topic)) {
                     return Err(GroupSubscribedToTopic);
                 }
-                group.offsets.pending.change(turn, (topic, *partition), Vec::clear);
+                group.offsets.pending.change(turn, topic, *partition, Vec::clear);
                 if group.offsets.get(topic, *partition).is_some() {
-                    group.offsets.write(turn, (topic, *partition), None);
+                    group.offsets.write(turn, topic, *partition, None);
                 }
                 Ok(())
             };

@@ -25,7 +25,8 @@ impl Pending {
     pub fn change(
         &mut self,
         turn: &mut Turn<'_>,
-        (topic, partition): (&str, i32),
+        topic: &str,
+        partition: i32,
         change: impl FnOnce(&mut Vec<Proposal>),
     ) {
         let at = (topic.to_owned(), partition);
@@ -47,7 +48,7 @@ impl Pending {
 
     pub fn delete_where(&mut self, turn: &mut Turn<'_>, goes: impl Fn(&Proposal) -> bool) {
         for (topic, partition) in self.places(&goes) {
-            self.change(turn, (&topic, partition), |all| all.retain(|it| !goes(it)));
+            self.change(turn, &topic, partition, |all| all.retain(|it| !goes(it)));
         }
     }
 }

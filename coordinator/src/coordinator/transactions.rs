@@ -88,7 +88,8 @@ impl Coordinator {
         &mut self,
         world: World<'_>,
         id: &str,
-        (sender, timeout_ms): (Option<Holder>, i32),
+        sender: Option<Holder>,
+        timeout_ms: i32,
         spare: ProducerId,
     ) -> Result<Holder, ResponseError> {
         if !(1..=millis(world.settings.transaction_max_timeout)).contains(&timeout_ms.into()) {
@@ -111,10 +112,11 @@ impl Coordinator {
     pub fn enlist(
         &mut self,
         world: World<'_>,
-        (id, sender): (&str, Holder),
+        id: &str,
+        sender: Holder,
         participants: &Participants,
     ) -> Result<TransactionNumber, ResponseError> {
-        let (number, new) = self.verify((id, sender), participants)?;
+        let (number, new) = self.verify(id, sender, participants)?;
         if new.is_empty() && self.transactions.0[id].stored.phase == Phase::Ongoing {
             return Ok(number);
         }
@@ -137,7 +139,8 @@ impl Coordinator {
     /// are not in it.
     pub fn verify(
         &self,
-        (id, sender): (&str, Holder),
+        id: &str,
+        sender: Holder,
         participants: &Participants,
     ) -> Result<(TransactionNumber, Participants), ResponseError> {
         let stored = &self.transactions.0.get(id).ok_or(InvalidProducerIdMapping)?.stored;
@@ -152,7 +155,8 @@ impl Coordinator {
     pub fn end_transaction(
         &mut self,
         world: World<'_>,
-        (id, sender): (&str, Holder),
+        id: &str,
+        sender: Holder,
         commits: bool,
     ) -> Result<(), ResponseError> {
         self.change_transaction(world, id, |it| it.end(sender, commits))
@@ -162,7 +166,8 @@ impl Coordinator {
     pub fn end_epoch(
         &mut self,
         world: World<'_>,
-        (id, sender): (&str, Holder),
+        id: &str,
+        sender: Holder,
         commits: bool,
         spare: Option<ProducerId>,
     ) -> Result<Holder, ResponseError> {

@@ -52,11 +52,8 @@ fn uniform_leaves_no_partition_with_a_member_that_has_two_more_than_another_subs
                 let could_take = target.iter().any(|(topic, _)| topics.contains_key(topic));
                 assert!(!could_take || target.len() <= other.len() + 1, "seed {seed}");
             }
-            assert_eq!(
-                checked(Assignor::Uniform, &subscriptions, &targets),
-                targets,
-                "seed {seed}"
-            );
+            let again = checked(Assignor::Uniform, &subscriptions, &targets);
+            assert_eq!(again, targets, "seed {seed}");
         }
     }
 }

@@ -11,13 +11,13 @@ const NOBODY: Identity<'_> = Identity { member_id: "", instance_id: None, epoch:
 
 impl Rig {
     fn init(&mut self, sender: Option<Holder>, spare: i64) -> Result<Holder, ResponseError> {
-        self.run(|it, world| it.init_producer(world, ID, (sender, 5000), ProducerId(spare)))
+        self.run(|it, world| it.init_producer(world, ID, sender, 5000, ProducerId(spare)))
     }
 
     fn open(&mut self, sender: Holder) -> Result<TransactionNumber, ResponseError> {
         let partitions = [PartitionId { topic: TopicId::default(), index: 0 }].into();
         let to = Participants { partitions, ..Default::default() };
-        self.run(|it, world| it.enlist(world, (ID, sender), &to))
+        self.run(|it, world| it.enlist(world, ID, sender, &to))
     }
 
     /// Lets a new coordinator send the markers.
@@ -36,12 +36,8 @@ impl Rig {
     ) -> Result<(), ResponseError> {
         let within = (ProducerId(producer), TransactionNumber(1));
         self.run(|it, world| {
-            it.propose_offsets(
-                world,
-                GROUP,
-                (sender, within),
-                vec![commit_of(world, ("a", 0), offset)],
-            )?[0]
+            let commits = vec![commit_of(world, ("a", 0), offset)];
+            it.propose_offsets(world, GROUP, sender, within, commits)?[0]
         })
     }
 
@@ -68,10 +64,7 @@ fn a_new_producer_aborts_the_old_ones_transaction_and_that_one_cannot_come_back(
     let ending = rig.finish();
     assert!(!ending.decision.commits() && ending.producer.epoch > old.epoch);
     assert_eq!(rig.init(Some(old), 3), Err(ProducerFenced));
-    assert_eq!(
-        rig.run(|it, world| it.end_epoch(world, (ID, old), false, None)),
-        Err(ProducerFenced)
-    );
+    assert_eq!(rig.run(|it, world| it.end_epoch(world, ID, old, false, None)), Err(ProducerFenced));
     let new = rig.init(None, 4).unwrap();
     assert_eq!((rig.open(old), rig.open(new)), (Err(ProducerFenced), Ok(TransactionNumber(2))));
     assert_eq!(rig.init(Some(old), 5), Err(ProducerFenced));
@@ -85,7 +78,7 @@ fn a_producer_recovers_from_a_timeout_and_an_idle_id_expires() {
     rig.pass(100_000);
     assert!(!rig.finish().decision.commits());
     assert_eq!(
-        rig.run(|it, world| it.end_epoch(world, (ID, before), true, None)),
+        rig.run(|it, world| it.end_epoch(world, ID, before, true, None)),
         Err(ProducerFenced)
     );
     let after = rig.init(Some(before), 2).unwrap();
@@ -101,7 +94,7 @@ fn a_producer_that_runs_out_of_epochs_gets_a_new_id_however_often_it_asks() {
     let last = (0..i16::MAX).map(|_| rig.init(None, 1).unwrap()).last().unwrap();
     rig.open(last).unwrap();
     let end = |rig: &mut Rig, spare| {
-        rig.run(|it, world| it.end_epoch(world, (ID, last), true, Some(ProducerId(spare))))
+        rig.run(|it, world| it.end_epoch(world, ID, last, true, Some(ProducerId(spare))))
     };
     let next = Holder { id: ProducerId(2), epoch: 0 };
     assert_eq!(end(&mut rig, 2), Ok(next));
@@ -118,7 +111,7 @@ fn without_room_a_small_transaction_goes_on_and_a_large_one_waits() {
         let partitions =
             (0..count).map(|index| PartitionId { topic: TopicId::default(), index }).collect();
         let to = Participants { partitions, groups: [GROUP.to_owned()].into() };
-        rig.run(|it, world| it.enlist(World { has_room: false, ..world }, (ID, sender), &to).err())
+        rig.run(|it, world| it.enlist(World { has_room: false, ..world }, ID, sender, &to).err())
     };
     assert_eq!([enlist(10), enlist(1000)], [None, Some(CoordinatorLoadInProgress)]);
 }
@@ -129,7 +122,7 @@ fn a_long_group_id_cannot_make_a_small_commit_a_huge_entry() {
     rig.catalog.set("a", 1000);
     let committed = rig.run(|it, world| {
         let commits = (0..1000).map(|index| commit_of(world, ("a", index), 1)).collect();
-        it.commit_offsets(world, &"g".repeat(30_000), (NOBODY, 9), commits)
+        it.commit_offsets(world, &"g".repeat(30_000), NOBODY, 9, commits)
     });
     assert_eq!(committed, Err(InvalidCommitOffsetSize));
 }
@@ -176,9 +169,9 @@ fn the_offset_written_last_wins_and_none_is_taken_after_its_marker() {
 fn a_transaction_with_no_participants_has_a_start_and_an_end() {
     let mut rig = Rig::default();
     let first = rig.init(None, 1).unwrap();
-    let second = rig.run(|it, world| it.end_epoch(world, (ID, first), false, None)).unwrap();
+    let second = rig.run(|it, world| it.end_epoch(world, ID, first, false, None)).unwrap();
     assert_ne!(rig.reloaded().describe_transaction(ID).unwrap().started_ms, -1);
-    rig.run(|it, world| it.enlist(world, (ID, second), &Participants::default())).unwrap();
-    rig.run(|it, world| it.end_transaction(world, (ID, second), true)).unwrap();
+    rig.run(|it, world| it.enlist(world, ID, second, &Participants::default())).unwrap();
+    rig.run(|it, world| it.end_transaction(world, ID, second, true)).unwrap();
     assert_eq!(rig.reloaded().describe_transaction(ID).unwrap().state, "CompleteCommit");
 }

@@ -42,7 +42,8 @@ pub(super) struct Plan {
 /// `None` unless Kafka's rules call for a pass, or `goes_on` from one that ran out of memory. Blocks.
 pub(super) fn plan(
     metastore: &Metastore,
-    (partition, config): (PartitionId, &TopicConfig),
+    partition: PartitionId,
+    config: &TopicConfig,
     now_ms: i64,
     goes_on: bool,
 ) -> io::Result<Option<Plan>> {
@@ -119,7 +120,7 @@ impl Compactor {
             let config = self.controller.image().config(partition.topic).copied();
             let Some(config) = config.filter(|config| config.compacts) else { return Ok(()) };
             let (store, now_ms) = (metastore.clone(), self.clock.now_ms());
-            let planned = move || plan(&store, (partition, &config), now_ms, goal.is_some());
+            let planned = move || plan(&store, partition, &config, now_ms, goal.is_some());
             let Some(plan) = self.runtime.blocking(planned).await? else { return Ok(()) };
             let end = *goal.get_or_insert(plan.dirty.end);
             if self.pass(metastore, partition, plan).await?.is_none_or(|reached| reached >= end) {
@@ -153,7 +154,7 @@ impl Compactor {
         let memory_bytes = self.budget.key_map_bytes.min(self.settings.dedupe_buffer_bytes);
         let (max_plain_bytes, salt) =
             (self.budget.key_map_bytes as u64 / 2, self.runtime.random_u128());
-        let mut map = KeyMap::new(plan.dirty.clone(), (memory_bytes, max_plain_bytes), salt);
+        let mut map = KeyMap::new(plan.dirty.clone(), memory_bytes, max_plain_bytes, salt);
         for group in plan.groups.iter().filter(|group| group.offsets().end > plan.dirty.start) {
             if group.offsets().start >= map.end {
                 break;

@@ -57,7 +57,8 @@ pub(super) struct KeyMap {
 impl KeyMap {
     pub fn new(
         Range { start, end }: Range<Offset>,
-        (memory_bytes, max_plain_bytes): (usize, u64),
+        memory_bytes: usize,
+        max_plain_bytes: u64,
         salt: u128,
     ) -> Self {
         let max_keys = (1 << (memory_bytes / SLOT_BYTES).max(8).ilog2()) / 8 * 7;
@@ -189,7 +190,7 @@ impl Filter for KeyFilter {
             if let Some(epoch) =
                 previous.filter(|_| at == self.map.end && builder.end_offset() < Some(at))
             {
-                push_built(builder, (Offset(at.0 - 1), epoch), &builder::gap(1));
+                push_built(builder, Offset(at.0 - 1), epoch, &builder::gap(1));
             }
             builder.push(batch);
         } else if let Some(id) = producer.filter(|_| batch.summary.is_control()) {
@@ -214,9 +215,9 @@ impl Filter for KeyFilter {
             };
             match thinned {
                 Thinned::Unchanged => builder.push(batch),
-                Thinned::To(bytes) => push_built(builder, (at, batch.leader_epoch), &bytes),
+                Thinned::To(bytes) => push_built(builder, at, batch.leader_epoch, &bytes),
                 Thinned::Emptied if is_last => {
-                    push_built(builder, (at, batch.leader_epoch), &batch.emptied())
+                    push_built(builder, at, batch.leader_epoch, &batch.emptied())
                 }
                 Thinned::Emptied => return Ok(()),
             }

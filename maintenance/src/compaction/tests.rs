@@ -1,9 +1,9 @@
 use alluvion_config::{Layers, Settings, TopicConfig};
-use alluvion_protocol::{Offset, PartitionId};
+use alluvion_protocol::Offset;
 use alluvion_storage::l1::Extent;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::{tiers::*, *};
+use crate::compaction::tiers::{bucket, merges};
 
 const ROUND_MS: i64 = 30_000;
 const ROUNDS_A_DAY: i64 = 2880;
@@ -19,41 +19,24 @@ fn live(rounds: i64, mut size: impl FnMut() -> u64) -> (Vec<Extent>, f64) {
     for round in 0..rounds + ROUNDS_A_DAY {
         let (now_ms, base_offset) =
             (round * ROUND_MS, extents.last().map_or(Offset(0), |it| it.end_offset));
-        extents.extend(Some(size()).filter(|size| *size > 0 && round < rounds).map(|size| {
-            Extent {
-                partition: PartitionId { topic: Default::default(), index: 0 },
-                base_offset,
-                end_offset: base_offset + 1,
-                max_timestamp: now_ms,
-                file: L1Id {
-                    incarnation: Default::default(),
-                    shard: Default::default(),
-                    number: 0,
-                },
-                position: 0,
-                size,
-                index_size: 0,
-                appended_ms: (now_ms, now_ms),
-                merges: 0,
-            }
+        let size = Some(size()).filter(|size| *size > 0 && round < rounds);
+        extents.extend(size.map(|size| Extent {
+            base_offset,
+            end_offset: base_offset + 1,
+            max_timestamp: now_ms,
+            size,
+            appended_ms: (now_ms, now_ms),
+            ..Extent::default()
         }));
-        let due = if round % 10 == 0 {
-            merges(&extents, &config, (now_ms, 20 * ROUND_MS))
-        } else {
-            Vec::new()
-        };
+        let is_due = round % 10 == 0;
+        let due = if is_due { merges(&extents, &config, now_ms, 20 * ROUND_MS) } else { vec![] };
         for rewrite in due {
             let (first, last) = (rewrite.inputs[0], rewrite.inputs[rewrite.inputs.len() - 1]);
             assert_eq!(bucket(&config, first.appended_ms.0), bucket(&config, last.appended_ms.1));
             let (at, size) = (extents.iter().position(|it| *it == first).unwrap(), rewrite.size());
             let appended_ms = (first.appended_ms.0, last.appended_ms.1);
-            let output = Extent {
-                end_offset: last.end_offset,
-                size,
-                appended_ms,
-                merges: rewrite.merges,
-                ..first
-            };
+            let (end_offset, merges) = (last.end_offset, rewrite.merges);
+            let output = Extent { end_offset, size, appended_ms, merges, ..first };
             assert!(extents.splice(at..at + rewrite.inputs.len(), [output]).eq(rewrite.inputs));
             merged += size;
         }

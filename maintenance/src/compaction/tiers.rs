@@ -43,7 +43,8 @@ pub(super) fn cut(mut run: &[Extent], bytes: u64) -> impl Iterator<Item = (&[Ext
 pub(super) fn merges(
     extents: &[Extent],
     config: &TopicConfig,
-    (now_ms, quiet_ms): (i64, i64),
+    now_ms: i64,
+    quiet_ms: i64,
 ) -> Vec<Rewrite> {
     let (final_bytes, mut rewrites) = (final_bytes(config), Vec::new());
     let bucket_of = |extent: &Extent| bucket(config, extent.appended_ms.1);

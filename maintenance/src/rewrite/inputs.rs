@@ -133,12 +133,8 @@ impl RewriteInputs {
                     && it.end_offset() <= extent.end_offset
             };
             let Some(batch) = Batch::first(&bytes).filter(is_sound) else { break };
-            let block = Block {
-                end_offset: batch.end_offset(),
-                max_timestamp: 0,
-                range: 0..size,
-                checksum: checksum(&bytes),
-            };
+            let (end_offset, checksum) = (batch.end_offset(), checksum(&bytes));
+            let block = Block { end_offset, max_timestamp: 0, range: 0..size, checksum };
             pieces.push(Piece { offsets: next..block.end_offset, block: Some((block, at)) });
             (at, next) = (at + size, batch.end_offset());
         }

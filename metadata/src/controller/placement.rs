@@ -75,14 +75,8 @@ impl Cluster {
         self.last_group.0 += 1;
         let replicas: Vec<_> = nodes.into_iter().map(|node| Seat { node, number: 0 }).collect();
         let founders = replicas.clone();
-        let placement = Placement {
-            owner,
-            founders,
-            replicas,
-            retiring: Vec::new(),
-            moving_from: None,
-            revision: 0,
-        };
+        let (retiring, moving_from) = (Vec::new(), None);
+        let placement = Placement { owner, founders, replicas, retiring, moving_from, revision: 0 };
         self.placements.insert(self.last_group, placement);
         self.last_group
     }

@@ -73,13 +73,8 @@ impl<'a> Planner<'a> {
             let best = candidates.filter(|node| !chosen.contains(node)).min_by_key(|node| {
                 let new = !current.contains(node);
                 let unreachable = new && !self.live.contains(node);
-                (
-                    new && !balance,
-                    self.rack_mates(*node, &chosen),
-                    unreachable,
-                    self.replicas.of(*node),
-                    new,
-                )
+                let rack_mates = self.rack_mates(*node, &chosen);
+                (new && !balance, rack_mates, unreachable, self.replicas.of(*node), new)
             });
             let Some(best) = best else { break };
             chosen.push(best);
@@ -87,12 +82,8 @@ impl<'a> Planner<'a> {
         chosen.sort_by_key(|node| current.iter().position(|old| old == node).unwrap_or(usize::MAX));
         let leader = (0..chosen.len()).min_by_key(|at| {
             let new = current.first() != Some(&chosen[*at]);
-            (
-                new && !balance,
-                new && !self.live.contains(&chosen[*at]),
-                self.leaders.of(chosen[*at]),
-                new,
-            )
+            let is_down = !self.live.contains(&chosen[*at]);
+            (new && !balance, new && is_down, self.leaders.of(chosen[*at]), new)
         });
         chosen[..=leader.expect("a cluster has a member")].rotate_right(1);
         self.replicas.add(&chosen, 1);

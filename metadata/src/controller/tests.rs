@@ -89,11 +89,8 @@ fn a_new_broker_takes_its_share_and_a_leaving_one_gives_all_back() {
         run(&mut cluster, Command::Register(broker(node, None))).unwrap();
         let moved = rebalance(&mut cluster);
         assert!(moved <= 42, "{moved} replicas moved");
-        assert!(
-            groups
-                .iter()
-                .all(|group| cluster.placements[group].replicas.len() == node.min(3) as usize)
-        );
+        let width = |group| cluster.placements[group].replicas.len();
+        assert!(groups.iter().all(|group| width(group) == node.min(3) as usize));
         assert!(spread(&cluster, &groups, 3) <= 1 && spread(&cluster, &groups, 1) <= 1);
         assert_eq!((spread(&cluster, &pinned, 3), cluster.rebalance_asked), (0, None));
     }
@@ -160,12 +157,8 @@ fn nothing_live_is_deleted_since_the_fence_never_passes_a_partition() {
                 3 => drop(log.apply(Entry::Close)),
                 4 => {
                     let (offset, l1_bytes, forget_before_ms) = Default::default();
-                    log.apply(Entry::Reconciled {
-                        offset,
-                        l1_bytes,
-                        floor: stale,
-                        forget_before_ms,
-                    });
+                    let floor = stale;
+                    log.apply(Entry::Reconciled { offset, l1_bytes, floor, forget_before_ms });
                 }
                 5 => reports.insert(0, (group, log.ticket, log.holds())),
                 6 => drop(run(

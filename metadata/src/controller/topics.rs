@@ -43,9 +43,6 @@ impl Cluster {
     }
 
     /// The group of the metastore partition that holds `partition`'s extents.
-    pub fn shard_group(&self, partition: PartitionId) -> GroupId {
-        self.shards[partition.shard(self.shards.len() as u32).0 as usize]
-    }
 
     pub fn check_new_topic(&self, name: &str, partitions: usize) -> Result<(), Refusal> {
         let unified = |letter: u8| if letter == b'.' { b'_' } else { letter };

@@ -44,11 +44,8 @@ impl Transaction<'_> {
 
     /// All that have a tip.
     pub fn partitions(&self) -> io::Result<Vec<PartitionId>> {
-        Ok(self
-            .keys_tagged(super::keys::TIP_TAG)?
-            .iter()
-            .filter_map(|key| Key::partition_in(key))
-            .collect())
+        let keys = self.keys_tagged(super::keys::TIP_TAG)?;
+        Ok(keys.iter().filter_map(|key| Key::partition_in(key)).collect())
     }
 
     pub fn carried(&self, partition: PartitionId) -> io::Result<Carried> {
@@ -84,11 +81,8 @@ impl Transaction<'_> {
         timestamp: i64,
         from: Offset,
     ) -> io::Result<Option<Extent>> {
-        let indexed = self.scan::<Offset>(
-            Key::Time(partition, timestamp),
-            Key::Time(partition, i64::MAX),
-            1,
-        )?;
+        let (first, last) = (Key::Time(partition, timestamp), Key::Time(partition, i64::MAX));
+        let indexed = self.scan::<Offset>(first, last, 1)?;
         let Some(mut from) = indexed.first().map(|indexed| from.max(*indexed)) else {
             return Ok(None);
         };

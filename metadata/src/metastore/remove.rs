@@ -107,11 +107,8 @@ impl Transaction<'_> {
         let (first, last) = (Offset(0), Offset(start.0 - 1));
         let removed =
             self.remove_extents(Key::Extent(partition, first), Key::Extent(partition, last), dead)?;
-        let aborted = self.drain(
-            Key::Aborted(partition, first),
-            Key::Aborted(partition, last),
-            KEYS_PER_DROP,
-        )?;
+        let (first, last) = (Key::Aborted(partition, first), Key::Aborted(partition, last));
+        let aborted = self.drain(first, last, KEYS_PER_DROP)?;
         tip.trimmed_offset = tip.trimmed_offset.max(start);
         tip.bytes -= removed.iter().map(|extent| extent.size).sum::<u64>();
         self.put(Key::Tip(partition), &tip);
@@ -119,11 +116,8 @@ impl Transaction<'_> {
         if let Some(latest) =
             removed.iter().map(|it| it.max_timestamp).max().filter(|at| *at > i64::MIN)
         {
-            self.drain(
-                Key::Time(partition, i64::MIN),
-                Key::Time(partition, latest - 1),
-                KEYS_PER_DROP,
-            )?;
+            let time = |timestamp| Key::Time(partition, timestamp);
+            self.drain(time(i64::MIN), time(latest - 1), KEYS_PER_DROP)?;
         }
         Ok((removed.len().max(aborted.len()) < KEYS_PER_DROP).then_some(tip))
     }

@@ -33,14 +33,12 @@ fn writer(boot: u64) -> WriterId {
     WriterId { node: NodeId(1), boot: BootId(boot) }
 }
 
+fn registration(count: u32) -> Command {
+    Command::Register { incarnation: Incarnation(1), writer: writer(1), count, returns: any() }
+}
+
 fn register(store: &Metastore) -> L1Id {
-    let command = Command::Register {
-        incarnation: Incarnation(1),
-        writer: writer(1),
-        count: 1,
-        returns: any(),
-    };
-    run::<Vec<L1Id>>(store, command)[0]
+    run::<Vec<L1Id>>(store, registration(1))[0]
 }
 
 fn partition(topic: u128) -> PartitionId {
@@ -50,18 +48,8 @@ fn partition(topic: u128) -> PartitionId {
 /// Ten offsets from `base`.
 fn extent(file: L1Id, partition: PartitionId, base: i64, max_timestamp: i64) -> Extent {
     let (base_offset, end_offset) = (Offset(base), Offset(base + 10));
-    Extent {
-        partition,
-        base_offset,
-        end_offset,
-        max_timestamp,
-        file,
-        position: 0,
-        size: 5,
-        index_size: 1,
-        appended_ms: (0, 0),
-        merges: 0,
-    }
+    let blank = Extent { size: 5, index_size: 1, ..Extent::default() };
+    Extent { partition, base_offset, end_offset, max_timestamp, file, ..blank }
 }
 
 fn commit(store: &Metastore, file: L1Id, extents: &[Extent]) -> Vec<i64> {
@@ -99,12 +87,8 @@ fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
         .map(|(base, time)| extent(register(&store), partition(1), base, time));
     inputs.iter().for_each(|extent| drop(commit(&store, extent.file, &[*extent])));
     let swap = |file, inputs: &[Extent]| {
-        let output = Extent {
-            file,
-            end_offset: inputs[inputs.len() - 1].end_offset,
-            max_timestamp: 20,
-            ..inputs[0]
-        };
+        let end_offset = inputs[inputs.len() - 1].end_offset;
+        let output = Extent { file, end_offset, max_timestamp: 20, ..inputs[0] };
         let inputs = inputs.iter().map(|it| (it.end_offset, it.file)).collect();
         let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
         run::<Vec<bool>>(&store, Command::Swap { file, replacements, returns: any() })[0]
@@ -202,12 +186,8 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
                 (Offset(random.random_range(0..=next)), random.random_range(0..110));
             let expected =
                 model.iter().filter(|extent| extent.end_offset > offset).take(EXTENTS_PER_LOOKUP);
-            assert!(
-                ask::<(Tip, Vec<Extent>)>(&store, Query::Extents(partition(1), offset, any()))
-                    .1
-                    .iter()
-                    .eq(expected)
-            );
+            let query = Query::Extents(partition(1), offset, any());
+            assert!(ask::<(Tip, Vec<Extent>)>(&store, query).1.iter().eq(expected));
             let expected = model.iter().find(|extent| extent.max_timestamp >= time).copied();
             assert_eq!(
                 ask::<Option<Extent>>(&store, Query::Time(partition(1), time, Offset(0), any())),
@@ -227,15 +207,9 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
                 run::<()>(&store, Command::Purge(vec![file]));
                 let (cluster, incarnation, series) =
                     (Default::default(), Incarnation(1), Series::Controller);
-                let checkpoint = Checkpoint {
-                    cluster,
-                    incarnation,
-                    series,
-                    number,
-                    index: head.applied,
-                    full,
-                    records,
-                };
+                let index = head.applied;
+                let checkpoint =
+                    Checkpoint { cluster, incarnation, series, number, index, full, records };
                 run::<()>(&store, Command::Checkpointed(Some((&checkpoint).into())));
             } else if random.random_bool(0.2) {
                 let snapshot = store.snapshot().unwrap();
@@ -272,12 +246,7 @@ impl View for Stopping {
 #[test]
 fn a_stop_in_the_middle_of_loading_a_snapshot_leaves_no_half_view() {
     let source = empty();
-    let many = Command::Register {
-        incarnation: Incarnation(1),
-        writer: writer(1),
-        count: 5000,
-        returns: any(),
-    };
+    let many = registration(5000);
     run::<Vec<L1Id>>(&source, many);
     register(&source);
     let snapshot = source.snapshot().unwrap();

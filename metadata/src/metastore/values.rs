@@ -44,19 +44,12 @@ pub struct Tip {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileState {
-    Registered {
-        writer: WriterId,
-    },
+    /// Named for an upload that has not been committed.
+    Registered { writer: WriterId },
     /// `bytes` of its `size` are in live extents.
-    Live {
-        extents: u32,
-        bytes: u64,
-        size: u64,
-    },
+    Live { extents: u32, bytes: u64, size: u64 },
     /// Final. The file may be deleted once a checkpoint reflects entry `index`.
-    Dead {
-        index: u64,
-    },
+    Dead { index: u64 },
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,9 +20,11 @@ impl Log {
     /// Appends a batch without judging it.
     pub fn put_back(
         &mut self,
-        (object, position): (L0Object, u32),
+        object: L0Object,
+        position: u32,
         summary: Summary,
-        (leader_epoch, appended_at_ms): (LeaderEpoch, i64),
+        leader_epoch: LeaderEpoch,
+        appended_at_ms: i64,
     ) {
         self.reach_epoch(leader_epoch);
         let (source, placed) =

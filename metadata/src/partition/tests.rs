@@ -18,22 +18,11 @@ fn open_log() -> Log {
 /// One batch of two records, from producer 1 if it has an epoch and a sequence.
 fn placeholder(cluster_epoch: u64, producer: Option<(i16, i32)>) -> Placeholder {
     let writer = WriterId { node: Default::default(), boot: Default::default() };
-    let id = L0Id {
-        incarnation: Default::default(),
-        epoch: ClusterEpoch(cluster_epoch),
-        writer,
-        sequence: 0,
-    };
+    let id = L0Id { epoch: ClusterEpoch(cluster_epoch), writer, ..L0Id::default() };
     let producer =
         producer.map(|(epoch, base_sequence)| Producer { id: ProducerId(1), epoch, base_sequence });
-    let summary = Summary {
-        size: 100,
-        attributes: 0,
-        offsets: 2,
-        max_timestamp: 9,
-        producer,
-        transaction: None,
-    };
+    let summary =
+        Summary { size: 100, offsets: 2, max_timestamp: 9, producer, ..Default::default() };
     Placeholder {
         source: Source::L0(L0Object { id, size: 200 }),
         leader_epoch: LeaderEpoch(0),

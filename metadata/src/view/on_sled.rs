@@ -115,11 +115,8 @@ mod tests {
             }
             drop(view);
             tamper(folder.path());
-            SledView::open(folder.path(), DiskId(disk), 1 << 20)
-                .unwrap()
-                .get(b"key")
-                .unwrap()
-                .is_some()
+            let view = SledView::open(folder.path(), DiskId(disk), 1 << 20).unwrap();
+            view.get(b"key").unwrap().is_some()
         };
         assert!(survives(true, 1, |_| {}));
         assert!(!survives(false, 1, |_| {}));

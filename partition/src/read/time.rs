@@ -60,11 +60,8 @@ impl Reader {
             if let Some((delta, timestamp)) =
                 found.ok_or_else(|| StoreError::damaged(key(), FormatError::Malformed))?
             {
-                return Ok(Some((
-                    placed.base_offset + delta.0 as u32,
-                    timestamp,
-                    run.leader_epoch,
-                )));
+                let offset = placed.base_offset + delta.0 as u32;
+                return Ok(Some((offset, timestamp, run.leader_epoch)));
             }
         }
         Ok(None)

@@ -85,7 +85,7 @@ impl Rebuilder {
         let (expiration_ms, now_ms) =
             (self.clock.producer_expiration.as_millis() as i64, self.clock.now_ms());
         let mut doubts =
-            tail::replay(&mut log, tail, &carried.sources, (&decisions, expiration_ms), now_ms);
+            tail::replay(&mut log, tail, &carried.sources, &decisions, expiration_ms, now_ms);
         doubts.moved_from = moved_from.or(doubts.moved_from);
         let start = tip.start_offset.max(survivor.start_offset);
         log.skip_to(start, now_ms);

@@ -73,11 +73,8 @@ impl Rebuilder {
         store.restore(survivor)?;
         let mut head = store.head();
         (head.checkpoints, head.topics_version) = (chain, self.controller.image().reshaped);
-        let state = Store::refounded(
-            records.unwrap_or_else(|| store.records()),
-            first_entry(reach).index,
-            head,
-        );
+        let records = records.unwrap_or_else(|| store.records());
+        let state = Store::refounded(records, first_entry(reach).index, head);
         let stake = "the last offsets that its groups committed, and the last steps of its transactions, may be lost";
         Ok(Plan { state: Some(state.snapshot()?), reach, stakes: vec![stake.to_owned()] })
     }

@@ -125,11 +125,8 @@ impl Objects {
                 }
                 Outcome::Abandoned { sequence } => _ = self.abandoned.insert((id.writer, sequence)),
                 Outcome::Marked { partition, offset, marker, batches } => {
-                    self.tails
-                        .entry(partition)
-                        .or_default()
-                        .markers
-                        .insert(offset, Marked { marker, batches, written_at_ms });
+                    let markers = &mut self.tails.entry(partition).or_default().markers;
+                    markers.insert(offset, Marked { marker, batches, written_at_ms });
                 }
                 Outcome::Unknown { .. } => {}
             }

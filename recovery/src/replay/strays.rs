@@ -131,11 +131,8 @@ impl Strays {
         let size = |(file, extents): (&L1Id, &Vec<Extent>)| {
             (*file, extents.iter().map(|it| it.size).sum())
         };
-        store.adopt(Adoption {
-            partitions,
-            sizes: self.directories.iter().map(size).collect(),
-            next_file,
-        })?;
+        let sizes = self.directories.iter().map(size).collect();
+        store.adopt(Adoption { partitions, sizes, next_file })?;
         Ok(taken)
     }
 
@@ -172,13 +169,8 @@ impl Strays {
                 })
             };
             let Some(model) = new().next() else {
-                return Ok(Found {
-                    adopted: None,
-                    decisions: BTreeMap::new(),
-                    holes: Vec::new(),
-                    start,
-                    tail,
-                });
+                let (decisions, holes) = Default::default();
+                return Ok(Found { adopted: None, decisions, holes, start, tail });
             };
             let mut scan = Scan::new(store, partition, tail.clone())?;
             for extent in Vec::from_iter(new()) {

@@ -87,7 +87,8 @@ pub(crate) fn replay(
     log: &mut Log,
     Tail { batches, mut markers }: Tail,
     sources: &[L0Id],
-    (decisions, expiration_ms): (&Decisions, i64),
+    decisions: &Decisions,
+    expiration_ms: i64,
     now_ms: i64,
 ) -> Doubts {
     let (mut anchors, mut undecided): (Vec<_>, Vec<_>) =
@@ -103,11 +104,9 @@ pub(crate) fn replay(
     anchors.retain(|anchor| anchor.offset >= Some(log.end_offset));
     anchors.sort_by_key(|anchor| anchor.offset);
     let (mut ahead, mut turns) = (BTreeMap::new(), BTreeMap::<_, VecDeque<_>>::new());
-    anchors
-        .iter()
-        .chain(&undecided)
-        .filter_map(Candidate::within)
-        .for_each(|it| *ahead.entry(it).or_default() += 1);
+    for within in anchors.iter().chain(&undecided).filter_map(Candidate::within) {
+        *ahead.entry(within).or_default() += 1;
+    }
     anchors
         .iter()
         .for_each(|anchor| turns.entry(anchor.writer()).or_default().push_back(anchor.turn()));
@@ -171,11 +170,8 @@ impl Replay<'_> {
     }
 
     fn put_back(&mut self, batch: &Candidate) {
-        self.log.put_back(
-            (batch.object, batch.position),
-            batch.summary,
-            (batch.leader_epoch, batch.written_at_ms),
-        );
+        let Candidate { object, position, summary, leader_epoch, written_at_ms, .. } = *batch;
+        self.log.put_back(object, position, summary, leader_epoch, written_at_ms);
     }
 
     fn count_off(&mut self, batch: &Candidate) {

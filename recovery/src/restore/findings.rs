@@ -63,7 +63,8 @@ impl Findings {
     /// It writes nothing.
     pub async fn read(
         bucket: &Bucket,
-        (shards, of): (u32, Incarnation),
+        shards: u32,
+        of: Incarnation,
         settings: &Settings,
         runtime: &Runtime,
     ) -> Result<Self, Error> {
@@ -109,9 +110,10 @@ impl Findings {
             findings.report_taken(&taken);
             decisions.in_l1.extend(taken.decisions);
         }
-        let times = (settings.producer_expiration.as_millis() as i64, runtime.now_ms());
+        let (expiration_ms, now_ms) =
+            (settings.producer_expiration.as_millis() as i64, runtime.now_ms());
         let finish = move || {
-            findings.rebuild(&stores, tails, decisions, times)?;
+            findings.rebuild(&stores, tails, decisions, expiration_ms, now_ms)?;
             findings.keep_the_rest(&stores)?;
             Ok(findings)
         };
@@ -159,12 +161,12 @@ impl Findings {
         let (name, first, last) = (topics.name_of(*partition), hole.start, hole.end.0 - 1);
         format!("{name}: no file has offsets {first} to {last}; consumers stop there until `alluvion storage repair`")
     }));
-        warnings.extend(starts.iter().map(|(partition, start)| {
-            format!(
-                "{}: no checkpoint says where it starts, and its first file does at {start}",
-                topics.name_of(*partition)
-            )
-        }));
+        for (partition, start) in starts {
+            let name = topics.name_of(*partition);
+            warnings.push(format!(
+                "{name}: no checkpoint says where it starts, and its first file does at {start}"
+            ));
+        }
     }
 
     fn keep_the_rest(&mut self, stores: &[(Strays, Metastore)]) -> Result<(), Error> {
@@ -212,14 +214,15 @@ impl Findings {
         stores: &[(Strays, Metastore)],
         tails: BTreeMap<PartitionId, Tail>,
         mut decisions: Decisions,
-        (expiration_ms, now_ms): (i64, i64),
+        expiration_ms: i64,
+        now_ms: i64,
     ) -> io::Result<()> {
         let replay = |id: PartitionId, decisions: &Decisions| {
             let (_, store) = &stores[id.shard(stores.len() as u32).0 as usize];
             let (tip, (mut log, carried)) = store.look(|it| Ok((it.tip(id)?, it.end(id)?)))?;
             let tail = tails.get(&id).cloned().unwrap_or_default();
             let doubts =
-                tail::replay(&mut log, tail, &carried.sources, (decisions, expiration_ms), now_ms);
+                tail::replay(&mut log, tail, &carried.sources, decisions, expiration_ms, now_ms);
             io::Result::Ok((tip, log, doubts))
         };
         // A trial run finds the commits that lack batches, which went inline or whose object has gone.
@@ -229,28 +232,20 @@ impl Findings {
         }) {
             let (tip, _, doubts) = replay(*id, &decisions)?;
             decisions.vetoed.extend(doubts.incomplete);
-            in_l1.extend(
-                tail.markers
-                    .range(..tip.next_offset)
-                    .map(|(_, it)| (it.marker.producer.id, it.marker.decision.number)),
-            );
+            let markers = tail.markers.range(..tip.next_offset).map(|(_, it)| it.marker);
+            in_l1.extend(markers.map(|it| (it.producer.id, it.decision.number)));
         }
         self.report.warnings.extend(decisions.vetoed.iter().map(|within @ (producer, number)| {
-            let fate = if in_l1.contains(within) {
-                "is torn, since L1 has part of it as committed"
-            } else {
-                "is aborted"
+            let fate = match in_l1.contains(within) {
+                true => "is torn, since L1 has part of it as committed",
+                false => "is aborted",
             };
             format!("transaction {number} of producer {producer} has lost records, and {fate}")
         }));
         let mut aborted = BTreeMap::<ProducerId, Vec<String>>::new();
         for topic in self.topics.live.values() {
-            let mut report = TopicReport {
-                name: topic.name.clone(),
-                partitions: topic.partitions,
-                from_l1: 0,
-                from_l0: 0,
-            };
+            let (name, partitions) = (topic.name.clone(), topic.partitions);
+            let mut report = TopicReport { name, partitions, from_l1: 0, from_l0: 0 };
             for index in 0..topic.partitions {
                 let id = PartitionId { topic: topic.id, index };
                 let (name, (tip, mut log, doubts)) =
@@ -260,18 +255,14 @@ impl Findings {
                 log.skip_to(tip.start_offset, now_ms);
                 log.apply(Command::Start(tip.start_offset));
                 let warnings = &mut self.report.warnings;
-                warnings.extend(doubts.moved_from.map(|at| {
-                    format!(
-                        "{name}: the records from offset {at} on may have moved to later offsets"
-                    )
-                }));
-                warnings.extend(doubts.gaps.iter().map(|it| {
-                    format!(
-                        "{name}: nothing was found for offsets {} to {}",
-                        it.start,
-                        it.end.0 - 1
-                    )
-                }));
+                if let Some(at) = doubts.moved_from {
+                    let doubt = "may have moved to later offsets";
+                    warnings.push(format!("{name}: the records from offset {at} on {doubt}"));
+                }
+                for (first, last) in doubts.gaps.iter().map(|it| (it.start, it.end.0 - 1)) {
+                    warnings
+                        .push(format!("{name}: nothing was found for offsets {first} to {last}"));
+                }
                 doubts
                     .aborted
                     .into_iter()

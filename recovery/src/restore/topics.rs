@@ -33,18 +33,14 @@ impl Topics {
     /// its whole topic is unknown, that gets a name and keeps everything, and the name is returned.
     pub fn take_in(&mut self, PartitionId { topic: id, index }: PartitionId) -> Option<String> {
         let new_name = (!self.live.contains_key(&id)).then(|| format!("recovered-{id}"));
+        let keep =
+            [("retention.ms", "-1"), ("retention.bytes", "-1"), ("cleanup.policy", "delete")];
         let topic = self.live.entry(id).or_insert_with(|| TopicDescriptor {
             id,
             name: new_name.clone().unwrap_or_default(),
             partitions: 0,
             replication_factor: None,
-            configs: [
-                ("retention.ms", "-1"),
-                ("retention.bytes", "-1"),
-                ("cleanup.policy", "delete"),
-            ]
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .into(),
+            configs: keep.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
         });
         topic.partitions = topic.partitions.max(index + 1);
         new_name

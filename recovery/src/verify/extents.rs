@@ -35,15 +35,12 @@ impl Filter for KeepReadable {
     fn lost(&mut self, offsets: Range<Offset>, builder: &mut FileBuilder) -> io::Result<()> {
         for aborted in self.0.iter().filter(|aborted| offsets.contains(&aborted.last)) {
             let producer = Holder { id: aborted.producer, epoch: 0 };
-            let marker = Marker {
-                producer,
-                decision: Decision::default().next(false),
-                coordinator_epoch: 0,
-            };
-            push_built(builder, (aborted.last, LeaderEpoch(-1)), &marker.batch(-1));
+            let decision = Decision::default().next(false);
+            let marker = Marker { producer, decision, coordinator_epoch: 0 };
+            push_built(builder, aborted.last, LeaderEpoch(-1), &marker.batch(-1));
         }
         if builder.end_offset() < Some(offsets.end) {
-            push_built(builder, (Offset(offsets.end.0 - 1), LeaderEpoch(-1)), &builder::gap(1));
+            push_built(builder, Offset(offsets.end.0 - 1), LeaderEpoch(-1), &builder::gap(1));
         }
         Ok(())
     }
@@ -126,7 +123,7 @@ impl Check<'_> {
             );
         }
         for offsets in lost {
-            self.lose(id, offsets, (extent.file.to_string(), error.to_string())).await?;
+            self.lose(id, offsets, extent.file.to_string(), error.to_string()).await?;
         }
         if !self.accepts_loss {
             return Ok(());

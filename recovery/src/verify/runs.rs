@@ -99,12 +99,8 @@ impl Check<'_> {
             // It may only have been reconciled and collected.
             let tip = verifier.metastore.tip(id).await?;
             for run in runs.iter().filter(|run| run.end_offset() > tip.next_offset) {
-                self.lose(
-                    id,
-                    run.base_offset()..run.end_offset(),
-                    (key.clone(), error.to_string()),
-                )
-                .await?;
+                let offsets = run.base_offset()..run.end_offset();
+                self.lose(id, offsets, key.clone(), error.to_string()).await?;
                 if self.accepts_loss {
                     partition.queue.submit(Command::Lose(object.id)).await?;
                     partition.clear_loss();

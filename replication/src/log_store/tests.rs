@@ -40,15 +40,8 @@ async fn open(disk: Arc<dyn Disk>) -> (LogStore, Adapter) {
     let runtime = Runtime::system();
     let (wal, agenda) = (Wal::start(disk, &runtime), Agenda::new(runtime));
     let (founders, order, machine) = (Vec::new(), Vec::new(), Arc::new(Stateless));
-    let spec = GroupSpec {
-        id: GROUP,
-        seat: 0.into(),
-        founders,
-        order,
-        after_term: 0,
-        machine,
-        keep_commit: true,
-    };
+    let (id, seat, keep_commit) = (GROUP, 0.into(), true);
+    let spec = GroupSpec { id, seat, founders, order, after_term: 0, machine, keep_commit };
     let log = LogStore::open(wal.clone(), agenda.clone(), &spec).await;
     (log.unwrap(), Adapter::open(GROUP, Arc::new(Stateless), wal, agenda).await.unwrap())
 }
@@ -79,12 +72,8 @@ fn appends_truncations_and_purges_survive_reopening() {
             let (mut log, _) = open(Arc::new(EngineDisk::open(folder.path()).unwrap())).await;
             for _ in 0..6 {
                 let entries = log.try_get_log_entries(..).await.unwrap();
-                assert!(
-                    entries
-                        .iter()
-                        .map(|entry| Position::from(entry.log_id))
-                        .eq(model.iter().copied())
-                );
+                let positions = entries.iter().map(|entry| Position::from(entry.log_id));
+                assert!(positions.eq(model.iter().copied()));
                 let last = model.back().copied().or(purged);
                 assert_eq!(log.get_log_state().await.unwrap().last_log_id, last.map(Into::into));
                 let at = random.random_range(0..=model.len());

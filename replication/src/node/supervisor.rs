@@ -23,9 +23,9 @@ const FIRST_TURN: Duration = Duration::from_secs(4);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 
 enum Action {
-    Campaign {
-        pre_vote: bool,
-    },
+    /// Asks for votes.
+    Campaign { pre_vote: bool },
+    /// Sends a heartbeat, and tries these followers again at once.
     Chase(Vec<Seat>),
     /// Ends the wait that follows failed appends.
     Resume(Vec<Seat>),
@@ -165,11 +165,8 @@ fn judge_leader(node: &Node, group: &Group, watch: &mut Watch, term: u64) -> Ver
     let superseded = node.leaders.get(group.id).is_some_and(|other| other.term > term);
     let has_quorum = reaches_quorum(node, membership.membership().get_joint_config());
     let caught_up = applied.is_some_and(|applied| applied.term == term);
-    let mut verdict = Verdict {
-        claim: (caught_up && has_quorum && !superseded && !claim.in_sync.is_empty())
-            .then_some(claim),
-        ..Default::default()
-    };
+    let leads = caught_up && has_quorum && !superseded && !claim.in_sync.is_empty();
+    let mut verdict = Verdict { claim: leads.then_some(claim), ..Default::default() };
     if std::mem::take(&mut watch.doubted) {
         verdict.action = Some(Action::Chase(behind));
         verdict.again = Some(now + TURN);

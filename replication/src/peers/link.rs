@@ -207,11 +207,8 @@ async fn write_loop(
     let crossed = counter!("alluvion_cross_zone_bytes_total", "traffic" => "peer");
     let (mut ping_at, mut stamped) = (Instant::now(), 0);
     loop {
-        let queued = if ping_at > Instant::now() {
-            timeout_at(ping_at, queue.recv()).await.ok()
-        } else {
-            None
-        };
+        let has_time = ping_at > Instant::now();
+        let queued = if has_time { timeout_at(ping_at, queue.recv()).await.ok() } else { None };
         let mut next = queued.unwrap_or_else(|| {
             ping_at = Instant::now() + PING_INTERVAL;
             Some((PING, peers.runtime.now_ms() as u64, envelope::encode(&peers.directly_linked())))

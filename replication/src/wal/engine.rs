@@ -171,13 +171,8 @@ impl Disk for EngineDisk {
             let bounds =
                 bounds.map(|(first, last)| (first.max(range.start + 1), last.min(range.end) + 1));
             if let Some((start, end)) = bounds.filter(|(start, end)| start < end) {
-                self.engine.fetch_entries_to::<Numbered>(
-                    region,
-                    start,
-                    end,
-                    Some(max_bytes),
-                    &mut entries,
-                )?;
+                let (engine, limit) = (&self.engine, Some(max_bytes));
+                engine.fetch_entries_to::<Numbered>(region, start, end, limit, &mut entries)?;
             }
             Ok(entries.into_iter().map(unwrap).collect())
         })

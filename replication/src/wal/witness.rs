@@ -42,11 +42,8 @@ impl Witness {
     /// Before the engine opens, since that cuts the damage off.
     pub fn open(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        let writes = File::options()
-            .create(true)
-            .truncate(false)
-            .write(true)
-            .open(folder.join("witness"))?;
+        let path = folder.join("witness");
+        let writes = File::options().create(true).truncate(false).write(true).open(path)?;
         let this = Self { folder: folder.into(), writes, noted: Mutex::default() };
         let noted = fs::read(folder.join("witness-rewrite")).unwrap_or_default();
         if let Ok(Rewritten { name, bytes, checksum: expected }) = REWRITES.open(&noted)

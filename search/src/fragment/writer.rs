@@ -147,15 +147,13 @@ impl Writer {
             file: self.checksums.file,
             size: self.size,
             footer,
-            level: 0,
             rows: self.rows,
             plain_bytes: self.plain_bytes,
-            written_ms: 0,
-            indexed_ms: 0,
             times: self.times,
             row_keys: self.row_keys.unwrap_or_default(),
             automata: self.values.iter().map(|it| it.expression(AUTOMATON_BYTES)).collect(),
             shares: self.offsets.into_iter().map(share).collect(),
+            ..Fragment::default()
         };
         Ok((fragment, self.output))
     }

@@ -27,7 +27,8 @@ impl Searcher {
     pub(super) async fn prune(
         &self,
         group: GroupId,
-        (topic, partitions): (TopicId, Vec<i32>),
+        topic: TopicId,
+        partitions: Vec<i32>,
         filter: Filter,
         uses_automata: bool,
     ) -> Result<Pruned> {
@@ -35,7 +36,7 @@ impl Searcher {
         let prune = move || {
             let (mut sources, mut all) = (Vec::new(), Explanation::default());
             let inventory =
-                Inventory::take(&metastore, (topic, &partitions), |layout, entry, automata| {
+                Inventory::take(&metastore, topic, &partitions, |layout, entry, automata| {
                     let (source, (least, greatest)) = (entry.source, entry.row_keys);
                     all.fragments.add(1, source.size);
                     if !filter.meets_times(source.times) {
@@ -61,10 +62,11 @@ impl Searcher {
     pub(super) async fn list(
         &self,
         group: GroupId,
-        (topic, partitions): (TopicId, Vec<i32>),
+        topic: TopicId,
+        partitions: Vec<i32>,
     ) -> Result<Listing> {
         let metastore = self.shards.confirmed(group).await?;
-        let inventory = move || Inventory::with_entries(&metastore, (topic, &partitions));
+        let inventory = move || Inventory::with_entries(&metastore, topic, &partitions);
         let (mut inventory, mut entries) = self.runtime.blocking(inventory).await?;
         self.controller.refresh().await?;
         let config = versions::config_of(&self.controller.image(), topic);
@@ -76,14 +78,9 @@ impl Searcher {
         let backlog = inventory.partitions.values().flat_map(|state| state.backlog());
         let unindexed_offsets = backlog.map(|it| (it.end.0 - it.start.0) as u64).sum();
         let is_settled = config.is_some_and(|config| {
-            unindexed_offsets == 0
-                && inventory.layout() == Some(&config.layout)
-                && plan::next(
-                    &entries,
-                    &Rules::new(&self.settings, &self.budget, &config),
-                    i64::MAX,
-                )
-                .is_none()
+            let rules = Rules::new(&self.settings, &self.budget, &config);
+            let is_current = unindexed_offsets == 0 && inventory.layout() == Some(&config.layout);
+            is_current && plan::next(&entries, &rules, i64::MAX).is_none()
         });
         let store = match self.settings.store_location() {
             url if url.contains("://") => url,

@@ -66,10 +66,10 @@ impl Searcher {
     ) -> Result<Bytes, CallError> {
         match request {
             Request::Prune { topic, partitions, filter, uses_automata, returns } => {
-                reply(returns, self.prune(group, (topic, partitions), filter, uses_automata).await)
+                reply(returns, self.prune(group, topic, partitions, filter, uses_automata).await)
             }
             Request::List(topic, partitions, returns) => {
-                reply(returns, self.list(group, (topic, partitions)).await)
+                reply(returns, self.list(group, topic, partitions).await)
             }
             Request::Scan(scan, returns) => reply(returns, self.scan_log(group, scan).await),
         }

@@ -76,12 +76,8 @@ pub async fn run(
     let sort = move || Result::<_>::Ok(Rows::of(intake.builder.finish()?, &layout).sorted(&layout));
     let now_ms = indexer.clock.now_ms();
     for bucket in indexer.runtime.blocking(sort).await? {
-        job.write(
-            Merge::of_rows(&indexer.jobs, job.layout.clone(), bucket),
-            (0, now_ms),
-            fragment_rows,
-        )
-        .await?;
+        let merge = Merge::of_rows(&indexer.jobs, job.layout.clone(), bucket);
+        job.write(merge, 0, now_ms, fragment_rows).await?;
     }
     Ok(Edit { covered, ..Edit::default() })
 }

@@ -112,7 +112,8 @@ impl<'a> FragmentJob<'a> {
     pub async fn write(
         &mut self,
         mut merge: Merge,
-        (level, indexed_ms): (u8, i64),
+        level: u8,
+        indexed_ms: i64,
         max_rows: u64,
     ) -> Result<()> {
         while let Some(first) = merge.next(max_rows, self.piece_bytes()).await? {
@@ -133,11 +134,8 @@ impl<'a> FragmentJob<'a> {
     pub async fn commit(self, edit: Result<Edit>) -> Result<bool> {
         let Self { slice, version, job, written: added, .. } = self;
         let rows = added.iter().map(|fragment| fragment.rows).sum();
-        let kind = if edit.as_ref().is_ok_and(|it| it.covered.is_empty()) {
-            "compacted"
-        } else {
-            "indexed"
-        };
+        let is_merge = edit.as_ref().is_ok_and(|it| it.covered.is_empty());
+        let kind = if is_merge { "compacted" } else { "indexed" };
         let edit = edit.map(|edit| Edit { topic: slice.topic, version, added, ..edit });
         let is_made =
             job.commit(edit.map(|edit| |to| Command::Fragments(Change::Edit(edit, to)))).await?;

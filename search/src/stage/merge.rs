@@ -125,12 +125,8 @@ impl Merge {
             waiting: entries.iter().map(|entry| entry.source.clone()).collect(),
             ..Run::default()
         };
-        Self {
-            runtime: jobs.runtime.clone(),
-            bucket: jobs.bucket.clone(),
-            layout,
-            runs: runs.iter().map(run).collect(),
-        }
+        let runs = runs.iter().map(run).collect();
+        Self { runtime: jobs.runtime.clone(), bucket: jobs.bucket.clone(), layout, runs }
     }
 
     pub fn of_rows(jobs: &Jobs, layout: Arc<Layout>, cursor: Cursor) -> Self {

@@ -66,11 +66,8 @@ impl FileBuilder {
     pub fn push(&mut self, batch: &Batch<'_>) {
         let (end_offset, max_timestamp) = (batch.end_offset(), batch.summary.max_timestamp);
         let start = self.position();
-        self.buffer.extend(batch::prefix(
-            batch.base_offset,
-            batch.summary.size,
-            batch.leader_epoch,
-        ));
+        let prefix = batch::prefix(batch.base_offset, batch.summary.size, batch.leader_epoch);
+        self.buffer.extend(prefix);
         self.buffer.extend_from_slice(&batch.bytes[PREFIX_BYTES..]);
         let end = self.position();
         match self.blocks.last_mut().filter(|_| self.block_is_open) {
@@ -156,12 +153,8 @@ mod tests {
                 let partition = PartitionId { topic: TopicId::default(), index };
                 let (base_offset, leader_epoch) = (Offset(offset), LeaderEpoch(3));
                 if offset == 5 {
-                    builder.begin(Origin {
-                        partition,
-                        base_offset,
-                        appended_ms: (0, 0),
-                        merges: 0,
-                    });
+                    let appended_ms = (0, 0);
+                    builder.begin(Origin { partition, base_offset, appended_ms, merges: 0 });
                 }
                 builder.push(&Batch { base_offset, leader_epoch, ..Batch::first(&bytes).unwrap() });
                 while builder.buffered() >= part {

@@ -228,13 +228,10 @@ impl ObjectReader {
             self.fetch_range(&extent, extent.position..extent.index_range().end).await?;
         let index = extent.open_index(&bytes.split_off(extent.size as usize));
         let mut rest = &bytes[..];
-        let verified = index.and_then(|index| {
-            index.blocks.iter().try_for_each(|block| {
-                block.verify(
-                    rest.split_off(..size_of(block) as usize).ok_or(FormatError::Truncated)?,
-                )
-            })
-        });
+        let verify = |block: &Block| {
+            block.verify(rest.split_off(..size_of(block) as usize).ok_or(FormatError::Truncated)?)
+        };
+        let verified = index.and_then(|index| index.blocks.iter().try_for_each(verify));
         verified.map_err(|reason| StoreError::damaged(extent.file, reason))?;
         Ok(bytes)
     }

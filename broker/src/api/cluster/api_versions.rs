@@ -22,7 +22,7 @@ fn versions() -> impl Iterator<Item = ApiVersion> {
 pub(crate) fn unsupported() -> ApiVersionsResponse {
     let own = versions().filter(|api| api.api_key == ApiVersionsRequest::KEY);
     ApiVersionsResponse::default()
-        .with_error_code(ResponseError::UnsupportedVersion.code())
+        .with_error_code(UnsupportedVersion.code())
         .with_api_keys(own.collect())
 }
 
@@ -30,11 +30,10 @@ fn with_features() -> ApiVersionsResponse {
     let (name, level) = ("transaction.version", 2);
     let supported = SupportedFeatureKey::default().with_name(name.into());
     let finalized = FinalizedFeatureKey::default().with_name(name.into());
+    let finalized = finalized.with_min_version_level(level).with_max_version_level(level);
     ApiVersionsResponse::default()
         .with_supported_features(vec![supported.with_min_version(level).with_max_version(level)])
-        .with_finalized_features(vec![
-            finalized.with_min_version_level(level).with_max_version_level(level),
-        ])
+        .with_finalized_features(vec![finalized])
         .with_finalized_features_epoch(0)
 }
 
@@ -44,8 +43,12 @@ fn is_software_name(name: &str) -> bool {
         && name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"-.".contains(&letter))
 }
 
-impl Handle for ApiVersionsRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ApiVersionsResponse {
+impl Serve for ApiVersionsRequest {
+    fn screen(&mut self, _: &Context) -> Verdict<Self::Response> {
+        Verdict::Pass
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let named = version < 3
             || (is_software_name(&self.client_software_name)
                 && is_software_name(&self.client_software_version));
@@ -57,18 +60,12 @@ impl Handle for ApiVersionsRequest {
             |error: ResponseError| ApiVersionsResponse::default().with_error_code(error.code());
         match &self.cluster_id {
             cluster if !named || cluster.is_some() != (self.node_id != -1) => {
-                refuse(ResponseError::InvalidRequest)
+                refuse(InvalidRequest)
             }
-            Some(cluster) if !is_us(cluster) => refuse(ResponseError::RebootstrapRequired),
+            Some(cluster) if !is_us(cluster) => refuse(RebootstrapRequired),
             _ if version < 3 => ApiVersionsResponse::default().with_api_keys(versions().collect()),
             _ => with_features().with_api_keys(versions().collect()),
         }
-    }
-}
-
-impl Rule for ApiVersionsRequest {
-    fn screen(&mut self, _: &Context) -> Verdict<Self::Response> {
-        Verdict::Pass
     }
 }
 

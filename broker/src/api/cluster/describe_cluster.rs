@@ -11,12 +11,18 @@ const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
 impl Serve for DescribeClusterRequest {
-    async fn serve(self, context: &Context) -> DescribeClusterResponse {
+    fn screen(&mut self, _: &Context) -> Verdict<Self::Response> {
+        amend(|context, response: &mut Self::Response| {
+            context.narrow_on_cluster(&mut response.cluster_authorized_operations)
+        })
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         let (broker, mut response) = (&context.broker, DescribeClusterResponse::default());
         if self.endpoint_type != BROKERS {
             let error = match self.endpoint_type {
-                CONTROLLERS => ResponseError::MismatchedEndpointType,
-                _ => ResponseError::UnsupportedEndpointType,
+                CONTROLLERS => MismatchedEndpointType,
+                _ => UnsupportedEndpointType,
             };
             return response
                 .with_error_code(error.code())
@@ -25,16 +31,9 @@ impl Serve for DescribeClusterRequest {
         let cluster = broker.controller.image();
         for member in cluster.members.values().map(|member| &member.broker) {
             let fenced = !broker.node.is_live(member.node);
-            let described = with_address!(
-                context,
-                DescribeClusterBroker::default().with_broker_id(BrokerId(member.node.0)),
-                member
-            );
-            response.brokers.extend(
-                described
-                    .filter(|_| !fenced || self.include_fenced_brokers)
-                    .map(|described| described.with_is_fenced(fenced)),
-            );
+            let described = endpoint!(context, DescribeClusterBroker.broker_id, member);
+            let described = described.filter(|_| !fenced || self.include_fenced_brokers);
+            response.brokers.extend(described.map(|described| described.with_is_fenced(fenced)));
         }
         if self.include_cluster_authorized_operations {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -42,14 +41,6 @@ impl Serve for DescribeClusterRequest {
         response
             .with_cluster_id(text(cluster.id.to_base64()))
             .with_controller_id(controller_id(broker))
-    }
-}
-
-impl Rule for DescribeClusterRequest {
-    fn screen(&mut self, _: &Context) -> Verdict<DescribeClusterResponse> {
-        amend(|context, response: &mut DescribeClusterResponse| {
-            context.narrow_on_cluster(&mut response.cluster_authorized_operations)
-        })
     }
 }
 

@@ -7,8 +7,12 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 
 use crate::api::prelude::*;
 
-impl Handle for DescribeLogDirsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeLogDirsResponse {
+impl Serve for DescribeLogDirsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Describe, |reply: Self::Response| reply.with_error_code(CLUSTER_DENIED))
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let asked =
             self.topics.iter().flatten().flat_map(|topic| {
                 topic.partitions.iter().map(|index| (topic.topic.as_str(), *index))
@@ -21,29 +25,17 @@ impl Handle for DescribeLogDirsRequest {
             let partitions = groups.filter_map(|(index, group)| {
                 let partition = broker.partitions.get(*group)?;
                 let log = partition.log();
-                Some(
-                    DescribeLogDirsPartition::default()
-                        .with_partition_index(index)
-                        .with_partition_size((log.l0_bytes + log.l1_bytes) as i64),
-                )
+                let answer = DescribeLogDirsPartition::default().with_partition_index(index);
+                Some(answer.with_partition_size((log.l0_bytes + log.l1_bytes) as i64))
             });
             let partitions =
                 Some(partitions.collect::<Vec<_>>()).filter(|partitions| !partitions.is_empty())?;
-            Some(
-                DescribeLogDirsTopic::default()
-                    .with_name(text(name).into())
-                    .with_partitions(partitions),
-            )
+            let answer = DescribeLogDirsTopic::default().with_name(text(name).into());
+            Some(answer.with_partitions(partitions))
         });
         let store =
             DescribeLogDirsResult::default().with_log_dir(text(broker.settings.store_location()));
         DescribeLogDirsResponse::default().with_results(vec![store.with_topics(topics.collect())])
-    }
-}
-
-impl Rule for DescribeLogDirsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Describe, |reply: Self::Response| reply.with_error_code(CLUSTER_DENIED))
     }
 }
 

@@ -10,8 +10,12 @@ use uuid::Uuid;
 
 use crate::api::{prelude::*, topics::METADATA_TOPIC};
 
-impl Handle for DescribeQuorumRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> DescribeQuorumResponse {
+impl Serve for DescribeQuorumRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Describe, |reply: Self::Response| denied!(reply))
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let (quorum, mut response) =
             (describe(broker, version).await, DescribeQuorumResponse::default());
         let failed = |error: ResponseError| PartitionData::default().with_error_code(error.code());
@@ -21,10 +25,8 @@ impl Handle for DescribeQuorumRequest {
         for topic in self.topics {
             let partitions = topic.partitions.iter().map(|asked| {
                 let data = match is_valid {
-                    true => {
-                        quorum.clone().unwrap_or_else(|| failed(ResponseError::NotLeaderOrFollower))
-                    }
-                    false => failed(ResponseError::UnknownTopicOrPartition),
+                    true => quorum.clone().unwrap_or_else(|| failed(NotLeaderOrFollower)),
+                    false => failed(UnknownTopicOrPartition),
                 };
                 data.with_partition_index(asked.partition_index)
             });
@@ -64,25 +66,16 @@ async fn describe(broker: &Broker, version: i16) -> Option<PartitionData> {
             if member.seat.node == leader.node { Some(Duration::ZERO) } else { member.since_reply };
         let heard_ms = since.map_or(-1, |since| now_ms - since.as_millis() as i64);
         let caught_up = member.matched >= Some(answer.index);
+        let directory = if version >= 2 { member.seat.number.into() } else { 0 };
         let state = ReplicaState::default()
             .with_replica_id(BrokerId(member.seat.node.0))
-            .with_replica_directory_id(Uuid::from_u128(if version >= 2 {
-                member.seat.number.into()
-            } else {
-                0
-            }))
+            .with_replica_directory_id(Uuid::from_u128(directory))
             .with_log_end_offset(member.matched.map_or(-1, |index| index as i64 + 1))
             .with_last_fetch_timestamp(heard_ms)
             .with_last_caught_up_timestamp(if caught_up { heard_ms } else { -1 });
         if member.voter { &mut data.current_voters } else { &mut data.observers }.push(state);
     }
     Some(data)
-}
-
-impl Rule for DescribeQuorumRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Describe, |reply: Self::Response| denied!(reply))
-    }
 }
 
 register!(Api::plain::<DescribeQuorumRequest>("DescribeQuorum"));

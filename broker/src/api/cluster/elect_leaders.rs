@@ -1,6 +1,5 @@
 //! ElectLeaders 0–2. An unclean election is never made: Raft has none.
 
-use futures::{StreamExt, stream};
 use kafka_protocol::messages::{
     TopicName,
     elect_leaders_response::{PartitionResult, ReplicaElectionResult},
@@ -13,10 +12,26 @@ const UNCLEAN: i8 = 1;
 const PARTITIONS_AT_ONCE: usize = 128;
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Handle for ElectLeadersRequest {
+impl Serve for ElectLeadersRequest {
     const BLOCKS: bool = true;
 
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> ElectLeadersResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Alter, |reply: Self::Response| {
+            let topics = self.topic_partitions.iter().flatten().map(|topic| {
+                let refused =
+                    |index: &i32| denied!(PartitionResult::default()).with_partition_id(*index);
+                let partitions = topic.partitions.iter().map(refused).collect();
+                ReplicaElectionResult::default()
+                    .with_topic(topic.topic.clone())
+                    .with_partition_result(partitions)
+            });
+            reply
+                .with_error_code(if context.version > 0 { CLUSTER_DENIED } else { 0 })
+                .with_replica_election_results(topics.collect())
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let (deadline, all) =
             (Instant::now() + patience(self.timeout_ms), self.topic_partitions.is_none());
         let is_known = [PREFERRED, UNCLEAN].contains(&self.election_type);
@@ -35,25 +50,17 @@ impl Handle for ElectLeadersRequest {
         };
         let mut response = ElectLeadersResponse::default();
         if !is_known && (all || !asked.is_empty()) {
-            response.error_code = ResponseError::InvalidRequest.code();
+            response.error_code = InvalidRequest.code();
         }
         for (topic, partitions) in asked {
             let elect = async |index| {
                 let result =
-                    timeout_at(deadline, elect(broker, &topic, index, self.election_type)).await;
-                let result = result.unwrap_or(Err(ResponseError::RequestTimedOut));
-                let (code, message) =
-                    Failure::fields(&result.map_err(|error| Failure::from(error).explained()));
-                PartitionResult::default()
-                    .with_partition_id(index)
-                    .with_error_code(code)
-                    .with_error_message(message)
+                    before(deadline, elect(broker, &topic, index, self.election_type)).await;
+                let failure = result.err().map(|error| Failure::from(error).explained());
+                with_outcome!(PartitionResult::default().with_partition_id(index), failure.as_ref())
             };
-            let mut results: Vec<_> =
-                stream::iter(partitions).map(elect).buffered(PARTITIONS_AT_ONCE).collect().await;
-            results.retain(|result| {
-                !all || result.error_code != ResponseError::ElectionNotNeeded.code()
-            });
+            let mut results = each(partitions, PARTITIONS_AT_ONCE, elect).await;
+            results.retain(|result| !all || result.error_code != ElectionNotNeeded.code());
             let result =
                 ReplicaElectionResult::default().with_topic(topic).with_partition_result(results);
             response.replica_election_results.push(result);
@@ -64,25 +71,18 @@ impl Handle for ElectLeadersRequest {
 
 async fn elect(broker: &Broker, topic: &str, index: i32, kind: i8) -> Result<(), ResponseError> {
     if ![PREFERRED, UNCLEAN].contains(&kind) {
-        return Err(ResponseError::InvalidRequest);
+        return Err(InvalidRequest);
     }
     let (node, (group, _)) = (&broker.node, broker.locate(TopicRef::Name(topic), index)?);
-    let preferred = broker
-        .controller
-        .image()
-        .placements
-        .get(&group)
-        .map(|placement| placement.replicas[0].node);
-    let preferred = preferred.ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let preferred = broker.controller.image().placements.get(&group).map(|it| it.replicas[0].node);
+    let preferred = preferred.ok_or(UnknownTopicOrPartition)?;
     let leader = || node.leader(group).map(|leader| leader.node);
     match (kind, leader()) {
-        (UNCLEAN, Some(_)) => return Err(ResponseError::ElectionNotNeeded),
-        (UNCLEAN, None) => return Err(ResponseError::EligibleLeadersNotAvailable),
-        (_, Some(leader)) if leader == preferred => {
-            return Err(ResponseError::ElectionNotNeeded);
-        }
+        (UNCLEAN, Some(_)) => return Err(ElectionNotNeeded),
+        (UNCLEAN, None) => return Err(EligibleLeadersNotAvailable),
+        (_, Some(leader)) if leader == preferred => return Err(ElectionNotNeeded),
         (_, Some(_)) => {}
-        (_, None) => return Err(ResponseError::PreferredLeaderNotAvailable),
+        (_, None) => return Err(PreferredLeaderNotAvailable),
     }
     let mut changes = node.leader_changes();
     if node.transfer(group, preferred).await == Ok(true) {
@@ -90,25 +90,7 @@ async fn elect(broker: &Broker, topic: &str, index: i32, kind: i8) -> Result<(),
             async { while leader() != Some(preferred) && changes.changed().await.is_ok() {} };
         let _ = timeout(HANDOVER_TIMEOUT, handed_over).await;
     }
-    (leader() == Some(preferred)).then_some(()).ok_or(ResponseError::PreferredLeaderNotAvailable)
-}
-
-impl Rule for ElectLeadersRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Alter, |reply: Self::Response| {
-            let topics = self.topic_partitions.iter().flatten().map(|topic| {
-                let refused =
-                    |index: &i32| denied!(PartitionResult::default()).with_partition_id(*index);
-                let partitions = topic.partitions.iter().map(refused).collect();
-                ReplicaElectionResult::default()
-                    .with_topic(topic.topic.clone())
-                    .with_partition_result(partitions)
-            });
-            reply
-                .with_error_code(if context.version > 0 { CLUSTER_DENIED } else { 0 })
-                .with_replica_election_results(topics.collect())
-        })
-    }
+    (leader() == Some(preferred)).then_some(()).ok_or(PreferredLeaderNotAvailable)
 }
 
 register!(Api::plain::<ElectLeadersRequest>("ElectLeaders"));

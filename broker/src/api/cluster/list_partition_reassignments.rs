@@ -6,11 +6,15 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
 
 use crate::api::prelude::*;
 
-impl Handle for ListPartitionReassignmentsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> ListPartitionReassignmentsResponse {
+impl Serve for ListPartitionReassignmentsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Describe, |reply: Self::Response| denied!(reply))
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let response = ListPartitionReassignmentsResponse::default().with_error_message(None);
         if broker.controller.refresh().await.is_err() {
-            return response.with_error_code(ResponseError::RequestTimedOut.code());
+            return response.with_error_code(RequestTimedOut.code());
         }
         let cluster = broker.controller.image();
         let asked: Vec<(_, Vec<i32>)> = match self.topics {
@@ -28,31 +32,20 @@ impl Handle for ListPartitionReassignmentsRequest {
             let moving = indexes.into_iter().filter_map(|index| {
                 let placement = &cluster.placements[&topic.group(index)?];
                 let before = placement.moving_from.as_ref()?;
+                let adding = placement.nodes().into_iter().filter(|node| !before.contains(node));
+                let removing = placement.retiring.iter().map(|it| it.node);
                 let ongoing = OngoingPartitionReassignment::default()
                     .with_partition_index(index)
-                    .with_replicas(broker_ids(placement.seats().map(|seat| seat.node)))
-                    .with_adding_replicas(broker_ids(
-                        placement.nodes().into_iter().filter(|node| !before.contains(node)),
-                    ))
-                    .with_removing_replicas(broker_ids(
-                        placement.retiring.iter().map(|seat| seat.node),
-                    ));
+                    .with_replicas(broker_ids(placement.seats().map(|it| it.node)))
+                    .with_adding_replicas(broker_ids(adding))
+                    .with_removing_replicas(broker_ids(removing));
                 Some(ongoing)
             });
             let moving = Some(moving.collect::<Vec<_>>()).filter(|moving| !moving.is_empty())?;
-            Some(
-                OngoingTopicReassignment::default()
-                    .with_name(text(&topic.descriptor.name).into())
-                    .with_partitions(moving),
-            )
+            let answer = OngoingTopicReassignment::default().with_partitions(moving);
+            Some(answer.with_name(text(&topic.descriptor.name).into()))
         });
         response.with_topics(topics.collect())
-    }
-}
-
-impl Rule for ListPartitionReassignmentsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Describe, |reply: Self::Response| denied!(reply))
     }
 }
 

@@ -5,8 +5,26 @@ use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use super::{GROUP_OPERATIONS, ReplySize, check_named};
 use crate::api::prelude::*;
 
-impl Handle for ConsumerGroupDescribeRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ConsumerGroupDescribeResponse {
+impl Serve for ConsumerGroupDescribeRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let denied = context.withhold(&mut self.group_ids, Describe, Kind::Group, |id| id);
+        let refused = |id, code| DescribedGroup::default().with_group_id(id).with_error_code(code);
+        amend(move |context, response: &mut Self::Response| {
+            for group in &mut response.groups {
+                context.narrow(&mut group.authorized_operations, (Kind::Group, &group.group_id));
+                let members = group.members.iter();
+                let assignments = members.flat_map(|it| [&it.assignment, &it.target_assignment]);
+                let topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
+                if topics.into_iter().any(|topic| !context.sees_topic(&topic.topic_name)) {
+                    *group =
+                        refused(group.group_id.clone(), TOPIC_DENIED).with_error_message(denial());
+                }
+            }
+            response.groups.extend(denied.map(|id| refused(id, GROUP_DENIED)));
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let (mut groups, mut size) = (Vec::new(), ReplySize::default());
         for group_id in self.group_ids {
             let described = async {
@@ -17,9 +35,7 @@ impl Handle for ConsumerGroupDescribeRequest {
                 Ok(size.admit(group.await?, version)?)
             };
             let mut group = described.await.unwrap_or_else(|failure: Failure| {
-                DescribedGroup::default()
-                    .with_error_code(failure.code())
-                    .with_error_message(failure.message)
+                with_outcome!(DescribedGroup::default(), Some(&failure))
             });
             if self.include_authorized_operations && group.error_code == 0 {
                 group.authorized_operations = GROUP_OPERATIONS;
@@ -27,30 +43,6 @@ impl Handle for ConsumerGroupDescribeRequest {
             groups.push(group.with_group_id(group_id));
         }
         ConsumerGroupDescribeResponse::default().with_groups(groups)
-    }
-}
-
-impl Rule for ConsumerGroupDescribeRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<ConsumerGroupDescribeResponse> {
-        use consumer_group_describe_response::DescribedGroup;
-        let denied = withhold(context, &mut self.group_ids, (Describe, Kind::Group), |id| id);
-        let refused = |id, code| DescribedGroup::default().with_group_id(id).with_error_code(code);
-        amend(move |context, response: &mut ConsumerGroupDescribeResponse| {
-            for group in &mut response.groups {
-                context.narrow(&mut group.authorized_operations, (Kind::Group, &group.group_id));
-                let hides_a_topic = group
-                    .members
-                    .iter()
-                    .flat_map(|it| [&it.assignment, &it.target_assignment])
-                    .flat_map(|assignment| &assignment.topic_partitions)
-                    .any(|topic| !context.sees_topic(&topic.topic_name));
-                if hides_a_topic {
-                    *group =
-                        refused(group.group_id.clone(), TOPIC_DENIED).with_error_message(denial());
-                }
-            }
-            response.groups.extend(denied.into_iter().map(|id| refused(id, GROUP_DENIED)));
-        })
     }
 }
 

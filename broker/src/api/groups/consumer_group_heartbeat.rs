@@ -2,18 +2,33 @@
 //! size of a subscription.
 
 use alluvion_config::Settings;
-use kafka_protocol::ResponseError::{InvalidRequest, UnsupportedAssignor};
 
 use super::{MAX_MEMBER_BYTES, MAX_STRING_BYTES};
 use crate::api::prelude::*;
 
 impl Serve for ConsumerGroupHeartbeatRequest {
-    async fn serve(self, context: &Context) -> ConsumerGroupHeartbeatResponse {
-        heartbeat(context, self).await.unwrap_or_else(|failure| {
-            ConsumerGroupHeartbeatResponse::default()
-                .with_error_code(failure.code())
-                .with_error_message(failure.message)
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let mut topics = self.subscribed_topic_names.iter().flatten();
+        let demanded = context.demand(Read, (Kind::Group, &self.group_id));
+        if let Err(error) = demanded.and_then(|()| {
+            topics.try_for_each(|name| context.demand(Describe, (Kind::Topic, name)))
+        }) {
+            return Verdict::Refuse(
+                ConsumerGroupHeartbeatResponse::default().with_error_code(error.code()),
+            );
+        }
+        // A regex is matched against all topics.
+        amend(|context, response: &mut Self::Response| {
+            if let Some(assignment) = &mut response.assignment {
+                let is_seen = |id| context.name_of(id).is_none_or(|name| context.sees_topic(&name));
+                assignment.topic_partitions.retain(|topic| is_seen(topic.topic_id));
+            }
         })
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
+        let answer = heartbeat(context, self).await;
+        answer.unwrap_or_else(|failure| with_outcome!(Self::Response::default(), Some(&failure)))
     }
 }
 
@@ -23,11 +38,11 @@ async fn heartbeat(
 ) -> Result<ConsumerGroupHeartbeatResponse, Failure> {
     let (broker, caller) = (&context.broker, context.caller());
     check(&request, context.version, &broker.settings)?;
-    broker
-        .ask_coordinator(&request.group_id.clone(), move |coordinator, world, _| {
-            Ok(coordinator.consumer_heartbeat(world, &request, &caller)?)
-        })
-        .await
+    let group_id = request.group_id.clone();
+    let answer = broker.ask_coordinator(&group_id, move |coordinator, world, _| {
+        Ok(coordinator.consumer_heartbeat(world, &request, &caller)?)
+    });
+    answer.await
 }
 
 fn check(
@@ -63,7 +78,7 @@ fn check(
         (name_bytes > MAX_MEMBER_BYTES, "the topic names exceed 1 MiB"),
     ];
     if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
-        return Err(Failure::new(InvalidRequest, fault));
+        return Err(invalid(fault));
     }
     let Some(asked) = request.server_assignor.as_deref() else { return Ok(()) };
     let offered: Vec<_> = settings.consumer_assignors.iter().map(ToString::to_string).collect();
@@ -71,27 +86,6 @@ fn check(
         return Ok(());
     }
     Err(Failure::new(UnsupportedAssignor, format!("the assignors are: {}", offered.join(", "))))
-}
-
-impl Rule for ConsumerGroupHeartbeatRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<ConsumerGroupHeartbeatResponse> {
-        let mut topics = self.subscribed_topic_names.iter().flatten();
-        let demanded = context.demand(Read, (Kind::Group, &self.group_id));
-        if let Err(error) = demanded.and_then(|()| {
-            topics.try_for_each(|name| context.demand(Describe, (Kind::Topic, name)))
-        }) {
-            return Verdict::Refuse(
-                ConsumerGroupHeartbeatResponse::default().with_error_code(error.code()),
-            );
-        }
-        // A regex is matched against all topics.
-        amend(|context, response: &mut ConsumerGroupHeartbeatResponse| {
-            if let Some(assignment) = &mut response.assignment {
-                let is_seen = |id| context.name_of(id).is_none_or(|name| context.sees_topic(&name));
-                assignment.topic_partitions.retain(|topic| is_seen(topic.topic_id));
-            }
-        })
-    }
 }
 
 register!(Api::plain::<ConsumerGroupHeartbeatRequest>("ConsumerGroupHeartbeat"));

@@ -4,10 +4,20 @@ use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 
 use crate::api::prelude::*;
 
-impl Handle for DeleteGroupsRequest {
+impl Serve for DeleteGroupsRequest {
     const BLOCKS: bool = true;
 
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DeleteGroupsResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let denied = context.withhold(&mut self.groups_names, Delete, Kind::Group, |id| id);
+        amend(|_, response: &mut Self::Response| {
+            let refused = |id| {
+                DeletableGroupResult::default().with_group_id(id).with_error_code(GROUP_DENIED)
+            };
+            response.results.extend(denied.map(refused))
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let mut results = Vec::new();
         for group_id in BTreeSet::from_iter(self.groups_names) {
             let deleted = broker
@@ -17,18 +27,6 @@ impl Handle for DeleteGroupsRequest {
             results.push(result.with_group_id(group_id));
         }
         DeleteGroupsResponse::default().with_results(results)
-    }
-}
-
-impl Rule for DeleteGroupsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<DeleteGroupsResponse> {
-        let denied = withhold(context, &mut self.groups_names, (Delete, Kind::Group), |id| id);
-        amend(|_, response: &mut DeleteGroupsResponse| {
-            let refused = |id| {
-                DeletableGroupResult::default().with_group_id(id).with_error_code(GROUP_DENIED)
-            };
-            response.results.extend(denied.into_iter().map(refused))
-        })
     }
 }
 

@@ -5,16 +5,24 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use super::{GROUP_OPERATIONS, ReplySize};
 use crate::api::prelude::*;
 
-impl Handle for DescribeGroupsRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> DescribeGroupsResponse {
+impl Serve for DescribeGroupsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let denied = context.withhold(&mut self.groups, Describe, Kind::Group, |id| id);
+        amend(|context, response: &mut Self::Response| {
+            for group in &mut response.groups {
+                context.narrow(&mut group.authorized_operations, (Kind::Group, &group.group_id));
+            }
+            let refused = DescribedGroup::default().with_error_code(GROUP_DENIED);
+            response.groups.extend(denied.map(|id| refused.clone().with_group_id(id)));
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let (mut groups, mut size) = (Vec::new(), ReplySize::default());
         for group_id in self.groups {
-            let described = broker
-                .ask_coordinator(&group_id, |coordinator, _, id| {
-                    Ok(coordinator.describe_classic(id)?)
-                })
-                .await
-                .and_then(|group| Ok(size.admit(group, version)?));
+            let described =
+                broker.ask_coordinator(&group_id, |it, _, id| Ok(it.describe_classic(id)?));
+            let described = described.await.and_then(|group| Ok(size.admit(group, version)?));
             let mut group = described.unwrap_or_else(|failure| failed(failure, version));
             if self.include_authorized_operations && group.error_code == 0 {
                 group.authorized_operations = GROUP_OPERATIONS;
@@ -28,27 +36,9 @@ impl Handle for DescribeGroupsRequest {
 fn failed(failure: Failure, version: i16) -> DescribedGroup {
     let dead = DescribedGroup::default().with_group_state("Dead".into());
     match failure.error {
-        ResponseError::GroupIdNotFound if version < 6 => dead,
-        ResponseError::GroupIdNotFound => {
-            dead.with_error_code(failure.code()).with_error_message(failure.message)
-        }
+        GroupIdNotFound if version < 6 => dead,
+        GroupIdNotFound => with_outcome!(dead, Some(&failure)),
         error => DescribedGroup::default().with_error_code(error.code()),
-    }
-}
-
-impl Rule for DescribeGroupsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<DescribeGroupsResponse> {
-        let denied = withhold(context, &mut self.groups, (Describe, Kind::Group), |id| id);
-        amend(|context, response: &mut DescribeGroupsResponse| {
-            for group in &mut response.groups {
-                context.narrow(&mut group.authorized_operations, (Kind::Group, &group.group_id));
-            }
-            response.groups.extend(denied.into_iter().map(|id| {
-                describe_groups_response::DescribedGroup::default()
-                    .with_group_id(id)
-                    .with_error_code(GROUP_DENIED)
-            }));
-        })
     }
 }
 

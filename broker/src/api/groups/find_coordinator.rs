@@ -1,7 +1,7 @@
 //! FindCoordinator 0–6, for groups and transactions. The first one creates the offsets topic.
 
 use kafka_protocol::{
-    ResponseError::{CoordinatorNotAvailable, InvalidRequest},
+    ResponseError::CoordinatorNotAvailable,
     messages::{BrokerId, find_coordinator_response::Coordinator},
 };
 
@@ -12,7 +12,31 @@ const KEY_TYPES: [i8; 2] = [0, 1];
 const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(3);
 
 impl Serve for FindCoordinatorRequest {
-    async fn serve(self, context: &Context) -> FindCoordinatorResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let key_type = self.key_type;
+        let demand = |key: &str| match key_type {
+            0 => context.demand(Describe, (Kind::Group, key)),
+            1 => context.demand(Describe, (Kind::TransactionalId, key)),
+            _ => context.demand(ClusterAction, THE_CLUSTER),
+        };
+        if context.version < 4 {
+            return whole(demand(&self.key), |code| {
+                let nobody =
+                    FindCoordinatorResponse::default().with_node_id(BrokerId(-1)).with_port(-1);
+                nobody.with_error_code(code).with_error_message(denial())
+            });
+        }
+        let mut refused = Vec::new();
+        self.coordinator_keys.retain(|key| {
+            let Err(error) = demand(key) else { return true };
+            let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
+            refused.push(nobody.with_key(key.clone()).with_error_code(error.code()));
+            false
+        });
+        amend(|_, response: &mut Self::Response| response.coordinators.extend(refused))
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         let (broker, version) = (&context.broker, context.version);
         let keys = if version < 4 { vec![self.key] } else { self.coordinator_keys };
         if KEY_TYPES.contains(&self.key_type) && !keys.is_empty() {
@@ -45,7 +69,7 @@ impl Serve for FindCoordinatorRequest {
 fn find(context: &Context, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
     let broker = &context.broker;
     if !KEY_TYPES.contains(&key_type) {
-        return Err(Failure::new(InvalidRequest, "share groups are not supported"));
+        return Err(invalid("share groups are not supported"));
     }
     let partition = broker.coordinators.partition_of(key).ok_or(CoordinatorNotAvailable)?;
     let node = broker.node.leader(partition).ok_or(CoordinatorNotAvailable)?.node;
@@ -56,32 +80,6 @@ fn find(context: &Context, key_type: i8, key: &StrBytes) -> Result<Coordinator, 
         .with_node_id(BrokerId(node.0))
         .with_host(text(&address.host))
         .with_port(address.port.into()))
-}
-
-impl Rule for FindCoordinatorRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<FindCoordinatorResponse> {
-        let key_type = self.key_type;
-        let demand = |key: &str| match key_type {
-            0 => context.demand(Describe, (Kind::Group, key)),
-            1 => context.demand(Describe, (Kind::TransactionalId, key)),
-            _ => context.demand(ClusterAction, THE_CLUSTER),
-        };
-        if context.version < 4 {
-            return whole(demand(&self.key), |code| {
-                let nobody =
-                    FindCoordinatorResponse::default().with_node_id(BrokerId(-1)).with_port(-1);
-                nobody.with_error_code(code).with_error_message(denial())
-            });
-        }
-        let mut refused = Vec::new();
-        self.coordinator_keys.retain(|key| {
-            let Err(error) = demand(key) else { return true };
-            let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
-            refused.push(nobody.with_key(key.clone()).with_error_code(error.code()));
-            false
-        });
-        amend(|_, response: &mut FindCoordinatorResponse| response.coordinators.extend(refused))
-    }
 }
 
 register!(Api::plain::<FindCoordinatorRequest>("FindCoordinator"));

@@ -5,27 +5,23 @@ use alluvion_coordinator::Identity;
 use super::check_named;
 use crate::api::prelude::*;
 
-impl Handle for HeartbeatRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> HeartbeatResponse {
-        let Self { group_id, member_id, group_instance_id, generation_id: epoch, .. } = self;
-        let heard = async {
-            check_named(&group_id)?;
-            broker
-                .ask_coordinator(&group_id, move |coordinator, world, group_id| {
-                    let instance_id = group_instance_id.as_deref();
-                    let sender = Identity { member_id: &member_id, instance_id, epoch };
-                    coordinator.heartbeat(world, group_id, sender)
-                })
-                .await
-        };
-        HeartbeatResponse::default().with_error_code(code(&heard.await))
-    }
-}
-
-impl Rule for HeartbeatRequest {
+impl Serve for HeartbeatRequest {
     fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
         let demanded = context.demand(Read, (Kind::Group, &self.group_id));
         whole(demanded, |code| Self::Response::default().with_error_code(code))
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
+        let (group_id, epoch) = (self.group_id.clone(), self.generation_id);
+        let heard = broker.ask_coordinator(&group_id, move |coordinator, world, id| {
+            let sender = Identity::new(&self.member_id, &self.group_instance_id, epoch);
+            coordinator.heartbeat(world, id, sender)
+        });
+        let heard = async {
+            check_named(&group_id)?;
+            heard.await
+        };
+        HeartbeatResponse::default().with_error_code(code(&heard.await))
     }
 }
 

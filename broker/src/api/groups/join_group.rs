@@ -1,7 +1,6 @@
 //! JoinGroup 0–9. Unlike Kafka, it limits the size of what one member brings.
 
 use alluvion_config::Settings;
-use kafka_protocol::ResponseError::*;
 
 use super::{MAX_MEMBER_BYTES, MAX_STRING_BYTES};
 use crate::api::prelude::*;
@@ -9,7 +8,14 @@ use crate::api::prelude::*;
 const MAX_PROTOCOLS: usize = 32;
 
 impl Serve for JoinGroupRequest {
-    async fn serve(self, context: &Context) -> JoinGroupResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        whole(context.demand(Read, (Kind::Group, &self.group_id)), |code| {
+            let protocol = (context.version < 7).then(Default::default);
+            JoinGroupResponse::default().with_error_code(code).with_protocol_name(protocol)
+        })
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         join(context, self).await
     }
 }
@@ -22,12 +28,13 @@ async fn join(context: &Context, mut request: JoinGroupRequest) -> JoinGroupResp
     let failed = |error: ResponseError| JoinGroupResponse::default().with_error_code(error.code());
     let mut response = match check(&request, &broker.settings) {
         Err(error) => failed(error).with_member_id(request.member_id),
-        Ok(()) => broker
-            .await_coordinator(&request.group_id.clone(), move |coordinator, world, reply| {
-                coordinator.join(world, &request, &caller, reply)
-            })
-            .await
-            .unwrap_or_else(failed),
+        Ok(()) => {
+            let id = request.group_id.clone();
+            let joined = broker.await_coordinator(&id, move |it, world, reply| {
+                it.join(world, &request, &caller, reply)
+            });
+            joined.await.unwrap_or_else(failed)
+        }
     };
     let name = response.protocol_name.take().unwrap_or_default();
     response.protocol_name = (version < 7 || !name.is_empty()).then_some(name);
@@ -47,24 +54,12 @@ fn check(request: &JoinGroupRequest, settings: &Settings) -> Result<(), Response
         return Err(InvalidSessionTimeout);
     }
     let protocols = &request.protocols;
-    let mut strings = protocols
-        .iter()
-        .map(|protocol| &protocol.name)
-        .chain(&request.group_instance_id)
-        .chain([&request.protocol_type, &request.member_id]);
+    let names = protocols.iter().map(|protocol| &protocol.name).chain(&request.group_instance_id);
+    let mut strings = names.chain([&request.protocol_type, &request.member_id]);
     let fits = protocols.len() <= MAX_PROTOCOLS
         && strings.all(|string| string.len() <= MAX_STRING_BYTES)
         && protocols.iter().map(|it| it.metadata.len()).sum::<usize>() <= MAX_MEMBER_BYTES;
     if fits { Ok(()) } else { Err(InvalidRequest) }
-}
-
-impl Rule for JoinGroupRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<JoinGroupResponse> {
-        whole(context.demand(Read, (Kind::Group, &self.group_id)), |code| {
-            let protocol = (context.version < 7).then(Default::default);
-            JoinGroupResponse::default().with_error_code(code).with_protocol_name(protocol)
-        })
-    }
 }
 
 register!(Api::plain::<JoinGroupRequest>("JoinGroup"));

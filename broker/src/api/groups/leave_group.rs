@@ -5,8 +5,13 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use super::check_named;
 use crate::api::prelude::*;
 
-impl Handle for LeaveGroupRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> LeaveGroupResponse {
+impl Serve for LeaveGroupRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let demanded = context.demand(Read, (Kind::Group, &self.group_id));
+        whole(demanded, |code| Self::Response::default().with_error_code(code))
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let members = match version {
             ..3 => vec![MemberIdentity::default().with_member_id(self.member_id)],
             _ => self.members,
@@ -14,9 +19,7 @@ impl Handle for LeaveGroupRequest {
         let left = async {
             check_named(&self.group_id)?;
             broker
-                .ask_coordinator(&self.group_id, |coordinator, world, group_id| {
-                    Ok(coordinator.leave(world, group_id, members))
-                })
+                .ask_coordinator(&self.group_id, |it, world, id| Ok(it.leave(world, id, members)))
                 .await
         };
         let left: Result<_, ResponseError> = left.await;
@@ -26,13 +29,6 @@ impl Handle for LeaveGroupRequest {
             Ok(members) => response.with_members(members),
             Err(error) => response.with_error_code(error.code()),
         }
-    }
-}
-
-impl Rule for LeaveGroupRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        let demanded = context.demand(Read, (Kind::Group, &self.group_id));
-        whole(demanded, |code| Self::Response::default().with_error_code(code))
     }
 }
 

@@ -2,8 +2,17 @@
 
 use crate::api::prelude::*;
 
-impl Handle for ListGroupsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> ListGroupsResponse {
+impl Serve for ListGroupsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        if context.may(Describe, THE_CLUSTER) {
+            return Verdict::Pass;
+        }
+        amend(|context, response: &mut Self::Response| {
+            response.groups.retain(|group| context.may(Describe, (Kind::Group, &group.group_id)))
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let groups = match broker.coordinators.list(|it| it.list().collect()).await {
             Ok(groups) => groups.into_iter(),
             Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
@@ -24,17 +33,6 @@ impl Filter {
 
     fn passes(&self, name: &str) -> bool {
         self.0.is_empty() || self.0.contains(&name.to_lowercase())
-    }
-}
-
-impl Rule for ListGroupsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<ListGroupsResponse> {
-        if context.may(Describe, THE_CLUSTER) {
-            return Verdict::Pass;
-        }
-        amend(|context, response: &mut ListGroupsResponse| {
-            response.groups.retain(|group| context.may(Describe, (Kind::Group, &group.group_id)))
-        })
     }
 }
 

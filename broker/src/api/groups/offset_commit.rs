@@ -18,12 +18,9 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let (group_id, count) = (request.group_id.clone(), commits.len());
     let pending =
         context.broker.queue_at_coordinator(&group_id, move |coordinator, world, group_id| {
-            let sender = Identity {
-                member_id: &request.member_id,
-                instance_id: request.group_instance_id.as_deref(),
-                epoch: request.generation_id_or_member_epoch,
-            };
-            coordinator.commit_offsets(world, group_id, (sender, version), commits)
+            let epoch = request.generation_id_or_member_epoch;
+            let sender = Identity::new(&request.member_id, &request.group_instance_id, epoch);
+            coordinator.commit_offsets(world, group_id, sender, version, commits)
         });
     let pending = pending.await;
     let reply = async move {
@@ -40,8 +37,10 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
 
 pub(crate) fn commit_of(
     broker: &Broker,
-    (topic, partition): (TopicRef<'_>, i32),
-    (offset, leader_epoch): (i64, i32),
+    topic: TopicRef<'_>,
+    partition: i32,
+    offset: i64,
+    leader_epoch: i32,
     metadata: Option<StrBytes>,
 ) -> Result<Commit, ResponseError> {
     let (_, topic) = broker.locate(topic, partition)?;
@@ -66,22 +65,18 @@ fn locate(
     let expires_ms = retention_ms.map(|retention| committed_ms.saturating_add(retention));
     let (mut topics, mut commits, permit) = (Vec::new(), Vec::new(), request.permit(context));
     for topic in request.topics.drain(..).filter(|topic| !topic.partitions.is_empty()) {
-        let named = match context.version {
-            ..10 => TopicRef::Name(&topic.name),
-            _ => TopicRef::Id(topic.topic_id),
-        };
+        let named = TopicRef::of(context.version >= 10, &topic.name, topic.topic_id);
         let (demanded, mut partitions) = (permit.demand(context, named), Vec::new());
-        for partition in topic.partitions {
-            let index = partition.partition_index;
-            let place = (partition.committed_offset, partition.committed_leader_epoch);
-            let located = demanded
-                .and_then(|()| {
-                    commit_of(&context.broker, (named, index), place, partition.committed_metadata)
-                })
-                .map(|mut commit| {
-                    commit.committed.expires_ms = expires_ms;
-                    commits.push(commit);
-                });
+        for it in topic.partitions {
+            let (index, offset, epoch) =
+                (it.partition_index, it.committed_offset, it.committed_leader_epoch);
+            let located = demanded.and_then(|()| {
+                let mut commit =
+                    commit_of(&context.broker, named, index, offset, epoch, it.committed_metadata)?;
+                commit.committed.expires_ms = expires_ms;
+                commits.push(commit);
+                Ok(())
+            });
             let answer = OffsetCommitResponsePartition::default().with_partition_index(index);
             partitions.push(answer.with_error_code(code(&located)));
         }

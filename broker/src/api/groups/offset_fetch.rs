@@ -10,18 +10,51 @@ use kafka_protocol::messages::{
 use super::ReplySize;
 use crate::api::prelude::*;
 
-impl Handle for OffsetFetchRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> OffsetFetchResponse {
+/// Puts an error in the place of each partition's offset. The two layouts have no type in common.
+macro_rules! blank {
+    ($partitions:expr, $code:expr) => {
+        for partition in &mut $partitions {
+            (partition.committed_offset, partition.committed_leader_epoch) = (-1, -1);
+            (partition.metadata, partition.error_code) = (Some(Default::default()), $code);
+        }
+    };
+}
+
+impl Serve for OffsetFetchRequest {
+    /// It only reads, so the reply is screened. Topics that were not asked for by name are left out.
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        if context.version < 8 {
+            return screen_single(self, context);
+        }
+        let denied = context.withhold(&mut self.groups, Describe, Kind::Group, |it| &it.group_id);
+        let asks_all: Vec<_> = self.groups.iter().map(|group| group.topics.is_none()).collect();
+        amend(|context, response: &mut Self::Response| {
+            for (group, asks_all) in response.groups.iter_mut().zip(asks_all) {
+                group.topics.retain_mut(|topic| {
+                    let by_id = || context.name_of(topic.topic_id);
+                    let is_named = context.version < 10 || asks_all;
+                    let name = if is_named { Some(topic.name.to_string()) } else { by_id() };
+                    let is_seen = name.is_none_or(|name| context.sees_topic(&name));
+                    if !is_seen {
+                        blank!(topic.partitions, TOPIC_DENIED);
+                    }
+                    is_seen || !asks_all
+                });
+            }
+            let refused = OffsetFetchResponseGroup::default().with_error_code(GROUP_DENIED);
+            response.groups.extend(denied.map(|it| refused.clone().with_group_id(it.group_id)));
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let (mut answers, mut size) = (Vec::new(), ReplySize::default());
         let stable = self.require_stable;
         for group in groups(self, version) {
             let (group_id, asked) = (group.group_id.clone(), group.topics.clone());
-            let answer = broker
-                .ask_coordinator(&group_id, move |coordinator, world, _| {
-                    fetch(coordinator, world, group, (version, stable))
-                })
-                .await
-                .and_then(|answer| size.admit(answer, version.max(8)));
+            let answer = broker.ask_coordinator(&group_id, move |coordinator, world, _| {
+                fetch(coordinator, world, group, version, stable)
+            });
+            let answer = answer.await.and_then(|answer| size.admit(answer, version.max(8)));
             let answer = answer.unwrap_or_else(|error| match version {
                 // It has no field for the group's error.
                 1 => OffsetFetchResponseGroup::default()
@@ -41,12 +74,13 @@ fn fetch(
     coordinator: &Coordinator,
     world: World<'_>,
     group: OffsetFetchRequestGroup,
-    (version, stable): (i16, bool),
+    version: i16,
+    stable: bool,
 ) -> Result<OffsetFetchResponseGroup, ResponseError> {
     let show = |topic: &str, index, committed| match stable
         && coordinator.is_unstable(&group.group_id, topic, index)
     {
-        true => partition(index, None).with_error_code(ResponseError::UnstableOffsetCommit.code()),
+        true => partition(index, None).with_error_code(UnstableOffsetCommit.code()),
         false => partition(index, committed),
     };
     let is_member = group.member_id.is_some() || group.member_epoch >= 0;
@@ -58,7 +92,7 @@ fn fetch(
             _ => world.topics.name(TopicId(topic.topic_id)),
         };
         let Some(name) = name.map(str::to_owned) else {
-            return failed(topic, ResponseError::UnknownTopicId);
+            return failed(topic, UnknownTopicId);
         };
         answer(topic, |index| show(&name, index, offsets.get(&name).and_then(|it| it.get(&index))))
     };
@@ -104,9 +138,8 @@ fn groups(request: OffsetFetchRequest, version: i16) -> Vec<OffsetFetchRequestGr
     }
     let topics = request.topics.map(|topics| {
         let topics = topics.into_iter().map(|topic| {
-            OffsetFetchRequestTopics::default()
-                .with_name(topic.name)
-                .with_partition_indexes(topic.partition_indexes)
+            let asked = OffsetFetchRequestTopics::default().with_name(topic.name);
+            asked.with_partition_indexes(topic.partition_indexes)
         });
         topics.collect()
     });
@@ -128,50 +161,6 @@ fn single(group: OffsetFetchResponseGroup) -> OffsetFetchResponse {
             .with_partitions(partitions.collect())
     });
     OffsetFetchResponse::default().with_error_code(group.error_code).with_topics(topics.collect())
-}
-
-/// Puts an error in the place of each partition's offset. The two layouts have no type in common.
-macro_rules! blank {
-    ($partitions:expr, $code:expr) => {
-        for partition in &mut $partitions {
-            (partition.committed_offset, partition.committed_leader_epoch) = (-1, -1);
-            (partition.metadata, partition.error_code) = (Some(Default::default()), $code);
-        }
-    };
-}
-
-impl Rule for OffsetFetchRequest {
-    /// It only reads, so the reply is screened. Topics that were not asked for by name are left out.
-    fn screen(&mut self, context: &Context) -> Verdict<OffsetFetchResponse> {
-        if context.version < 8 {
-            return screen_single(self, context);
-        }
-        let denied =
-            withhold(context, &mut self.groups, (Describe, Kind::Group), |group| &group.group_id);
-        let asks_all: Vec<_> = self.groups.iter().map(|group| group.topics.is_none()).collect();
-        amend(|context, response: &mut OffsetFetchResponse| {
-            for (group, asks_all) in response.groups.iter_mut().zip(asks_all) {
-                group.topics.retain_mut(|topic| {
-                    let by_id = || context.name_of(topic.topic_id);
-                    let name = if context.version < 10 || asks_all {
-                        Some(topic.name.to_string())
-                    } else {
-                        by_id()
-                    };
-                    let is_seen = name.is_none_or(|name| context.sees_topic(&name));
-                    if !is_seen {
-                        blank!(topic.partitions, TOPIC_DENIED);
-                    }
-                    is_seen || !asks_all
-                });
-            }
-            response.groups.extend(denied.into_iter().map(|group| {
-                OffsetFetchResponseGroup::default()
-                    .with_group_id(group.group_id)
-                    .with_error_code(GROUP_DENIED)
-            }));
-        })
-    }
 }
 
 fn screen_single(request: &OffsetFetchRequest, context: &Context) -> Verdict<OffsetFetchResponse> {

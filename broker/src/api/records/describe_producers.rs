@@ -8,22 +8,46 @@ use crate::api::{prelude::*, topics::check_name};
 
 const MAX_PRODUCERS: usize = 500_000;
 
-impl Handle for DescribeProducersRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeProducersResponse {
+impl Serve for DescribeProducersRequest {
+    fn check_counts(&self, _: &Context) -> anyhow::Result<()> {
+        // A partition can have thousands of producers.
+        let asked = self
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partition_indexes.iter().map(|index| (&topic.name, index)));
+        let repeats =
+            asked.clone().count() - asked.collect::<std::collections::BTreeSet<_>>().len();
+        check_count(repeats, 10, "repeats of partitions")
+    }
+
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let denied = self.topics.extract_if(.., |topic| {
+            check_name(&topic.name).is_ok()
+                && context.demand(Read, (Kind::Topic, &topic.name)).is_err()
+        });
+        let denied: Vec<_> = denied.collect();
+        amend(|_, response: &mut Self::Response| {
+            response.topics.extend(denied.into_iter().map(|topic| {
+                let refused = denied!(PartitionResponse::default()).with_error_code(TOPIC_DENIED);
+                let partitions = topic.partition_indexes.iter();
+                let partitions = partitions.map(|it| refused.clone().with_partition_index(*it));
+                TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+            }))
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         // A small request can name a partition with many producers many times.
         let mut listed = 0;
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|index| {
                 let producers = match listed {
                     ..MAX_PRODUCERS => describe(broker, &topic.name, *index),
-                    _ => Err(ResponseError::PolicyViolation.into()),
+                    _ => Err(PolicyViolation.into()),
                 };
                 listed += producers.as_ref().map_or(0, Vec::len);
-                let (code, message) = Failure::fields(&producers);
-                let response =
-                    PartitionResponse::default().with_partition_index(*index).with_error_code(code);
-                response
-                    .with_error_message(message)
+                let response = PartitionResponse::default().with_partition_index(*index);
+                with_outcome!(response, producers.as_ref().err())
                     .with_active_producers(producers.unwrap_or_default())
             });
             TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
@@ -37,7 +61,7 @@ fn describe(broker: &Broker, topic: &str, index: i32) -> Result<Vec<ProducerStat
     // Kafka explains an unknown topic, but not an unknown partition.
     broker.locate(TopicRef::Name(topic), 0).map_err(|error| Failure::from(error).explained())?;
     let partition = broker.partitions.get(broker.locate(TopicRef::Name(topic), index)?.0);
-    let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
+    let partition = partition.ok_or(NotLeaderOrFollower)?;
     let log = partition.log();
     let producers = log.producers.active(broker.clock.forget_before_ms()).map(|active| {
         ProducerState::default()
@@ -49,38 +73,6 @@ fn describe(broker: &Broker, topic: &str, index: i32) -> Result<Vec<ProducerStat
             .with_current_txn_start_offset(active.open.map_or(-1, |open| open.first_offset.0))
     });
     Ok(producers.collect())
-}
-
-impl Rule for DescribeProducersRequest {
-    fn check_counts(&self, _: &Context) -> anyhow::Result<()> {
-        // A partition can have thousands of producers.
-        let asked = self
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partition_indexes.iter().map(|index| (&topic.name, index)));
-        let repeats =
-            asked.clone().count() - asked.collect::<std::collections::BTreeSet<_>>().len();
-        check_count(repeats, 10, "repeats of partitions")
-    }
-
-    fn screen(&mut self, context: &Context) -> Verdict<DescribeProducersResponse> {
-        let denied = self.topics.extract_if(.., |topic| {
-            check_name(&topic.name).is_ok()
-                && context.demand(Read, (Kind::Topic, &topic.name)).is_err()
-        });
-        let denied: Vec<_> = denied.collect();
-        amend(|_, response: &mut DescribeProducersResponse| {
-            response.topics.extend(denied.into_iter().map(|topic| {
-                let partitions = topic.partition_indexes.iter().map(|index| {
-                    PartitionResponse::default()
-                        .with_partition_index(*index)
-                        .with_error_code(TOPIC_DENIED)
-                        .with_error_message(denial())
-                });
-                TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
-            }))
-        })
-    }
 }
 
 register!(Api::plain::<DescribeProducersRequest>("DescribeProducers"));

@@ -82,20 +82,19 @@ async fn poll(
     let (changed, permit) = (Arc::new(Notify::new()), request.permit(context));
     loop {
         let asked = request.topics.iter().flat_map(|topic| {
-            let name = TopicRef::of(context.version, &topic.topic, topic.topic_id);
+            let name = TopicRef::of(context.version >= 13, &topic.topic, topic.topic_id);
             topic.partitions.iter().map(move |partition| (name, partition))
         });
         let mut targets = Vec::new();
         for (topic, asked) in asked.collect::<Vec<_>>() {
-            let mut target =
-                target((context, permit), topic, asked, (&changed, zone.as_deref())).await;
+            let mut target = target(context, permit, topic, asked, &changed, zone.as_deref()).await;
             // Only a client that names its rack is known to act on the answer.
             target.nearer.take_if(|_| request.rack_id.is_empty());
             targets.push(target);
         }
         // A client that is over its quota is told so at once, and gets no records.
         let (memory, left_some) = match context.fetch_allowance() {
-            Some(allowance) => read::read(context, (request, allowance), &mut targets).await,
+            Some(allowance) => read::read(context, request, allowance, &mut targets).await,
             None => (None, true),
         };
         let bytes: usize = targets.iter().filter(|it| !it.is_gap).map(|it| it.records.len()).sum();
@@ -119,22 +118,19 @@ async fn poll(
 }
 
 async fn target(
-    (context, permit): (&Context, Permit),
+    context: &Context,
+    permit: Permit,
     topic: TopicRef<'_>,
     asked: &FetchPartition,
-    (changed, zone): (&Arc<Notify>, Option<&str>),
+    changed: &Arc<Notify>,
+    zone: Option<&str>,
 ) -> Target {
-    let (offset, group) = (
-        Offset(asked.fetch_offset),
-        permit.locate(context, topic, asked.partition).map(|(group, _)| group),
-    );
+    let group = permit.locate(context, topic, asked.partition).map(|(group, _)| group);
+    let offset = Offset(asked.fetch_offset);
     let mut diverging = None;
     let partition = async {
-        let (partition, _) = context.broker.served(
-            group?,
-            asked.current_leader_epoch.max(ANY_EPOCH),
-            context.is_in(zone),
-        )?;
+        let epoch = asked.current_leader_epoch.max(ANY_EPOCH);
+        let (partition, _) = context.broker.served(group?, epoch, context.is_in(zone))?;
         partition.watch(changed);
         let mut check = || {
             let (log, last_epoch) = (partition.log(), LeaderEpoch(asked.last_fetched_epoch));
@@ -147,9 +143,9 @@ async fn target(
         };
         // Either answer makes a consumer give up its position, so it must not be a stale one.
         if !check() {
-            partition.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
+            partition.confirm().await.map_err(|_| NotLeaderOrFollower)?;
             if !check() && diverging.is_none() {
-                return Err(ResponseError::OffsetOutOfRange);
+                return Err(OffsetOutOfRange);
             }
         }
         Ok(partition)

@@ -18,27 +18,39 @@ const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 const PARTITIONS_AT_ONCE: usize = 64;
 
-impl Handle for ListOffsetsRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ListOffsetsResponse {
+impl Serve for ListOffsetsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let denied = context.withhold(&mut self.topics, Describe, Kind::Topic, |it| &it.name);
+        amend(|_, response: &mut Self::Response| {
+            response.topics.extend(denied.map(|topic| {
+                let partitions = topic.partitions.iter().map(|asked| {
+                    ListOffsetsPartitionResponse::default()
+                        .with_partition_index(asked.partition_index)
+                        .with_error_code(TOPIC_DENIED)
+                });
+                ListOffsetsTopicResponse::default()
+                    .with_partitions(partitions.collect())
+                    .with_name(topic.name)
+            }))
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let committed = self.isolation_level == READ_COMMITTED;
         let deadline = Instant::now() + patience(self.timeout_ms);
         let asked = || {
-            self.topics
-                .iter()
-                .flat_map(|topic| topic.partitions.iter().map(|asked| (topic.name.as_str(), asked)))
+            let topics = self.topics.iter();
+            topics.flat_map(|it| it.partitions.iter().map(|asked| (it.name.as_str(), asked)))
         };
         let repeated = &repeated(asked().map(|(topic, asked)| (topic, asked.partition_index)));
         let lookups = asked().map(|(topic, asked)| async move {
             let found = match repeated.contains(&(topic, asked.partition_index)) {
-                true => Ok(Err(ResponseError::InvalidRequest.into())),
-                false => {
-                    timeout_at(deadline, look_up(broker, (topic, asked), (version, committed)))
-                        .await
-                }
+                true => Err(InvalidRequest.into()),
+                false => before(deadline, look_up(broker, topic, asked, version, committed)).await,
             };
             let answer =
                 ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
-            match found.unwrap_or(Err(ResponseError::RequestTimedOut.into())) {
+            match found {
                 Ok(Some((offset, timestamp, epoch))) => answer
                     .with_offset(offset.0)
                     .with_timestamp(timestamp)
@@ -47,9 +59,8 @@ impl Handle for ListOffsetsRequest {
                 Err(failure) => answer.with_error_code(failure.code()),
             }
         });
-        let answers: Vec<_> =
-            stream::iter(lookups.collect::<Vec<_>>()).buffered(PARTITIONS_AT_ONCE).collect().await;
-        let mut answers = answers.into_iter();
+        let answers = stream::iter(Vec::from_iter(lookups)).buffered(PARTITIONS_AT_ONCE);
+        let mut answers = answers.collect::<Vec<_>>().await.into_iter();
         let mut answered = BTreeSet::new();
         let topics = self.topics.iter().map(|topic| {
             let partitions = answers.by_ref().take(topic.partitions.len());
@@ -66,8 +77,10 @@ impl Handle for ListOffsetsRequest {
 
 async fn look_up(
     broker: &Broker,
-    (topic, asked): (&str, &ListOffsetsPartition),
-    (version, committed): (i16, bool),
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    version: i16,
+    committed: bool,
 ) -> Result<Option<(Offset, i64, LeaderEpoch)>, Failure> {
     let since_version = match asked.timestamp {
         EARLIEST.. => 1,
@@ -78,7 +91,7 @@ async fn look_up(
         _ => i16::MAX,
     };
     if version < since_version {
-        return Err(ResponseError::UnsupportedVersion.into());
+        return Err(UnsupportedVersion.into());
     }
     let partition =
         broker.confirmed(topic, asked.partition_index, asked.current_leader_epoch).await?;
@@ -98,25 +111,6 @@ async fn look_up(
     };
     let is_edge = matches!(asked.timestamp, LATEST | EARLIEST | EARLIEST_LOCAL);
     Ok(found.filter(|(offset, ..)| is_edge || *offset < end))
-}
-
-impl Rule for ListOffsetsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<ListOffsetsResponse> {
-        let denied =
-            withhold(context, &mut self.topics, (Describe, Kind::Topic), |topic| &topic.name);
-        amend(|_, response: &mut ListOffsetsResponse| {
-            response.topics.extend(denied.into_iter().map(|topic| {
-                let partitions = topic.partitions.iter().map(|asked| {
-                    ListOffsetsPartitionResponse::default()
-                        .with_partition_index(asked.partition_index)
-                        .with_error_code(TOPIC_DENIED)
-                });
-                ListOffsetsTopicResponse::default()
-                    .with_partitions(partitions.collect())
-                    .with_name(topic.name)
-            }))
-        })
-    }
 }
 
 register!(Api::plain::<ListOffsetsRequest>("ListOffsets"));

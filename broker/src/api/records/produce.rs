@@ -88,19 +88,15 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     for topic in request.topic_data {
         let mut partitions = Vec::new();
         for partition in topic.partition_data {
-            let target =
-                (TopicRef::of(context.version, &topic.name, topic.topic_id), partition.index);
-            let group = permit.locate(&context, target.0, target.1).map(|(group, _)| group);
-            checked.push((
-                group.ok(),
-                match (group, acks) {
-                    (Err(denied), _) if !denied.is_retriable() => Err(denied.into()),
-                    (_, -1..=1) => {
-                        check(&context, target, partition.records.unwrap_or_default(), began).await
-                    }
-                    _ => Err(group.err().unwrap_or(ResponseError::InvalidRequiredAcks).into()),
-                },
-            ));
+            let named = TopicRef::of(context.version >= 13, &topic.name, topic.topic_id);
+            let (index, records) = (partition.index, partition.records.unwrap_or_default());
+            let group = permit.locate(&context, named, index).map(|(group, _)| group);
+            let result = match (group, acks) {
+                (Err(denied), _) if !denied.is_retriable() => Err(denied.into()),
+                (_, -1..=1) => check(&context, named, index, records, began).await,
+                _ => Err(group.err().unwrap_or(InvalidRequiredAcks).into()),
+            };
+            checked.push((group.ok(), result));
             partitions.push(PartitionProduceResponse::default().with_index(partition.index));
             // One request can hold a great deal of decompression.
             if yielded.elapsed() > YIELD_AFTER {
@@ -148,7 +144,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
             };
             if let Err(refusal) = appended.await {
                 failed = true;
-                refuse(&context, answer, (group, refusal), &mut hints);
+                refuse(&context, answer, group, refusal, &mut hints);
             }
         }
         histogram!("alluvion_produce_seconds").record(began.elapsed());
@@ -157,13 +153,8 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
             failed.then(|| context.session.lane.close());
             return Ok(None);
         }
-        let endpoints = hints.brokers().filter_map(|leader| {
-            with_address!(
-                context,
-                NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)),
-                leader
-            )
-        });
+        let endpoints =
+            hints.brokers().filter_map(|it| endpoint!(context, NodeEndpoint.node_id, it));
         context.frame(&response.with_node_endpoints(endpoints.collect()))
     };
     Ok(finish.boxed())
@@ -172,22 +163,19 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
 fn refuse(
     context: &Context,
     answer: &mut PartitionProduceResponse,
-    (group, Refusal { failure, log_start, records }): (Option<GroupId>, Refusal),
+    group: Option<GroupId>,
+    Refusal { failure, log_start, records }: Refusal,
     hints: &mut Hints,
 ) {
     let error = match failure.error {
         // Clients this old do not know that a storage error is retriable.
-        ResponseError::KafkaStorageError if context.version < 4 => {
-            ResponseError::NotLeaderOrFollower
-        }
+        KafkaStorageError if context.version < 4 => NotLeaderOrFollower,
         error => error,
     };
     counter!("alluvion_produce_errors_total", "error" => error.to_string()).increment(1);
-    let at_fault = records.into_iter().map(|index| {
-        BatchIndexAndErrorMessage::default()
-            .with_batch_index(index)
-            .with_batch_index_error_message(failure.message.clone())
-    });
+    let fault = BatchIndexAndErrorMessage::default();
+    let fault = fault.with_batch_index_error_message(failure.message.clone());
+    let at_fault = records.into_iter().map(|index| fault.clone().with_batch_index(index));
     answer.record_errors = at_fault.collect();
     answer.log_start_offset = log_start.map_or(-1, |start| start.0);
     (answer.error_code, answer.error_message, answer.base_offset) =

@@ -14,7 +14,13 @@ type Change = (Entity, Traffic, Option<u64>);
 impl Serve for AlterClientQuotasRequest {
     const BLOCKS: bool = true;
 
-    async fn serve(self, context: &Context) -> AlterClientQuotasResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, AlterConfigs, |reply: Self::Response| {
+            reply.with_entries(self.entries.iter().map(|entry| denied!(answer_to(entry))).collect())
+        })
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         let twice = repeated(self.entries.iter().flat_map(entity));
         let parsed = self.entries.iter().map(|entry| match entity(entry)? {
             entity if twice.contains(&entity) => Err(invalid("the request names the entity twice")),
@@ -29,18 +35,16 @@ impl Serve for AlterClientQuotasRequest {
         };
         let changed = context.secure(changes, SecurityChange::SetQuotas, describe).await;
         let entries = self.entries.iter().zip(parsed).map(|(entry, parsed)| {
-            let (code, message) = Failure::fields(&parsed.and(changed.clone()));
-            answer_to(entry).with_error_code(code).with_error_message(message)
+            with_outcome!(answer_to(entry), parsed.and(changed.clone()).as_ref().err())
         });
         AlterClientQuotasResponse::default().with_entries(entries.collect())
     }
 }
 
 fn answer_to(entry: &EntryData) -> response::EntryData {
-    let entity = entry.entity.iter().map(|part| {
-        response::EntityData::default()
-            .with_entity_type(part.entity_type.clone())
-            .with_entity_name(part.entity_name.clone())
+    let entity = entry.entity.iter().cloned().map(|part| {
+        let named = response::EntityData::default().with_entity_name(part.entity_name);
+        named.with_entity_type(part.entity_type)
     });
     response::EntryData::default().with_entity(entity.collect())
 }
@@ -83,14 +87,6 @@ fn changes(entity: Entity, entry: &EntryData) -> Result<Vec<Change>, Failure> {
         })
     });
     changes.collect()
-}
-
-impl Rule for AlterClientQuotasRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, AlterConfigs, |reply: Self::Response| {
-            reply.with_entries(self.entries.iter().map(|entry| denied!(answer_to(entry))).collect())
-        })
-    }
 }
 
 register!(Api::plain::<AlterClientQuotasRequest>("AlterClientQuotas"));

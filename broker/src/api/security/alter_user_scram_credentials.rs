@@ -18,7 +18,18 @@ type Change = (String, Hash, Option<Credential>);
 impl Serve for AlterUserScramCredentialsRequest {
     const BLOCKS: bool = true;
 
-    async fn serve(self, context: &Context) -> AlterUserScramCredentialsResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Alter, |reply: Self::Response| {
+            let users = self.deletions.iter().map(|it| &it.name);
+            let users: BTreeSet<_> =
+                users.chain(self.upsertions.iter().map(|it| &it.name)).collect();
+            let refused = denied!(AlterUserScramCredentialsResult::default());
+            let results = users.into_iter().map(|user| refused.clone().with_user(user.clone()));
+            reply.with_results(results.collect())
+        })
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         let deletions = self.deletions.iter().map(|asked| (&asked.name, deletion(context, asked)));
         let mut by_user = BTreeMap::new();
         for (user, change) in
@@ -39,11 +50,8 @@ impl Serve for AlterUserScramCredentialsRequest {
             false => change.await,
         };
         let results = by_user.into_iter().map(|(user, change)| {
-            let (code, message) = Failure::fields(&change.and(changed.clone()));
-            AlterUserScramCredentialsResult::default()
-                .with_user(user.clone())
-                .with_error_code(code)
-                .with_error_message(message)
+            let answer = AlterUserScramCredentialsResult::default().with_user(user.clone());
+            with_outcome!(answer, change.and(changed.clone()).as_ref().err())
         });
         AlterUserScramCredentialsResponse::default().with_results(results.collect())
     }
@@ -74,24 +82,6 @@ fn upsertion(asked: &ScramCredentialUpsertion) -> Result<Change, Failure> {
     }
     let credential = Credential::from_salted(hash, &asked.salted_password, &asked.salt, iterations);
     Ok((asked.name.to_string(), hash, Some(credential)))
-}
-
-impl Rule for AlterUserScramCredentialsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Alter, |reply: Self::Response| {
-            let users = self.deletions.iter().map(|it| &it.name);
-            let users: BTreeSet<_> =
-                users.chain(self.upsertions.iter().map(|it| &it.name)).collect();
-            reply.with_results(
-                users
-                    .into_iter()
-                    .map(|user| {
-                        denied!(AlterUserScramCredentialsResult::default()).with_user(user.clone())
-                    })
-                    .collect(),
-            )
-        })
-    }
 }
 
 register!(Api::plain::<AlterUserScramCredentialsRequest>("AlterUserScramCredentials"));

@@ -6,27 +6,25 @@ use kafka_protocol::messages::delete_acls_response::{
     DeleteAclsFilterResult, DeleteAclsMatchingAcl,
 };
 
-use super::AclFilter;
-use crate::api::prelude::*;
+use crate::api::{prelude::*, security::acl_filter};
 
 impl Serve for DeleteAclsRequest {
     const BLOCKS: bool = true;
 
-    async fn serve(self, context: &Context) -> DeleteAclsResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Alter, |reply: Self::Response| {
+            let refused = denied!(DeleteAclsFilterResult::default());
+            reply.with_filter_results(vec![refused; self.filters.len()])
+        })
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         // So that an ACL that was just created through another broker is not missed.
         let _ = context.broker.controller.refresh().await;
         let mut left: Vec<_> = context.broker.controller.image().security.acls.iter().collect();
         let mut matched = Vec::<Result<Vec<Acl>, Failure>>::new();
         for asked in &self.filters {
-            let filter = AclFilter {
-                codes: [
-                    asked.resource_type_filter,
-                    asked.pattern_type_filter,
-                    asked.operation,
-                    asked.permission_type,
-                ],
-                texts: [&asked.resource_name_filter, &asked.principal_filter, &asked.host_filter],
-            };
+            let filter = acl_filter!(asked);
             let checked = context.check_enforced().and(filter.check());
             matched
                 .push(checked.map(|()| left.extract_if(.., |acl| filter.matches(acl)).collect()));
@@ -38,10 +36,7 @@ impl Serve for DeleteAclsRequest {
             .await;
         let results = matched.into_iter().map(|matched| {
             let result = matched.and_then(|acls| deleted.clone().map(|()| acls));
-            let (code, message) = Failure::fields(&result);
-            DeleteAclsFilterResult::default()
-                .with_error_code(code)
-                .with_error_message(message)
+            with_outcome!(DeleteAclsFilterResult::default(), result.as_ref().err())
                 .with_matching_acls(result.iter().flatten().map(describe).collect())
         });
         DeleteAclsResponse::default().with_filter_results(results.collect())
@@ -58,17 +53,6 @@ fn describe(acl: &Acl) -> DeleteAclsMatchingAcl {
         .with_host(text(&acl.entry.host))
         .with_operation(acl.entry.operation as i8)
         .with_permission_type(acl.entry.permission as i8)
-}
-
-impl Rule for DeleteAclsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Alter, |reply: Self::Response| {
-            reply.with_filter_results(vec![
-                denied!(DeleteAclsFilterResult::default());
-                self.filters.len()
-            ])
-        })
-    }
 }
 
 register!(Api::plain::<DeleteAclsRequest>("DeleteAcls"));

@@ -2,23 +2,18 @@
 
 use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
 
-use super::AclFilter;
-use crate::api::prelude::*;
+use crate::api::{prelude::*, security::acl_filter};
 
 impl Serve for DescribeAclsRequest {
-    async fn serve(self, context: &Context) -> DescribeAclsResponse {
-        let filter = AclFilter {
-            codes: [
-                self.resource_type_filter,
-                self.pattern_type_filter,
-                self.operation,
-                self.permission_type,
-            ],
-            texts: [&self.resource_name_filter, &self.principal_filter, &self.host_filter],
-        };
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Describe, |reply: Self::Response| denied!(reply))
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
+        let filter = acl_filter!(self);
         let response = DescribeAclsResponse::default();
         if let Err(failure) = context.check_enforced().and(filter.check()) {
-            return response.with_error_code(failure.code()).with_error_message(failure.message);
+            return with_outcome!(response, Some(&failure));
         }
         let cluster = context.broker.controller.image();
         let acls: Vec<_> = cluster.security.acls.iter().filter(|acl| filter.matches(acl)).collect();
@@ -39,12 +34,6 @@ impl Serve for DescribeAclsRequest {
                 .with_acls(entries.collect())
         });
         response.with_resources(resources.collect())
-    }
-}
-
-impl Rule for DescribeAclsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Describe, |reply: Self::Response| denied!(reply))
     }
 }
 

@@ -11,22 +11,24 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const SPECIFIED: i8 = 2;
 
-impl Handle for DescribeClientQuotasRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeClientQuotasResponse {
+impl Serve for DescribeClientQuotasRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, DescribeConfigs, |reply: Self::Response| {
+            denied!(reply).with_error_message(None).with_entries(None)
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let response = DescribeClientQuotasResponse::default();
         if let Err(failure) = check(&self) {
-            return response
-                .with_error_code(failure.code())
-                .with_error_message(failure.message)
-                .with_entries(None);
+            return with_outcome!(response, Some(&failure)).with_entries(None);
         }
         let quotas = &broker.controller.image().security.quotas.0;
         let entries =
             quotas.iter().filter(|(entity, _)| matches(&self, entity)).map(|(entity, rates)| {
                 let parts = entity.parts().map(|(kind, name)| {
-                    EntityData::default()
-                        .with_entity_type(kind.into())
-                        .with_entity_name(name.map(text))
+                    let part = EntityData::default().with_entity_type(kind.into());
+                    part.with_entity_name(name.map(text))
                 });
                 let values = rates.iter().map(|(traffic, rate)| {
                     ValueData::default().with_key(traffic.key().into()).with_value(*rate as f64)
@@ -47,10 +49,8 @@ fn check(request: &DescribeClientQuotasRequest) -> Result<(), Failure> {
             return Err(invalid("a filter has an entity type, and a name only if it is exact"));
         }
         if ![USER, CLIENT_ID, IP].contains(&part.entity_type.as_str()) {
-            return Err(Failure::new(
-                ResponseError::UnsupportedVersion,
-                "the entity type is unknown",
-            ));
+            let message = "the entity type is unknown";
+            return Err(Failure::new(UnsupportedVersion, message));
         }
     }
     if !repeated(kinds()).is_empty() || (kinds().any(|kind| kind == IP) && kinds().count() > 1) {
@@ -73,14 +73,6 @@ fn matches(request: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
         }
     });
     each_fits && (!request.strict || entity.parts().count() == request.components.len())
-}
-
-impl Rule for DescribeClientQuotasRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, DescribeConfigs, |reply: Self::Response| {
-            denied!(reply).with_error_message(None).with_entries(None)
-        })
-    }
 }
 
 register!(Api::plain::<DescribeClientQuotasRequest>("DescribeClientQuotas"));

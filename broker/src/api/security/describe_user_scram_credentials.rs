@@ -9,8 +9,17 @@ use kafka_protocol::{
 
 use crate::api::prelude::*;
 
-impl Handle for DescribeUserScramCredentialsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeUserScramCredentialsResponse {
+impl Serve for DescribeUserScramCredentialsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, Describe, |reply: Self::Response| {
+            let answer =
+                denied!(DescribeUserScramCredentialsResult::default()).with_error_message(None);
+            let results = vec![answer; self.users.iter().flatten().count()];
+            denied!(reply).with_error_message(None).with_results(results)
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let users = &broker.controller.image().security.users;
         let asked = self.users.iter().flatten().map(|user| user.name.as_str());
         let (twice, mut names) = (repeated(asked.clone()), BTreeSet::from_iter(asked));
@@ -26,30 +35,16 @@ impl Handle for DescribeUserScramCredentialsRequest {
                     found.ok_or_else(|| Failure::new(ResourceNotFound, "there is no such user"))
                 }
             };
-            let (code, message) = Failure::fields(&found);
+            let answer = DescribeUserScramCredentialsResult::default().with_user(text(name));
+            let answer = with_outcome!(answer, found.as_ref().err(), or_empty);
             let infos = found.into_iter().flatten().map(|(hash, credential)| {
                 CredentialInfo::default()
                     .with_mechanism(*hash as i8)
                     .with_iterations(credential.iterations as i32)
             });
-            DescribeUserScramCredentialsResult::default()
-                .with_user(text(name))
-                .with_error_code(code)
-                .with_error_message(message.or(Some(Default::default())))
-                .with_credential_infos(infos.collect())
+            answer.with_credential_infos(infos.collect())
         });
         DescribeUserScramCredentialsResponse::default().with_results(results.collect())
-    }
-}
-
-impl Rule for DescribeUserScramCredentialsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, Describe, |reply: Self::Response| {
-            let answer =
-                denied!(DescribeUserScramCredentialsResult::default()).with_error_message(None);
-            let results = vec![answer; self.users.iter().flatten().count()];
-            denied!(reply).with_error_message(None).with_results(results)
-        })
     }
 }
 

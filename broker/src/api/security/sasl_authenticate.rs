@@ -8,15 +8,15 @@ use crate::{
 impl Serve for SaslAuthenticateRequest {
     const BLOCKS: bool = true;
 
-    async fn serve(self, context: &Context) -> SaslAuthenticateResponse {
+    fn screen(&mut self, _: &Context) -> Verdict<Self::Response> {
+        Verdict::Pass
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         let result = context.session.continue_login(&context.broker.access, &self.auth_bytes).await;
-        let ((code, message), (token, lifetime_ms)) =
-            (Failure::fields(&result), result.unwrap_or_default());
-        SaslAuthenticateResponse::default()
-            .with_error_code(code)
-            .with_error_message(message.or(Some(Default::default())))
-            .with_auth_bytes(token.into())
-            .with_session_lifetime_ms(lifetime_ms)
+        let answer = with_outcome!(Self::Response::default(), result.as_ref().err(), or_empty);
+        let (token, lifetime_ms) = result.unwrap_or_default();
+        answer.with_auth_bytes(token.into()).with_session_lifetime_ms(lifetime_ms)
     }
 }
 
@@ -26,12 +26,6 @@ pub(crate) async fn admit_bare(broker: &Arc<Broker>, session: &Session, token: &
         Bytes::from([&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat()).into()
     });
     ready(Ok(answer))
-}
-
-impl Rule for SaslAuthenticateRequest {
-    fn screen(&mut self, _: &Context) -> Verdict<Self::Response> {
-        Verdict::Pass
-    }
 }
 
 register!(Api::plain::<SaslAuthenticateRequest>("SaslAuthenticate"));

@@ -16,19 +16,15 @@ const GROUP: i8 = 32;
 const MAX_VALUE_BYTES: usize = 32_767;
 
 pub(crate) fn invalid_config(reason: impl ToString) -> Failure {
-    Failure::new(ResponseError::InvalidConfig, reason)
+    Failure::new(InvalidConfig, reason)
 }
 
 /// The setting that `name` stands for in a resource, if it can be altered.
 pub(crate) fn key_of(resource: Configured, name: &str) -> Result<&'static TopicKey, Failure> {
     match resource {
         Configured::Topic(_) => TopicKey::named(name).map_err(invalid_config),
-        Configured::Brokers(_) => TopicKey::of_broker_setting(name).ok_or_else(|| {
-            Failure::new(
-                ResponseError::InvalidRequest,
-                format!("{name} cannot be altered while a broker runs"),
-            )
-        }),
+        Configured::Brokers(_) => TopicKey::of_broker_setting(name)
+            .ok_or_else(|| invalid(format!("{name} cannot be altered while a broker runs"))),
     }
 }
 
@@ -54,10 +50,13 @@ pub(crate) fn check(resource: Configured, configs: Overrides) -> Result<Override
     Ok(checked)
 }
 
+/// Makes a resource's new settings from its old ones.
+pub(crate) trait Change: Fn(Configured, Overrides) -> Result<Overrides, Failure> {}
+impl<F: Fn(Configured, Overrides) -> Result<Overrides, Failure>> Change for F {}
+
 impl Broker {
     pub(crate) fn resource(&self, kind: i8, name: &str) -> Result<Configured, Failure> {
-        let (invalid, node) =
-            (|message| Failure::new(ResponseError::InvalidRequest, message), self.node.id);
+        let node = self.node.id;
         match kind {
             TOPIC => {
                 check_name(name)?;
@@ -69,29 +68,26 @@ impl Broker {
             BROKER => Err(invalid(format!(
                 "this is broker {node}; ask each broker about its own settings"
             ))),
-            _ => Err(invalid("only topics and brokers have settings".to_owned())),
+            _ => Err(invalid("only topics and brokers have settings")),
         }
-    }
-
-    /// An empty name asks to alter the defaults, which only brokers have.
-    pub(crate) fn alterable(&self, kind: i8, name: &str) -> Result<Configured, Failure> {
-        if kind == TOPIC && name.is_empty() {
-            let message = "topics' defaults are altered as the settings of brokers";
-            return Err(Failure::new(ResponseError::InvalidRequest, message));
-        }
-        self.resource(kind, name)
     }
 
     /// Replaces a resource's settings with what `change` makes of them.
     pub(crate) async fn alter_configs(
         &self,
-        of: Configured,
+        kind: i8,
+        name: &str,
         validate_only: bool,
-        change: impl Fn(Overrides) -> Result<Overrides, Failure>,
+        change: impl Change,
     ) -> Result<(), Failure> {
+        // An empty name asks to alter the defaults, which only brokers have.
+        if kind == TOPIC && name.is_empty() {
+            return Err(invalid("topics' defaults are altered as the settings of brokers"));
+        }
+        let of = self.resource(kind, name)?;
         loop {
             let before = self.controller.image().configs(of).cloned().unwrap_or_default();
-            let after = check(of, change(before.clone())?)?;
+            let after = check(of, change(of, before.clone())?)?;
             if validate_only {
                 return Ok(());
             }
@@ -103,45 +99,52 @@ impl Broker {
     }
 }
 
-pub(crate) fn demand(
-    context: &Context,
-    operation: Operation,
-    kind: i8,
-    name: &str,
-) -> Result<(), ResponseError> {
-    context.demand(
-        operation,
-        match kind {
-            TOPIC => (Kind::Topic, name),
-            GROUP => (Kind::Group, name),
-            _ => THE_CLUSTER,
-        },
-    )
+/// What the ACLs call a resource that has settings.
+pub(crate) fn guarded_as(kind: i8, name: &str) -> (Kind, &str) {
+    match kind {
+        TOPIC => (Kind::Topic, name),
+        GROUP => (Kind::Group, name),
+        _ => THE_CLUSTER,
+    }
 }
 
-/// The three requests have these fields in common, but no type.
-macro_rules! screen_resources {
-    ($request:ident, $context:ident, $operation:ident, $result:ty, $response:ident.$results:ident) => {{
-        let mut refused = Vec::new();
-        $request.resources.retain(|asked| {
-            let demanded = $crate::api::topics::configs::demand(
-                $context,
-                $operation,
-                asked.resource_type,
-                &asked.resource_name,
-            );
-            refused.extend(demanded.err().map(|error| {
-                <$result>::default()
-                    .with_error_code(error.code())
-                    .with_error_message(denial().filter(|_| {
-                        $operation == DescribeConfigs || error.code() != CLUSTER_DENIED
-                    }))
-                    .with_resource_type(asked.resource_type)
-                    .with_resource_name(asked.resource_name.clone())
-            }));
-            demanded.is_ok()
-        });
-        amend(|_, response: &mut $response| response.$results.extend(refused))
+/// Serves either of the requests that alter settings. They have their fields in common, but no type.
+macro_rules! alter_each {
+    ($request:ident, $broker:ident, $changes:ident) => {{
+        let (resources, mut responses) = (&$request.resources, Vec::new());
+        let twice = repeated(resources.iter().map(|it| (it.resource_type, &it.resource_name)));
+        for asked in resources {
+            let (kind, name) = (asked.resource_type, &asked.resource_name);
+            let is_repeated = twice.contains(&(kind, name))
+                || !repeated(asked.configs.iter().map(|config| &config.name)).is_empty();
+            let altered = match $changes(asked, is_repeated) {
+                Ok(it) => $broker.alter_configs(kind, name, $request.validate_only, it).await,
+                Err(failure) => Err(failure),
+            };
+            let answer = AlterConfigsResourceResponse::default().with_resource_type(kind);
+            let answer = answer.with_resource_name(name.clone());
+            responses.push(with_outcome!(answer, altered.as_ref().err()));
+        }
+        $broker.spread_and_store().await;
+        Self::Response::default().with_responses(responses)
     }};
 }
-pub(super) use screen_resources;
+
+/// The access rule of those two requests and of DescribeConfigs.
+macro_rules! screen_resources {
+    ($request:ident, $context:ident, $operation:ident, $result:ty, $results:ident) => {{
+        let mut refused = Vec::new();
+        $request.resources.retain(|asked| {
+            let (kind, name) = (asked.resource_type, &asked.resource_name);
+            let resource = $crate::api::topics::configs::guarded_as(kind, name);
+            let Err(error) = $context.demand($operation, resource) else { return true };
+            let is_explained = $operation == DescribeConfigs || error.code() != CLUSTER_DENIED;
+            let answer = <$result>::default().with_error_message(denial().filter(|_| is_explained));
+            let answer = answer.with_error_code(error.code()).with_resource_type(kind);
+            refused.push(answer.with_resource_name(name.clone()));
+            false
+        });
+        amend(|_, response: &mut Self::Response| response.$results.extend(refused))
+    }};
+}
+pub(super) use {alter_each, screen_resources};

@@ -2,7 +2,6 @@
 //! leaders unless the request's timeout came first.
 
 use alluvion_config::TOPIC_KEYS;
-use alluvion_protocol::NodeId;
 use kafka_protocol::messages::{
     create_topics_request::CreatableTopic,
     create_topics_response::{CreatableTopicConfigs, CreatableTopicResult},
@@ -11,23 +10,44 @@ use kafka_protocol::messages::{
 use super::{NewTopic, check_new_name};
 use crate::api::prelude::*;
 
-impl Handle for CreateTopicsRequest {
+/// Kafka's limit on the partitions that one request creates.
+const MAX_NEW_TOPICS: usize = 10_000;
+
+impl Serve for CreateTopicsRequest {
     const BLOCKS: bool = true;
 
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> CreateTopicsResponse {
+    fn check_counts(&self, _: &Context) -> anyhow::Result<()> {
+        check_count(self.topics.len(), MAX_NEW_TOPICS, "topics")
+    }
+
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let denied = self
+            .topics
+            .extract_if(.., |it| context.demand_of_cluster_or(Create, &it.name).is_err());
+        let denied: BTreeSet<_> = denied.map(|topic| topic.name).collect();
+        amend(|context, response: &mut Self::Response| {
+            for topic in response.topics.iter_mut().filter(|topic| topic.error_code == 0) {
+                if !context.may(DescribeConfigs, (Kind::Topic, &topic.name)) {
+                    (topic.num_partitions, topic.replication_factor) = (-1, -1);
+                    (topic.configs, topic.topic_config_error_code) =
+                        (Some(Vec::new()), TOPIC_DENIED);
+                }
+            }
+            let refused = denied!(CreatableTopicResult::default()).with_error_code(TOPIC_DENIED);
+            response.topics.extend(denied.into_iter().map(|name| refused.clone().with_name(name)));
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let deadline = Instant::now() + patience(self.timeout_ms);
         let repeated = repeated(self.topics.iter().map(|topic| topic.name.clone()));
         let (mut results, mut created) = (Vec::new(), Vec::new());
         let mut fail = |name, failure: Failure| {
-            let result =
-                CreatableTopicResult::default().with_name(name).with_error_code(failure.code());
-            results.push(result.with_error_message(failure.message));
+            let result = CreatableTopicResult::default().with_name(name);
+            results.push(with_outcome!(result, Some(&failure)));
         };
         for name in &repeated {
-            fail(
-                name.clone(),
-                Failure::new(ResponseError::InvalidRequest, "the request names the topic twice"),
-            );
+            fail(name.clone(), invalid("the request names the topic twice"));
         }
         for topic in self.topics.iter().filter(|topic| !repeated.contains(&topic.name)) {
             match create(broker, topic, self.validate_only, deadline).await {
@@ -54,8 +74,7 @@ fn parse(topic: &CreatableTopic) -> Result<NewTopic, Failure> {
         ..Default::default()
     };
     for config in &topic.configs {
-        let null =
-            || Failure::new(ResponseError::InvalidConfig, format!("{} has no value", config.name));
+        let null = || Failure::new(InvalidConfig, format!("{} has no value", config.name));
         new.configs
             .insert(config.name.to_string(), config.value.as_ref().ok_or_else(null)?.to_string());
     }
@@ -66,18 +85,16 @@ fn parse(topic: &CreatableTopic) -> Result<NewTopic, Failure> {
     };
     if new.partitions.is_some() || new.replication_factor.is_some() {
         let message = "with assignments, the partitions and the replication factor must both be -1";
-        return Err(Failure::new(ResponseError::InvalidRequest, message));
+        return Err(invalid(message));
     }
     if !(0..)
         .zip(&assignments)
         .all(|(index, one)| one.partition_index == index && one.broker_ids.len() == width)
     {
         let message = "assignments must cover the partitions from 0 on, once each, with equally many replicas";
-        return Err(Failure::new(ResponseError::InvalidReplicaAssignment, message));
+        return Err(Failure::new(InvalidReplicaAssignment, message));
     }
-    let replicas =
-        assignments.iter().map(|one| one.broker_ids.iter().map(|id| NodeId(id.0)).collect());
-    new.replicas = Some(replicas.collect());
+    new.replicas = Some(assignments.iter().map(|one| node_ids(&one.broker_ids)).collect());
     (new.partitions, new.replication_factor) = (Some(assignments.len() as i32), Some(width as i16));
     Ok(new)
 }
@@ -109,42 +126,9 @@ async fn create(
         .with_replication_factor(replicas[0].len() as i16)
         .with_configs(Some(configs.collect()));
     if !validate_only {
-        let created =
-            tokio::time::timeout_at(deadline, broker.create_topic(descriptor, replicas)).await;
-        created.map_err(|_| ResponseError::RequestTimedOut)??;
+        before(deadline, broker.create_topic(descriptor, replicas)).await?;
     }
     Ok(result)
-}
-
-/// Kafka's limit on the partitions that one request creates.
-const MAX_NEW_TOPICS: usize = 10_000;
-
-impl Rule for CreateTopicsRequest {
-    fn check_counts(&self, _: &Context) -> anyhow::Result<()> {
-        check_count(self.topics.len(), MAX_NEW_TOPICS, "topics")
-    }
-
-    fn screen(&mut self, context: &Context) -> Verdict<CreateTopicsResponse> {
-        let denied = self
-            .topics
-            .extract_if(.., |it| context.demand_of_cluster_or(Create, &it.name).is_err());
-        let denied: BTreeSet<_> = denied.map(|topic| topic.name).collect();
-        amend(|context, response: &mut CreateTopicsResponse| {
-            for topic in response.topics.iter_mut().filter(|topic| topic.error_code == 0) {
-                if !context.may(DescribeConfigs, (Kind::Topic, &topic.name)) {
-                    (topic.num_partitions, topic.replication_factor) = (-1, -1);
-                    (topic.configs, topic.topic_config_error_code) =
-                        (Some(Vec::new()), TOPIC_DENIED);
-                }
-            }
-            response.topics.extend(denied.into_iter().map(|name| {
-                CreatableTopicResult::default()
-                    .with_name(name)
-                    .with_error_code(TOPIC_DENIED)
-                    .with_error_message(denial())
-            }));
-        })
-    }
 }
 
 register!(Api::plain::<CreateTopicsRequest>("CreateTopics"));

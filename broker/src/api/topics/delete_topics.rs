@@ -5,10 +5,38 @@ use kafka_protocol::messages::{TopicName, delete_topics_response::DeletableTopic
 
 use crate::api::prelude::*;
 
-impl Handle for DeleteTopicsRequest {
+impl Serve for DeleteTopicsRequest {
     const BLOCKS: bool = true;
 
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> DeleteTopicsResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let mut refused = Vec::new();
+        let mut allows = |given: Option<&TopicName>, id: uuid::Uuid| {
+            // The handler refuses a topic with both a name and an id, or with an unknown id.
+            let name = match given {
+                Some(name) => id.is_nil().then(|| name.to_string()),
+                None => context.name_of(id),
+            };
+            let Some(name) =
+                name.filter(|name| context.demand_of_cluster_or(Delete, name).is_err())
+            else {
+                return true;
+            };
+            let is_seen = context.sees_topic(&name);
+            let error = match is_seen && !context.has_topic(&name) {
+                true => UnknownTopicOrPartition.code(),
+                false => TOPIC_DENIED,
+            };
+            let result = DeletableTopicResult::default().with_topic_id(id).with_error_code(error);
+            let name = (is_seen || given.is_some()).then(|| text(name).into());
+            refused.push(result.with_name(name).with_error_message(denial()));
+            false
+        };
+        self.topic_names.retain(|name| allows(Some(name), uuid::Uuid::nil()));
+        self.topics.retain(|topic| allows(topic.name.as_ref(), topic.topic_id));
+        amend(|_, response: &mut Self::Response| response.responses.extend(refused))
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let deadline = Instant::now() + patience(self.timeout_ms);
         let by_name = self.topic_names.into_iter().map(|name| (Some(name), uuid::Uuid::nil()));
         let mut asked: Vec<_> = by_name
@@ -30,14 +58,10 @@ impl Handle for DeleteTopicsRequest {
             let mut result =
                 DeletableTopicResult::default().with_name(topic.0.clone()).with_topic_id(topic.1);
             let deleted = async {
-                let invalid = |message| Failure::new(ResponseError::InvalidRequest, message);
                 let target = match &topic {
                     _ if !broker.settings.delete_topics => {
-                        let error = if version < 3 {
-                            ResponseError::InvalidRequest
-                        } else {
-                            ResponseError::TopicDeletionDisabled
-                        };
+                        let error =
+                            if version < 3 { InvalidRequest } else { TopicDeletionDisabled };
                         return Err(Failure::new(error, "delete.topic.enable is false"));
                     }
                     _ if repeated.contains(&topic) => {
@@ -56,7 +80,7 @@ impl Handle for DeleteTopicsRequest {
                 {
                     let message =
                         "the topic is protected; set its deletion.protection to false first";
-                    return Err(Failure::new(ResponseError::PolicyViolation, message));
+                    return Err(Failure::new(PolicyViolation, message));
                 }
                 broker.controller.change(&Command::DeleteTopic(descriptor.id)).await?;
                 tracing::info!(topic = descriptor.name, "deleted a topic");
@@ -64,45 +88,11 @@ impl Handle for DeleteTopicsRequest {
                     (Some(text(&descriptor.name).into()), descriptor.id.0);
                 Ok(())
             };
-            let deleted = timeout_at(deadline, deleted)
-                .await
-                .unwrap_or(Err(ResponseError::RequestTimedOut.into()));
-            (result.error_code, result.error_message) =
-                Failure::fields(&deleted.map_err(Failure::explained));
-            responses.push(result);
+            let failure = before(deadline, deleted).await.err().map(Failure::explained);
+            responses.push(with_outcome!(result, failure.as_ref()));
         }
         broker.spread_and_store().await;
         DeleteTopicsResponse::default().with_responses(responses)
-    }
-}
-
-impl Rule for DeleteTopicsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<DeleteTopicsResponse> {
-        let mut refused = Vec::new();
-        let mut allows = |given: Option<&TopicName>, id: uuid::Uuid| {
-            // The handler refuses a topic with both a name and an id, or with an unknown id.
-            let name = match given {
-                Some(name) => id.is_nil().then(|| name.to_string()),
-                None => context.name_of(id),
-            };
-            let Some(name) =
-                name.filter(|name| context.demand_of_cluster_or(Delete, name).is_err())
-            else {
-                return true;
-            };
-            let is_seen = context.sees_topic(&name);
-            let error = match is_seen && !context.has_topic(&name) {
-                true => ResponseError::UnknownTopicOrPartition.code(),
-                false => TOPIC_DENIED,
-            };
-            let result = DeletableTopicResult::default().with_topic_id(id).with_error_code(error);
-            let name = (is_seen || given.is_some()).then(|| text(name).into());
-            refused.push(result.with_name(name).with_error_message(denial()));
-            false
-        };
-        self.topic_names.retain(|name| allows(Some(name), uuid::Uuid::nil()));
-        self.topics.retain(|topic| allows(topic.name.as_ref(), topic.topic_id));
-        amend(|_, response: &mut DeleteTopicsResponse| response.responses.extend(refused))
     }
 }
 

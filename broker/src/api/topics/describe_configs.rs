@@ -21,13 +21,26 @@ mod kind {
 
 type Entry = DescribeConfigsResourceResult;
 
-impl Handle for DescribeConfigsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> DescribeConfigsResponse {
+/// How many more resources than there are topics one request may have described.
+const SPARE_RESOURCES: usize = 500;
+
+impl Serve for DescribeConfigsRequest {
+    fn check_counts(&self, context: &Context) -> anyhow::Result<()> {
+        let topics = context.broker.controller.image().topics.len();
+        check_count(self.resources.len(), topics + SPARE_RESOURCES, "resources")
+    }
+
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        screen_resources!(self, context, DescribeConfigs, DescribeConfigsResult, results)
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let results = self.resources.into_iter().map(|asked| {
             let described = broker
                 .resource(asked.resource_type, &asked.resource_name)
                 .map(|resource| describe(broker, resource));
-            let (code, message) = Failure::fields(&described);
+            let answer =
+                with_outcome!(DescribeConfigsResult::default(), described.as_ref().err(), or_empty);
             let mut entries = described.unwrap_or_default();
             let keys = asked.configuration_keys.unwrap_or_default();
             entries.retain(|entry| keys.is_empty() || keys.contains(&entry.name));
@@ -35,12 +48,8 @@ impl Handle for DescribeConfigsRequest {
                 entry.synonyms.retain(|_| self.include_synonyms);
                 entry.documentation.take_if(|_| !self.include_documentation);
             }
-            DescribeConfigsResult::default()
-                .with_error_code(code)
-                .with_error_message(message.or(Some(Default::default())))
-                .with_resource_type(asked.resource_type)
-                .with_resource_name(asked.resource_name)
-                .with_configs(entries)
+            let answer = answer.with_resource_type(asked.resource_type);
+            answer.with_resource_name(asked.resource_name).with_configs(entries)
         });
         DescribeConfigsResponse::default().with_results(results.collect())
     }
@@ -70,30 +79,22 @@ fn entry<'a>(
     chain: impl Iterator<Item = (&'a str, Option<&'a str>, Source)>,
 ) -> Entry {
     let synonym = |(name, value, source): (&str, Option<&str>, Source)| {
-        DescribeConfigsSynonym::default()
-            .with_name(text(name))
-            .with_value(value.map(text))
-            .with_source(source as i8)
+        let named = DescribeConfigsSynonym::default().with_name(text(name));
+        named.with_value(value.map(text)).with_source(source as i8)
     };
     let synonyms: Vec<_> = chain.map(synonym).collect();
+    let doc = if doc.is_empty() { "Stored and reported; it has no effect here." } else { doc };
     Entry::default()
         .with_name(text(name))
         .with_value(synonyms[0].value.clone())
         .with_config_source(synonyms[0].source)
-        .with_documentation(Some(text(if doc.is_empty() {
-            "Stored and reported; it has no effect here."
-        } else {
-            doc.trim()
-        })))
+        .with_documentation(Some(text(doc.trim())))
         .with_synonyms(synonyms)
 }
 
 fn alterable(layers: Layers<'_>, key: &'static TopicKey, name: &str) -> Entry {
-    let mut entry = entry(
-        name,
-        key.setting.doc,
-        layers.chain(key).map(|(name, value, source)| (name, Some(value), source)),
-    );
+    let chain = layers.chain(key).map(|(name, value, source)| (name, Some(value), source));
+    let mut entry = entry(name, key.setting.doc, chain);
     entry.synonyms.pop_if(|_| !key.inherits_default());
     entry.with_config_type(match key.kind {
         Kind::Boolean => kind::BOOLEAN,
@@ -115,11 +116,8 @@ fn fixed(settings: &Settings) -> impl Iterator<Item = Entry> {
             .given
             .get(setting.name)
             .map(|value| (setting.name, (!is_secret).then_some(value.as_str()), Source::Static));
-        let default = (
-            setting.name,
-            Some(default.as_str()).filter(|default| !default.is_empty()),
-            Source::Default,
-        );
+        let default = Some(default.as_str()).filter(|default| !default.is_empty());
+        let default = (setting.name, default, Source::Default);
         let kind = match default.1 {
             _ if is_secret => kind::PASSWORD,
             Some("true" | "false") => kind::BOOLEAN,
@@ -132,26 +130,6 @@ fn fixed(settings: &Settings) -> impl Iterator<Item = Entry> {
         let entry = entry(setting.name, setting.doc, given.into_iter().chain([default]));
         entry.with_read_only(true).with_is_sensitive(is_secret).with_config_type(kind)
     })
-}
-
-/// How many more resources than there are topics one request may have described.
-const SPARE_RESOURCES: usize = 500;
-
-impl Rule for DescribeConfigsRequest {
-    fn check_counts(&self, context: &Context) -> anyhow::Result<()> {
-        let topics = context.broker.controller.image().topics.len();
-        check_count(self.resources.len(), topics + SPARE_RESOURCES, "resources")
-    }
-
-    fn screen(&mut self, context: &Context) -> Verdict<DescribeConfigsResponse> {
-        screen_resources!(
-            self,
-            context,
-            DescribeConfigs,
-            DescribeConfigsResult,
-            DescribeConfigsResponse.results
-        )
-    }
 }
 
 register!(Api::plain::<DescribeConfigsRequest>("DescribeConfigs"));

@@ -2,60 +2,41 @@
 
 use alluvion_config::{Overrides, items};
 use alluvion_metadata::controller::Configured;
+use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::{
     incremental_alter_configs_request::AlterableConfig,
     incremental_alter_configs_response::AlterConfigsResourceResponse,
 };
 
 use super::configs::{invalid_config, key_of};
-use crate::api::{prelude::*, topics::configs::screen_resources};
+use crate::api::{
+    prelude::*,
+    topics::configs::{Change, alter_each, screen_resources},
+};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
-fn invalid(message: impl ToString) -> Failure {
-    Failure::new(ResponseError::InvalidRequest, message)
-}
-
-impl Handle for IncrementalAlterConfigsRequest {
+impl Serve for IncrementalAlterConfigsRequest {
     const BLOCKS: bool = true;
 
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> IncrementalAlterConfigsResponse {
-        let twice = repeated(
-            self.resources.iter().map(|asked| (asked.resource_type, asked.resource_name.clone())),
-        );
-        let mut responses = Vec::new();
-        for asked in self.resources {
-            let altered = async {
-                if twice.contains(&(asked.resource_type, asked.resource_name.clone()))
-                    || !repeated(asked.configs.iter().map(|config| &config.name)).is_empty()
-                {
-                    return Err(invalid("name each resource and each setting once"));
-                }
-                let resource = broker.alterable(asked.resource_type, &asked.resource_name)?;
-                let change = |configs| {
-                    asked
-                        .configs
-                        .iter()
-                        .try_fold(configs, |configs, change| apply(resource, configs, change))
-                };
-                broker.alter_configs(resource, self.validate_only, change).await
-            };
-            let (code, message) = Failure::fields(&altered.await);
-            let response = AlterConfigsResourceResponse::default()
-                .with_error_code(code)
-                .with_error_message(message);
-            responses.push(
-                response
-                    .with_resource_type(asked.resource_type)
-                    .with_resource_name(asked.resource_name),
-            );
-        }
-        broker.spread_and_store().await;
-        IncrementalAlterConfigsResponse::default().with_responses(responses)
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        screen_resources!(self, context, AlterConfigs, AlterConfigsResourceResponse, responses)
     }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
+        alter_each!(self, broker, changes)
+    }
+}
+
+/// `is_repeated` if the request names the resource, or one of its settings, twice.
+fn changes(asked: &AlterConfigsResource, is_repeated: bool) -> Result<impl Change, Failure> {
+    if is_repeated {
+        return Err(invalid("name each resource and each setting once"));
+    }
+    Ok(|of, configs| asked.configs.iter().try_fold(configs, |all, change| apply(of, all, change)))
 }
 
 fn apply(
@@ -79,25 +60,9 @@ fn apply(
             };
             configs.insert(name.to_owned(), new.join(","));
         }
-        _ => {
-            return Err(invalid(format!(
-                "the change to {name} has no value, or an unknown operation"
-            )));
-        }
+        _ => Err(invalid(format!("the change to {name} has no value, or an unknown operation")))?,
     }
     Ok(configs)
-}
-
-impl Rule for IncrementalAlterConfigsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<IncrementalAlterConfigsResponse> {
-        screen_resources!(
-            self,
-            context,
-            AlterConfigs,
-            AlterConfigsResourceResponse,
-            IncrementalAlterConfigsResponse.responses
-        )
-    }
 }
 
 register!(Api::plain::<IncrementalAlterConfigsRequest>("IncrementalAlterConfigs"));

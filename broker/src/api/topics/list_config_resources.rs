@@ -8,22 +8,25 @@ use crate::api::prelude::*;
 /// A broker's loggers, clients' metrics, and groups.
 const OTHER_KINDS: [i8; 3] = [8, 16, 32];
 
-impl Handle for ListConfigResourcesRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> ListConfigResourcesResponse {
+impl Serve for ListConfigResourcesRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        on_cluster(context, DescribeConfigs, |reply: Self::Response| {
+            reply.with_error_code(CLUSTER_DENIED)
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let response = ListConfigResourcesResponse::default();
         if !self
             .resource_types
             .iter()
             .all(|kind| [TOPIC, BROKER].contains(kind) || OTHER_KINDS.contains(kind))
         {
-            return response.with_error_code(ResponseError::UnsupportedVersion.code());
+            return response.with_error_code(UnsupportedVersion.code());
         }
         let cluster = broker.controller.image();
-        let brokers = cluster
-            .members
-            .keys()
-            .filter(|node| broker.node.is_live(**node))
-            .map(|node| (BROKER, text(node)));
+        let live = cluster.members.keys().filter(|node| broker.node.is_live(**node));
+        let brokers = live.map(|node| (BROKER, text(node)));
         let all = brokers.chain(cluster.names.keys().map(|name| (TOPIC, text(name))));
         // Version 0 asks only about clients' metrics.
         let asked = all.filter(|(kind, _)| {
@@ -33,14 +36,6 @@ impl Handle for ListConfigResourcesRequest {
             ConfigResource::default().with_resource_type(kind).with_resource_name(name)
         });
         response.with_config_resources(resources.collect())
-    }
-}
-
-impl Rule for ListConfigResourcesRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        on_cluster(context, DescribeConfigs, |reply: Self::Response| {
-            reply.with_error_code(CLUSTER_DENIED)
-        })
     }
 }
 

@@ -21,7 +21,46 @@ const AWAIT_LEADERS_FOR: Duration = Duration::from_secs(2);
 
 impl Serve for MetadataRequest {
     const GUIDES: bool = true;
-    async fn serve(self, context: &Context) -> MetadataResponse {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let asks_all =
+            self.topics.as_ref().is_none_or(|topics| topics.is_empty() && context.version == 0);
+        let creates = self.allow_auto_topic_creation && context.broker.settings.auto_create_topics;
+        let (mut denied, mut creates_any) = (BTreeSet::new(), false);
+        if let Some(topics) =
+            self.topics.as_mut().filter(|all| all.iter().all(|it| it.topic_id.is_nil()))
+        {
+            topics.retain(|topic| {
+                let Some(name) = &topic.name else { return true };
+                let is_new = creates && !context.has_topic(name);
+                let is_allowed = context.demand(Describe, (Kind::Topic, name)).is_ok()
+                    && (!is_new || context.demand_of_cluster_or(Create, name).is_ok());
+                creates_any |= is_new && is_allowed;
+                denied.extend((!is_allowed).then(|| name.clone()));
+                is_allowed
+            });
+        }
+        self.allow_auto_topic_creation = creates_any;
+        // In version 0, that would ask for all.
+        let asks_none = !asks_all && self.topics.as_ref().is_some_and(Vec::is_empty);
+        amend(move |context, response: &mut Self::Response| {
+            let refused = || MetadataResponseTopic::default().with_error_code(TOPIC_DENIED);
+            response.topics.retain_mut(|topic| {
+                let Some(name) = &topic.name else { return true };
+                if context.sees_topic(name) {
+                    context.narrow(&mut topic.topic_authorized_operations, (Kind::Topic, name));
+                    return !asks_none;
+                }
+                if topic.error_code == 0 {
+                    *topic = refused().with_name(None).with_topic_id(topic.topic_id);
+                }
+                !asks_all && !asks_none
+            });
+            response.topics.extend(denied.into_iter().map(|name| refused().with_name(Some(name))));
+            context.narrow_on_cluster(&mut response.cluster_authorized_operations);
+        })
+    }
+
+    async fn serve(self, context: &Context) -> Self::Response {
         let (broker, version) = (&context.broker, context.version);
         let asked = self.topics.filter(|topics| version > 0 || !topics.is_empty());
         let is_named =
@@ -29,7 +68,7 @@ impl Serve for MetadataRequest {
         if version < FIRST_VERSION_BY_ID && !asked.iter().flatten().all(is_named) {
             let refused = asked.into_iter().flatten().map(|topic| {
                 MetadataResponseTopic::default()
-                    .with_error_code(ResponseError::InvalidRequest.code())
+                    .with_error_code(InvalidRequest.code())
                     .with_name(Some(topic.name.unwrap_or_default()))
                     .with_topic_id(topic.topic_id)
             });
@@ -55,33 +94,20 @@ impl Serve for MetadataRequest {
         let describe = |topic: &Topic| with_operations(describe(context, &cluster, topic));
         let unknown =
             |error: ResponseError| MetadataResponseTopic::default().with_error_code(error.code());
-        let by_name = names.into_iter().zip(errors).map(|(name, error)| {
-            cluster
-                .topic(&name)
-                .map_or_else(|| with_operations(unknown(error).with_name(Some(name))), describe)
-        });
+        let by_name =
+            names.into_iter().zip(errors).map(|(name, error)| match cluster.topic(&name) {
+                Some(topic) => describe(topic),
+                None => with_operations(unknown(error).with_name(Some(name))),
+            });
         let by_id = ids.into_iter().map(|id| {
-            let unknown =
-                || unknown(ResponseError::UnknownTopicId).with_name(None).with_topic_id(id);
+            let unknown = || unknown(UnknownTopicId).with_name(None).with_topic_id(id);
             cluster.topics.get(&TopicId(id)).map_or_else(unknown, describe)
         });
-        let all = cluster
-            .names
-            .values()
-            .filter(|_| asked.is_none())
-            .map(|id| describe(&cluster.topics[id]));
-        let live = cluster
-            .members
-            .values()
-            .map(|member| &member.broker)
-            .filter(|member| is_cut_off || node.is_live(member.node));
-        let brokers = live.filter_map(|member| {
-            with_address!(
-                context,
-                MetadataResponseBroker::default().with_node_id(BrokerId(member.node.0)),
-                member
-            )
-        });
+        let all = cluster.names.values().filter(|_| asked.is_none());
+        let all = all.map(|id| describe(&cluster.topics[id]));
+        let members = cluster.members.values().map(|member| &member.broker);
+        let live = members.filter(|member| is_cut_off || node.is_live(member.node));
+        let brokers = live.filter_map(|it| endpoint!(context, MetadataResponseBroker.node_id, it));
         let mut response = MetadataResponse::default()
             .with_brokers(brokers.collect())
             .with_cluster_id(Some(text(cluster.id.to_base64())))
@@ -121,12 +147,10 @@ async fn create_missing(
             };
         }
         errors.push(match result.map_err(|failure| failure.error) {
-            Ok(()) | Err(ResponseError::TopicAlreadyExists) => {
-                ResponseError::UnknownTopicOrPartition
-            }
-            Err(ResponseError::RequestTimedOut) => {
+            Ok(()) | Err(TopicAlreadyExists) => UnknownTopicOrPartition,
+            Err(RequestTimedOut) => {
                 creates = false;
-                ResponseError::LeaderNotAvailable
+                LeaderNotAvailable
             }
             Err(error) => error,
         });
@@ -153,16 +177,14 @@ pub(crate) fn describe(
         let partition = MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_replica_nodes(broker_ids(replicas()))
-            .with_offline_replicas(broker_ids(
-                replicas().filter(|replica| !node.is_live(*replica)),
-            ));
+            .with_offline_replicas(broker_ids(replicas().filter(|it| !node.is_live(*it))));
         let nearest =
             |it: Leader| Leader { node: zones::nearest(cluster, &it, zone.as_deref()), ..it };
         match node.leader(*group).map(nearest) {
             Some(leader) if !is_reachable(leader.node) => {
                 let error = match context.version {
-                    ..6 => ResponseError::LeaderNotAvailable,
-                    _ => ResponseError::ListenerNotFound,
+                    ..6 => LeaderNotAvailable,
+                    _ => ListenerNotFound,
                 };
                 partition.with_leader_id(BrokerId(-1)).with_error_code(error.code())
             }
@@ -172,9 +194,9 @@ pub(crate) fn describe(
                 .with_isr_nodes(broker_ids(
                     replicas().filter(|replica| leader.in_sync.contains(replica)),
                 )),
-            None => partition
-                .with_leader_id(BrokerId(-1))
-                .with_error_code(ResponseError::LeaderNotAvailable.code()),
+            None => {
+                partition.with_leader_id(BrokerId(-1)).with_error_code(LeaderNotAvailable.code())
+            }
         }
     });
     MetadataResponseTopic::default()
@@ -182,47 +204,6 @@ pub(crate) fn describe(
         .with_topic_id(topic.descriptor.id.0)
         .with_is_internal(topic.is_internal())
         .with_partitions(partitions.collect())
-}
-
-impl Rule for MetadataRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<MetadataResponse> {
-        let asks_all =
-            self.topics.as_ref().is_none_or(|topics| topics.is_empty() && context.version == 0);
-        let creates = self.allow_auto_topic_creation && context.broker.settings.auto_create_topics;
-        let (mut denied, mut creates_any) = (BTreeSet::new(), false);
-        if let Some(topics) =
-            self.topics.as_mut().filter(|all| all.iter().all(|it| it.topic_id.is_nil()))
-        {
-            topics.retain(|topic| {
-                let Some(name) = &topic.name else { return true };
-                let is_new = creates && !context.has_topic(name);
-                let is_allowed = context.demand(Describe, (Kind::Topic, name)).is_ok()
-                    && (!is_new || context.demand_of_cluster_or(Create, name).is_ok());
-                creates_any |= is_new && is_allowed;
-                denied.extend((!is_allowed).then(|| name.clone()));
-                is_allowed
-            });
-        }
-        self.allow_auto_topic_creation = creates_any;
-        // In version 0, that would ask for all.
-        let asks_none = !asks_all && self.topics.as_ref().is_some_and(Vec::is_empty);
-        amend(move |context, response: &mut MetadataResponse| {
-            let refused = || MetadataResponseTopic::default().with_error_code(TOPIC_DENIED);
-            response.topics.retain_mut(|topic| {
-                let Some(name) = &topic.name else { return true };
-                if context.sees_topic(name) {
-                    context.narrow(&mut topic.topic_authorized_operations, (Kind::Topic, name));
-                    return !asks_none;
-                }
-                if topic.error_code == 0 {
-                    *topic = refused().with_name(None).with_topic_id(topic.topic_id);
-                }
-                !asks_all && !asks_none
-            });
-            response.topics.extend(denied.into_iter().map(|name| refused().with_name(Some(name))));
-            context.narrow_on_cluster(&mut response.cluster_authorized_operations);
-        })
-    }
 }
 
 register!(Api::plain::<MetadataRequest>("Metadata"));

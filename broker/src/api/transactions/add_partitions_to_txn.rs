@@ -10,49 +10,11 @@ use kafka_protocol::{
 };
 
 use super::{code, demand_id, holder};
-use crate::api::prelude::*;
+use crate::api::{prelude::*, transactions::enlist};
 
-impl Handle for AddPartitionsToTxnRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> AddPartitionsToTxnResponse {
-        let topics = self.v3_and_below_topics;
-        let located: Vec<Vec<_>> = topics
-            .iter()
-            .map(|it| it.partitions.iter().map(|index| locate(broker, &it.name, *index)).collect())
-            .collect();
-        let sender = holder(self.v3_and_below_producer_id, self.v3_and_below_producer_epoch);
-        let result = match located.iter().flatten().copied().collect() {
-            Err(_) => Err(OperationNotAttempted),
-            Ok(partitions) => {
-                let to = Participants { partitions, ..Default::default() };
-                let id = &self.v3_and_below_transactional_id;
-                broker
-                    .coordinators
-                    .transact(id, move |it, world, id| it.enlist(world, (id, sender), &to))
-                    .await
-            }
-        };
-        let results = topics.into_iter().zip(located).map(|(topic, located)| {
-            let partitions = topic.partitions.iter().zip(located).map(|(index, located)| {
-                AddPartitionsToTxnPartitionResult::default()
-                    .with_partition_index(*index)
-                    .with_partition_error_code(code(&located.and(result), version >= 2))
-            });
-            AddPartitionsToTxnTopicResult::default()
-                .with_results_by_partition(partitions.collect())
-                .with_name(topic.name)
-        });
-        AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect())
-    }
-}
-
-fn locate(broker: &Broker, topic: &str, index: i32) -> Result<PartitionId, ResponseError> {
-    let (_, topic) = broker.locate(TopicRef::Name(topic), index)?;
-    Ok(PartitionId { topic: topic.id, index })
-}
-
-impl Rule for AddPartitionsToTxnRequest {
+impl Serve for AddPartitionsToTxnRequest {
     /// All partitions are added, or none.
-    fn screen(&mut self, context: &Context) -> Verdict<AddPartitionsToTxnResponse> {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
         let (by_id, topics) =
             (demand_id(context, &self.v3_and_below_transactional_id), &self.v3_and_below_topics);
         let demanded = topics
@@ -64,23 +26,56 @@ impl Rule for AddPartitionsToTxnRequest {
         }
         let results = topics.iter().zip(demanded).map(|(topic, demanded)| {
             let partitions = topic.partitions.iter().map(|index| {
-                let located = demanded
-                    .and_then(|()| context.broker.locate(TopicRef::Name(&topic.name), *index));
-                AddPartitionsToTxnPartitionResult::default()
-                    .with_partition_index(*index)
-                    .with_partition_error_code(
-                        located.err().unwrap_or(ResponseError::OperationNotAttempted).code(),
-                    )
+                let located = demanded.and_then(|()| locate(&context.broker, &topic.name, *index));
+                (*index, located.err().unwrap_or(OperationNotAttempted).code())
             });
-            AddPartitionsToTxnTopicResult::default()
-                .with_name(topic.name.clone())
-                .with_results_by_partition(partitions.collect())
+            answer(&topic.name, partitions)
         });
-        Verdict::Refuse(
-            AddPartitionsToTxnResponse::default()
-                .with_results_by_topic_v3_and_below(results.collect()),
-        )
+        let response = AddPartitionsToTxnResponse::default();
+        Verdict::Refuse(response.with_results_by_topic_v3_and_below(results.collect()))
     }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
+        let topics = self.v3_and_below_topics;
+        let located = topics.iter().map(|it| {
+            Vec::from_iter(it.partitions.iter().map(|index| locate(broker, &it.name, *index)))
+        });
+        let located: Vec<_> = located.collect();
+        let sender = holder(self.v3_and_below_producer_id, self.v3_and_below_producer_epoch);
+        let result = match located.iter().flatten().copied().collect() {
+            Err(_) => Err(OperationNotAttempted),
+            Ok(partitions) => {
+                let to = Participants { partitions, ..Default::default() };
+                enlist(broker, &self.v3_and_below_transactional_id, sender, to).await
+            }
+        };
+        let results = topics.into_iter().zip(located).map(|(topic, located)| {
+            let partitions = topic
+                .partitions
+                .iter()
+                .zip(located)
+                .map(|(index, located)| (*index, code(&located.and(result), version >= 2)));
+            answer(&topic.name, partitions)
+        });
+        AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect())
+    }
+}
+
+/// `codes` has each partition's index and error code.
+fn answer(
+    topic: &TopicName,
+    codes: impl Iterator<Item = (i32, i16)>,
+) -> AddPartitionsToTxnTopicResult {
+    let at = |index| AddPartitionsToTxnPartitionResult::default().with_partition_index(index);
+    let results = codes.map(|(index, code)| at(index).with_partition_error_code(code)).collect();
+    AddPartitionsToTxnTopicResult::default()
+        .with_name(topic.clone())
+        .with_results_by_partition(results)
+}
+
+fn locate(broker: &Broker, topic: &str, index: i32) -> Result<PartitionId, ResponseError> {
+    let (_, topic) = broker.locate(TopicRef::Name(topic), index)?;
+    Ok(PartitionId { topic: topic.id, index })
 }
 
 register!(Api::plain::<AddPartitionsToTxnRequest>("AddPartitionsToTxn").up_to(3));

@@ -9,17 +9,29 @@ use kafka_protocol::{
 
 use crate::api::{groups::ReplySize, prelude::*};
 
-impl Handle for DescribeTransactionsRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> DescribeTransactionsResponse {
+impl Serve for DescribeTransactionsRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let ids = &mut self.transactional_ids;
+        let denied = context.withhold(ids, Describe, Kind::TransactionalId, |id| id);
+        amend(|context, response: &mut Self::Response| {
+            for state in &mut response.transaction_states {
+                state.topics.retain(|topic| context.sees_topic(&topic.topic));
+            }
+            response.transaction_states.extend(denied.map(|id| {
+                describe_transactions_response::TransactionState::default()
+                    .with_transactional_id(id)
+                    .with_error_code(TransactionalIdAuthorizationFailed.code())
+            }));
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let (mut states, mut size) = (Vec::new(), ReplySize::default());
         for id in self.transactional_ids {
-            let described = broker
-                .coordinators
-                .transact(&id, |it, _, id| {
-                    it.describe_transaction(id).ok_or(TransactionalIdNotFound)
-                })
-                .await
-                .and_then(|described| size.admit(state(broker, described), version));
+            let described = broker.coordinators.transact(&id, |it, _, id| {
+                it.describe_transaction(id).ok_or(TransactionalIdNotFound)
+            });
+            let described = described.await.and_then(|it| size.admit(state(broker, it), version));
             let failed = |error: kafka_protocol::ResponseError| {
                 TransactionState::default().with_error_code(error.code())
             };
@@ -55,27 +67,6 @@ fn topics(broker: &Broker, participants: &Participants) -> Vec<TopicData> {
         TopicData::default().with_topic(text(name).into()).with_partitions(Vec::from_iter(indexes))
     });
     topics.collect()
-}
-
-impl Rule for DescribeTransactionsRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<DescribeTransactionsResponse> {
-        let denied = withhold(
-            context,
-            &mut self.transactional_ids,
-            (Describe, Kind::TransactionalId),
-            |id| id,
-        );
-        amend(|context, response: &mut DescribeTransactionsResponse| {
-            for state in &mut response.transaction_states {
-                state.topics.retain(|topic| context.sees_topic(&topic.topic));
-            }
-            response.transaction_states.extend(denied.into_iter().map(|id| {
-                describe_transactions_response::TransactionState::default()
-                    .with_transactional_id(id)
-                    .with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code())
-            }));
-        })
-    }
 }
 
 register!(Api::plain::<DescribeTransactionsRequest>("DescribeTransactions"));

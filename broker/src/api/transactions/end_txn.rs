@@ -7,8 +7,14 @@ use crate::api::prelude::*;
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 5;
 
-impl Handle for EndTxnRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> EndTxnResponse {
+impl Serve for EndTxnRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        whole(demand_id(context, &self.transactional_id), |code| {
+            EndTxnResponse::default().with_error_code(code)
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let result = end(broker, self, version).await;
         let response = EndTxnResponse::default().with_error_code(code(&result, version >= 2));
         match result {
@@ -30,27 +36,14 @@ async fn end(
         (holder(request.producer_id, request.producer_epoch), request.committed);
     let is_last_epoch = sender.epoch == i16::MAX - 1;
     let spare = if is_last_epoch { Some(broker.new_producer_id().await?) } else { None };
-    let ended =
-        broker.coordinators.transact(
-            &request.transactional_id,
-            move |it, world, id| match version {
-                FIRST_VERSION_WITH_EPOCHS.. => {
-                    it.end_epoch(world, (id, sender), commits, spare).map(Some)
-                }
-                _ => it.end_transaction(world, (id, sender), commits).map(|()| None),
-            },
-        );
+    let id = &request.transactional_id;
+    let ended = broker.coordinators.transact(id, move |it, world, id| match version {
+        FIRST_VERSION_WITH_EPOCHS.. => it.end_epoch(world, id, sender, commits, spare).map(Some),
+        _ => it.end_transaction(world, id, sender, commits).map(|()| None),
+    });
     let next = ended.await?;
-    broker.coordinators.let_markers_land(&request.transactional_id).await;
+    broker.coordinators.let_markers_land(id).await;
     Ok(next)
-}
-
-impl Rule for EndTxnRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<EndTxnResponse> {
-        whole(demand_id(context, &self.transactional_id), |code| {
-            EndTxnResponse::default().with_error_code(code)
-        })
-    }
 }
 
 register!(Api::plain::<EndTxnRequest>("EndTxn"));

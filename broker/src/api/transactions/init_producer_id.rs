@@ -2,15 +2,25 @@
 //! last holder left open.
 
 use alluvion_protocol::{ProducerId, transaction::Holder};
-use kafka_protocol::ResponseError::*;
 
 use super::{code, holder};
 use crate::api::prelude::*;
 
 const IDS_PER_BLOCK: u32 = 1000;
 
-impl Handle for InitProducerIdRequest {
-    async fn handle(self, broker: &Arc<Broker>, version: i16) -> InitProducerIdResponse {
+impl Serve for InitProducerIdRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let demanded = match &self.transactional_id {
+            Some(id) => context.demand(Write, (Kind::TransactionalId, id)),
+            None if context.may_write_some_topic() => Ok(()),
+            None => context.demand(IdempotentWrite, THE_CLUSTER),
+        };
+        whole(demanded, |code| {
+            InitProducerIdResponse::default().with_error_code(code).with_producer_epoch(-1)
+        })
+    }
+
+    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let result = init(broker, self).await;
         let (id, epoch) = result.map_or((-1, -1), |holder| (holder.id.0, holder.epoch));
         InitProducerIdResponse::default()
@@ -28,12 +38,10 @@ async fn init(broker: &Broker, request: InitProducerIdRequest) -> Result<Holder,
     };
     let (spare, timeout_ms) = (broker.new_producer_id().await?, request.transaction_timeout_ms);
     let Some(id) = request.transactional_id else { return Ok(Holder { id: spare, epoch: 0 }) };
-    broker
+    let given = broker
         .coordinators
-        .transact(&id, move |it, world, id| {
-            it.init_producer(world, id, (sender, timeout_ms), spare)
-        })
-        .await
+        .transact(&id, move |it, world, id| it.init_producer(world, id, sender, timeout_ms, spare));
+    given.await
 }
 
 impl Broker {
@@ -45,19 +53,6 @@ impl Broker {
         }
         ids.start.0 += 1;
         Ok(ProducerId(ids.start.0 - 1))
-    }
-}
-
-impl Rule for InitProducerIdRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<InitProducerIdResponse> {
-        let demanded = match &self.transactional_id {
-            Some(id) => context.demand(Write, (Kind::TransactionalId, id)),
-            None if context.may_write_some_topic() => Ok(()),
-            None => context.demand(IdempotentWrite, THE_CLUSTER),
-        };
-        whole(demanded, |code| {
-            InitProducerIdResponse::default().with_error_code(code).with_producer_epoch(-1)
-        })
     }
 }
 

@@ -7,8 +7,15 @@ use kafka_protocol::{
 
 use crate::api::{groups::MAX_STRING_BYTES, prelude::*};
 
-impl Handle for ListTransactionsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: i16) -> ListTransactionsResponse {
+impl Serve for ListTransactionsRequest {
+    fn screen(&mut self, _: &Context) -> Verdict<Self::Response> {
+        amend(|context, response: &mut Self::Response| {
+            let is_seen = |id: &str| context.may(Describe, (Kind::TransactionalId, id));
+            response.transaction_states.retain(|state| is_seen(&state.transactional_id))
+        })
+    }
+
+    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
         let response = ListTransactionsResponse::default();
         let pattern = self.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
         let pattern =
@@ -40,15 +47,6 @@ impl Handle for ListTransactionsRequest {
         response
             .with_transaction_states(listed.collect())
             .with_unknown_state_filters(unknown.collect())
-    }
-}
-
-impl Rule for ListTransactionsRequest {
-    fn screen(&mut self, _: &Context) -> Verdict<ListTransactionsResponse> {
-        amend(|context, response: &mut ListTransactionsResponse| {
-            let is_seen = |id: &str| context.may(Describe, (Kind::TransactionalId, id));
-            response.transaction_states.retain(|state| is_seen(&state.transactional_id))
-        })
     }
 }
 

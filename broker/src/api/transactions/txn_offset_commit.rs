@@ -17,20 +17,41 @@ use crate::api::{
 const ABORTABLE_SINCE: i16 = 4;
 const FIRST_VERSION_BY_ID: i16 = 6;
 
-impl Handle for TxnOffsetCommitRequest {
-    async fn handle(mut self, broker: &Arc<Broker>, version: i16) -> TxnOffsetCommitResponse {
+impl Serve for TxnOffsetCommitRequest {
+    fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
+        let whole = demand_id(context, &self.transactional_id)
+            .and_then(|()| context.demand(Read, (Kind::Group, &self.group_id)));
+        let (permit, mut refused) = (Permit { whole, on_topics: Read }, Vec::new());
+        self.topics.retain(|topic| {
+            let named =
+                TopicRef::of(context.version >= FIRST_VERSION_BY_ID, &topic.name, topic.topic_id);
+            let demanded = permit.demand(context, named);
+            refused.extend(demanded.is_err().then(|| {
+                let partitions = topic.partitions.iter().map(|asked| {
+                    TxnOffsetCommitResponsePartition::default()
+                        .with_partition_index(asked.partition_index)
+                        .with_error_code(code(&demanded))
+                });
+                TxnOffsetCommitResponseTopic::default()
+                    .with_name(topic.name.clone())
+                    .with_topic_id(topic.topic_id)
+                    .with_partitions(partitions.collect())
+            }));
+            demanded.is_ok()
+        });
+        amend(|_, response: &mut Self::Response| response.topics.extend(refused))
+    }
+
+    async fn serve(mut self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
         let (mut topics, mut commits) = (Vec::new(), Vec::new());
         for topic in self.topics.drain(..).filter(|topic| !topic.partitions.is_empty()) {
-            let named = match version {
-                ..FIRST_VERSION_BY_ID => TopicRef::Name(&topic.name),
-                _ => TopicRef::Id(topic.topic_id),
-            };
+            let named = TopicRef::of(version >= FIRST_VERSION_BY_ID, &topic.name, topic.topic_id);
             let partitions = topic.partitions.into_iter().map(|it| {
-                let place = (it.committed_offset, it.committed_leader_epoch);
-                let commit =
-                    commit_of(broker, (named, it.partition_index), place, it.committed_metadata);
+                let (index, offset, epoch) =
+                    (it.partition_index, it.committed_offset, it.committed_leader_epoch);
+                let commit = commit_of(broker, named, index, offset, epoch, it.committed_metadata);
                 TxnOffsetCommitResponsePartition::default()
-                    .with_partition_index(it.partition_index)
+                    .with_partition_index(index)
                     .with_error_code(code(&commit.map(|commit| commits.push(commit))))
             });
             let answer =
@@ -72,46 +93,14 @@ async fn commit(
             Err(error) => return Err(error),
         };
     let committed = broker.ask_coordinator(&group_id, move |coordinator, world, group_id| {
-        let sender = Identity {
-            member_id: &request.member_id,
-            instance_id: request.group_instance_id.as_deref(),
-            epoch: request.generation_id_or_member_epoch,
-        };
-        coordinator.propose_offsets(world, group_id, (sender, (producer.id, number)), commits)
+        let epoch = request.generation_id_or_member_epoch;
+        let sender = Identity::new(&request.member_id, &request.group_instance_id, epoch);
+        coordinator.propose_offsets(world, group_id, sender, (producer.id, number), commits)
     });
     committed.await.map_err(|error| match error {
         GroupIdNotFound | StaleMemberEpoch if version < FIRST_VERSION_BY_ID => IllegalGeneration,
         error => error,
     })
-}
-
-impl Rule for TxnOffsetCommitRequest {
-    fn screen(&mut self, context: &Context) -> Verdict<TxnOffsetCommitResponse> {
-        let whole = demand_id(context, &self.transactional_id)
-            .and_then(|()| context.demand(Read, (Kind::Group, &self.group_id)));
-        let (permit, mut refused) = (Permit { whole, on_topics: Read }, Vec::new());
-        self.topics.retain(|topic| {
-            let named = if context.version < 6 {
-                TopicRef::Name(&topic.name)
-            } else {
-                TopicRef::Id(topic.topic_id)
-            };
-            let demanded = permit.demand(context, named);
-            refused.extend(demanded.is_err().then(|| {
-                let partitions = topic.partitions.iter().map(|asked| {
-                    TxnOffsetCommitResponsePartition::default()
-                        .with_partition_index(asked.partition_index)
-                        .with_error_code(code(&demanded))
-                });
-                TxnOffsetCommitResponseTopic::default()
-                    .with_name(topic.name.clone())
-                    .with_topic_id(topic.topic_id)
-                    .with_partitions(partitions.collect())
-            }));
-            demanded.is_ok()
-        });
-        amend(|_, response: &mut TxnOffsetCommitResponse| response.topics.extend(refused))
-    }
 }
 
 register!(Api::plain::<TxnOffsetCommitRequest>("TxnOffsetCommit"));

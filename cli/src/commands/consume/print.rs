@@ -39,11 +39,8 @@ impl Consume {
         for batch in Batch::all(data.records.as_deref().unwrap_or_default()) {
             // A group must not commit past what is left unprinted.
             let (mut lines, mut next) = (Vec::new(), batch.end_offset().0);
-            batch
-                .crc_matches()
-                .then_some(())
-                .ok_or(ResponseError::CorruptMessage)
-                .with_context(|| place.clone())?;
+            let intact = batch.crc_matches().then_some(()).ok_or(ResponseError::CorruptMessage);
+            intact.with_context(|| place.clone())?;
             let shows = isolation.shows(&batch)?;
             batch.scan(MAX_PLAIN_BYTES, |record: Record| {
                 if !shows || !range.contains(&record.offset.0) {

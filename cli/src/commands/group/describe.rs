@@ -1,5 +1,6 @@
 //! One picture of a group, whichever protocol it runs.
 
+use alluvion_client::only;
 use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_client::{Client, check};
@@ -92,8 +93,8 @@ pub async fn describe(client: &mut Client, name: &str, ends: &mut Ends) -> anyho
 async fn consumer(coordinator: &mut Coordinator) -> anyhow::Result<Option<Group>> {
     let request =
         ConsumerGroupDescribeRequest::default().with_group_ids(vec![coordinator.group.clone()]);
-    let mut groups = coordinator.connection.call(0, &request).await?.groups;
-    let group = groups.pop().context("the broker left the group out")?;
+    let groups = coordinator.connection.call(0, &request).await?.groups;
+    let group = only(groups, "group")?;
     if group.error_code == GroupIdNotFound.code() || coordinator.group.is_empty() {
         return Ok(None);
     }
@@ -114,8 +115,8 @@ async fn consumer(coordinator: &mut Coordinator) -> anyhow::Result<Option<Group>
 
 async fn classic(coordinator: &mut Coordinator) -> anyhow::Result<Group> {
     let request = DescribeGroupsRequest::default().with_groups(vec![coordinator.group.clone()]);
-    let mut groups = coordinator.connection.call(6, &request).await?.groups;
-    let group = groups.pop().context("the broker left the group out")?;
+    let groups = coordinator.connection.call(6, &request).await?.groups;
+    let group = only(groups, "group")?;
     check(group.error_code, group.error_message.as_ref())
         .with_context(|| format!("cannot describe {:?}", coordinator.group.as_str()))?;
     let has_consumers = group.protocol_type.as_str() == "consumer";

@@ -97,12 +97,8 @@ impl Input {
         partitions: u32,
         now_ms: i64,
     ) -> anyhow::Result<(Record, Option<u32>)> {
-        let plain = |key, value| Record {
-            timestamp: now_ms,
-            key,
-            value: Some(value),
-            ..Default::default()
-        };
+        let blank = || Record { timestamp: now_ms, ..Default::default() };
+        let plain = |key, value| Record { key, value: Some(value), ..blank() };
         let (mut record, named) = match (self.input, &self.key_separator) {
             (Format::Json, _) => from_json(&line, now_ms)?,
             (Format::Text, None) => (plain(None, line), None),

@@ -35,11 +35,8 @@ impl Wave {
 
     /// A partition's first batch goes alone: if it were refused, the next would be taken in its place.
     pub fn has_room_for(&self, round: &Batches) -> bool {
-        let is_first = |batch: &Bytes| {
-            Batch::first(batch)
-                .and_then(|it| it.summary.producer)
-                .is_some_and(|it| it.base_sequence == 0)
-        };
+        let producer = |batch: &Bytes| Batch::first(batch)?.summary.producer;
+        let is_first = |batch: &Bytes| producer(batch).is_some_and(|it| it.base_sequence == 0);
         round.keys().all(|partition| {
             let ahead =
                 Vec::from_iter(self.0.iter().filter_map(|it| it.borrow().get(partition).cloned()));

@@ -69,10 +69,8 @@ impl Verifier {
         // L0 comes first, so that what moves on to L1 meanwhile is seen there.
         let l0 = client.brokers.keys().map(|node| (*node, Part::L0 { after: String::new() }));
         let l1 = partitions.iter().map(|it| {
-            (
-                it.leader.0,
-                Part::L1 { topic: it.topic.clone(), partition: it.partition, from: Offset(0) },
-            )
+            let (topic, partition) = (it.topic.clone(), it.partition);
+            (it.leader.0, Part::L1 { topic, partition, from: Offset(0) })
         });
         let fragments =
             client.brokers.keys().map(|node| (*node, Part::Fragments { from: Default::default() }));
@@ -80,11 +78,8 @@ impl Verifier {
         let check = |(node, part)| {
             self.check(client, node, part, |bytes| progress.bytes(bytes, expected_bytes))
         };
-        let checked = stream::iter(l0.chain(l1).chain(fragments).chain(bucket))
-            .map(check)
-            .buffered(PARTS_AT_ONCE)
-            .try_collect::<()>()
-            .await;
+        let parts = stream::iter(l0.chain(l1).chain(fragments).chain(bucket));
+        let checked = parts.map(check).buffered(PARTS_AT_ONCE).try_collect::<()>().await;
         drop(progress);
         let Verified { bytes, findings, .. } = self.total.take();
         let problems = findings.iter().filter(|it| it.severity == Severity::Problem).count();
@@ -94,19 +89,14 @@ impl Verifier {
                 let lines = findings.iter().map(|it| {
                     format!("{}: {}\n", format!("{:?}", it.severity).to_lowercase(), it.text)
                 });
-                lines.collect::<String>()
-                    + &format!(
-                        "read {bytes} bytes of {} partitions: {problems} problems\n",
-                        partitions.len()
-                    )
+                let (lines, count) = (lines.collect::<String>(), partitions.len());
+                format!("{lines}read {bytes} bytes of {count} partitions: {problems} problems\n")
             },
         )?;
         checked?;
-        let hint = if self.accepts_loss {
-            ""
-        } else {
-            "; put lost objects back if you can, or run `alluvion storage repair --accept-loss`"
-        };
+        let hint =
+            "; put lost objects back if you can, or run `alluvion storage repair --accept-loss`";
+        let hint = if self.accepts_loss { "" } else { hint };
         ensure!(problems == 0, "the bucket has {problems} problems{hint}");
         Ok(())
     }

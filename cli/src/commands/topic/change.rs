@@ -1,7 +1,8 @@
 //! The commands that change a topic which exists.
 
+use alluvion_client::only;
 use alluvion_client::{Client, check};
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{ArgGroup, Args};
 use kafka_protocol::messages::{
     CreatePartitionsRequest, DeleteRecordsRequest, DescribeConfigsRequest,
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 use super::{TIMEOUT_MS, text};
 use crate::{
     confirm::Confirm,
+    offsets::check_partitions,
     output::{Output, table},
     units::setting,
 };
@@ -30,8 +32,7 @@ pub async fn own_settings(client: &Client, topic: &str) -> anyhow::Result<Value>
         .with_resource_type(TOPIC_RESOURCE)
         .with_resource_name(text(topic));
     let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
-    let result =
-        client.call(4, &request).await?.results.pop().context("the broker left the topic out")?;
+    let result = only(client.call(4, &request).await?.results, "topic")?;
     check(result.error_code, result.error_message.as_ref())?;
     let own = result.configs.iter().filter(|config| config.config_source == SET_ON_THE_TOPIC);
     Ok(own
@@ -62,12 +63,7 @@ impl Alter {
             .with_resource_name(text(&self.topic));
         let request = IncrementalAlterConfigsRequest::default()
             .with_resources(vec![resource.with_configs(changes.collect())]);
-        let result = client
-            .call(1, &request)
-            .await?
-            .responses
-            .pop()
-            .context("the broker left the topic out")?;
+        let result = only(client.call(1, &request).await?.responses, "topic")?;
         check(result.error_code, result.error_message.as_ref())
             .with_context(|| format!("cannot alter {:?}", self.topic))?;
         let settings = own_settings(&client, &self.topic).await?;
@@ -94,12 +90,7 @@ impl AddPartitions {
             .with_assignments(None);
         let request =
             CreatePartitionsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
-        let result = client
-            .call(3, &request)
-            .await?
-            .results
-            .pop()
-            .context("the broker left the topic out")?;
+        let result = only(client.call(3, &request).await?.results, "topic")?;
         check(result.error_code, result.error_message.as_ref())?;
         output.show(&json!({ "name": self.topic, "partitions": total }), || {
             format!("{} has {total} partitions\n", self.topic)
@@ -129,12 +120,7 @@ impl Trim {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         let mut partitions = client.topic(&self.topic, false).await?.partitions;
         let count = partitions.len() as u32;
-        ensure!(
-            self.partition.iter().all(|index| *index < count),
-            "{} has partitions 0 to {}",
-            self.topic,
-            count - 1
-        );
+        check_partitions(&self.topic, &self.partition, count)?;
         partitions.retain(|one| {
             self.partition.is_empty() || self.partition.contains(&(one.partition_index as u32))
         });
@@ -159,11 +145,7 @@ impl Trim {
                     .with_timeout_ms(TIMEOUT_MS);
                 let topics =
                     client.to(partition.leader_id.0).await?.call(2, &request).await?.topics;
-                let result = topics
-                    .into_iter()
-                    .flat_map(|topic| topic.partitions)
-                    .next()
-                    .context("the broker left the partition out")?;
+                let result = only(topics.into_iter().flat_map(|it| it.partitions), "partition")?;
                 check(result.error_code, None).map(|()| {
                     rows.push(json!({ "partition": index, "start_offset": result.low_watermark }))
                 })

@@ -16,7 +16,7 @@ pub struct Catalog {
     pub version: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fragment {
     pub file: L1Id,
     pub size: u64,
@@ -39,7 +39,7 @@ pub struct Fragment {
 }
 
 /// Parquet's footer, which runs to the end of the file and has the checksums of the rest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Footer {
     pub position: u64,
     pub checksum: u32,

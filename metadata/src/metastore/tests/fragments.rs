@@ -3,7 +3,7 @@ use std::ops::Range;
 use alluvion_protocol::search::Layout;
 
 use super::*;
-use crate::metastore::fragments::{Change, Edit, Footer, Fragment, Stretch};
+use crate::metastore::fragments::{Change, Edit, Fragment, Stretch};
 
 const TOPIC: TopicId = TopicId::fixed(1);
 
@@ -19,23 +19,9 @@ fn define(store: &Metastore, bucket_ms: i64) -> bool {
 }
 
 fn upload(store: &Metastore) -> Fragment {
-    Fragment {
-        file: change(
-            store,
-            Change::Register { incarnation: Incarnation(1), writer: writer(1), returns: any() },
-        ),
-        size: 9,
-        footer: Footer { position: 0, checksum: 0 },
-        level: 0,
-        rows: 1,
-        plain_bytes: 1,
-        written_ms: 0,
-        indexed_ms: 0,
-        times: (0, 0),
-        row_keys: Default::default(),
-        automata: Vec::new(),
-        shares: Vec::new(),
-    }
+    let (incarnation, writer) = (Incarnation(1), writer(1));
+    let file = change(store, Change::Register { incarnation, writer, returns: any() });
+    Fragment { file, size: 9, rows: 1, plain_bytes: 1, ..Fragment::default() }
 }
 
 /// One that indexes these offsets, as they were in generation 0.

@@ -91,24 +91,14 @@ fn best_path(
 
 #[cfg(test)]
 mod tests {
-    use alluvion_protocol::{Incarnation, PartitionId, Shard, TopicId};
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
 
     fn extent(number: u64, offsets: Range<i64>, merges: u8) -> Extent {
-        Extent {
-            partition: PartitionId { topic: TopicId::default(), index: 0 },
-            base_offset: Offset(offsets.start),
-            end_offset: Offset(offsets.end),
-            max_timestamp: 0,
-            file: L1Id { incarnation: Incarnation(1), shard: Shard(0), number },
-            position: 0,
-            size: 1,
-            index_size: 1,
-            appended_ms: (0, 0),
-            merges,
-        }
+        let (base_offset, end_offset) = (Offset(offsets.start), Offset(offsets.end));
+        let file = L1Id { number, ..L1Id::default() };
+        Extent { base_offset, end_offset, file, size: 1, merges, ..Extent::default() }
     }
 
     fn numbers(steps: &[Step]) -> Vec<Option<u64>> {
@@ -144,11 +134,8 @@ mod tests {
             let (end, last) = (rest[0].base_offset, rest[rest.len() - 1].end_offset);
             let noise = (20..30).map(|number| {
                 let base = random.random_range(0..last.0);
-                extent(
-                    number,
-                    base..random.random_range(base..last.0) + 1,
-                    random.random_range(0..2),
-                )
+                let end = random.random_range(base..last.0) + 1;
+                extent(number, base..end, random.random_range(0..2))
             });
             let offered = Vec::from_iter(rest.iter().copied().chain(noise));
             let (steps, mut next) = (choose(known, &offered, end, |_| true), Offset(0));

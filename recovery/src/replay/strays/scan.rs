@@ -140,11 +140,8 @@ impl Scan {
         // A transaction that is still open is the first of its producer's that the tail goes on with.
         for id in self.guessed {
             let later = batches.iter().filter(|it| it.offset.is_none_or(|offset| offset >= end));
-            let markers = self
-                .tail
-                .markers
-                .range(end..)
-                .map(|(_, it)| (it.marker.producer.id, it.marker.decision.number));
+            let markers = self.tail.markers.range(end..);
+            let markers = markers.map(|(_, it)| (it.marker.producer.id, it.marker.decision.number));
             let least = self.log.producers.least_number(id);
             let numbers = later
                 .filter_map(Candidate::within)

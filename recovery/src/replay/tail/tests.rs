@@ -11,24 +11,12 @@ use alluvion_metadata::partition::Source;
 /// One record, which the result names by `name`.
 fn batch(name: u8, offset: Option<i64>) -> Candidate {
     let writer = WriterId { node: Default::default(), boot: BootId(1) };
-    let id = L0Id {
-        incarnation: Default::default(),
-        epoch: Default::default(),
-        writer,
-        sequence: name.into(),
-    };
+    let id = L0Id { writer, sequence: name.into(), ..L0Id::default() };
     Candidate {
         object: L0Object { id, size: 100 },
         position: 0,
         crc: 0,
-        summary: Summary {
-            size: 70,
-            attributes: 0,
-            offsets: 1,
-            max_timestamp: 0,
-            producer: None,
-            transaction: None,
-        },
+        summary: Summary { size: 70, offsets: 1, ..Summary::default() },
         leader_epoch: LeaderEpoch(0),
         written_at_ms: 0,
         follows_inline: false,
@@ -54,16 +42,13 @@ fn restored(batches: &[Candidate], decision: Option<(Decision, Option<i64>)>) ->
         (Log::default(), Tail::default(), Decisions::default());
     tail.batches = batches.to_vec();
     if let Some((decision, offset)) = decision {
-        let marker = Marker {
-            producer: Holder { id: ProducerId(1), epoch: 0 },
-            decision,
-            coordinator_epoch: 0,
-        };
+        let producer = Holder { id: ProducerId(1), epoch: 0 };
+        let marker = Marker { producer, decision, coordinator_epoch: 0 };
         decisions.known.insert((ProducerId(1), decision));
         tail.markers
             .extend(offset.map(|at| (Offset(at), Marked { marker, batches: 1, written_at_ms: 0 })));
     }
-    let doubts = replay(&mut log, tail, &[], (&decisions, 1000), 0);
+    let doubts = replay(&mut log, tail, &[], &decisions, 1000, 0);
     assert_eq!(log.stable_offset(), log.end_offset);
     let letters = log.runs.iter().map(|run| match run.source {
         Source::L0(object) => char::from(object.id.sequence as u8).to_string(),

@@ -19,6 +19,14 @@ const BULK_BYTES: usize = 512 << 10;
 /// is seen.
 const THOROUGH_EVERY: Duration = Duration::from_secs(1);
 
+/// What the reads of one pass over a fetch's partitions share.
+#[derive(Clone, Copy)]
+struct Pass {
+    urgency: Urgency,
+    committed: bool,
+    deadline: Instant,
+}
+
 /// A partition with records to read.
 struct Wanted<'a> {
     target: &'a mut Target,
@@ -30,7 +38,8 @@ struct Wanted<'a> {
 /// Returns the reply's memory, and whether records that were already there have been left.
 pub(super) async fn read(
     context: &Context,
-    (request, allowance): (&FetchRequest, usize),
+    request: &FetchRequest,
+    allowance: usize,
     targets: &mut [Target],
 ) -> (Option<Reservation>, bool) {
     let (broker, began) = (&context.broker, Instant::now());
@@ -46,16 +55,15 @@ pub(super) async fn read(
     // Half of what is free, so that slow consumers leave room for the others.
     let free = broker.budget.replies.capacity_bytes() - broker.budget.replies.used_bytes();
     let limit = broker.settings.fetch_max_bytes.min((free / 2).max(MIN_REPLY_BYTES));
-    let limit = limit
-        .min(allowance)
-        .min(request.max_bytes.max(0) as usize)
-        .min(wanted.iter().map(|it| it.max_bytes).sum());
+    let limit = limit.min(allowance).min(request.max_bytes.max(0) as usize);
+    let limit = limit.min(wanted.iter().map(|it| it.max_bytes).sum());
     let mut memory = broker.budget.replies.reserve(limit).await;
     let is_hasty = Instant::now() < context.session.pace.lock().hasty_until;
     let hasty = [Urgency::IfCached, Urgency::Optional].into_iter().filter(|_| is_hasty);
     let mut taken = 0;
     for urgency in hasty.chain([Urgency::Needed]) {
-        taken = read_all(&mut wanted, limit, (urgency, committed, began + READ_TIMEOUT)).await;
+        let pass = Pass { urgency, committed, deadline: began + READ_TIMEOUT };
+        taken = read_all(&mut wanted, limit, pass).await;
         if urgency == Urgency::Needed && taken >= BULK_BYTES {
             context.session.pace.lock().hasty_until = Instant::now() + THOROUGH_EVERY;
         }
@@ -69,11 +77,7 @@ pub(super) async fn read(
 }
 
 /// Reads in waves that each share out what is left of `limit`, and returns the bytes taken.
-async fn read_all(
-    mut rest: &mut [Wanted<'_>],
-    limit: usize,
-    (urgency, committed, deadline): (Urgency, bool, Instant),
-) -> usize {
+async fn read_all(mut rest: &mut [Wanted<'_>], limit: usize, pass: Pass) -> usize {
     let mut taken = 0;
     while !rest.is_empty() && (taken == 0 || taken < limit) {
         let (mut left, mut reads) = (limit - taken.min(limit), Vec::new());
@@ -83,8 +87,8 @@ async fn read_all(
             let (share, is_first) = (left.min(wanted.max_bytes), taken == 0 && reads.is_empty());
             left -= share;
             let gather = Gather::new(wanted.target.offset, share, is_first);
-            let urgency = urgency.given_first(is_first);
-            reads.push(read_one(wanted, gather, (urgency, committed, deadline)));
+            let urgency = pass.urgency.given_first(is_first);
+            reads.push(read_one(wanted, gather, Pass { urgency, ..pass }));
         }
         taken += join_all(reads).await.into_iter().sum::<usize>();
     }
@@ -94,7 +98,7 @@ async fn read_all(
 async fn read_one(
     Wanted { target, partition, end, .. }: &mut Wanted<'_>,
     mut gather: Gather,
-    (urgency, committed, deadline): (Urgency, bool, Instant),
+    Pass { urgency, committed, deadline }: Pass,
 ) -> usize {
     let read = async {
         match committed {
@@ -114,7 +118,7 @@ async fn read_one(
         }
         // Records are no use without their aborted transactions.
         Err(_) if gather.records.is_empty() || committed => {
-            target.partition = Err(ResponseError::KafkaStorageError)
+            target.partition = Err(KafkaStorageError)
         }
         _ => (target.records, target.next) = (gather.records, gather.next),
     }

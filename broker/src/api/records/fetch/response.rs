@@ -39,25 +39,16 @@ pub(super) fn respond(
     response.throttle_time_ms =
         context.throttle_ms(Traffic::Fetch, records.iter().map(Chunks::len).sum());
     if context.version >= 16 {
-        let endpoints = hints.brokers().filter_map(|leader| {
-            with_address!(
-                context,
-                NodeEndpoint::default().with_node_id(BrokerId(leader.node.0)),
-                leader
-            )
-        });
+        let endpoints =
+            hints.brokers().filter_map(|it| endpoint!(context, NodeEndpoint.node_id, it));
         response.node_endpoints = endpoints.collect();
     }
     context.broker.state.fetch_sessions.lock().end(request, &mut response);
     let null = context.encode(&response)?;
     let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
     partitions.for_each(|partition| partition.records = Some(Bytes::new()));
-    Ok(frame::splice(
-        &context.encode(&response)?,
-        &null,
-        context.version >= FIRST_FLEXIBLE_VERSION,
-        records,
-    ))
+    let is_flexible = context.version >= FIRST_FLEXIBLE_VERSION;
+    Ok(frame::splice(&context.encode(&response)?, &null, is_flexible, records))
 }
 
 fn describe(
@@ -74,9 +65,8 @@ fn describe(
             data.log_start_offset = bounds.start.0;
             data.preferred_read_replica = BrokerId(target.nearer.map_or(-1, |node| node.0));
             let aborted = target.aborted.iter().map(|it| {
-                AbortedTransaction::default()
-                    .with_producer_id(it.producer.0.into())
-                    .with_first_offset(it.first.0)
+                let aborted = AbortedTransaction::default().with_first_offset(it.first.0);
+                aborted.with_producer_id(it.producer.0.into())
             });
             data.aborted_transactions =
                 (request.isolation_level == READ_COMMITTED).then(|| aborted.collect());
@@ -87,9 +77,8 @@ fn describe(
         }
         Err(error) => {
             // Clients this old do not know that a storage error is retriable.
-            let too_old = error == ResponseError::KafkaStorageError && context.version < 6;
-            data.error_code =
-                if too_old { ResponseError::NotLeaderOrFollower } else { error }.code();
+            let too_old = error == KafkaStorageError && context.version < 6;
+            data.error_code = if too_old { NotLeaderOrFollower } else { error }.code();
             data.high_watermark = -1;
             // Kafka leaves this empty if it knows no such partition, and null if it does.
             data.aborted_transactions = target.group.is_none().then(Vec::new);

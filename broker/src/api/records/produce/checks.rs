@@ -26,14 +26,15 @@ type Served = (Arc<Partition>, LeaderEpoch);
 
 pub(super) async fn check(
     context: &Context,
-    target: (TopicRef<'_>, i32),
+    topic: TopicRef<'_>,
+    index: i32,
     records: Bytes,
     began: Instant,
 ) -> Result<Checked, Refusal> {
     let (broker, session, sent_bytes) = (&context.broker, &context.session, records.len());
-    let (led, config) = route(context, target, sent_bytes)?;
+    let (led, config) = route(context, topic, index, sent_bytes)?;
     if led.0.is_internal() {
-        return Err(ResponseError::InvalidTopicException.into());
+        return Err(InvalidTopicException.into());
     }
 
     let mut batch = prepare(context, config, records)
@@ -60,21 +61,22 @@ pub(super) async fn check(
 
 fn route(
     context: &Context,
-    target: (TopicRef<'_>, i32),
+    topic: TopicRef<'_>,
+    index: i32,
     size: usize,
 ) -> Result<(Served, TopicConfig), Refusal> {
     let (broker, session) = (&context.broker, &context.session);
     let zone = context.zone();
     context.count_crossing(zone.as_deref(), "produce", size);
-    let located = broker.locate(target.0, target.1).and_then(|(group, topic)| {
+    let located = broker.locate(topic, index).and_then(|(group, topic)| {
         let config = broker.controller.image().config(topic.id).copied();
-        let config = config.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let config = config.ok_or(UnknownTopicOrPartition)?;
         Ok((broker.served(group, ANY_EPOCH, context.is_in(zone.as_deref()))?, config))
     });
     // A batch that is turned away will be sent again. If the partition then comes here, later
     // batches that are already on their way must not overtake it.
     let mut hasher = DefaultHasher::new();
-    target.hash(&mut hasher);
+    (topic, index).hash(&mut hasher);
     let mut turned_away = session.turned_away.lock();
     if located.is_err()
         && turned_away.insert(hasher.finish())
@@ -110,30 +112,20 @@ async fn prepare(
     };
     let prepare = move |rules: Rules| {
         let batch = validate(&records, &rules)?;
-        config
-            .compression
-            .into_iter()
-            .try_fold(batch, |batch, compression| recompress(batch, compression, &rules))
+        let Some((codec, level)) = config.compression else { return Ok(batch) };
+        recompress(batch, codec, level, &rules)
     };
     // Compressing can be slow at any size.
-    let first_try = if config.compression.is_some() {
-        broker
-            .runtime
-            .blocking({
-                let prepare = prepare.clone();
-                move || prepare(rules)
-            })
-            .await
-    } else {
-        prepare(rules)
+    let first = prepare.clone();
+    let first_try = match config.compression {
+        Some(_) => broker.runtime.blocking(move || first(rules)).await,
+        None => first(rules),
     };
     match first_try {
         Err(BatchError::Record(RecordError::TooLarge(_))) => {
             let _turn = broker.state.large_batches.lock().await;
-            broker
-                .runtime
-                .blocking(move || prepare(Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules }))
-                .await
+            let rules = Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules };
+            broker.runtime.blocking(move || prepare(rules)).await
         }
         result => result,
     }

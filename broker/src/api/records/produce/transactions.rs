@@ -3,7 +3,6 @@
 
 use alluvion_coordinator::Participants;
 use alluvion_protocol::{GroupId, transaction::Holder};
-use kafka_protocol::ResponseError::*;
 
 use super::{Checked, Refusal};
 use crate::api::{prelude::*, transactions::Manner};
@@ -55,11 +54,8 @@ pub(super) async fn number(
         return;
     }
     let manner = Manner::of(context.version, ABORTABLE_SINCE);
-    let answer = context
-        .broker
-        .coordinators
-        .check_write(id, sender, unopened, manner == Manner::Implicit)
-        .await;
+    let enlists = manner == Manner::Implicit;
+    let answer = context.broker.coordinators.check_write(id, sender, unopened, enlists).await;
     for (_, checked) in batches.iter_mut().filter(|(_, checked)| unnumbered(checked).is_some()) {
         let Ok(((partition, _), batch, _)) = checked else { continue };
         let error = match &answer {
