@@ -57,7 +57,7 @@ async fn batches_are_stored_in_their_topics_codec() {
                 .unwrap();
             let data = connection.fetch(name, 0, offset).await.unwrap();
             assert_eq!(
-                Batch::first(data.records.as_ref().unwrap()).unwrap().summary.codec(),
+                Batch::first(data.records.as_ref().unwrap()).unwrap().info.codec(),
                 Some(wanted)
             );
             assert_eq!(kafka::values(&kafka::records(&data)), values[..1]);

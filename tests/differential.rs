@@ -82,7 +82,7 @@ async fn replies_match_apache_kafka() {
         println!("{}: {exchanges} exchanges in {:.1?}", scenario.name, began.elapsed());
     }
 
-    println!("{}", pair.report.summary());
+    println!("{}", pair.report.info());
     let mut faults = pair.report.unlisted();
     if filter.is_empty() && stand_in.is_none() {
         faults.extend(pair.report.gaps(&pair.served));

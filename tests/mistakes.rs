@@ -64,7 +64,7 @@ async fn a_restore_brings_back_no_user_or_acl_that_was_removed_a_moment_before()
 }
 
 #[tokio::test]
-async fn an_old_copy_rejoins_and_thin_topics_are_rebuilt() {
+async fn an_old_copy_rejoins_and_topics_with_few_replicas_are_rebuilt() {
     let mut cluster = Cluster::started(3, FAST).await;
     let (first, snapshot) =
         (&cluster.brokers[0], cluster.brokers[2].folder.path().join("snapshot"));

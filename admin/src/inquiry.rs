@@ -12,7 +12,7 @@ use std::{
 use alluvion_cluster::{Controller, Coordinators};
 use alluvion_metadata::controller;
 use alluvion_partition::Partitions;
-use alluvion_protocol::{GroupId, NodeId, Offset, PartitionId, TopicId};
+use alluvion_protocol::{NodeId, Offset, PartitionId, RaftGroupId, TopicId};
 use alluvion_replication::{CallError, Node, Returns, Rpc, Service};
 use alluvion_runtime::{Pool, Runtime};
 use bytes::Bytes;
@@ -89,7 +89,11 @@ impl Inquiry {
         .collect()
     }
 
-    async fn answer(self: Arc<Self>, at: GroupId, question: Question) -> Result<Bytes, CallError> {
+    async fn answer(
+        self: Arc<Self>,
+        at: RaftGroupId,
+        question: Question,
+    ) -> Result<Bytes, CallError> {
         let id = self.node.id;
         Ok(match question {
             Question::Partitions(topics, to) => to.with(&Ok((id, self.holdings(&topics)))),
@@ -103,7 +107,7 @@ impl Inquiry {
     /// The answer of a Raft group's leader, and who that is.
     pub(crate) async fn ask<T: Serialize + DeserializeOwned>(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         question: impl FnOnce(Signed<T>) -> Question,
     ) -> Result<(NodeId, T), String> {
         let answer = timeout(ANSWER_WITHIN, self.node.ask_leader(group, question)).await;

@@ -71,8 +71,8 @@ impl Status {
         let mut brokers: BTreeMap<NodeId, _> = brokers.collect();
         let (mut leaderless, mut under_replicated, mut moving, mut unpreferred) = (0, 0, 0, 0);
         for (group, placement) in cluster.placements.iter() {
-            placement.seats().for_each(|seat| {
-                _ = brokers.entry(seat.node).and_modify(|broker| broker.replicas += 1)
+            placement.replica_ids().for_each(|replica_id| {
+                _ = brokers.entry(replica_id.node).and_modify(|broker| broker.replicas += 1)
             });
             moving += usize::from(placement.moving_from.is_some());
             let Some(leader) = node.leader(*group) else {
@@ -81,7 +81,10 @@ impl Status {
             };
             brokers.entry(leader.node).and_modify(|broker| broker.leaders += 1);
             under_replicated += usize::from(
-                placement.replicas.iter().any(|seat| !leader.in_sync.contains(&seat.node)),
+                placement
+                    .replicas
+                    .iter()
+                    .any(|replica_id| !leader.in_sync.contains(&replica_id.node)),
             );
             unpreferred += usize::from(leader.node != placement.replicas[0].node);
         }
@@ -89,7 +92,7 @@ impl Status {
             (node.leader(controller::GROUP), Planner::new(&cluster, |_| true).controller());
         let controller_is_whole = self.controller.group.has_members(&target)
             && controller.as_ref().is_some_and(|leader| {
-                target.voters.iter().all(|seat| leader.in_sync.contains(&seat.node))
+                target.voters.iter().all(|replica_id| leader.in_sync.contains(&replica_id.node))
             });
         let down = brokers
             .values()

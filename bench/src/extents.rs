@@ -3,7 +3,7 @@
 use std::{hint::black_box, path::Path, sync::Arc, time::Instant};
 
 use alluvion_metadata::{
-    metastore::{Carried, Command, Metastore},
+    metastore::{Command, Metastore, ResumeState},
     view::{SledView, View},
 };
 use alluvion_protocol::{DiskId, Incarnation, Offset, PartitionId, Shard, envelope};
@@ -54,7 +54,7 @@ fn add_round(metastore: &Metastore, round: i64) {
         appended_ms: (at_ms, at_ms),
         merges: 0,
     };
-    let extents = (0..PARTITIONS).map(|index| (extent(index), Carried::default(), Vec::new()));
+    let extents = (0..PARTITIONS).map(|index| (extent(index), ResumeState::default(), Vec::new()));
     apply(
         metastore,
         &Command::Commit { file, extents: extents.collect(), forget_before_ms: 0, returns: any() },

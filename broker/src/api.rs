@@ -114,7 +114,7 @@ impl Api {
                 request.check_counts(&context)?;
                 let reply = async move {
                     if R::GUIDES && context.broker.is_cut_off() {
-                        context.session.lane.close();
+                        context.session.order.close();
                     }
                     let amend = match request.screen(&context) {
                         Verdict::Refuse(response) => return context.frame(&response),

@@ -117,7 +117,7 @@ async fn serve(
     tokio::select! {
         biased;
         _ = stopping.wait_for(|stopping| *stopping) => {}
-        () = session.lane.closed() => {}
+        () = session.order.closed() => {}
         result = admit_requests(&broker, &session, &mut reader, replies, login_deadline) => match result {
             Err(error) if !error.is::<io::Error>() && broker.access.may_log() => {
                 let (client, user) = (session.client, session.user.get());
@@ -126,7 +126,7 @@ async fn serve(
             _ => {}
         },
     }
-    session.lane.close();
+    session.order.close();
     if written.await.is_ok() {
         let _ = timeout(LINGER, tokio::io::copy_buf(&mut reader, &mut tokio::io::sink())).await;
     }
@@ -155,7 +155,7 @@ async fn admit_requests(
             None => timeout_at(login_deadline, next).await.context("no login within 30 s")??,
         };
         session.pace.lock().unanswered += 1;
-        if replies.send(reply).is_err() || session.lane.is_closed() {
+        if replies.send(reply).is_err() || session.order.is_closed() {
             return Ok(());
         }
     }

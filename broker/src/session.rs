@@ -10,7 +10,7 @@ use std::{
 };
 
 use alluvion_config::Listener;
-use alluvion_partition::Lane;
+use alluvion_partition::SendOrder;
 use alluvion_runtime::{Budget, Pool, Reservation};
 use kafka_protocol::messages::ApiKey;
 use parking_lot::Mutex;
@@ -34,7 +34,7 @@ pub(crate) struct Session {
     /// The principal, without its `User:`. Not set until the client has logged in.
     pub user: OnceLock<String>,
     pub login: Mutex<Login>,
-    pub lane: Arc<Lane>,
+    pub order: Arc<SendOrder>,
     pub pace: Mutex<Pace>,
     /// Memory for small requests, outside the budget.
     pub own: Pool,
@@ -58,12 +58,12 @@ pub(crate) struct Pace {
 
 impl Session {
     pub fn new(client: SocketAddr, listener: Arc<Listener>, budget: &Budget) -> Self {
-        let ((user, login, lane, turned_away), now) = (Default::default(), Instant::now());
+        let ((user, login, order, turned_away), now) = (Default::default(), Instant::now());
         let pace = Pace { unanswered: 0, answered: now, muted_until: now, hasty_until: now };
         let (own, pace) = (Pool::new(OWN_POOL_BYTES), Mutex::new(pace));
         let half = |pool: &Pool| Pool::new(pool.capacity_bytes() / 2);
         let (requests, decoded) = (half(&budget.requests), half(&budget.decoded));
-        Self { client, listener, user, login, lane, pace, own, requests, decoded, turned_away }
+        Self { client, listener, user, login, order, pace, own, requests, decoded, turned_away }
     }
 
     /// Reserves what a body of `size` bytes decodes to.

@@ -13,7 +13,7 @@ use alluvion_metadata::{
 };
 use alluvion_protocol::DiskId;
 use alluvion_recovery::{Auditor, Restorer, may_be_stranded};
-use alluvion_replication::{Disk, Node, PeerConfig, Peers, Seat, Wal};
+use alluvion_replication::{Disk, Node, PeerConfig, Peers, ReplicaId, Wal};
 use alluvion_runtime::{Budget, Network, Runtime};
 use alluvion_security::settings::{Authentication, *};
 use alluvion_storage::{Bucket, marker::Marker};
@@ -84,10 +84,11 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let disk = formation.disk();
     runtime.spawn(stop_if_old_copy(peers.clone(), wal.clone(), runtime.clone()));
     let node = Node::start(wal.clone(), peers, &runtime);
-    let founder = Seat { node: marker.founder.0, number: marker.founder.1.0 };
+    let founder = ReplicaId { node: marker.founder.0, number: marker.founder.1.0 };
     let (rack, versions) = (settings.rack.clone(), controller::VERSIONS);
     let own = controller::Broker { node: node_id, disk, listeners, peer_address, rack, versions };
-    let controller = Controller::start(node.clone(), settings.clone(), own.seat(), founder).await;
+    let controller =
+        Controller::start(node.clone(), settings.clone(), own.replica_id(), founder).await;
     let controller = controller.context("cannot read the controller's log")?;
     let budget = Budget::new(settings.memory_bytes());
     let view =

@@ -8,9 +8,9 @@ use alluvion_metadata::{
     controller::{Cluster, Command, GROUP, Refusal, Reply, planner::Planner},
     partition::{Grant, Log},
 };
-use alluvion_protocol::{ClusterEpoch, DiskId, GroupId, PartitionId, ProducerId, envelope};
+use alluvion_protocol::{ClusterEpoch, DiskId, PartitionId, ProducerId, RaftGroupId, envelope};
 use alluvion_replication::{
-    Applied, CallError, Group, GroupSpec, Machine, Node, Replicated, Seat, StateMachine,
+    Applied, CallError, Group, GroupSpec, Machine, Node, ReplicaId, Replicated, StateMachine,
 };
 use bytes::Bytes;
 use parking_lot::RwLock;
@@ -89,15 +89,22 @@ impl Controller {
     pub async fn start(
         node: Arc<Node>,
         settings: Arc<Settings>,
-        seat: Seat,
-        founder: Seat,
+        replica_id: ReplicaId,
+        founder: ReplicaId,
     ) -> io::Result<Arc<Self>> {
         let image = RwLock::new(Arc::new(Image::new(Cluster::default(), settings.clone())));
         let (reshaped, pressing, order) = Default::default();
         let replica = Arc::new(Replica { settings, image, reshaped, pressing });
         let (id, founders, machine) = (GROUP, vec![founder], replica.clone());
-        let spec =
-            GroupSpec { id, seat, founders, order, after_term: 0, machine, keep_commit: true };
+        let spec = GroupSpec {
+            id,
+            replica_id,
+            founders,
+            order,
+            after_term: 0,
+            machine,
+            keep_commit: true,
+        };
         let (group, leader) = (node.start_group(spec).await?, Replicated::new(&node, GROUP));
         Ok(Arc::new(Self { group, leader, node, replica }))
     }
@@ -142,7 +149,7 @@ impl Controller {
     }
 
     /// Lets partitions accept L0 from `floor` on.
-    pub async fn grant(&self, floor: ClusterEpoch, groups: Vec<GroupId>) -> Option<Grant> {
+    pub async fn grant(&self, floor: ClusterEpoch, groups: Vec<RaftGroupId>) -> Option<Grant> {
         let reply = self.propose(&Command::Grant { floor, groups }).await;
         if let Ok(Reply::Granted(grant)) = reply { Some(grant) } else { None }
     }

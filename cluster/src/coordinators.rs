@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_config::Settings;
 use alluvion_coordinator::{Coordinator, Reply, Store, World, partition_of};
-use alluvion_protocol::{GroupId, PartitionId, transaction::Marker};
+use alluvion_protocol::{PartitionId, RaftGroupId, transaction::Marker};
 use alluvion_replication::{CallError, Node};
 use alluvion_runtime::Runtime;
 use futures::future::BoxFuture;
@@ -48,7 +48,7 @@ pub struct Coordinators {
 }
 
 #[derive(Default)]
-pub struct State(Mutex<BTreeMap<GroupId, Running>>);
+pub struct State(Mutex<BTreeMap<RaftGroupId, Running>>);
 
 impl Coordinators {
     pub fn start(self: &Arc<Self>) {
@@ -69,18 +69,18 @@ impl Coordinators {
         }
     }
 
-    pub fn partitions(&self) -> Vec<GroupId> {
+    pub fn partitions(&self) -> Vec<RaftGroupId> {
         self.controller.image().offsets.clone()
     }
 
     /// `None` until the offsets topic exists.
-    pub fn partition_of(&self, group_id: &str) -> Option<GroupId> {
+    pub fn partition_of(&self, group_id: &str) -> Option<RaftGroupId> {
         let offsets = &self.controller.image().offsets;
         (!offsets.is_empty()).then(|| offsets[partition_of(group_id, offsets.len())])
     }
 
     /// Starts or stops the partition's coordinator, as its lead calls for.
-    fn queue(self: &Arc<Self>, partition: GroupId) -> Option<mpsc::Sender<Job>> {
+    fn queue(self: &Arc<Self>, partition: RaftGroupId) -> Option<mpsc::Sender<Job>> {
         let mut running = self.state.0.lock();
         let group = self.node.group(partition);
         let term = group.as_ref().and_then(|group| group.leading());
@@ -106,7 +106,7 @@ impl Coordinators {
     /// reflects is committed.
     pub async fn submit<T: Send + 'static>(
         self: &Arc<Self>,
-        partition: Option<GroupId>,
+        partition: Option<RaftGroupId>,
         handler: impl FnOnce(&mut Coordinator, World<'_>, Reply<T>) + Send + 'static,
     ) -> Pending<T> {
         let (sender, answer) = oneshot::channel();
@@ -135,7 +135,7 @@ impl Coordinators {
     /// Queues a handler that answers at once.
     pub async fn ask<T: Send + 'static>(
         self: &Arc<Self>,
-        partition: Option<GroupId>,
+        partition: Option<RaftGroupId>,
         handler: impl FnOnce(&mut Coordinator, World<'_>) -> T + Send + 'static,
     ) -> Pending<T> {
         let answers = |coordinator: &mut Coordinator, world: World<'_>, reply| {

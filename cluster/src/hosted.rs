@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use alluvion_replication::{CallError, Node};
 use parking_lot::RwLock;
 
 pub struct Hosted<T> {
     node: Arc<Node>,
-    pub(crate) replicas: RwLock<BTreeMap<GroupId, Arc<T>>>,
+    pub(crate) replicas: RwLock<BTreeMap<RaftGroupId, Arc<T>>>,
 }
 
 impl<T> Hosted<T> {
@@ -16,31 +16,31 @@ impl<T> Hosted<T> {
         Self { node: node.clone(), replicas: RwLock::default() }
     }
 
-    pub fn get(&self, group: GroupId) -> Option<Arc<T>> {
+    pub fn get(&self, group: RaftGroupId) -> Option<Arc<T>> {
         self.replicas.read().get(&group).cloned()
     }
 
     /// `None` unless the replica leads.
-    pub fn if_led(&self, group: GroupId) -> Option<Arc<T>> {
+    pub fn if_led(&self, group: RaftGroupId) -> Option<Arc<T>> {
         self.node.group(group)?.leading().and_then(|_| self.get(group))
     }
 
-    pub fn led(&self) -> Vec<(GroupId, Arc<T>)> {
+    pub fn led(&self) -> Vec<(RaftGroupId, Arc<T>)> {
         let groups = Vec::from_iter(self.replicas.read().keys().copied());
         groups.into_iter().filter_map(|group| Some((group, self.if_led(group)?))).collect()
     }
 
     /// A replica that leads, and has all that was committed before the call.
-    pub async fn confirmed(&self, group: GroupId) -> Result<Arc<T>, CallError> {
+    pub async fn confirmed(&self, group: RaftGroupId) -> Result<Arc<T>, CallError> {
         self.node.group(group).ok_or(CallError::NoLeader)?.confirm().await?;
         self.if_led(group).ok_or(CallError::NoLeader)
     }
 
-    pub fn insert(&self, group: GroupId, replica: Arc<T>) {
+    pub fn insert(&self, group: RaftGroupId, replica: Arc<T>) {
         self.replicas.write().insert(group, replica);
     }
 
-    pub fn remove(&self, group: GroupId) -> Option<Arc<T>> {
+    pub fn remove(&self, group: RaftGroupId) -> Option<Arc<T>> {
         self.replicas.write().remove(&group)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_metadata::{
-    metastore::{Command, Metastore, Query, Tip},
+    metastore::{Command, L1State, Metastore, Query},
     partition,
 };
 use alluvion_protocol::{Offset, PartitionId, Shard};
@@ -36,9 +36,10 @@ impl MetastoreClient {
         self.shard(partition.shard(self.shard_count()))
     }
 
-    pub async fn tip(&self, partition: PartitionId) -> Result<Tip, CallError> {
-        let mut tips = self.of(partition).query(|to| Query::Tips(vec![partition], to)).await?;
-        tips.pop().ok_or(CallError::Unknown)
+    pub async fn l1_state(&self, partition: PartitionId) -> Result<L1State, CallError> {
+        let mut l1_states =
+            self.of(partition).query(|to| Query::L1States(vec![partition], to)).await?;
+        l1_states.pop().ok_or(CallError::Unknown)
     }
 
     /// Deletes a partition's oldest records. The metastore hears of it first, so that retention finishes
@@ -56,17 +57,20 @@ impl MetastoreClient {
         self.runtime.step("trim-started");
         loop {
             let trim = |returns| Command::Trim { partition, start, returns };
-            if let Some(tip) = shard.propose_for(trim).await? {
-                return self.report_rewrite(partition, tip).await;
+            if let Some(l1) = shard.propose_for(trim).await? {
+                return self.report_rewrite(partition, l1).await;
             }
         }
     }
 
     /// Tells a partition that records have left its L1.
-    pub async fn report_rewrite(&self, partition: PartitionId, tip: Tip) -> Result<(), CallError> {
+    pub async fn report_rewrite(
+        &self,
+        partition: PartitionId,
+        l1: L1State,
+    ) -> Result<(), CallError> {
         let Some(log) = self.controller.partition(partition) else { return Ok(()) };
-        let command =
-            partition::Command::Rewritten { offset: tip.next_offset, l1_bytes: tip.bytes };
+        let command = partition::Command::Rewritten { offset: l1.next_offset, l1_bytes: l1.bytes };
         log.propose(&command).await.map(drop)
     }
 }

@@ -9,8 +9,8 @@ use alluvion_metadata::{
     metastore::Metastore,
     view::View,
 };
-use alluvion_protocol::{GroupId, PartitionId};
-use alluvion_replication::{Group, GroupSpec, Node, Reach, Seat, StateMachine};
+use alluvion_protocol::{PartitionId, RaftGroupId};
+use alluvion_replication::{Group, GroupSpec, Node, Reach, ReplicaId, StateMachine};
 use alluvion_runtime::Runtime;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -29,7 +29,7 @@ pub trait PartitionHost: Send + Sync + 'static {
     fn new_machine(&self) -> Arc<Self::Machine>;
     fn add(&self, id: PartitionId, group: Arc<Group>, machine: Arc<Self::Machine>);
     /// Serves the partition no longer.
-    fn remove(&self, group: GroupId) -> Option<Arc<Self::Machine>>;
+    fn remove(&self, group: RaftGroupId) -> Option<Arc<Self::Machine>>;
     /// For the machine of a partition that has been removed, once its group has stopped.
     fn release(machine: &Self::Machine);
 }
@@ -78,8 +78,9 @@ impl<P: PartitionHost> Replicas<P> {
             let removals =
                 stream::iter(unwanted).map(|group| runtime.start(self.clone().remove(group)));
             removals.buffered(STARTS_AT_ONCE).try_collect::<()>().await?;
-            let starts = stream::iter(missing)
-                .map(|(id, seat, placement)| runtime.start(self.clone().add(id, seat, placement)));
+            let starts = stream::iter(missing).map(|(id, replica_id, placement)| {
+                runtime.start(self.clone().add(id, replica_id, placement))
+            });
             starts.buffered(STARTS_AT_ONCE).try_collect::<()>().await?;
             drop(turn);
             self.state.followed.send_replace(reshaped);
@@ -88,7 +89,7 @@ impl<P: PartitionHost> Replicas<P> {
     }
 
     /// The state that all of a replica's log adds up to, committed or not, as a snapshot has it.
-    pub async fn replayed(&self, group: GroupId, owner: Owner) -> io::Result<Bytes> {
+    pub async fn replayed(&self, group: RaftGroupId, owner: Owner) -> io::Result<Bytes> {
         let machine: Box<dyn StateMachine> = match owner {
             Owner::Shard(shard) => Box::new(Metastore::of_records(shard, &BTreeMap::new())?),
             Owner::Offsets(_) => Box::new(Store::default()),
@@ -104,7 +105,7 @@ impl<P: PartitionHost> Replicas<P> {
     /// from the replica's own. The controller must have made this broker its founder.
     pub async fn refound(
         self: &Arc<Self>,
-        groups: Vec<(GroupId, Reach, Option<Bytes>)>,
+        groups: Vec<(RaftGroupId, Reach, Option<Bytes>)>,
     ) -> io::Result<()> {
         self.caught_up().await;
         let (_turn, runtime) = (self.state.turn.lock().await, &self.runtime);
@@ -114,16 +115,18 @@ impl<P: PartitionHost> Replicas<P> {
 
     async fn refound_one(
         self: Arc<Self>,
-        id: GroupId,
+        id: RaftGroupId,
         last: Reach,
         state: Option<Bytes>,
     ) -> io::Result<()> {
         let node = &self.node;
         let placement = self.controller.image().placements.get(&id).cloned();
-        let Some((seat, placement)) = node.group(id).map(|group| group.seat).zip(placement) else {
+        let Some((replica_id, placement)) =
+            node.group(id).map(|group| group.replica_id).zip(placement)
+        else {
             return Ok(());
         };
-        if placement.founders != [seat] || placement.seat_of(node.id) != Some(seat) {
+        if placement.founders != [replica_id] || placement.replica_on(node.id) != Some(replica_id) {
             return Ok(());
         }
         node.stop_group(id).await;
@@ -132,41 +135,45 @@ impl<P: PartitionHost> Replicas<P> {
             Some(state) => state,
             None => self.replayed(id, placement.owner).await?,
         };
-        node.wal.refound(id, seat, last, state).await;
+        node.wal.refound(id, replica_id, last, state).await;
         self.runtime.step("rebuild-refounded");
-        self.add(id, seat, placement).await
+        self.add(id, replica_id, placement).await
     }
 
     /// The groups to remove and to start, as of the reshaping returned.
     fn compare(
         &self,
-        on_disk: Vec<GroupId>,
-    ) -> (u64, Vec<GroupId>, Vec<(GroupId, Seat, Placement)>) {
+        on_disk: Vec<RaftGroupId>,
+    ) -> (u64, Vec<RaftGroupId>, Vec<(RaftGroupId, ReplicaId, Placement)>) {
         let (node, cluster) = (&self.node, self.controller.image());
         let members = cluster.members.values().map(|member| &member.broker);
         let rack = &self.settings.rack;
         node.peers
             .set_members(members.map(|it| (it.node, it.peer_address.clone(), it.rack != *rack)));
-        let seat_in = |group: &GroupId| cluster.placements.get(group)?.seat_of(node.id);
+        let replica_in = |group: &RaftGroupId| cluster.placements.get(group)?.replica_on(node.id);
         let mut unwanted: Vec<_> =
-            on_disk.into_iter().filter(|group| seat_in(group).is_none()).collect();
+            on_disk.into_iter().filter(|group| replica_in(group).is_none()).collect();
         let running = node.groups().into_iter();
         unwanted.extend(
-            running.filter(|group| seat_in(&group.id) != Some(group.seat)).map(|group| group.id),
+            running
+                .filter(|group| replica_in(&group.id) != Some(group.replica_id))
+                .map(|group| group.id),
         );
         unwanted.retain(|group| *group != controller::GROUP);
         let mut missing = Vec::new();
         for (id, placement) in cluster.placements.iter() {
-            match (placement.seat_of(node.id), node.group(*id)) {
-                (Some(seat), Some(group)) if group.seat == seat => group.prefer(placement.nodes()),
-                (Some(seat), _) => missing.push((*id, seat, placement.clone())),
+            match (placement.replica_on(node.id), node.group(*id)) {
+                (Some(replica_id), Some(group)) if group.replica_id == replica_id => {
+                    group.prefer(placement.nodes())
+                }
+                (Some(replica_id), _) => missing.push((*id, replica_id, placement.clone())),
                 (None, _) => {}
             }
         }
         (cluster.reshaped, unwanted, missing)
     }
 
-    async fn remove(self: Arc<Self>, group: GroupId) -> io::Result<()> {
+    async fn remove(self: Arc<Self>, group: RaftGroupId) -> io::Result<()> {
         let (machine, shard) = (self.partitions.remove(group), self.shards.remove(group));
         self.offsets.remove(group);
         self.node.remove_group(group).await;
@@ -185,12 +192,24 @@ impl<P: PartitionHost> Replicas<P> {
         }
     }
 
-    async fn add(self: Arc<Self>, id: GroupId, seat: Seat, placement: Placement) -> io::Result<()> {
+    async fn add(
+        self: Arc<Self>,
+        id: RaftGroupId,
+        replica_id: ReplicaId,
+        placement: Placement,
+    ) -> io::Result<()> {
         let start = |machine| {
             let (founders, order) = (placement.founders.clone(), placement.nodes());
             let after_term = self.controller.image().incarnation.first_term();
-            let spec =
-                GroupSpec { id, seat, founders, order, after_term, machine, keep_commit: false };
+            let spec = GroupSpec {
+                id,
+                replica_id,
+                founders,
+                order,
+                after_term,
+                machine,
+                keep_commit: false,
+            };
             self.node.start_group(spec)
         };
         match placement.owner {

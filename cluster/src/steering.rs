@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use alluvion_config::Settings;
 use alluvion_metadata::controller::Command;
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use alluvion_replication::{Group, Node, Target};
 use alluvion_runtime::Runtime;
 use futures::{StreamExt, stream};
@@ -62,7 +62,7 @@ impl Steering {
             })
         };
         let steps: Vec<_> = stream::iter(moving).map(step).buffered(GROUPS_AT_ONCE).collect().await;
-        let settled: Vec<(GroupId, u32)> = steps.into_iter().flatten().collect();
+        let settled: Vec<(RaftGroupId, u32)> = steps.into_iter().flatten().collect();
         if !settled.is_empty() {
             let _ = self.controller.change(&Command::Settled(settled)).await;
         }

@@ -13,7 +13,7 @@ mod embedded;
 mod membership;
 mod records;
 mod regex;
-mod salvage;
+mod restored;
 mod store;
 mod transaction;
 mod turn;
@@ -26,7 +26,7 @@ pub use coordinator::{
 };
 pub use records::{Committed, Records};
 pub use regex::compile_regex;
-pub use salvage::Salvage;
+pub use restored::RestoredOffsets;
 pub use store::{Command, Head, Query, Store};
 pub use transaction::{Ending, Participants};
 pub use turn::{Caller, Identity, Output, Refusal, Reply, Topics, World};

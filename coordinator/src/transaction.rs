@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use alluvion_protocol::{
     PartitionId, ProducerId,
-    transaction::{Decision, Holder},
+    transaction::{Decision, ProducerIdAndEpoch},
 };
 use kafka_protocol::ResponseError::{self, *};
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ impl Participants {
 #[derive(Debug, Clone)]
 pub struct Ending {
     pub transactional_id: String,
-    pub producer: Holder,
+    pub producer: ProducerIdAndEpoch,
     pub decision: Decision,
     pub participants: Participants,
 }
@@ -51,15 +51,15 @@ pub(crate) enum Phase {
     Empty,
     Ongoing,
     /// Decided, with the markers of this producer on their way.
-    Ending(Holder),
+    Ending(ProducerIdAndEpoch),
     Ended,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Transaction {
-    pub holder: Holder,
+    pub holder: ProducerIdAndEpoch,
     /// Who the holder was before its epoch was raised, if it may not have heard of that.
-    previous: Option<Holder>,
+    previous: Option<ProducerIdAndEpoch>,
     pub phase: Phase,
     pub decided: Decision,
     pub participants: Participants,
@@ -72,7 +72,7 @@ pub(crate) struct Transaction {
 impl Transaction {
     pub fn new(id: ProducerId) -> Self {
         Self {
-            holder: Holder { id, epoch: -1 },
+            holder: ProducerIdAndEpoch { id, epoch: -1 },
             previous: None,
             phase: Phase::Empty,
             decided: Decision::default(),
@@ -89,7 +89,7 @@ impl Transaction {
         Some(Ending { transactional_id, producer, decision: self.decided, participants })
     }
 
-    pub fn admit(&self, sender: Holder) -> Result<(), ResponseError> {
+    pub fn admit(&self, sender: ProducerIdAndEpoch) -> Result<(), ResponseError> {
         if sender.id != self.holder.id {
             Err(InvalidProducerIdMapping)
         } else if sender.epoch != self.holder.epoch || sender.epoch == LAST_EPOCH {
@@ -116,19 +116,19 @@ impl Transaction {
         self.decide(commits);
     }
 
-    fn hand_out(&mut self, spare: Option<ProducerId>) -> Holder {
+    fn hand_out(&mut self, spare: Option<ProducerId>) -> ProducerIdAndEpoch {
         if let Some(id) = spare.filter(|_| self.holder.epoch == LAST_EPOCH) {
-            self.holder = Holder { id, epoch: 0 };
+            self.holder = ProducerIdAndEpoch { id, epoch: 0 };
         }
         self.holder
     }
 
     pub fn init(
         &mut self,
-        sender: Option<Holder>,
+        sender: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
         spare: ProducerId,
-    ) -> Result<Holder, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         let is_retry = sender.is_some() && sender == self.previous && self.phase != Phase::Ongoing;
         if sender.is_some_and(|sender| sender != self.holder) && !is_retry {
             return Err(ProducerFenced);
@@ -157,7 +157,7 @@ impl Transaction {
         }
     }
 
-    pub fn end(&mut self, sender: Holder, commits: bool) -> Result<(), ResponseError> {
+    pub fn end(&mut self, sender: ProducerIdAndEpoch, commits: bool) -> Result<(), ResponseError> {
         self.admit(sender)?;
         if self.phase != Phase::Ongoing {
             return self.repeat(commits);
@@ -168,10 +168,10 @@ impl Transaction {
 
     pub fn end_epoch(
         &mut self,
-        sender: Holder,
+        sender: ProducerIdAndEpoch,
         commits: bool,
         spare: Option<ProducerId>,
-    ) -> Result<Holder, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         let is_decided = matches!(self.phase, Phase::Ending(_) | Phase::Ended);
         if is_decided && self.previous == Some(sender) {
             // The coordinator has aborted it for its timeout. Clients recover from this error alone.

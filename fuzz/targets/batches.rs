@@ -61,7 +61,7 @@ pub fn run(mode: u8, input: &[u8]) {
     };
     let Ok(valid) = validate(&bytes.into(), &rules) else { return };
     let records = read(&valid.bytes);
-    assert_eq!(records.len(), valid.summary.offsets as usize);
+    assert_eq!(records.len(), valid.info.offsets as usize);
     if let Ok(again) = recompress(valid, codec(mode >> 5), 1, &rules) {
         assert_eq!(read(&again.bytes), records);
     }

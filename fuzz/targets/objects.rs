@@ -57,7 +57,7 @@ pub fn l0(mode: u8, input: &[u8]) {
             partition: partition(),
             leader_epoch: LeaderEpoch(0),
             position: 0,
-            batches: vec![Batch::first(&batch).unwrap().summary],
+            batches: vec![Batch::first(&batch).unwrap().info],
         }],
         topics: vec![topic],
         outcomes: vec![Outcome::Abandoned { sequence: 1 }],

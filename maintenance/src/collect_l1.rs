@@ -8,7 +8,7 @@ use alluvion_metadata::{
     controller,
     metastore::{Command, FileState, Metastore, Standing},
 };
-use alluvion_protocol::{GroupId, Incarnation, TopicId};
+use alluvion_protocol::{Incarnation, RaftGroupId, TopicId};
 use alluvion_runtime::Runtime;
 use alluvion_storage::{
     Bucket, StoreError,
@@ -32,8 +32,8 @@ pub struct L1Collector {
 
 #[derive(Default)]
 pub struct State {
-    last_sweeps: BTreeMap<GroupId, Instant>,
-    unsettled: BTreeMap<GroupId, Unsettled>,
+    last_sweeps: BTreeMap<RaftGroupId, Instant>,
+    unsettled: BTreeMap<RaftGroupId, Unsettled>,
     /// The deleted topics that the metastore has dropped, each with how far that had come by then.
     dropped: BTreeMap<TopicId, Heads>,
 }
@@ -115,7 +115,11 @@ impl L1Collector {
         Ok(())
     }
 
-    async fn collect(&mut self, group: GroupId, metastore: &Arc<Metastore>) -> Result<(), Error> {
+    async fn collect(
+        &mut self,
+        group: RaftGroupId,
+        metastore: &Arc<Metastore>,
+    ) -> Result<(), Error> {
         let (shard, head) = (self.metastore.shard(metastore.shard), metastore.head());
         let unsettled = self.state.unsettled.entry(group).or_default();
         if unsettled.applied != head.applied {
@@ -150,7 +154,7 @@ impl L1Collector {
     }
 
     /// Finds uploads that landed after their file had been given up and forgotten.
-    async fn sweep(&mut self, group: GroupId, metastore: &Metastore) -> Result<(), Error> {
+    async fn sweep(&mut self, group: RaftGroupId, metastore: &Metastore) -> Result<(), Error> {
         let (current, mut late) = (self.controller.image().incarnation, Vec::new());
         for incarnation in (1..=current.0).map(Incarnation) {
             let mut keys = Vec::new();

@@ -58,23 +58,22 @@ pub(crate) fn new_start(
     config: &TopicConfig,
     now_ms: i64,
 ) -> io::Result<Option<Offset>> {
-    let tip = metastore.look(|it| it.tip(partition))?;
-    let mut left = tip.bytes;
+    let l1 = metastore.look(|it| it.l1_state(partition))?;
+    let mut left = l1.bytes;
     let expired = metastore.extents_while(partition, |extent| {
         left = left.saturating_sub(extent.size);
-        extent.end_offset <= tip.start_offset
+        extent.end_offset <= l1.start_offset
             || config.retention_ms.is_some_and(|ms| now_ms.saturating_sub(extent.latest_ms()) > ms)
             || config.retention_bytes.is_some_and(|bytes| left >= bytes)
     })?;
     // Records that went during the scan would have been counted as still there.
-    let after = metastore.look(|it| it.tip(partition))?;
-    if after.generation != tip.generation
-        || after.trimmed_offset != tip.trimmed_offset
-        || after.bytes < tip.bytes
+    let after = metastore.look(|it| it.l1_state(partition))?;
+    if after.generation != l1.generation
+        || after.trimmed_offset != l1.trimmed_offset
+        || after.bytes < l1.bytes
     {
         return Ok(None);
     }
-    let start =
-        expired.last().map_or(tip.start_offset, |last| last.end_offset.max(tip.start_offset));
-    Ok((!expired.is_empty() || start > tip.trimmed_offset).then_some(start))
+    let start = expired.last().map_or(l1.start_offset, |last| last.end_offset.max(l1.start_offset));
+    Ok((!expired.is_empty() || start > l1.trimmed_offset).then_some(start))
 }

@@ -59,7 +59,7 @@ impl Rewrite {
 /// Decides what becomes of the batches. It sees them in order.
 pub trait Filter: Send + 'static {
     /// Whether it may leave records out.
-    const THINS: bool;
+    const DROPS_RECORDS: bool;
 
     fn batch(&mut self, batch: &Batch<'_>, builder: &mut FileBuilder) -> io::Result<()> {
         builder.push(batch);
@@ -79,7 +79,7 @@ pub trait Filter: Send + 'static {
 pub(crate) struct Verbatim;
 
 impl Filter for Verbatim {
-    const THINS: bool = false;
+    const DROPS_RECORDS: bool = false;
 }
 
 /// Puts `bytes`, a batch that we have just built, in a place in the log.
@@ -180,7 +180,7 @@ impl Rewriter {
                 .increment(outputs.iter().map(|it| it.size).sum());
             let replace = |((rewrite, output), forgets): ((&Rewrite, _), _)| {
                 let inputs = rewrite.inputs.iter().map(|it| (it.end_offset, it.file)).collect();
-                Replacement { inputs, output, thins: F::THINS, forgets }
+                Replacement { inputs, output, drops_records: F::DROPS_RECORDS, forgets }
             };
             let replacements =
                 rewrites.iter().zip(outputs).zip(feed.forgotten).map(replace).collect();

@@ -16,7 +16,7 @@ use std::{
 };
 
 use alluvion_protocol::{
-    ClusterEpoch, ClusterId, DiskId, GroupId, Incarnation, NodeId, ProducerId, TopicId,
+    ClusterEpoch, ClusterId, DiskId, Incarnation, NodeId, ProducerId, RaftGroupId, TopicId,
     envelope::{self, FormatError},
 };
 use alluvion_replication::{Machine, Returns};
@@ -38,7 +38,7 @@ pub use records::{Inheritance, Recorded};
 pub use security::{MAX_SECURITY_ENTRIES, Security, SecurityChange};
 pub use topics::{OFFSETS_TOPIC, OFFSETS_TOPIC_ID, Topic};
 
-pub const GROUP: GroupId = GroupId(1);
+pub const GROUP: RaftGroupId = RaftGroupId(1);
 /// The cluster versions that this release can run under. A new kind of entry or format takes the
 /// next number, and is written only once [`Cluster::version`] has been raised to it.
 pub const VERSIONS: RangeInclusive<u16> = 1..=2;
@@ -63,21 +63,21 @@ pub enum Command {
     /// The metastore has dropped a deleted topic.
     ForgetTopic(TopicId),
     /// An operator's move. `None` cancels one that is under way.
-    Reassign(GroupId, Option<Vec<NodeId>>),
+    Reassign(RaftGroupId, Option<Vec<NodeId>>),
     /// The planner's moves, each with the revision that it was planned from.
-    Move { moves: Vec<(GroupId, u32, Vec<NodeId>)>, balanced: Option<u64> },
+    Move { moves: Vec<(RaftGroupId, u32, Vec<NodeId>)>, balanced: Option<u64> },
     /// Asks the planner to spread the replicas evenly.
     RequestRebalance,
     /// These groups' members are those of the revision given.
-    Settled(Vec<(GroupId, u32)>),
+    Settled(Vec<(RaftGroupId, u32)>),
     /// Gives a broker this many unused producer ids.
     AllocateProducerIds(u32),
     /// Begins the next cluster epoch, if `from` is still the current one.
     RaiseEpoch { from: ClusterEpoch },
     /// Lets partitions accept L0 from this epoch on, or from the fence if that is later.
-    Grant { floor: ClusterEpoch, groups: Vec<GroupId> },
+    Grant { floor: ClusterEpoch, groups: Vec<RaftGroupId> },
     /// What partitions hold; `None` for those that have closed.
-    Report(Vec<(GroupId, Ticket, Option<ClusterEpoch>)>),
+    Report(Vec<(RaftGroupId, Ticket, Option<ClusterEpoch>)>),
     /// Moves the fence up to this epoch, as far as the holds allow.
     Fence(ClusterEpoch),
     /// The L0 objects before this epoch have been deleted.
@@ -100,7 +100,7 @@ pub enum Command {
     FencePast(ClusterEpoch),
     /// From version 2: this broker is to found these groups again, which have lost their quorum. It takes
     /// effect only if each is still at the revision given.
-    Refound(NodeId, Vec<(GroupId, u32)>),
+    Refound(NodeId, Vec<(RaftGroupId, u32)>),
 }
 
 impl Command {
@@ -160,9 +160,9 @@ pub struct Cluster {
     pub members: BTreeMap<NodeId, Member>,
     retired: BTreeSet<(NodeId, DiskId)>,
     /// The groups of the metastore's partitions.
-    pub shards: Vec<GroupId>,
+    pub shards: Vec<RaftGroupId>,
     /// The groups of the offsets topic's partitions. Empty until a client needs a coordinator.
-    pub offsets: Vec<GroupId>,
+    pub offsets: Vec<RaftGroupId>,
     pub topics: CopyOnWrite<BTreeMap<TopicId, Topic>>,
     pub names: CopyOnWrite<BTreeMap<String, TopicId>>,
     /// Altered defaults for topics, on one broker or with `None` on all.
@@ -170,8 +170,8 @@ pub struct Cluster {
     pub security: CopyOnWrite<Security>,
     /// Topics that the metastore has yet to drop, each with the entry that deleted it.
     pub deleted: BTreeMap<TopicId, u64>,
-    pub placements: CopyOnWrite<BTreeMap<GroupId, Placement>>,
-    last_group: GroupId,
+    pub placements: CopyOnWrite<BTreeMap<RaftGroupId, Placement>>,
+    last_group: RaftGroupId,
     next_producer_id: ProducerId,
     pub epochs: CopyOnWrite<Epochs>,
     /// The entry that asked for a rebalance which has not been planned yet.

@@ -39,7 +39,7 @@ pub use adopt::{Adopted, Adoption};
 pub use lookup::{AbortedPage, Standing};
 pub use remove::Replacement;
 pub use transaction::Transaction;
-pub use values::{Carried, Cleaned, FileState, Head, Loss, Tip};
+pub use values::{Cleaned, FileState, Head, L1State, Loss, ResumeState};
 
 const EXTENTS_PER_LOOKUP: usize = 32;
 
@@ -51,9 +51,9 @@ pub enum Command {
     /// Answered for each extent's partition, whether or not the extent was taken.
     Commit {
         file: L1Id,
-        extents: Vec<(Extent, Carried, Vec<Aborted>)>,
+        extents: Vec<(Extent, ResumeState, Vec<Aborted>)>,
         forget_before_ms: i64,
-        returns: Returns<Vec<Tip>>,
+        returns: Returns<Vec<L1State>>,
     },
     /// Marks files dead, unless they have been committed.
     Abandon { files: Vec<L1Id> },
@@ -75,9 +75,9 @@ pub enum Command {
     Lost(Loss),
     /// Some records of the incarnation that is being restored.
     Load(Vec<(Bytes, Bytes)>),
-    /// Removes some of the extents that end at or before `start`. Answered with the [`Tip`] if that
+    /// Removes some of the extents that end at or before `start`. Answered with the [`L1State`] if that
     /// was all of them.
-    Trim { partition: PartitionId, start: Offset, returns: Returns<Option<Tip>> },
+    Trim { partition: PartitionId, start: Offset, returns: Returns<Option<L1State>> },
     /// A change to a topic's search fragments.
     Fragments(fragments::Change),
     /// From version 2: an object has this file's key, and nothing here accounts for it. It is never deleted.
@@ -87,10 +87,10 @@ pub enum Command {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Query {
     /// Consecutive extents, from the one that holds an offset.
-    Extents(PartitionId, Offset, Returns<(Tip, Vec<Extent>)>),
+    Extents(PartitionId, Offset, Returns<(L1State, Vec<Extent>)>),
     /// From an offset on, the first extent with a record at or after a time.
     Time(PartitionId, i64, Offset, Returns<Option<Extent>>),
-    Tips(Vec<PartitionId>, Returns<Vec<Tip>>),
+    L1States(Vec<PartitionId>, Returns<Vec<L1State>>),
     Head(Returns<Head>),
     /// The aborted transactions that end at or after one offset, and begin before another.
     Aborted(PartitionId, Offset, Offset, Returns<AbortedPage>),
@@ -98,7 +98,7 @@ pub enum Query {
     /// What each file is to this incarnation.
     Standings(Incarnation, Vec<L1Id>, Returns<Vec<Standing>>),
     /// From version 2: the partition's log as it was where its L1 ends.
-    End(PartitionId, Returns<(Log, Carried)>),
+    End(PartitionId, Returns<(Log, ResumeState)>),
 }
 
 impl Machine for Metastore {
@@ -198,7 +198,7 @@ impl StateMachine for Metastore {
         Ok(match envelope::decode(query)? {
             Query::Extents(partition, offset, returns) => {
                 let extents = transaction.extents(partition, offset, EXTENTS_PER_LOOKUP)?;
-                returns.with(&(transaction.tip(partition)?, extents))
+                returns.with(&(transaction.l1_state(partition)?, extents))
             }
             Query::Aborted(partition, from, before, returns) => {
                 returns.with(&transaction.aborted(partition, from, before)?)
@@ -206,9 +206,9 @@ impl StateMachine for Metastore {
             Query::Time(partition, timestamp, from, returns) => {
                 returns.with(&transaction.extent_at_time(partition, timestamp, from)?)
             }
-            Query::Tips(partitions, returns) => {
-                let tips = partitions.iter().map(|it| transaction.tip(*it));
-                returns.with(&tips.collect::<io::Result<_>>()?)
+            Query::L1States(partitions, returns) => {
+                let l1_states = partitions.iter().map(|it| transaction.l1_state(*it));
+                returns.with(&l1_states.collect::<io::Result<_>>()?)
             }
             Query::Losses(partition, returns) => returns.with(&transaction.losses(partition)?),
             Query::Standings(incarnation, files, returns) => {

@@ -1,15 +1,15 @@
 //! A partition's log as Raft holds it: placeholders for what is still in L0, the producers'
 //! sequences, the leader epochs, and the floor that fences late uploads.
 
-mod mending;
 mod producers;
+mod repair;
 mod run;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use alluvion_protocol::{
     ClusterEpoch, LeaderEpoch, Offset, ProducerId,
-    batch::{NO_TIMESTAMP, Summary},
+    batch::{BatchInfo, NO_TIMESTAMP},
     transaction::Marker,
 };
 use alluvion_replication::Machine;
@@ -25,7 +25,7 @@ pub struct Placeholder {
     pub source: Source,
     /// The epoch that the batches were admitted in. Under any other they are rejected.
     pub leader_epoch: LeaderEpoch,
-    pub batches: Vec<(u32, Summary)>,
+    pub batches: Vec<(u32, BatchInfo)>,
 }
 
 /// The controller's promise to keep L0 from `floor` on until it hears back under this ticket.
@@ -262,11 +262,11 @@ impl Log {
     ) {
         let Placeholder { source, leader_epoch, batches } = placeholder;
         let mut accepted = Vec::with_capacity(batches.len());
-        for (position, summary) in batches {
-            let verdict = self.producers.judge(&summary, forget_before_ms);
+        for (position, info) in batches {
+            let verdict = self.producers.judge(&info, forget_before_ms);
             verdicts.push(verdict.unwrap_or(Verdict::Appended(self.end_offset)));
             if verdict.is_none() {
-                let placed = Placed { base_offset: self.end_offset, position, summary };
+                let placed = Placed { base_offset: self.end_offset, position, info };
                 self.producers.record(&placed, now_ms);
                 self.end_offset = placed.end_offset();
                 accepted.push(placed);
@@ -304,7 +304,7 @@ impl Log {
     }
 
     fn push(&mut self, run: Run) {
-        let timestamps = run.batches.iter().map(|batch| batch.summary.max_timestamp);
+        let timestamps = run.batches.iter().map(|batch| batch.info.max_timestamp);
         self.max_timestamp = timestamps.fold(self.max_timestamp, i64::max);
         self.end_offset = run.end_offset();
         self.count(Arc::new(run));

@@ -12,8 +12,8 @@ pub use read::{ReadError, Reader};
 pub use replica::{Bounds, Replica};
 pub use write::{
     grants::Grants,
-    lane::Lane,
     markers::Markers,
+    order::SendOrder,
     outcomes::Outcomes,
     queue::{AppendError, Appended, Queue},
     writer::{Uploader, Writer},

@@ -3,7 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use alluvion_cluster::{Clock, Hosted, MetastoreClient, PartitionHost};
-use alluvion_protocol::{GroupId, PartitionId};
+use alluvion_protocol::{PartitionId, RaftGroupId};
 use alluvion_replication::{Group, Node};
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::ObjectReader;
@@ -32,7 +32,7 @@ impl Partitions {
         Self(Hosted::new(node))
     }
 
-    pub fn get(&self, group: GroupId) -> Option<Arc<Partition>> {
+    pub fn get(&self, group: RaftGroupId) -> Option<Arc<Partition>> {
         self.0.get(group)
     }
 
@@ -74,7 +74,7 @@ impl PartitionHost for PartitionBuilder {
         self.partitions.0.insert(partition.group.id, Arc::new(partition));
     }
 
-    fn remove(&self, group: GroupId) -> Option<Arc<Machine>> {
+    fn remove(&self, group: RaftGroupId) -> Option<Arc<Machine>> {
         self.partitions.0.remove(group).map(|partition| partition.machine.clone())
     }
 

@@ -42,9 +42,8 @@ fn runs_for<'a>(runs: impl Iterator<Item = &'a Arc<Run>>, gather: &Gather) -> Ve
     let runs = runs.take_while(|run| {
         let wanted = run.batches.iter().filter(|batch| batch.end_offset() > gather.next);
         let mut wanted = wanted.peekable();
-        let fits =
-            wanted.peek().is_some_and(|it| gather.fits(pending, it.base_offset, &it.summary));
-        pending += wanted.map(|batch| batch.summary.size as usize).sum::<usize>();
+        let fits = wanted.peek().is_some_and(|it| gather.fits(pending, it.base_offset, &it.info));
+        pending += wanted.map(|batch| batch.info.size as usize).sum::<usize>();
         fits
     });
     runs.cloned().collect()
@@ -54,11 +53,11 @@ fn runs_for<'a>(runs: impl Iterator<Item = &'a Arc<Run>>, gather: &Gather) -> Ve
 fn take_run(run: &Run, object: &Bytes, gather: &mut Gather) -> bool {
     let first = run.batches.partition_point(|batch| batch.end_offset() <= gather.next);
     run.batches[first..].iter().all(|batch| {
-        let fits = gather.fits(0, batch.base_offset, &batch.summary);
-        if fits && batch.summary.is_empty() {
+        let fits = gather.fits(0, batch.base_offset, &batch.info);
+        if fits && batch.info.is_empty() {
             gather.skip_to(batch.end_offset());
         } else if fits {
-            let prefix = batch::prefix(batch.base_offset, batch.summary.size, run.leader_epoch);
+            let prefix = batch::prefix(batch.base_offset, batch.info.size, run.leader_epoch);
             gather.records.copy(&prefix);
             gather.records.share(object.slice(batch.range()).split_off(PREFIX_BYTES));
             gather.next = batch.end_offset();
@@ -210,11 +209,11 @@ impl Reader {
             return Ok(cached);
         }
         let query = |returns| Query::Extents(self.replica.id, offset, returns);
-        let (tip, extents) = self.metastore.query(query).await?;
+        let (l1, extents) = self.metastore.query(query).await?;
         if extents.first().is_none_or(|first| first.base_offset > offset) {
             return Err(ReadError::NoExtent(offset));
         }
-        self.replica.machine.extents.lock().add(tip.generation, &extents);
+        self.replica.machine.extents.lock().add(l1.generation, &extents);
         Ok(extents)
     }
 }

@@ -1,9 +1,9 @@
 //! A batch's way in: a window or the inline path, an upload, and its partition's queue to Raft.
 
 pub mod grants;
-pub mod lane;
 pub mod markers;
 mod mode;
+pub mod order;
 pub mod outcomes;
 pub mod queue;
 mod window;

@@ -35,7 +35,7 @@ pub struct Producer {
 
 /// The header fields that replicas need to place a batch without seeing its bytes.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Summary {
+pub struct BatchInfo {
     pub size: u32,
     pub attributes: i16,
     /// How many offsets the batch spans.
@@ -46,7 +46,7 @@ pub struct Summary {
     pub transaction: Option<TransactionNumber>,
 }
 
-impl Summary {
+impl BatchInfo {
     pub fn codec(&self) -> Option<Codec> {
         Codec::from_id(self.attributes & 7)
     }
@@ -76,7 +76,7 @@ pub struct Batch<'a> {
     pub leader_epoch: LeaderEpoch,
     pub base_timestamp: i64,
     pub record_count: i32,
-    pub summary: Summary,
+    pub info: BatchInfo,
 }
 
 impl<'a> Batch<'a> {
@@ -99,10 +99,10 @@ impl<'a> Batch<'a> {
         };
         let producer = (producer.id.0 >= 0).then_some(producer);
         let size = size as u32;
-        let summary =
-            Summary { size, attributes, offsets, max_timestamp, producer, transaction: None };
+        let info =
+            BatchInfo { size, attributes, offsets, max_timestamp, producer, transaction: None };
         let record_count = header.get_i32();
-        Some(Self { bytes, base_offset, leader_epoch, base_timestamp, record_count, summary })
+        Some(Self { bytes, base_offset, leader_epoch, base_timestamp, record_count, info })
     }
 
     /// The whole batches that `bytes` begins with.
@@ -116,7 +116,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn end_offset(&self) -> Offset {
-        self.base_offset + self.summary.offsets
+        self.base_offset + self.info.offsets
     }
 
     /// As the header has it. It stays the same from L0 to L1.
@@ -144,11 +144,11 @@ pub fn prefix(base_offset: Offset, size: u32, leader_epoch: LeaderEpoch) -> [u8;
 }
 
 /// Sets a batch's timestamp type and max timestamp, and redoes its CRC.
-pub(crate) fn restamp(bytes: &mut [u8], summary: &mut Summary, append_time: bool, max: i64) {
-    summary.attributes &= !APPEND_TIME;
-    summary.attributes |= if append_time { APPEND_TIME } else { 0 };
-    summary.max_timestamp = max;
-    bytes[ATTRIBUTES].copy_from_slice(&summary.attributes.to_be_bytes());
+pub(crate) fn restamp(bytes: &mut [u8], info: &mut BatchInfo, append_time: bool, max: i64) {
+    info.attributes &= !APPEND_TIME;
+    info.attributes |= if append_time { APPEND_TIME } else { 0 };
+    info.max_timestamp = max;
+    bytes[ATTRIBUTES].copy_from_slice(&info.attributes.to_be_bytes());
     bytes[MAX_TIMESTAMP].copy_from_slice(&max.to_be_bytes());
     write_crc(bytes);
 }

@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 
 use crate::{
     LeaderEpoch, Offset,
-    batch::{self, HEADER_BYTES, NO_TIMESTAMP, PREFIX_BYTES, Producer, Summary},
+    batch::{self, BatchInfo, HEADER_BYTES, NO_TIMESTAMP, PREFIX_BYTES, Producer},
     compression::Codec,
     records::Record,
 };
@@ -60,23 +60,23 @@ impl BatchBuilder {
     pub fn finish_with(self, flags: i16, codec: Codec, producer: Option<Producer>) -> Bytes {
         let (attributes, offsets) = (flags | codec as i16, self.count as u32);
         let max_timestamp = self.max_timestamp;
-        self.seal(Summary { attributes, offsets, max_timestamp, producer, ..Default::default() })
+        self.seal(BatchInfo { attributes, offsets, max_timestamp, producer, ..Default::default() })
     }
 
-    /// Takes all of the header from `summary` but the size.
-    pub(crate) fn seal(self, summary: Summary) -> Bytes {
-        let (mut out, producer) = (vec![0; PREFIX_BYTES], summary.producer);
+    /// Takes all of the header from `info` but the size.
+    pub(crate) fn seal(self, info: BatchInfo) -> Bytes {
+        let (mut out, producer) = (vec![0; PREFIX_BYTES], info.producer);
         out.put_i8(2);
         out.put_u32(0);
-        out.put_i16(summary.attributes);
-        out.put_u32(summary.offsets.wrapping_sub(1));
+        out.put_i16(info.attributes);
+        out.put_u32(info.offsets.wrapping_sub(1));
         out.put_i64(self.base_timestamp);
-        out.put_i64(summary.max_timestamp);
+        out.put_i64(info.max_timestamp);
         out.put_i64(producer.map_or(-1, |producer| producer.id.0));
         out.put_i16(producer.map_or(-1, |producer| producer.epoch));
         out.put_i32(producer.map_or(-1, |producer| producer.base_sequence));
         out.put_i32(self.count);
-        let codec = summary.codec().unwrap_or(Codec::None);
+        let codec = info.codec().unwrap_or(Codec::None);
         codec.compress(&self.plain, &mut out).expect("compressing into memory cannot fail");
         let prefix = batch::prefix(Offset(0), out.len() as u32, LeaderEpoch(-1));
         out[..PREFIX_BYTES].copy_from_slice(&prefix);
@@ -88,8 +88,8 @@ impl BatchBuilder {
 /// A batch with no records that spans `offsets`, 2³¹ at most. It takes a consumer past them.
 pub fn gap(offsets: u32) -> Bytes {
     let (max_timestamp, producer, transaction) = (NO_TIMESTAMP, None, None);
-    let summary = Summary { offsets, max_timestamp, producer, transaction, ..Default::default() };
-    BatchBuilder { base_timestamp: NO_TIMESTAMP, ..Default::default() }.seal(summary)
+    let info = BatchInfo { offsets, max_timestamp, producer, transaction, ..Default::default() };
+    BatchBuilder { base_timestamp: NO_TIMESTAMP, ..Default::default() }.seal(info)
 }
 
 fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {

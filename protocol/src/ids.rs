@@ -35,7 +35,7 @@ ids! {
     /// Drawn at each start of a broker.
     BootId(u64);
     /// A Raft group. Never reused.
-    GroupId(u64);
+    RaftGroupId(u64);
     /// A partition of the metastore's topic.
     Shard(u32);
     ProducerId(i64);

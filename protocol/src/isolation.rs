@@ -24,8 +24,7 @@ impl Isolation {
 
     /// Whether the batch's records are an application's to read. It must see all batches, in order.
     pub fn shows(&mut self, batch: &Batch<'_>) -> Result<bool, RecordError> {
-        let Some(producer) = batch.summary.producer.filter(|_| batch.summary.is_transactional())
-        else {
+        let Some(producer) = batch.info.producer.filter(|_| batch.info.is_transactional()) else {
             return Ok(true);
         };
         while let Some((_, id)) =
@@ -34,13 +33,13 @@ impl Isolation {
             self.aborting.insert(*id);
             self.ahead.pop_first();
         }
-        if batch.summary.is_control() {
+        if batch.info.is_control() {
             batch.scan(MAX_PLAIN_BYTES, |record| {
                 if is_abort(&record) {
                     self.aborting.remove(&producer.id);
                 }
             })?;
         }
-        Ok(!batch.summary.is_control() && !self.aborting.contains(&producer.id))
+        Ok(!batch.info.is_control() && !self.aborting.contains(&producer.id))
     }
 }

@@ -7,13 +7,13 @@ pub mod builder;
 pub mod chunks;
 pub mod compression;
 pub mod envelope;
+pub mod filter;
 pub mod frame;
 mod ids;
 pub mod isolation;
 pub mod recompress;
 pub mod records;
 pub mod search;
-pub mod thin;
 pub mod transaction;
 pub mod validate;
 

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use crate::{
     LeaderEpoch, Offset,
-    batch::{self, HEADER_BYTES, PREFIX_BYTES, Summary},
+    batch::{self, BatchInfo, HEADER_BYTES, PREFIX_BYTES},
     compression::Codec,
     records::RecordError,
     validate::{BatchError, Rules, ValidBatch},
@@ -19,7 +19,7 @@ pub fn recompress(
     level: i32,
     rules: &Rules,
 ) -> Result<ValidBatch, BatchError> {
-    let Some(old) = valid.summary.codec().filter(|old| *old != codec) else { return Ok(valid) };
+    let Some(old) = valid.info.codec().filter(|old| *old != codec) else { return Ok(valid) };
     let (header, payload) = valid.bytes.split_at(HEADER_BYTES);
     let (mut plain, mut bytes) = (Vec::new(), header.to_vec());
     let mut rewrite = || {
@@ -34,10 +34,10 @@ pub fn recompress(
     if bytes.len() > rules.max_batch_bytes {
         return Err(BatchError::TooLarge { size: bytes.len(), limit: rules.max_batch_bytes });
     }
-    let attributes = valid.summary.attributes & !CODEC_BITS | codec as i16;
-    let summary = Summary { size: bytes.len() as u32, attributes, ..valid.summary };
-    bytes[..PREFIX_BYTES].copy_from_slice(&batch::prefix(Offset(0), summary.size, LeaderEpoch(-1)));
+    let attributes = valid.info.attributes & !CODEC_BITS | codec as i16;
+    let info = BatchInfo { size: bytes.len() as u32, attributes, ..valid.info };
+    bytes[..PREFIX_BYTES].copy_from_slice(&batch::prefix(Offset(0), info.size, LeaderEpoch(-1)));
     bytes[ATTRIBUTES_AT..][..2].copy_from_slice(&attributes.to_be_bytes());
     batch::write_crc(&mut bytes);
-    Ok(ValidBatch { bytes: bytes.into(), summary })
+    Ok(ValidBatch { bytes: bytes.into(), info })
 }

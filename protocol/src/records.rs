@@ -83,7 +83,7 @@ impl Batch<'_> {
         visit: impl FnMut(Record<F>),
     ) -> Result<u64, RecordError> {
         let unbounded = Limits { max_plain_bytes: u64::MAX, max_record_bytes: u64::MAX, ..limits };
-        match self.summary.codec() {
+        match self.info.codec() {
             None => Err(RecordError::Malformed("the compression codec is unknown")),
             Some(Codec::None) => Reader::new(self.payload()).scan(self, unbounded, visit),
             Some(codec) => Reader::new(codec.decompress(self.payload())?).scan(self, limits, visit),
@@ -92,7 +92,7 @@ impl Batch<'_> {
 
     /// A record's timestamp as consumers see it.
     pub fn timestamp_of<F>(&self, record: &Record<F>) -> i64 {
-        if self.summary.has_append_time() { self.summary.max_timestamp } else { record.timestamp }
+        if self.info.has_append_time() { self.info.max_timestamp } else { record.timestamp }
     }
 
     /// The offset and timestamp of the first record at or after both `timestamp` and `from`.

@@ -13,7 +13,7 @@ use crate::{
 
 /// The producer that holds a transactional id, or claims to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct ProducerIdAndEpoch {
     pub id: ProducerId,
     pub epoch: i16,
 }
@@ -53,7 +53,7 @@ impl Decision {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marker {
-    pub producer: Holder,
+    pub producer: ProducerIdAndEpoch,
     pub decision: Decision,
     pub coordinator_epoch: i32,
 }
@@ -68,7 +68,7 @@ impl Marker {
             timestamp,
             ..Default::default()
         });
-        let Holder { id, epoch } = self.producer;
+        let ProducerIdAndEpoch { id, epoch } = self.producer;
         let producer = Producer { id, epoch, base_sequence: -1 };
         builder.finish_with(TRANSACTIONAL | CONTROL, Codec::None, Some(producer))
     }

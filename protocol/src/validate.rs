@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use crate::{
-    batch::{self, Batch, FRAMING_BYTES, MAGIC_AT, NO_TIMESTAMP, Summary},
+    batch::{self, Batch, BatchInfo, FRAMING_BYTES, MAGIC_AT, NO_TIMESTAMP},
     compression::Codec,
     records::{Limits, RecordError},
 };
@@ -56,7 +56,7 @@ pub enum BatchError {
 #[derive(Debug, Clone)]
 pub struct ValidBatch {
     pub bytes: Bytes,
-    pub summary: Summary,
+    pub info: BatchInfo,
 }
 
 /// Checks the records of one partition in a Produce request. The bytes are copied only if the
@@ -65,13 +65,13 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<ValidBatch, BatchError> 
     let batch = check_header(bytes, rules)?;
     let max_timestamp = check_records(&batch, rules)?;
     let wanted = if rules.append_time { rules.now_ms } else { max_timestamp };
-    let mut summary = batch.summary;
-    if (summary.has_append_time(), summary.max_timestamp) == (rules.append_time, wanted) {
-        return Ok(ValidBatch { bytes: bytes.slice_ref(batch.bytes), summary });
+    let mut info = batch.info;
+    if (info.has_append_time(), info.max_timestamp) == (rules.append_time, wanted) {
+        return Ok(ValidBatch { bytes: bytes.slice_ref(batch.bytes), info });
     }
     let mut copy = batch.bytes.to_vec();
-    batch::restamp(&mut copy, &mut summary, rules.append_time, wanted);
-    Ok(ValidBatch { bytes: copy.into(), summary })
+    batch::restamp(&mut copy, &mut info, rules.append_time, wanted);
+    Ok(ValidBatch { bytes: copy.into(), info })
 }
 
 /// Splits off the entry, of any magic, that `bytes` begins with, if all of it is there.
@@ -97,8 +97,8 @@ fn check_header<'a>(mut rest: &'a [u8], rules: &Rules) -> Result<Batch<'a>, Batc
     }
     let batch =
         Batch::first(bytes).ok_or(BatchError::Corrupt("the batch's header is cut short"))?;
-    let summary = batch.summary;
-    if summary.codec() == Some(Codec::Zstd) && !rules.allow_zstd {
+    let info = batch.info;
+    if info.codec() == Some(Codec::Zstd) && !rules.allow_zstd {
         Err(BatchError::Zstd)
     } else if next_entry(&mut rest)?.is_some() {
         Err(BatchError::Framing("the records hold more than one batch"))
@@ -108,13 +108,13 @@ fn check_header<'a>(mut rest: &'a [u8], rules: &Rules) -> Result<Batch<'a>, Batc
         Err(BatchError::TooLarge { size: bytes.len(), limit: rules.max_batch_bytes })
     } else if !batch.crc_matches() {
         Err(BatchError::Corrupt("the batch's CRC does not match"))
-    } else if batch.record_count <= 0 || summary.offsets != batch.record_count as u32 {
+    } else if batch.record_count <= 0 || info.offsets != batch.record_count as u32 {
         invalid("the batch's record count does not fit its last offset delta")
-    } else if summary.producer.is_some_and(|producer| producer.base_sequence < 0) {
+    } else if info.producer.is_some_and(|producer| producer.base_sequence < 0) {
         invalid("the batch has a producer id and a negative sequence")
-    } else if summary.is_control() {
+    } else if info.is_control() {
         invalid("clients may not write control batches")
-    } else if summary.is_transactional() && summary.producer.is_none() {
+    } else if info.is_transactional() && info.producer.is_none() {
         invalid("the batch is transactional, and has no producer id")
     } else {
         Ok(batch)
@@ -132,7 +132,7 @@ fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
     batch.scan_within::<()>(limits, |record| {
         let timestamp = record.timestamp;
         let bad_time = if rules.append_time || timestamp == NO_TIMESTAMP {
-            batch.summary.has_append_time()
+            batch.info.has_append_time()
         } else {
             !allowed.contains(&timestamp)
         };
@@ -238,8 +238,8 @@ mod tests {
             };
             let batch = Batch::first(&valid.bytes).unwrap();
             assert!(batch.crc_matches());
-            assert_eq!(batch.summary, valid.summary);
-            let latest = batch.summary.max_timestamp;
+            assert_eq!(batch.info, valid.info);
+            let latest = batch.info.max_timestamp;
             assert!(
                 batch.find_time(latest, Offset(0)).unwrap().is_some() || latest == NO_TIMESTAMP
             );

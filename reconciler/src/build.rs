@@ -4,7 +4,7 @@ use std::{collections::VecDeque, io, sync::Arc};
 
 use alluvion_maintenance::l1_file::Feed;
 use alluvion_metadata::partition::{Contents, Run};
-use alluvion_protocol::batch::{Batch, Summary};
+use alluvion_protocol::batch::{Batch, BatchInfo};
 use alluvion_storage::l1::{FileBuilder, Origin};
 
 use crate::{inputs::RoundInputs, plan::File};
@@ -47,8 +47,8 @@ impl Feed for Runs {
             let batch =
                 Batch::first(&bytes[placed.range().start - start..placed.range().end - start]);
             // L0 is deleted on the strength of this copy, and it has been through a local disk.
-            let header = Summary { transaction: None, ..placed.summary };
-            let batch = batch.filter(|batch| batch.summary == header && batch.crc_matches());
+            let header = BatchInfo { transaction: None, ..placed.info };
+            let batch = batch.filter(|batch| batch.info == header && batch.crc_matches());
             let batch = batch
                 .ok_or_else(|| io::Error::other("the staged copy of an L0 object is damaged"))?;
             let (base_offset, leader_epoch) = (placed.base_offset, run.leader_epoch);

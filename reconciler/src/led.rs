@@ -14,7 +14,7 @@ use alluvion_protocol::{ClusterEpoch, PartitionId};
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::StoreError;
 
-use crate::{Placeholders, Tips, Waiting};
+use crate::{L1States, Placeholders, Waiting};
 
 pub struct LedPartitions {
     pub runtime: Runtime,
@@ -73,10 +73,10 @@ impl Placeholders for LedPartitions {
         cause.filter(|error| error.is_loss()).inspect(|error| partition.report_loss(error));
     }
 
-    async fn end_round(&mut self, tips: &Tips) -> Result<(), Error> {
+    async fn end_round(&mut self, l1_states: &L1States) -> Result<(), Error> {
         let has_zones = self.controller.image().members.values().any(|it| it.broker.rack.is_some());
         let floor = self.state.floors.next(self.writer.safe_floor(), has_zones);
         let partitions = Vec::from_iter(std::mem::take(&mut self.state.led).into_values());
-        self.advance(floor, &partitions, tips).await
+        self.advance(floor, &partitions, l1_states).await
     }
 }

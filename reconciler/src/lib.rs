@@ -10,4 +10,4 @@ mod source;
 pub use inputs::InputLoader;
 pub use led::LedPartitions;
 pub use round::Reconciler;
-pub use source::{Placeholders, Tips, Waiting};
+pub use source::{L1States, Placeholders, Waiting};

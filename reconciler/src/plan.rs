@@ -107,7 +107,7 @@ fn split(Stretch { partition, runs }: Stretch, size: u64) -> impl Iterator<Item 
 #[cfg(test)]
 mod tests {
     use alluvion_metadata::partition::{Placed, Source};
-    use alluvion_protocol::{Offset, batch::Summary};
+    use alluvion_protocol::{Offset, batch::BatchInfo};
     use alluvion_storage::l0::{L0Id, WriterId};
 
     use super::*;
@@ -117,9 +117,8 @@ mod tests {
         let run = |sequence| {
             let writer = WriterId { node: Default::default(), boot: Default::default() };
             let id = L0Id { writer, sequence, ..L0Id::default() };
-            let summary = Summary { size, offsets: 1, ..Summary::default() };
-            let batches =
-                vec![Placed { base_offset: Offset(sequence as i64), position: 0, summary }];
+            let info = BatchInfo { size, offsets: 1, ..BatchInfo::default() };
+            let batches = vec![Placed { base_offset: Offset(sequence as i64), position: 0, info }];
             let (object, leader_epoch) = (L0Object { id, size: 4 << 20 }, Default::default());
             // The clock steps back now and then.
             let appended_at_ms = (sequence + sequence % 3 * 2) as i64;

@@ -9,7 +9,7 @@ use alluvion_cluster::{Clock, MetastoreClient};
 use alluvion_config::Settings;
 use alluvion_maintenance::{Error, Job, Jobs, Since, Steps, Task, l1_file};
 use alluvion_metadata::{
-    metastore::{Carried, Command, Query, Tip},
+    metastore::{Command, L1State, Query, ResumeState},
     partition::Run,
 };
 use alluvion_protocol::PartitionId;
@@ -23,7 +23,7 @@ use futures::{StreamExt, stream};
 use metrics::{counter, histogram};
 
 use crate::{
-    InputLoader, Placeholders, Tips, Waiting,
+    InputLoader, L1States, Placeholders, Waiting,
     build::Runs,
     plan::{self, File, Stretch},
 };
@@ -68,24 +68,24 @@ impl<S: Placeholders> Task for Reconciler<S> {
         }
         self.state.last_round = Since::default();
         // None of these steps is a reason to skip the next.
-        let (mut result, mut tips) = (self.source.begin_round().await, Tips::new());
+        let (mut result, mut l1_states) = (self.source.begin_round().await, L1States::new());
         if !self.state.restart_announced {
             let announced = self.jobs.abandon_earlier().await;
             self.state.restart_announced = announced.is_ok();
             result = result.and(announced.map_err(Error::from));
         }
         let waiting = self.source.waiting();
-        result = result.and(self.reconcile(&waiting, &mut tips).await);
-        result.and(self.source.end_round(&tips).await)
+        result = result.and(self.reconcile(&waiting, &mut l1_states).await);
+        result.and(self.source.end_round(&l1_states).await)
     }
 }
 
 impl<S: Placeholders> Reconciler<S> {
-    /// Leaves in `tips` how far each partition's L1 reaches, even if it fails part of the way.
+    /// Leaves in `l1_states` how far each partition's L1 reaches, even if it fails part of the way.
     async fn reconcile(
         &mut self,
         waiting: &BTreeMap<PartitionId, Waiting>,
-        tips: &mut Tips,
+        l1_states: &mut L1States,
     ) -> Result<(), Error> {
         let scratch = self.loader.scratch.clone();
         if waiting.is_empty() {
@@ -94,9 +94,9 @@ impl<S: Placeholders> Reconciler<S> {
             return Ok(());
         }
         // A commit may have gone through whose partition was never advanced.
-        let mut result = self.read_tips(waiting.keys().copied().collect(), tips).await;
+        let mut result = self.read_l1_states(waiting.keys().copied().collect(), l1_states).await;
         let mut backlog =
-            Vec::from_iter(tips.iter().map(|(id, tip)| self.stretch(*id, &waiting[id], tip)));
+            Vec::from_iter(l1_states.iter().map(|(id, l1)| self.stretch(*id, &waiting[id], l1)));
         let count = |backlog: &[Stretch]| backlog.iter().map(|it| it.runs.len()).sum::<usize>();
         let (all_runs, room) = (count(&backlog), scratch.room_bytes().max(1));
         let objects =
@@ -134,7 +134,7 @@ impl<S: Placeholders> Reconciler<S> {
             let commit = extents.map(|extents| self.commit_of(id, &file, extents, waiting));
             result = result.and(job.commit(commit).await.map(|answer| {
                 counter!("alluvion_reconciled_bytes_total").increment(file.size());
-                tips.extend(file.stretches.iter().map(|it| it.partition).zip(answer));
+                l1_states.extend(file.stretches.iter().map(|it| it.partition).zip(answer));
             }));
         }
         drop(uploads);
@@ -143,23 +143,28 @@ impl<S: Placeholders> Reconciler<S> {
         result
     }
 
-    async fn read_tips(&self, partitions: Vec<PartitionId>, tips: &mut Tips) -> Result<(), Error> {
+    async fn read_l1_states(
+        &self,
+        partitions: Vec<PartitionId>,
+        l1_states: &mut L1States,
+    ) -> Result<(), Error> {
         let (shards, mut by_shard) = (self.metastore.shard_count(), BTreeMap::<_, Vec<_>>::new());
         partitions
             .into_iter()
             .for_each(|id| by_shard.entry(id.shard(shards)).or_default().push(id));
         let mut result = Ok(());
         for (shard, ids) in by_shard {
-            let answer = self.metastore.shard(shard).query(|to| Query::Tips(ids.clone(), to)).await;
-            result = result.and(answer.map(|answer| tips.extend(ids.into_iter().zip(answer))));
+            let answer =
+                self.metastore.shard(shard).query(|to| Query::L1States(ids.clone(), to)).await;
+            result = result.and(answer.map(|answer| l1_states.extend(ids.into_iter().zip(answer))));
         }
         Ok(result?)
     }
 
     /// The runs of a partition that follow its L1.
-    fn stretch(&self, partition: PartitionId, waiting: &Waiting, tip: &Tip) -> Stretch {
+    fn stretch(&self, partition: PartitionId, waiting: &Waiting, l1: &L1State) -> Stretch {
         let mut runs = waiting.runs.clone();
-        runs.retain(|run| run.base_offset() >= tip.next_offset);
+        runs.retain(|run| run.base_offset() >= l1.next_offset);
         // A lost object is tried again, but what is stuck behind it must not fill the round.
         let is_lost =
             |run: &Arc<Run>| run.object().is_some_and(|it| self.state.lost.contains(&it.id));
@@ -185,18 +190,18 @@ impl<S: Placeholders> Reconciler<S> {
         file: &File,
         extents: Vec<Extent>,
         waiting: &BTreeMap<PartitionId, Waiting>,
-    ) -> impl FnOnce(Returns<Vec<Tip>>) -> Command + use<S> {
+    ) -> impl FnOnce(Returns<Vec<L1State>>) -> Command + use<S> {
         let extents = file.stretches.iter().zip(extents).map(|(stretch, extent)| {
             let Waiting { epochs, aborted, .. } = &waiting[&stretch.partition];
-            let mut carried = Carried { epochs: epochs.clone(), ..Default::default() };
-            carried.epochs.retain(|(_, start)| *start < extent.end_offset);
+            let mut resume = ResumeState { epochs: epochs.clone(), ..Default::default() };
+            resume.epochs.retain(|(_, start)| *start < extent.end_offset);
             for run in &stretch.runs {
-                carried.producers.record_run(run);
-                run.object().inspect(|object| carried.add_source(object.id));
+                resume.producers.record_run(run);
+                run.object().inspect(|object| resume.add_source(object.id));
             }
             let offsets = extent.base_offset..extent.end_offset;
             let aborted = aborted.iter().filter(|aborted| offsets.contains(&aborted.last));
-            (extent, carried, aborted.copied().collect())
+            (extent, resume, aborted.copied().collect())
         });
         let (extents, forget_before_ms) = (extents.collect(), self.clock.forget_before_ms());
         move |returns| Command::Commit { file: id, extents, forget_before_ms, returns }

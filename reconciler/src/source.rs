@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
-    metastore::Tip,
+    metastore::L1State,
     partition::{Aborted, Log, Run},
 };
 use alluvion_protocol::{LeaderEpoch, Offset, PartitionId};
 use alluvion_storage::StoreError;
 
 /// How far each partition's L1 reaches.
-pub type Tips = BTreeMap<PartitionId, Tip>;
+pub type L1States = BTreeMap<PartitionId, L1State>;
 
 /// What a partition has that is not in L1 yet.
 pub struct Waiting {
@@ -40,5 +40,6 @@ pub trait Placeholders: Send + Sync + 'static {
     /// Says why a partition cannot get past one of its runs, or with `None` that it can.
     fn set_stuck(&self, partition: PartitionId, cause: Option<&StoreError>);
     /// Lets the partitions drop what is in L1 now.
-    fn end_round(&mut self, tips: &Tips) -> impl Future<Output = Result<(), Error>> + Send;
+    fn end_round(&mut self, l1_states: &L1States)
+    -> impl Future<Output = Result<(), Error>> + Send;
 }

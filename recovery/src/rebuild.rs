@@ -17,8 +17,8 @@ use alluvion_cluster::{Clock, Controller, Image, MetastoreClient, Replicas};
 use alluvion_maintenance::{Error, Task};
 use alluvion_metadata::controller::{Cluster, Command, Owner, Placement};
 use alluvion_partition::PartitionBuilder;
-use alluvion_protocol::{ClusterEpoch, GroupId, NodeId};
-use alluvion_replication::{Group, Node, Reach, Seat, Standing};
+use alluvion_protocol::{ClusterEpoch, NodeId, RaftGroupId};
+use alluvion_replication::{Group, Node, Reach, ReplicaId, Standing};
 use alluvion_runtime::Runtime;
 use alluvion_storage::{Bucket, l0};
 use bytes::Bytes;
@@ -41,7 +41,7 @@ const MARGIN: u64 = 1 << 24;
 
 /// A group that this broker is to found again.
 struct Case {
-    group: GroupId,
+    group: RaftGroupId,
     placement: Placement,
     /// The newest term that any replica has heard of, and the end of this one's log.
     reach: Reach,
@@ -69,7 +69,7 @@ pub struct Stranded {
     pub is_accepted: bool,
 }
 
-pub type StrandedGroups = Arc<Mutex<BTreeMap<GroupId, Stranded>>>;
+pub type StrandedGroups = Arc<Mutex<BTreeMap<RaftGroupId, Stranded>>>;
 
 pub struct Rebuilder {
     pub runtime: Runtime,
@@ -85,19 +85,20 @@ pub struct Rebuilder {
 
 /// The groups that seem to have no quorum, each with the revision of its placement, and since when.
 #[derive(Default)]
-pub struct Suspects(BTreeMap<GroupId, (u32, Instant)>);
+pub struct Suspects(BTreeMap<RaftGroupId, (u32, Instant)>);
 
-/// The seats whose logs are still to be had.
-fn seats_left(node: &Node, cluster: &Cluster, placement: &Placement) -> BTreeSet<Seat> {
+/// The replicas whose logs are still to be had.
+fn replicas_left(node: &Node, cluster: &Cluster, placement: &Placement) -> BTreeSet<ReplicaId> {
     let stays = |id| node.is_live(id) || cluster.members.get(&id).is_some_and(|it| !it.leaving);
-    placement.seats().filter(|seat| stays(seat.node)).collect()
+    placement.replica_ids().filter(|replica_id| stays(replica_id.node)).collect()
 }
 
 /// Whether this replica knows of no quorum that is left. A new one knows of none until its leader calls.
 pub fn may_be_stranded(node: &Node, cluster: &Cluster, group: &Group) -> bool {
     cluster.placements.get(&group.id).is_some_and(|placement| {
-        let left = seats_left(node, cluster, placement);
-        placement.moving_from.is_some() && !group.has_quorum(|seat| left.contains(&seat))
+        let left = replicas_left(node, cluster, placement);
+        placement.moving_from.is_some()
+            && !group.has_quorum(|replica_id| left.contains(&replica_id))
     })
 }
 
@@ -140,7 +141,7 @@ impl Task for Rebuilder {
 
 impl Rebuilder {
     /// The groups that have been suspects for long enough, and do not wait for an operator.
-    fn due(&mut self) -> Vec<GroupId> {
+    fn due(&mut self) -> Vec<RaftGroupId> {
         let cluster = self.controller.image();
         let moving = cluster.placements.iter().filter(|(_, it)| it.moving_from.is_some());
         let suspects = moving.filter_map(|(id, placement)| {
@@ -150,26 +151,27 @@ impl Rebuilder {
             Some((*id, known.copied().unwrap_or((placement.revision, Instant::now()))))
         });
         self.state.0 = suspects.collect();
-        let is_old = |group: &GroupId| {
+        let is_old = |group: &RaftGroupId| {
             self.state.0.get(group).is_some_and(|(_, since)| since.elapsed() >= SUSPECT_FOR)
         };
         let mut stranded = self.stranded.lock();
         stranded.retain(|group, _| is_old(group));
-        let waits = |group: &GroupId| {
+        let waits = |group: &RaftGroupId| {
             stranded.get(group).is_some_and(|it| !it.is_accepted && cluster.version >= 2)
         };
         self.state.0.keys().copied().filter(|group| is_old(group) && !waits(group)).collect()
     }
 
     /// Those of the groups that have no quorum left, and of which this replica has the best log.
-    async fn cases(&self, groups: Vec<GroupId>) -> Result<Vec<Case>, Error> {
+    async fn cases(&self, groups: Vec<RaftGroupId>) -> Result<Vec<Case>, Error> {
         self.controller.refresh().await?;
         let (mut placed, mut asked) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for group in groups {
             let cluster = self.controller.image();
             let Some(placement) = cluster.placements.get(&group) else { continue };
-            let left = seats_left(&self.node, &cluster, placement);
-            left.iter().for_each(|seat| asked.entry(seat.node).or_default().push(group));
+            let left = replicas_left(&self.node, &cluster, placement);
+            left.iter()
+                .for_each(|replica_id| asked.entry(replica_id.node).or_default().push(group));
             placed.push((group, placement.clone(), left));
         }
         let mut answers = BTreeMap::new();
@@ -178,19 +180,22 @@ impl Rebuilder {
                 self.node.ask_broker(node, ANSWER_WITHIN, |to| Request::Standings(groups, to));
             answers.insert(node, standings.await.unwrap_or_default());
         }
-        let case = |(group, placement, left): (GroupId, Placement, BTreeSet<Seat>)| {
+        let case = |(group, placement, left): (RaftGroupId, Placement, BTreeSet<ReplicaId>)| {
             // One that does not answer may have the best log.
-            let answer =
-                |seat: &Seat| answers[&seat.node].get(&group).filter(|it| it.seat == *seat);
+            let answer = |replica_id: &ReplicaId| {
+                answers[&replica_id.node].get(&group).filter(|it| it.replica_id == *replica_id)
+            };
             let all: Vec<&Standing> = left.iter().map(answer).collect::<Option<_>>()?;
-            let best =
-                all.iter().max_by_key(|it| (it.last, placement.founders.contains(&it.seat)))?;
-            let is_left = |seat| left.contains(&seat);
-            (best.seat.node == self.node.id && !best.has_quorum(is_left)).then_some(())?;
+            let best = all
+                .iter()
+                .max_by_key(|it| (it.last, placement.founders.contains(&it.replica_id)))?;
+            let is_left = |replica_id| left.contains(&replica_id);
+            (best.replica_id.node == self.node.id && !best.has_quorum(is_left)).then_some(())?;
             let term = all.iter().map(|it| it.term).max()?;
             let reach = Reach { term, ..best.last.unwrap_or_default() };
             let has_everything = best.was_in_every_quorum(is_left);
-            let absent = placement.seats().find(|seat| !has_everything && !is_left(*seat));
+            let absent =
+                placement.replica_ids().find(|replica_id| !has_everything && !is_left(*replica_id));
             Some(Case { group, placement, reach, has_everything, absent: absent.map(|it| it.node) })
         };
         Ok(placed.into_iter().filter_map(case).collect())

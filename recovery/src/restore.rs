@@ -16,7 +16,7 @@ use alluvion_config::Settings;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
     controller::Command,
-    metastore::{self, Query, Tip},
+    metastore::{self, L1State, Query},
     partition::{self, Verdict},
 };
 use alluvion_protocol::{Incarnation, Offset, PartitionId, Shard};
@@ -89,7 +89,7 @@ impl Restorer {
         }
         let offsets = self.controller.offsets();
         for (store, records) in
-            offsets.iter().zip(findings.salvage.records(offsets.len(), runtime.now_ms()))
+            offsets.iter().zip(findings.restored.records(offsets.len(), runtime.now_ms()))
         {
             for records in in_entries(records) {
                 store.propose(&alluvion_coordinator::Command::Load(records)).await?;
@@ -126,7 +126,7 @@ impl Restorer {
             let replicas = place(descriptor.partitions as usize, descriptor.replication_factor);
             self.controller.change(&Command::CreateTopic { descriptor, replicas }).await?;
         }
-        if !findings.salvage.offsets.is_empty() {
+        if !findings.restored.offsets.is_empty() {
             let replicas = place(self.settings.offsets_partitions, None);
             self.controller.change(&Command::CreateOffsetsTopic(replicas)).await?;
         }
@@ -151,9 +151,10 @@ impl Restorer {
         for shard in self.metastore.shards() {
             let here = ends.iter().filter(|(id, _)| self.metastore.of(*id).id == shard.id);
             let (ids, ends): (Vec<_>, Vec<_>) = here.copied().unzip();
-            let is_behind =
-                |tips: Vec<Tip>| tips.iter().zip(&ends).any(|(it, end)| it.next_offset < *end);
-            while is_behind(shard.query(|returns| Query::Tips(ids.clone(), returns)).await?) {
+            let is_behind = |l1_states: Vec<L1State>| {
+                l1_states.iter().zip(&ends).any(|(it, end)| it.next_offset < *end)
+            };
+            while is_behind(shard.query(|returns| Query::L1States(ids.clone(), returns)).await?) {
                 sleep(POLL).await;
             }
             while let head = shard.query(Query::Head).await?

@@ -7,8 +7,8 @@ use std::{
 };
 
 use alluvion_cluster::Hosted;
-use alluvion_coordinator::{Salvage, Store};
-use alluvion_protocol::{GroupId, ProducerId, transaction::Decision};
+use alluvion_coordinator::{RestoredOffsets, Store};
+use alluvion_protocol::{ProducerId, RaftGroupId, transaction::Decision};
 use alluvion_replication::{CallError, Node, Returns, Rpc, Service, Standing};
 use alluvion_runtime::Runtime;
 use alluvion_storage::{Bucket, ObjectReader, Scratch, l0::L0Object};
@@ -20,7 +20,7 @@ pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// What the broker's replicas have of these groups.
-    Standings(Vec<GroupId>, Returns<BTreeMap<GroupId, Standing>>),
+    Standings(Vec<RaftGroupId>, Returns<BTreeMap<RaftGroupId, Standing>>),
     /// Write this object again, from the caches or the scratch files. Answered with whether it was there.
     PutBack(L0Object, Returns<bool>),
     /// For the leader of a partition of the offsets topic: each producer's last decision, if it is known.
@@ -48,7 +48,11 @@ impl Responder {
         this
     }
 
-    async fn answer(self: Arc<Self>, at: GroupId, request: Request) -> Result<Bytes, CallError> {
+    async fn answer(
+        self: Arc<Self>,
+        at: RaftGroupId,
+        request: Request,
+    ) -> Result<Bytes, CallError> {
         Ok(match request {
             Request::Standings(groups, returns) => {
                 let standing = |id| Some((id, self.node.group(id)?.standing(&self.node.wal).ok()?));
@@ -66,7 +70,8 @@ impl Responder {
                 returns.with(&true)
             }
             Request::Decisions(producers, returns) => {
-                let (store, mut stored) = (self.offsets.confirmed(at).await?, Salvage::default());
+                let (store, mut stored) =
+                    (self.offsets.confirmed(at).await?, RestoredOffsets::default());
                 let read = move || stored.add(&store.records()).map(|()| stored.producers);
                 let known = self.runtime.blocking(read).await.map_err(|_| CallError::Unknown)?;
                 let asked = known.into_iter().filter(|(id, _)| producers.contains(id));

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use alluvion_runtime::Runtime;
 use parking_lot::Mutex;
 use tokio::{
@@ -21,9 +21,9 @@ pub(crate) const BUSY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Due {
-    by_time: BTreeSet<(Instant, GroupId)>,
-    by_group: BTreeMap<GroupId, Instant>,
-    snapshots: BTreeSet<GroupId>,
+    by_time: BTreeSet<(Instant, RaftGroupId)>,
+    by_group: BTreeMap<RaftGroupId, Instant>,
+    snapshots: BTreeSet<RaftGroupId>,
 }
 
 pub(crate) struct Agenda {
@@ -37,20 +37,20 @@ impl Agenda {
         Arc::new(Self { runtime, due: Default::default(), wake: Notify::new() })
     }
 
-    pub fn now(&self, group: GroupId) {
+    pub fn now(&self, group: RaftGroupId) {
         self.at(group, Instant::now());
     }
 
-    pub fn soon(&self, group: GroupId) {
+    pub fn soon(&self, group: RaftGroupId) {
         self.at(group, Instant::now() + BUSY_INTERVAL);
     }
 
-    pub fn snapshot(&self, group: GroupId) {
+    pub fn snapshot(&self, group: RaftGroupId) {
         self.due.lock().snapshots.insert(group);
         self.now(group);
     }
 
-    pub fn at(&self, group: GroupId, when: Instant) {
+    pub fn at(&self, group: RaftGroupId, when: Instant) {
         let mut due = self.due.lock();
         if due.by_group.get(&group).is_some_and(|earlier| *earlier <= when) {
             return;
@@ -64,12 +64,12 @@ impl Agenda {
         }
     }
 
-    pub fn fail(&self, group: GroupId, error: &io::Error) {
+    pub fn fail(&self, group: RaftGroupId, error: &io::Error) {
         self.runtime.fail(format!("the local state of Raft group {group} is unusable: {error}"));
     }
 
     /// Waits for groups that are due, and says of each whether it wants a snapshot.
-    pub async fn next(&self) -> Vec<(GroupId, bool)> {
+    pub async fn next(&self) -> Vec<(RaftGroupId, bool)> {
         loop {
             let first = {
                 let (mut due, now) = (self.due.lock(), Instant::now());

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use openraft::{EntryPayload, vote::leader_id_std::CommittedLeaderId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Seat, types};
+use crate::{ReplicaId, types};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Position {
@@ -29,28 +29,28 @@ impl From<Position> for types::LogId {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Vote {
     term: u64,
-    seat: Seat,
+    replica_id: ReplicaId,
     committed: bool,
 }
 
 impl From<types::Vote> for Vote {
     fn from(vote: types::Vote) -> Self {
         let leader = vote.leader_id;
-        Self { term: leader.term, seat: leader.voted_for, committed: vote.committed }
+        Self { term: leader.term, replica_id: leader.voted_for, committed: vote.committed }
     }
 }
 
 impl From<Vote> for types::Vote {
     fn from(vote: Vote) -> Self {
-        Self { committed: vote.committed, ..Self::new(vote.term, vote.seat) }
+        Self { committed: vote.committed, ..Self::new(vote.term, vote.replica_id) }
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Membership {
     /// Two sets during a change.
-    pub voters: Vec<BTreeSet<Seat>>,
-    pub learners: Vec<Seat>,
+    pub voters: Vec<BTreeSet<ReplicaId>>,
+    pub learners: Vec<ReplicaId>,
 }
 
 impl From<&types::Membership> for Membership {

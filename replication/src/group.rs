@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_protocol::{GroupId, NodeId, envelope};
+use alluvion_protocol::{NodeId, RaftGroupId, envelope};
 use bytes::Bytes;
 use openraft::{
     LinearizerOption, ServerState,
@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use crate::{
-    Seat, StateMachine, agenda::Agenda, codec::Position, leaders::Leaders, machine::Raft,
+    ReplicaId, StateMachine, agenda::Agenda, codec::Position, leaders::Leaders, machine::Raft,
     trimming::Trimming, types::Command,
 };
 
@@ -55,7 +55,7 @@ impl Answer {
 /// How far a member has come, as its leader sees it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Progress {
-    pub seat: Seat,
+    pub replica_id: ReplicaId,
     pub voter: bool,
     pub matched: Option<u64>,
     pub since_reply: Option<Duration>,
@@ -66,7 +66,7 @@ pub struct Progress {
 pub(crate) struct Watch {
     pub order: Vec<NodeId>,
     /// Voters and learners, while this replica leads.
-    pub in_sync: Vec<Seat>,
+    pub in_sync: Vec<ReplicaId>,
     pub transfer_began: Option<Instant>,
     /// Whether a member has asked for a pre-vote, and so does not know its leader.
     pub doubted: bool,
@@ -80,8 +80,8 @@ pub(crate) struct Watch {
 }
 
 pub struct Group {
-    pub id: GroupId,
-    pub seat: Seat,
+    pub id: RaftGroupId,
+    pub replica_id: ReplicaId,
     pub(crate) raft: Raft,
     pub(crate) machine: Arc<dyn StateMachine>,
     pub(crate) applied: watch::Receiver<Option<Position>>,
@@ -95,7 +95,7 @@ impl Group {
     /// quorum. Anything that must not be stale also needs [`Self::confirm`].
     pub fn leading(&self) -> Option<u64> {
         let term = self.elected()?;
-        let claimed = self.leaders.claimed_by(self.seat.node, self.id, |claim| claim.term);
+        let claimed = self.leaders.claimed_by(self.replica_id.node, self.id, |claim| claim.term);
         claimed.filter(|claimed| *claimed == term)
     }
 
@@ -160,11 +160,12 @@ impl Group {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let voters: Vec<_> = metrics.membership_config.voter_ids().collect();
-        let members = metrics.replication.iter().flatten().map(|(seat, matched)| {
-            let replied = metrics.heartbeat.as_ref().and_then(|replies| *replies.get(seat)?);
+        let members = metrics.replication.iter().flatten().map(|(replica_id, matched)| {
+            let replied =
+                metrics.heartbeat.as_ref().and_then(|replies| *replies.get(replica_id)?);
             Progress {
-                seat: *seat,
-                voter: voters.contains(seat),
+                replica_id: *replica_id,
+                voter: voters.contains(replica_id),
                 matched: matched.map(|id| id.index),
                 since_reply: replied.map(|at| openraft::Instant::elapsed(&*at)),
             }
@@ -176,14 +177,16 @@ impl Group {
     pub async fn transfer(&self, node: NodeId) -> bool {
         let mut members = self.progress().into_iter().filter(|member| member.voter);
         let target = members.find(|member| {
-            member.seat.node == node && member.seat != self.seat && self.is_in_sync(member.seat)
+            member.replica_id.node == node
+                && member.replica_id != self.replica_id
+                && self.is_in_sync(member.replica_id)
         });
         let Some(target) = target else { return false };
         // Only openraft's election timer ends a transfer that its target never takes up.
         self.raft.runtime_config().elect(true);
         self.watch.lock().transfer_began = Some(Instant::now());
         self.agenda.soon(self.id);
-        self.raft.trigger().transfer_leader(target.seat).await.is_ok()
+        self.raft.trigger().transfer_leader(target.replica_id).await.is_ok()
     }
 
     /// Passes the lead to the most preferred replica that can take it. Returns whether a handover
@@ -196,7 +199,7 @@ impl Group {
         if began.is_some() {
             return true;
         }
-        for node in order.into_iter().chain(in_sync.iter().map(|seat| seat.node)) {
+        for node in order.into_iter().chain(in_sync.iter().map(|replica_id| replica_id.node)) {
             if self.transfer(node).await {
                 return true;
             }
@@ -204,7 +207,7 @@ impl Group {
         false
     }
 
-    pub(crate) fn is_in_sync(&self, seat: Seat) -> bool {
-        self.watch.lock().in_sync.contains(&seat)
+    pub(crate) fn is_in_sync(&self, replica_id: ReplicaId) -> bool {
+        self.watch.lock().in_sync.contains(&replica_id)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_protocol::{GroupId, NodeId};
+use alluvion_protocol::{NodeId, RaftGroupId};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -17,7 +17,7 @@ pub struct Leader {
 }
 
 /// `None` withdraws a claim.
-pub(crate) type Claims = Vec<(GroupId, Option<Leader>)>;
+pub(crate) type Claims = Vec<(RaftGroupId, Option<Leader>)>;
 
 /// What a broker tells its peers unasked.
 #[derive(Serialize, Deserialize)]
@@ -30,12 +30,12 @@ pub(crate) enum Notice {
 #[derive(Default)]
 pub(crate) struct Leaders {
     draining: RwLock<BTreeSet<NodeId>>,
-    claims: RwLock<BTreeMap<NodeId, BTreeMap<GroupId, Leader>>>,
+    claims: RwLock<BTreeMap<NodeId, BTreeMap<RaftGroupId, Leader>>>,
     pub changes: watch::Sender<()>,
 }
 
 impl Leaders {
-    pub fn get(&self, group: GroupId) -> Option<Leader> {
+    pub fn get(&self, group: RaftGroupId) -> Option<Leader> {
         let claims = self.claims.read();
         let claims = claims.values().filter_map(|claims| claims.get(&group));
         claims.max_by_key(|claim| claim.term).cloned()
@@ -44,7 +44,7 @@ impl Leaders {
     pub fn claimed_by<T>(
         &self,
         node: NodeId,
-        group: GroupId,
+        group: RaftGroupId,
         read: impl FnOnce(&Leader) -> T,
     ) -> Option<T> {
         self.claims.read().get(&node)?.get(&group).map(read)

@@ -34,5 +34,5 @@ pub use refound::{Reach, Standing};
 pub use replicated::{Machine, Replicated};
 pub use returns::Returns;
 pub use steer::Target;
-pub use types::Seat;
+pub use types::ReplicaId;
 pub use wal::{Disk, EngineDisk, MemoryDisk, Op, Wal};

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use alluvion_protocol::{GroupId, envelope::Format};
+use alluvion_protocol::{RaftGroupId, envelope::Format};
 use openraft::{
     LogState, RaftLogReader,
     storage::{IOFlushed, RaftLogStorage},
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Disk, GroupSpec, Op, Seat, Wal,
+    Disk, GroupSpec, Op, ReplicaId, Wal,
     agenda::Agenda,
     codec::{self, Position},
     types::{Entry, LogId, Types, Vote},
@@ -33,7 +33,7 @@ const RECENT_ENTRY_BYTES: usize = 1024;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Head {
-    seat: Seat,
+    replica_id: ReplicaId,
     vote: Option<codec::Vote>,
     purged: Option<Position>,
     /// The disk cannot drop a suffix until the next append overwrites it. Until then, entries from
@@ -52,7 +52,7 @@ struct State {
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
-    group: GroupId,
+    group: RaftGroupId,
     wal: Arc<Wal>,
     agenda: Arc<Agenda>,
     keep_commit: bool,
@@ -63,12 +63,12 @@ fn next_index(position: Option<Position>) -> u64 {
     position.map_or(0, |position| position.index + 1)
 }
 
-fn stored_head(disk: &dyn Disk, group: GroupId) -> io::Result<Option<Head>> {
+fn stored_head(disk: &dyn Disk, group: RaftGroupId) -> io::Result<Option<Head>> {
     Ok(disk.head(group).map(|head| HEAD.open(&head)).transpose()?)
 }
 
 /// The last entry that the disk has of a group, in its log or in its snapshot.
-pub(crate) fn last_stored(disk: &dyn Disk, group: GroupId) -> io::Result<Option<Position>> {
+pub(crate) fn last_stored(disk: &dyn Disk, group: RaftGroupId) -> io::Result<Option<Position>> {
     let Some(head) = stored_head(disk, group)? else { return Ok(None) };
     let stored_end = disk.last_index(group).map_or(0, |last| last + 1);
     let end = stored_end.min(head.truncated_at.unwrap_or(u64::MAX));
@@ -80,7 +80,7 @@ pub(crate) fn last_stored(disk: &dyn Disk, group: GroupId) -> io::Result<Option<
 
 pub(crate) fn stored_entry(
     disk: &dyn Disk,
-    group: GroupId,
+    group: RaftGroupId,
     index: u64,
 ) -> io::Result<codec::Entry> {
     let entries = disk.entries(group, index..index + 1, usize::MAX)?;
@@ -88,27 +88,28 @@ pub(crate) fn stored_entry(
 }
 
 /// Leaves a log with no entries, which goes on after a snapshot of `last`.
-pub(crate) fn begin_after(seat: Seat, last: Position) -> [Op; 2] {
-    let vote = Some(Vote::new(last.term, seat).into());
-    let head = Head { seat, vote, purged: Some(last), truncated_at: None, committed: None };
+pub(crate) fn begin_after(replica_id: ReplicaId, last: Position) -> [Op; 2] {
+    let vote = Some(Vote::new(last.term, replica_id).into());
+    let head = Head { replica_id, vote, purged: Some(last), truncated_at: None, committed: None };
     [Op::Head(HEAD.seal(&head)), Op::Trim(last.index + 1)]
 }
 
 impl LogStore {
-    /// Opens the log of `seat`. A new log of one of the `founders` starts with the entry that
+    /// Opens the log of `replica_id`. A new log of one of the `founders` starts with the entry that
     /// makes them the voters; they all write the same one, so any majority can go ahead.
     pub async fn open(wal: Arc<Wal>, agenda: Arc<Agenda>, spec: &GroupSpec) -> io::Result<Self> {
-        let GroupSpec { id: group, seat, ref founders, after_term, keep_commit, .. } = *spec;
+        let GroupSpec { id: group, replica_id, ref founders, after_term, keep_commit, .. } = *spec;
         let head = match stored_head(&*wal.disk, group)? {
-            Some(head) if head.seat == seat => head,
+            Some(head) if head.replica_id == replica_id => head,
             stored => {
                 if stored.is_some() {
                     wal.write(group, vec![Op::Remove]).await;
                 }
-                let vote = (after_term > 0).then(|| Vote::new(after_term, seat).into());
-                let head = Head { seat, vote, purged: None, truncated_at: None, committed: None };
+                let vote = (after_term > 0).then(|| Vote::new(after_term, replica_id).into());
+                let head =
+                    Head { replica_id, vote, purged: None, truncated_at: None, committed: None };
                 let mut ops = vec![Op::Head(HEAD.seal(&head))];
-                if founders.contains(&seat) {
+                if founders.contains(&replica_id) {
                     let voters = vec![founders.iter().copied().collect()];
                     let payload = codec::Payload::Membership(codec::Membership {
                         voters,
@@ -298,7 +299,7 @@ impl RaftLogStorage<Types> for LogStore {
 
 impl Wal {
     /// Of the newest entry that a group has here, in its log or in its snapshot.
-    pub fn last_index(&self, group: GroupId) -> io::Result<u64> {
+    pub fn last_index(&self, group: RaftGroupId) -> io::Result<u64> {
         Ok(last_stored(&*self.disk, group)?.map_or(0, |last| last.index))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use alluvion_protocol::{GroupId, NodeId, envelope::Format};
+use alluvion_protocol::{NodeId, RaftGroupId, envelope::Format};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use openraft::{
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Op, Seat, Wal,
+    Op, ReplicaId, Wal,
     agenda::Agenda,
     codec::{self, Position},
     types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types},
@@ -44,10 +44,10 @@ pub trait StateMachine: Send + Sync + 'static {
 }
 
 pub struct GroupSpec {
-    pub id: GroupId,
-    pub seat: Seat,
+    pub id: RaftGroupId,
+    pub replica_id: ReplicaId,
     /// The group's first voters.
-    pub founders: Vec<Seat>,
+    pub founders: Vec<ReplicaId>,
     /// The order in which replicas stand for election.
     pub order: Vec<NodeId>,
     /// The group's terms begin after this one.
@@ -73,7 +73,7 @@ impl From<Bytes> for Applied {
 
 #[derive(Clone)]
 struct Snapshots {
-    group: GroupId,
+    group: RaftGroupId,
     wal: Arc<Wal>,
     /// The last entry of the newest snapshot that is stored or queued.
     newest: Arc<Mutex<Option<LogId>>>,
@@ -113,7 +113,7 @@ pub(crate) struct Adapter {
 
 impl Adapter {
     pub async fn open(
-        group: GroupId,
+        group: RaftGroupId,
         machine: Arc<dyn StateMachine>,
         wal: Arc<Wal>,
         agenda: Arc<Agenda>,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_protocol::{GroupId, NodeId, envelope};
+use alluvion_protocol::{NodeId, RaftGroupId, envelope};
 use bytes::Bytes;
 use openraft::{
     AnyError, EmptyNode, RPCTypes, RaftNetworkFactory, RaftNetworkV2,
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use crate::{
-    Group, Peers, Seat,
+    Group, Peers, ReplicaId,
     codec::{self, Position},
     types::{Snapshot, Types, Vote},
 };
@@ -41,10 +41,10 @@ pub(crate) enum Call {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Answered with `None` unless the broker holds that seat.
-    Raft(GroupId, Seat, RaftRpc),
-    Call(GroupId, Call),
-    AwaitApplied(GroupId, u64),
+    /// Answered with `None` unless the broker holds that replica.
+    Raft(RaftGroupId, ReplicaId, RaftRpc),
+    Call(RaftGroupId, Call),
+    AwaitApplied(RaftGroupId, u64),
     /// Answered once the broker has made a write, and so after its new stamp.
     CountWrite,
     /// For one of the broker's services, whatever it leads.
@@ -119,7 +119,8 @@ pub(crate) async fn serve(group: &Group, from: NodeId, rpc: RaftRpc) -> Option<B
             envelope::encode(&Some(codec::Vote::from(reply.vote)))
         }
         RaftRpc::Transfer { vote, last } => {
-            let request = TransferLeaderRequest::new(vote.into(), group.seat, last.map(Into::into));
+            let request =
+                TransferLeaderRequest::new(vote.into(), group.replica_id, last.map(Into::into));
             envelope::encode(&group.raft.handle_transfer_leader(request).await.ok()?.ok())
         }
     })
@@ -128,9 +129,9 @@ pub(crate) async fn serve(group: &Group, from: NodeId, rpc: RaftRpc) -> Option<B
 /// A group's way to one of its members, or before `new_client` to none in particular.
 #[derive(Clone)]
 pub(crate) struct Client {
-    pub group: GroupId,
+    pub group: RaftGroupId,
     pub peers: Arc<Peers>,
-    pub target: Seat,
+    pub target: ReplicaId,
 }
 
 impl Client {
@@ -173,7 +174,7 @@ impl Client {
 impl RaftNetworkFactory<Types> for Client {
     type Network = Self;
 
-    async fn new_client(&mut self, target: Seat, _: &EmptyNode) -> Self {
+    async fn new_client(&mut self, target: ReplicaId, _: &EmptyNode) -> Self {
         Self { target, ..self.clone() }
     }
 }

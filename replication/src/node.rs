@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use alluvion_protocol::{GroupId, NodeId, envelope};
+use alluvion_protocol::{NodeId, RaftGroupId, envelope};
 use alluvion_runtime::Runtime;
 use bytes::Bytes;
 use futures::future::{BoxFuture, join, join_all};
@@ -48,8 +48,8 @@ pub struct Node {
     pub peers: Arc<Peers>,
     pub(crate) leaders: Arc<Leaders>,
     pub(crate) agenda: Arc<Agenda>,
-    groups: RwLock<BTreeMap<GroupId, Arc<Group>>>,
-    awaited: Mutex<BTreeMap<GroupId, watch::Sender<()>>>,
+    groups: RwLock<BTreeMap<RaftGroupId, Arc<Group>>>,
+    awaited: Mutex<BTreeMap<RaftGroupId, watch::Sender<()>>>,
     config: Arc<openraft::Config>,
     providers: RwLock<BTreeMap<rpc::Service, rpc::Provider>>,
 }
@@ -95,17 +95,18 @@ impl Node {
     async fn open_group(self: &Arc<Self>, spec: GroupSpec) -> io::Result<Arc<Group>> {
         let (wal, agenda) = (&self.wal, &self.agenda);
         let log = LogStore::open(wal.clone(), agenda.clone(), &spec).await?;
-        let GroupSpec { id, seat, order, machine, .. } = spec;
+        let GroupSpec { id, replica_id, order, machine, .. } = spec;
         let adapter = Adapter::open(id, machine.clone(), wal.clone(), agenda.clone()).await?;
         let applied = adapter.applied.subscribe();
-        let client = Client { group: id, peers: self.peers.clone(), target: seat };
-        let raft = Raft::new(seat, self.config.clone(), client, log, adapter).await;
+        let client = Client { group: id, peers: self.peers.clone(), target: replica_id };
+        let raft = Raft::new(replica_id, self.config.clone(), client, log, adapter).await;
         let raft = raft.map_err(|error| io::Error::other(error.to_string()))?;
         // Its metrics say nothing until it has handled a message.
         let _ = raft.is_initialized().await;
         let (leaders, agenda, watch) =
             (self.leaders.clone(), self.agenda.clone(), Default::default());
-        let group = Arc::new(Group { id, seat, raft, machine, applied, leaders, agenda, watch });
+        let group =
+            Arc::new(Group { id, replica_id, raft, machine, applied, leaders, agenda, watch });
         group.prefer(order);
         self.groups.write().insert(id, group.clone());
         self.awaited.lock().remove(&id);
@@ -114,12 +115,12 @@ impl Node {
     }
 
     /// Stops a group, if it runs, and deletes its log.
-    pub async fn remove_group(&self, id: GroupId) {
+    pub async fn remove_group(&self, id: RaftGroupId) {
         self.stop_group(id).await;
         self.wal.write(id, vec![Op::Remove]).await;
     }
 
-    pub async fn stop_group(&self, id: GroupId) {
+    pub async fn stop_group(&self, id: RaftGroupId) {
         let group = self.groups.write().remove(&id);
         self.agenda.now(id);
         if let Some(group) = group {
@@ -131,7 +132,7 @@ impl Node {
         self.wal.count_write().await;
     }
 
-    pub fn group(&self, id: GroupId) -> Option<Arc<Group>> {
+    pub fn group(&self, id: RaftGroupId) -> Option<Arc<Group>> {
         self.groups.read().get(&id).cloned()
     }
 
@@ -139,7 +140,7 @@ impl Node {
         self.groups.read().values().cloned().collect()
     }
 
-    pub fn leader(&self, group: GroupId) -> Option<Leader> {
+    pub fn leader(&self, group: RaftGroupId) -> Option<Leader> {
         self.leaders.get(group)
     }
 
@@ -154,7 +155,7 @@ impl Node {
 
     /// Sends `call` to the group's leader, waiting out an election if need be. A proposal is never
     /// sent again after it may have been made.
-    pub(crate) async fn call(&self, group: GroupId, call: Call) -> Result<Answer, CallError> {
+    pub(crate) async fn call(&self, group: RaftGroupId, call: Call) -> Result<Answer, CallError> {
         let deadline = Instant::now() + FIND_LEADER_FOR;
         loop {
             let mut changes = self.leader_changes();
@@ -190,12 +191,12 @@ impl Node {
     }
 
     /// How far each member of a group has come, as its leader sees that.
-    pub async fn progress(&self, group: GroupId) -> Result<Answer<Vec<Progress>>, CallError> {
+    pub async fn progress(&self, group: RaftGroupId) -> Result<Answer<Vec<Progress>>, CallError> {
         self.call(group, Call::Progress).await?.decode()
     }
 
     /// Asks a group's leader to hand over to `heir`. Returns whether that has begun.
-    pub async fn transfer(&self, group: GroupId, heir: NodeId) -> Result<bool, CallError> {
+    pub async fn transfer(&self, group: RaftGroupId, heir: NodeId) -> Result<bool, CallError> {
         Ok(self.call(group, Call::Transfer(heir)).await?.decode()?.body)
     }
 
@@ -207,7 +208,7 @@ impl Node {
         join(self.wal.count_write(), join_all(peers.into_iter().map(ask))).await;
     }
 
-    async fn answer(&self, group: GroupId, call: Call) -> Result<Answer, CallError> {
+    async fn answer(&self, group: RaftGroupId, call: Call) -> Result<Answer, CallError> {
         let group = self.group(group).filter(|group| group.leading().is_some());
         let group = group.ok_or(CallError::NoLeader)?;
         match call {
@@ -229,7 +230,7 @@ impl Node {
     pub async fn await_applied_on(
         &self,
         nodes: &[NodeId],
-        group: GroupId,
+        group: RaftGroupId,
         index: u64,
         limit: Duration,
     ) {
@@ -263,7 +264,7 @@ impl Node {
         }
     }
 
-    async fn group_once_started(&self, id: GroupId) -> Option<Arc<Group>> {
+    async fn group_once_started(&self, id: RaftGroupId) -> Option<Arc<Group>> {
         if let Some(group) = self.group(id) {
             return Some(group);
         }
@@ -277,15 +278,17 @@ impl Node {
 
     async fn serve(&self, from: NodeId, request: Request) -> Bytes {
         match request {
-            Request::Raft(group, seat, rpc) => {
+            Request::Raft(group, replica_id, rpc) => {
                 let reply = match self.group_once_started(group).await {
-                    Some(group) if group.seat == seat => network::serve(&group, from, rpc).await,
+                    Some(group) if group.replica_id == replica_id => {
+                        network::serve(&group, from, rpc).await
+                    }
                     _ => None,
                 };
                 reply.unwrap_or_else(|| envelope::encode(&None::<()>))
             }
             Request::Call(group, call) => envelope::encode(&self.answer(group, call).await),
-            Request::Rpc(rpc) => envelope::encode(&self.answer_rpc(GroupId(0), rpc).await),
+            Request::Rpc(rpc) => envelope::encode(&self.answer_rpc(RaftGroupId(0), rpc).await),
             Request::CountWrite => {
                 self.wal.count_write().await;
                 Bytes::new()

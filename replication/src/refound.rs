@@ -3,13 +3,13 @@
 
 use std::{collections::BTreeSet, io};
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use bytes::Bytes;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Group, Op, Seat, StateMachine, Wal,
+    Group, Op, ReplicaId, StateMachine, Wal,
     codec::{self, Payload, Position},
     log_store,
     machine::SNAPSHOT,
@@ -26,41 +26,41 @@ pub struct Reach {
 /// What one replica has of its group.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Standing {
-    pub seat: Seat,
+    pub replica_id: ReplicaId,
     /// The newest term that it has heard of.
     pub term: u64,
     /// `None` if its log is empty.
     pub last: Option<Reach>,
     /// As its last entries have them, and as the last that it knows to be committed do. Each is two
     /// sets during a change.
-    voters: Vec<BTreeSet<Seat>>,
-    committed_voters: Vec<BTreeSet<Seat>>,
+    voters: Vec<BTreeSet<ReplicaId>>,
+    committed_voters: Vec<BTreeSet<ReplicaId>>,
 }
 
-fn has_quorum(voters: &[BTreeSet<Seat>], counts: impl Fn(Seat) -> bool) -> bool {
+fn has_quorum(voters: &[BTreeSet<ReplicaId>], counts: impl Fn(ReplicaId) -> bool) -> bool {
     let has_majority =
-        |set: &BTreeSet<Seat>| 2 * set.iter().filter(|it| counts(**it)).count() > set.len();
+        |set: &BTreeSet<ReplicaId>| 2 * set.iter().filter(|it| counts(**it)).count() > set.len();
     !voters.is_empty() && voters.iter().all(has_majority)
 }
 
 impl Standing {
-    /// Whether the seats that are left can have committed nothing without the lost ones' knowledge, nor
+    /// Whether the replicas that are left can have committed nothing without the lost ones' knowledge, nor
     /// the lost ones without theirs.
-    pub fn was_in_every_quorum(&self, is_left: impl Fn(Seat) -> bool) -> bool {
-        let could_do_without = |voters| has_quorum(voters, |seat| !is_left(seat));
+    pub fn was_in_every_quorum(&self, is_left: impl Fn(ReplicaId) -> bool) -> bool {
+        let could_do_without = |voters| has_quorum(voters, |replica_id| !is_left(replica_id));
         self.last.is_some()
             && !could_do_without(&self.voters)
             && !could_do_without(&self.committed_voters)
     }
 
-    pub fn has_quorum(&self, is_left: impl Fn(Seat) -> bool) -> bool {
+    pub fn has_quorum(&self, is_left: impl Fn(ReplicaId) -> bool) -> bool {
         has_quorum(&self.voters, is_left)
     }
 }
 
 impl Group {
-    /// Whether the seats that are left make a quorum of the voters that this replica knows of.
-    pub fn has_quorum(&self, is_left: impl Fn(Seat) -> bool) -> bool {
+    /// Whether the replicas that are left make a quorum of the voters that this replica knows of.
+    pub fn has_quorum(&self, is_left: impl Fn(ReplicaId) -> bool) -> bool {
         let metrics = self.raft.server_metrics();
         has_quorum(
             metrics.borrow_watched().membership_config.membership().get_joint_config(),
@@ -72,7 +72,7 @@ impl Group {
         let metrics = self.raft.server_metrics().borrow_watched().clone();
         let last = log_store::last_stored(&*wal.disk, self.id)?;
         Ok(Standing {
-            seat: self.seat,
+            replica_id: self.replica_id,
             term: metrics.vote.leader_id.term,
             last: last.map(|Position { term, index }| Reach { term, index }),
             voters: metrics.membership_config.membership().get_joint_config().clone(),
@@ -87,7 +87,7 @@ impl Group {
 
 impl Wal {
     /// Gives a new `machine` all that the disk has of a group, committed or not. Blocks.
-    pub fn replay(&self, group: GroupId, machine: &dyn StateMachine) -> io::Result<()> {
+    pub fn replay(&self, group: RaftGroupId, machine: &dyn StateMachine) -> io::Result<()> {
         let mut next = 0;
         if let Some(sealed) = self.disk.snapshot(group)? {
             let Snapshot { meta, snapshot } = SNAPSHOT.open::<codec::Snapshot>(&sealed)?.into();
@@ -106,23 +106,23 @@ impl Wal {
         Ok(())
     }
 
-    /// In one write, makes `seat` the only voter of a group that is stopped here, with `state` as of an
+    /// In one write, makes `replica_id` the only voter of a group that is stopped here, with `state` as of an
     /// entry that is beyond all that the group has had.
     pub async fn refound(
         &self,
-        group: GroupId,
-        seat: Seat,
+        group: RaftGroupId,
+        replica_id: ReplicaId,
         Reach { term, index }: Reach,
         state: Bytes,
     ) {
-        let (last, voters) = (Position { term, index }, vec![BTreeSet::from([seat])]);
+        let (last, voters) = (Position { term, index }, vec![BTreeSet::from([replica_id])]);
         let last_log_id = Some(last.into());
         let last_membership =
             StoredMembership::new(last_log_id, Membership::new_with_defaults(voters, []));
         let snapshot =
             Snapshot { meta: SnapshotMeta { last_log_id, last_membership }, snapshot: state };
         let snapshot = Op::Snapshot(SNAPSHOT.seal(&codec::Snapshot::from(snapshot)));
-        let writes = log_store::begin_after(seat, last).into_iter().chain([snapshot]);
+        let writes = log_store::begin_after(replica_id, last).into_iter().chain([snapshot]);
         self.write(group, writes.collect()).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, sync::Arc};
 
-use alluvion_protocol::{GroupId, envelope};
+use alluvion_protocol::{RaftGroupId, envelope};
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -23,13 +23,13 @@ pub trait Machine {
 
 /// A Raft group whose state is an `M`.
 pub struct Replicated<M> {
-    pub id: GroupId,
+    pub id: RaftGroupId,
     node: Arc<Node>,
     machine: PhantomData<fn() -> M>,
 }
 
 impl<M: Machine> Replicated<M> {
-    pub fn new(node: &Arc<Node>, id: GroupId) -> Self {
+    pub fn new(node: &Arc<Node>, id: RaftGroupId) -> Self {
         Self { id, node: node.clone(), machine: PhantomData }
     }
 

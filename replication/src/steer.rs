@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use openraft::{ChangeMembers, EmptyNode, async_runtime::WatchReceiver};
 use tokio::time::timeout;
 
-use crate::{Group, Seat, group::COMMIT_TIMEOUT};
+use crate::{Group, ReplicaId, group::COMMIT_TIMEOUT};
 
 pub struct Target {
     /// The preferred leader first.
-    pub voters: Vec<Seat>,
-    pub learners: Vec<Seat>,
+    pub voters: Vec<ReplicaId>,
+    pub learners: Vec<ReplicaId>,
 }
 
 impl Group {
@@ -36,26 +36,32 @@ impl Group {
         }
         let stored = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let membership = stored.membership();
-        let members: BTreeSet<Seat> = membership.nodes().map(|(seat, _)| *seat).collect();
-        let wanted: BTreeSet<Seat> =
+        let members: BTreeSet<ReplicaId> =
+            membership.nodes().map(|(replica_id, _)| *replica_id).collect();
+        let wanted: BTreeSet<ReplicaId> =
             target.voters.iter().chain(&target.learners).copied().collect();
         // A leader does not remove itself: it hands over, and its successor does.
-        let voters: BTreeSet<Seat> = target.voters.iter().copied().chain([self.seat]).collect();
+        let voters: BTreeSet<ReplicaId> =
+            target.voters.iter().copied().chain([self.replica_id]).collect();
         let change = match membership.get_joint_config().as_slice() {
             [_, unfinished] => ChangeMembers::ReplaceAllVoters(unfinished.clone()),
             _ if !wanted.is_subset(&members) => ChangeMembers::AddNodes(
-                wanted.difference(&members).map(|seat| (*seat, EmptyNode {})).collect(),
+                wanted.difference(&members).map(|replica_id| (*replica_id, EmptyNode {})).collect(),
             ),
             [current] if *current != voters => {
-                let ready = voters.difference(current).all(|seat| self.is_in_sync(*seat));
-                let in_sync = voters.iter().filter(|seat| self.is_in_sync(**seat)).count();
+                let ready =
+                    voters.difference(current).all(|replica_id| self.is_in_sync(*replica_id));
+                let in_sync =
+                    voters.iter().filter(|replica_id| self.is_in_sync(**replica_id)).count();
                 if !ready || 2 * in_sync <= voters.len() {
                     return false;
                 }
                 ChangeMembers::ReplaceAllVoters(voters)
             }
-            _ if !target.voters.contains(&self.seat) => {
-                if let Some(heir) = target.voters.iter().find(|seat| self.is_in_sync(**seat)) {
+            _ if !target.voters.contains(&self.replica_id) => {
+                if let Some(heir) =
+                    target.voters.iter().find(|replica_id| self.is_in_sync(**replica_id))
+                {
                     self.transfer(heir.node).await;
                 }
                 return false;

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 #[derive(
     Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub struct Seat {
+pub struct ReplicaId {
     pub node: NodeId,
     pub number: u32,
 }
 
-impl fmt::Display for Seat {
+impl fmt::Display for ReplicaId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}.{}", self.node, self.number)
     }
@@ -41,16 +41,16 @@ openraft::declare_raft_types!(
     pub(crate) Types:
         D = Command,
         R = Bytes,
-        NodeId = Seat,
+        NodeId = ReplicaId,
         Node = openraft::EmptyNode,
         // One leader a term, so that a term can serve as Kafka's leader epoch.
-        LeaderId = LeaderId<u64, Seat>,
+        LeaderId = LeaderId<u64, ReplicaId>,
         AsyncRuntime = crate::raft_runtime::RaftRuntime,
 );
 
 pub(crate) type LogId = openraft::LogId<CommittedLeaderId<u64>>;
-pub(crate) type Vote = openraft::Vote<LeaderId<u64, Seat>>;
-pub(crate) type Membership = openraft::Membership<Seat, openraft::EmptyNode>;
+pub(crate) type Vote = openraft::Vote<LeaderId<u64, ReplicaId>>;
+pub(crate) type Membership = openraft::Membership<ReplicaId, openraft::EmptyNode>;
 pub(crate) type Entry =
     openraft::Entry<CommittedLeaderId<u64>, openraft::EntryPayload<Command, Membership>>;
 pub(crate) type StoredMembership = openraft::StoredMembership<CommittedLeaderId<u64>, Membership>;

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use alluvion_runtime::Runtime;
 use bytes::Bytes;
 use metrics::{counter, histogram};
@@ -42,33 +42,33 @@ pub enum Op {
 /// Log storage. Calls may block.
 pub trait Disk: Send + Sync + 'static {
     /// Applies all of `ops` or none, and returns once they are durable.
-    fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()>;
+    fn write(&self, ops: Vec<(RaftGroupId, Op)>) -> io::Result<()>;
     /// How many calls of `write` there have been, in the whole life of the disk.
     fn writes(&self) -> u64;
-    fn head(&self, group: GroupId) -> Option<Bytes>;
-    fn last_index(&self, group: GroupId) -> Option<u64>;
+    fn head(&self, group: RaftGroupId) -> Option<Bytes>;
+    fn last_index(&self, group: RaftGroupId) -> Option<u64>;
     /// Those of `range` that exist. May stop early once it has `max_bytes`.
     fn entries(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         range: Range<u64>,
         max_bytes: usize,
     ) -> io::Result<Vec<Bytes>>;
-    fn snapshot(&self, group: GroupId) -> io::Result<Option<Bytes>>;
-    fn groups(&self) -> Vec<GroupId>;
+    fn snapshot(&self, group: RaftGroupId) -> io::Result<Option<Bytes>>;
+    fn groups(&self) -> Vec<RaftGroupId>;
     /// Frees the space of what has been trimmed.
     fn reclaim(&self) -> io::Result<()>;
 }
 
 /// Holds the broker's identity as its head, so that losing the log means losing the identity.
-const IDENTITY: GroupId = GroupId(0);
+const IDENTITY: RaftGroupId = RaftGroupId(0);
 const RECLAIM_EVERY: Duration = Duration::from_secs(10);
 /// The longest that a flush waits for the appends it was told to expect.
 const MAX_GATHER: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Queue {
-    ops: Vec<(GroupId, Op)>,
+    ops: Vec<(RaftGroupId, Op)>,
     done: Vec<Box<dyn FnOnce() + Send>>,
     expected_appends: usize,
     gather_until: Option<Instant>,
@@ -112,7 +112,7 @@ impl Wal {
         self.write(IDENTITY, Vec::new()).await;
     }
 
-    pub fn groups(&self) -> Vec<GroupId> {
+    pub fn groups(&self) -> Vec<RaftGroupId> {
         self.disk.groups().into_iter().filter(|group| *group != IDENTITY).collect()
     }
 
@@ -131,7 +131,7 @@ impl Wal {
     /// made so, the broker stops.
     pub(crate) fn submit(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         ops: Vec<Op>,
         done: impl FnOnce() + Send + 'static,
     ) {
@@ -148,7 +148,11 @@ impl Wal {
     }
 
     /// Queues `ops` at once; the future ends when they are durable.
-    pub(crate) fn write(&self, group: GroupId, ops: Vec<Op>) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn write(
+        &self,
+        group: RaftGroupId,
+        ops: Vec<Op>,
+    ) -> impl Future<Output = ()> + use<> {
         let (sender, receiver) = oneshot::channel();
         self.submit(group, ops, move || _ = sender.send(()));
         async {

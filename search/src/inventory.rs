@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, io, ops::Range};
 
 use alluvion_metadata::metastore::{
-    Metastore, Tip, Transaction,
+    L1State, Metastore, Transaction,
     fragments::{Catalog, Coverage, Footer, Fragment},
 };
 use alluvion_protocol::{Offset, PartitionId, Shard, TopicId, search::Layout};
@@ -39,7 +39,7 @@ pub struct Entry {
 }
 
 pub struct State {
-    pub tip: Tip,
+    pub l1: L1State,
     coverage: Coverage,
     /// Every transaction before this has its end in L1.
     stable: Offset,
@@ -76,12 +76,12 @@ impl State {
 
     /// All that no fragment has, including what has yet to be produced.
     pub fn tail(&self) -> Vec<Range<Offset>> {
-        self.coverage.gaps(self.tip.start_offset..Offset(i64::MAX), u64::MAX)
+        self.coverage.gaps(self.l1.start_offset..Offset(i64::MAX), u64::MAX)
     }
 
     /// As much of that as can be indexed now.
     pub fn backlog(&self) -> Vec<Range<Offset>> {
-        self.coverage.gaps(self.tip.start_offset..self.stable, u64::MAX)
+        self.coverage.gaps(self.l1.start_offset..self.stable, u64::MAX)
     }
 }
 
@@ -126,11 +126,12 @@ impl Inventory {
 
     fn state(&mut self, view: &Transaction<'_>, id: PartitionId) -> io::Result<&State> {
         if !self.partitions.contains_key(&id.index) {
-            let tip = view.tip(id)?;
-            let stable = view.carried(id)?.producers.first_unstable().unwrap_or(tip.next_offset);
+            let l1 = view.l1_state(id)?;
+            let stable =
+                view.resume_state(id)?.producers.first_unstable().unwrap_or(l1.next_offset);
             let coverage =
                 if self.layout().is_some() { view.coverage(id)? } else { Coverage::default() };
-            self.partitions.insert(id.index, State { tip, coverage, stable });
+            self.partitions.insert(id.index, State { l1, coverage, stable });
         }
         Ok(&self.partitions[&id.index])
     }
@@ -143,13 +144,13 @@ impl Inventory {
     ) -> io::Result<Entry> {
         let (mut source, mut is_stale, mut is_void) = (Source::of(fragment), false, true);
         for share in &fragment.shares {
-            let State { tip, coverage, .. } =
+            let State { l1, coverage, .. } =
                 self.state(view, PartitionId { topic, index: share.partition })?;
             let Range { start: first, end } = share.offsets;
-            let start = tip.start_offset.clamp(first, end);
+            let start = l1.start_offset.clamp(first, end);
             let gaps = coverage.gaps(start..end, share.generation);
             // It has no rows in a gap that was there when it was written.
-            is_stale |= first < start || (!gaps.is_empty() && share.generation < tip.generation);
+            is_stale |= first < start || (!gaps.is_empty() && share.generation < l1.generation);
             is_void &= start == end || gaps.first() == Some(&(start..end));
             let void = [first..start].into_iter().chain(gaps).filter(|it| !it.is_empty());
             source.void.extend(void.map(|offsets| (share.partition, offsets)));

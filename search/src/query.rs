@@ -23,7 +23,7 @@ use alluvion_config::{SearchConfig, Settings};
 use alluvion_metadata::metastore::Metastore;
 use alluvion_partition::Partitions;
 use alluvion_protocol::{
-    GroupId, PartitionId, Shard,
+    PartitionId, RaftGroupId, Shard,
     search::{DEFAULT_TIMEOUT_MS, Found, MAX_TIMEOUT_MS, Query},
 };
 use alluvion_replication::Node;
@@ -126,7 +126,7 @@ impl Searcher {
     }
 
     /// The metastore's partitions that have any of the topic's.
-    fn slices(&self, topic: &TopicDescriptor) -> Vec<(GroupId, Vec<i32>)> {
+    fn slices(&self, topic: &TopicDescriptor) -> Vec<(RaftGroupId, Vec<i32>)> {
         let shards = self.controller.image().shards.clone();
         let slices = (0..).zip(&shards).map(|(shard, group)| {
             (*group, inventory::partitions_in(topic, Shard(shard), shards.len()))

@@ -16,7 +16,7 @@ use alluvion_metadata::metastore::{
     Command, Metastore,
     fragments::{Catalog, Change, Edit},
 };
-use alluvion_protocol::{GroupId, TopicId, search::Layout};
+use alluvion_protocol::{RaftGroupId, TopicId, search::Layout};
 use alluvion_replication::Replicated;
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::ObjectReader;
@@ -39,7 +39,7 @@ const FRAGMENT_BYTES: usize = 512;
 
 /// A topic's partitions in one partition of the metastore.
 struct Slice {
-    group: GroupId,
+    group: RaftGroupId,
     metastore: Arc<Metastore>,
     topic: TopicId,
     partitions: Vec<i32>,
@@ -64,7 +64,7 @@ pub struct Indexer {
 #[derive(Default)]
 pub struct State {
     /// The partition at which each slice's next indexing begins, while it has a backlog.
-    cursors: BTreeMap<(GroupId, TopicId), i32>,
+    cursors: BTreeMap<(RaftGroupId, TopicId), i32>,
     is_idle: bool,
 }
 
@@ -127,7 +127,12 @@ impl Indexer {
         wanted.map(|topic| topic.id).collect()
     }
 
-    fn slice(&self, group: GroupId, metastore: &Arc<Metastore>, topic: TopicId) -> Option<Slice> {
+    fn slice(
+        &self,
+        group: RaftGroupId,
+        metastore: &Arc<Metastore>,
+        topic: TopicId,
+    ) -> Option<Slice> {
         self.shards.if_led(group)?;
         let cluster = self.controller.image();
         let descriptor = &cluster.topics.get(&topic)?.descriptor;
@@ -140,7 +145,7 @@ impl Indexer {
     /// One job of each kind, so that neither starves the other.
     async fn turn(
         &mut self,
-        group: GroupId,
+        group: RaftGroupId,
         metastore: &Arc<Metastore>,
         topic: TopicId,
         is_demanded: bool,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 
 use alluvion_protocol::{
     BootId, ClusterEpoch, Incarnation, LeaderEpoch, NodeId, Offset, PartitionId, Stamp, TopicId,
-    batch::Summary,
+    batch::BatchInfo,
     envelope::{self, Format, FormatError, checksum},
     transaction::Marker,
 };
@@ -67,7 +67,7 @@ pub struct Span {
     pub partition: PartitionId,
     pub leader_epoch: LeaderEpoch,
     pub position: u32,
-    pub batches: Vec<Summary>,
+    pub batches: Vec<BatchInfo>,
     /// Whether batches before these may have gone inline, and so be in no object.
     pub follows_inline: bool,
 }
@@ -213,7 +213,7 @@ mod tests {
     fn an_object_describes_itself_and_no_flipped_byte_passes() {
         let writer = WriterId { node: NodeId(3), boot: BootId(0xab) };
         let id = L0Id { incarnation: Incarnation(1), epoch: ClusterEpoch(7), writer, sequence: 2 };
-        let summary = Summary { size: 70, offsets: 1, max_timestamp: 5, ..Summary::default() };
+        let info = BatchInfo { size: 70, offsets: 1, max_timestamp: 5, ..BatchInfo::default() };
         let partition = PartitionId { topic: TopicId::default(), index: 4 };
         let sections = Sections {
             stamps: vec![Stamp { node: NodeId(1), disk: alluvion_protocol::DiskId(2), writes: 3 }],
@@ -223,7 +223,7 @@ mod tests {
                 partition,
                 leader_epoch: LeaderEpoch(0),
                 position: 0,
-                batches: vec![summary],
+                batches: vec![info],
                 follows_inline: false,
             }],
             topics: Vec::new(),

@@ -4,7 +4,7 @@ mod extents;
 
 use std::sync::Arc;
 
-use alluvion_protocol::{Offset, batch::Summary, chunks::Chunks};
+use alluvion_protocol::{Offset, batch::BatchInfo, chunks::Chunks};
 use alluvion_runtime::{Budget, Runtime};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -54,7 +54,7 @@ impl Gather {
     }
 
     /// Whether a batch may follow `pending` bytes that are not in `records` yet.
-    pub fn fits(&self, pending: usize, base_offset: Offset, batch: &Summary) -> bool {
+    pub fn fits(&self, pending: usize, base_offset: Offset, batch: &BatchInfo) -> bool {
         let taken = self.records.len() + pending;
         let has_room =
             taken + batch.size as usize <= self.max_bytes || (taken == 0 && self.at_least_one);

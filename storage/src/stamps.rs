@@ -63,8 +63,8 @@ pub async fn greatest(
     node: NodeId,
     disk: DiskId,
 ) -> Result<u64, StoreError> {
-    let (listed, carried) = futures::future::try_join(list(bucket, of), in_l0(bucket, of)).await?;
-    let ours = listed.iter().chain(&carried).filter(|it| (it.node, it.disk) == (node, disk));
+    let (listed, resume) = futures::future::try_join(list(bucket, of), in_l0(bucket, of)).await?;
+    let ours = listed.iter().chain(&resume).filter(|it| (it.node, it.disk) == (node, disk));
     Ok(ours.map(|stamp| stamp.writes).max().unwrap_or(0))
 }
 

@@ -139,7 +139,7 @@ async fn java_sends_every_codec_to_topics_that_do_not_exist_yet() {
     }
     let extents = l1_files(&minio).await.concat();
     for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
-        let has_codec = |batch: Batch| batch.summary.codec() == Some(codec);
+        let has_codec = |batch: Batch| batch.info.codec() == Some(codec);
         let is_stored = extents.iter().any(|(_, batches)| Batch::all(batches).all(has_codec));
         assert!(is_stored, "{codec:?} is stored as it was sent");
     }

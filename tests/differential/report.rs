@@ -38,7 +38,7 @@ impl Report {
         }
     }
 
-    pub fn summary(&self) -> String {
+    pub fn info(&self) -> String {
         let requests: BTreeSet<_> = self.exercised.iter().map(|(key, _)| key).collect();
         let (requests, versions) = (requests.len(), self.exercised.len());
         format!(

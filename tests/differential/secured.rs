@@ -129,7 +129,7 @@ async fn refusals_match_apache_kafka() {
         pair.check(case, &message!(SaslAuthenticateRequest { auth_bytes: token })).await;
     }
 
-    println!("{}", pair.report.summary());
+    println!("{}", pair.report.info());
     let faults = pair.report.unlisted();
     drop((broker, kafka));
     assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));

@@ -191,7 +191,7 @@ fn batch(batch: Batch<'_>) -> Tree {
             ("headers", Tree::leaf(format!("{:?}", record.headers))),
         ]));
     });
-    let producer = batch.summary.producer.map(|producer| {
+    let producer = batch.info.producer.map(|producer| {
         fields([
             ("producer_id", Tree::leaf(producer.id.0)),
             ("epoch", Tree::leaf(producer.epoch)),
@@ -202,10 +202,10 @@ fn batch(batch: Batch<'_>) -> Tree {
         ("base_offset", Tree::leaf(batch.base_offset)),
         ("leader_epoch", Tree::leaf(batch.leader_epoch)),
         ("crc_matches", Tree::leaf(batch.crc_matches())),
-        ("attributes", Tree::leaf(batch.summary.attributes)),
-        ("offsets", Tree::leaf(batch.summary.offsets)),
+        ("attributes", Tree::leaf(batch.info.attributes)),
+        ("offsets", Tree::leaf(batch.info.offsets)),
         ("base_timestamp", Tree::leaf(batch.base_timestamp)),
-        ("max_timestamp", Tree::leaf(batch.summary.max_timestamp)),
+        ("max_timestamp", Tree::leaf(batch.info.max_timestamp)),
         ("producer", producer.unwrap_or(Tree::leaf("null"))),
         ("payload", digest(batch.payload())),
         ("readable", Tree::leaf(scanned.is_ok())),

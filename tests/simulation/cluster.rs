@@ -77,8 +77,8 @@ async fn scenario(world: Arc<World>) {
     let mut members: Vec<usize> = (0..if world.chance(0.15) { 1 } else { 3 }).collect();
     world.start_cluster(members.len(), SETTINGS).await;
     // With one replica, a lost disk would take inline records with it.
-    let thin = [2, 1 + i16::from(switches)][world.between(0..2) as usize];
-    let replicas = if members.len() > 1 && world.chance(0.4) { thin } else { -1 };
+    let few = [2, 1 + i16::from(switches)][world.between(0..2) as usize];
+    let replicas = if members.len() > 1 && world.chance(0.4) { few } else { -1 };
     let mut create = kafka::create_request(TOPIC, PARTITIONS);
     create.topics[0].replication_factor = replicas;
     assert_eq!(world.connect(0).await.call(7, &create).await.unwrap().topics[0].error_code, 0);

@@ -2,9 +2,9 @@
 
 mod bucket;
 mod copies;
+mod few_replicas;
 mod stuck;
 mod survivors;
-mod thin;
 
 use std::{ops::Range, sync::Arc};
 

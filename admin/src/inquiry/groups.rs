@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use alluvion_coordinator::{Coordinator, World};
-use alluvion_protocol::{GroupId, PartitionId};
+use alluvion_protocol::{PartitionId, RaftGroupId};
 use kafka_protocol::{messages::list_groups_response::ListedGroup, protocol::StrBytes};
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +76,7 @@ impl Inquiry {
 
     pub(super) async fn group(
         &self,
-        at: GroupId,
+        at: RaftGroupId,
         name: String,
     ) -> Result<Option<(Group, Vec<Member>)>, String> {
         let described = self.coordinators.ask(Some(at), move |coordinator, world| {

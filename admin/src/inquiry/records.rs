@@ -1,7 +1,7 @@
 //! A page of a partition's committed records, as text.
 
 use alluvion_protocol::{
-    GroupId, Offset,
+    Offset, RaftGroupId,
     batch::Batch,
     blob::Blob,
     isolation::Isolation,
@@ -146,7 +146,7 @@ impl Page {
 }
 
 impl Inquiry {
-    pub(super) async fn read(&self, at: GroupId, place: Place) -> Result<Page, String> {
+    pub(super) async fn read(&self, at: RaftGroupId, place: Place) -> Result<Page, String> {
         let read = async {
             let partition = self.partitions.get(at).context("the partition has moved")?;
             ensure!(!partition.is_internal(), "the topic is internal");

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_metadata::controller::Broker as Member;
 use alluvion_partition::Partition;
-use alluvion_protocol::{GroupId, LeaderEpoch, NodeId, TopicId};
+use alluvion_protocol::{LeaderEpoch, NodeId, RaftGroupId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::{ResponseError, messages::BrokerId};
 use uuid::Uuid;
@@ -37,7 +37,7 @@ impl Hints {
     pub fn hint(
         &mut self,
         context: &Context,
-        group: Option<GroupId>,
+        group: Option<RaftGroupId>,
         error: ResponseError,
     ) -> Option<(BrokerId, i32)> {
         let group = group.filter(|_| {
@@ -74,7 +74,7 @@ impl Broker {
         &self,
         topic: TopicRef<'_>,
         index: i32,
-    ) -> Result<(GroupId, Arc<TopicDescriptor>), ResponseError> {
+    ) -> Result<(RaftGroupId, Arc<TopicDescriptor>), ResponseError> {
         let cluster = self.controller.image();
         let topic = match topic {
             TopicRef::Name(name) => {
@@ -93,7 +93,7 @@ impl Broker {
     /// A partition that this broker leads, or for a client that `is_near`, one that it follows.
     pub(super) fn served(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         expected_epoch: i32,
         is_near: bool,
     ) -> Result<(Arc<Partition>, LeaderEpoch), ResponseError> {

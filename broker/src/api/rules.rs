@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_protocol::{GroupId, TopicId};
+use alluvion_protocol::{RaftGroupId, TopicId};
 use alluvion_security::acl::{Kind, Operation};
 use alluvion_storage::l0::TopicDescriptor;
 use kafka_protocol::{ResponseError, protocol::Request};
@@ -85,7 +85,7 @@ impl Permit {
         context: &Context,
         topic: TopicRef<'_>,
         index: i32,
-    ) -> Result<(GroupId, Arc<TopicDescriptor>), ResponseError> {
+    ) -> Result<(RaftGroupId, Arc<TopicDescriptor>), ResponseError> {
         self.demand(context, topic)?;
         context.broker.locate(topic, index)
     }

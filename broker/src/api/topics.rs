@@ -12,7 +12,7 @@ mod list_config_resources;
 pub(super) mod metadata;
 
 use alluvion_metadata::controller::{self, Cluster, Command, Configured};
-use alluvion_protocol::{GroupId, NodeId, TopicId};
+use alluvion_protocol::{NodeId, RaftGroupId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 
 use crate::api::prelude::*;
@@ -103,8 +103,8 @@ impl Broker {
     ) -> Result<(), Failure> {
         let mut replicas = BTreeMap::<NodeId, u64>::new();
         new.iter().flatten().for_each(|node| *replicas.entry(*node).or_default() += 1);
-        for seat in cluster.placements.values().flat_map(|placement| &placement.replicas) {
-            replicas.entry(seat.node).and_modify(|count| *count += 1);
+        for replica_id in cluster.placements.values().flat_map(|placement| &placement.replicas) {
+            replicas.entry(replica_id.node).and_modify(|count| *count += 1);
         }
         let limit = self.settings.memory_bytes() / REPLICA_BYTES;
         let Some((node, count)) = replicas.into_iter().find(|(_, count)| *count > limit) else {
@@ -139,7 +139,7 @@ impl Broker {
     }
 
     /// Waits until each group has had a leader, or has been deleted.
-    pub(crate) async fn elected(&self, groups: Vec<GroupId>) {
+    pub(crate) async fn elected(&self, groups: Vec<RaftGroupId>) {
         let (node, controller) = (&self.node, &self.controller);
         let mut changes = node.leader_changes();
         for group in groups {

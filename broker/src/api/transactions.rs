@@ -9,13 +9,13 @@ mod list_transactions;
 mod txn_offset_commit;
 
 use alluvion_coordinator::Participants;
-use alluvion_protocol::{ProducerId, transaction::Holder};
+use alluvion_protocol::{ProducerId, transaction::ProducerIdAndEpoch};
 use kafka_protocol::{ResponseError::*, messages};
 
 use crate::api::prelude::*;
 
-pub(crate) fn holder(id: messages::ProducerId, epoch: i16) -> Holder {
-    Holder { id: ProducerId(id.0), epoch }
+pub(crate) fn sender_of(id: messages::ProducerId, epoch: i16) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch { id: ProducerId(id.0), epoch }
 }
 
 /// The error code for a request whose older versions do not know PRODUCER_FENCED.
@@ -60,7 +60,7 @@ fn demand_id(context: &Context, id: &str) -> Result<(), ResponseError> {
 async fn enlist(
     broker: &Broker,
     id: &str,
-    sender: Holder,
+    sender: ProducerIdAndEpoch,
     to: Participants,
 ) -> Result<(), ResponseError> {
     let added =

@@ -56,7 +56,7 @@ pub(super) async fn replies(
         let (client, user) = (session.client, session.user.get());
         tracing::warn!(%client, user, %error, "closing a connection");
     }
-    session.lane.close();
+    session.order.close();
     result
 }
 

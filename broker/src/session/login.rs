@@ -77,7 +77,7 @@ impl Session {
         let Some(&mechanism) = offered.iter().find(|offered| offered.to_string() == mechanism)
         else {
             self.note_refused_login(mechanism, None, "the listener does not offer the mechanism");
-            self.lane.close();
+            self.order.close();
             return Err(ResponseError::UnsupportedSaslMechanism);
         };
         login.exchange =
@@ -148,7 +148,7 @@ impl Session {
             }
             Err(_) => {
                 sleep(access.settings.failed_login_delay).await;
-                self.lane.close();
+                self.order.close();
                 let message = format!("the credentials are not valid for {mechanism}");
                 Err(Failure::new(ResponseError::SaslAuthenticationFailed, message))
             }

@@ -43,7 +43,7 @@ impl Session {
                 .or_else(|_| access.credential(user, &Hash::ALL))
             {
                 Ok(credential) => self.login.lock().credential = Some(credential),
-                Err(_) => self.lane.close(),
+                Err(_) => self.order.close(),
             }
         }
         result

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use alluvion_coordinator::Participants;
 use alluvion_protocol::{
-    GroupId, ProducerId, TransactionNumber,
-    transaction::{Decision, Holder},
+    ProducerId, RaftGroupId, TransactionNumber,
+    transaction::{Decision, ProducerIdAndEpoch},
 };
 use alluvion_replication::{CallError, Returns, Rpc, Service};
 use bytes::Bytes;
@@ -23,7 +23,7 @@ pub(super) enum Request {
     /// Asks a transaction's coordinator whether a producer may write to some partitions or groups.
     CheckWrite {
         transactional_id: String,
-        sender: Holder,
+        sender: ProducerIdAndEpoch,
         to: Participants,
         enlists: bool,
         returns: Coded<(TransactionNumber, Participants)>,
@@ -62,7 +62,7 @@ impl Coordinators {
 
     pub(super) async fn answer(
         self: Arc<Self>,
-        at: GroupId,
+        at: RaftGroupId,
         request: Request,
     ) -> Result<Bytes, CallError> {
         match request {
@@ -88,7 +88,7 @@ impl Coordinators {
     pub async fn check_write(
         &self,
         id: &str,
-        sender: Holder,
+        sender: ProducerIdAndEpoch,
         to: Participants,
         enlists: bool,
     ) -> Result<(TransactionNumber, Participants), ResponseError> {

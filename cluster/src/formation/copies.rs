@@ -16,7 +16,7 @@ use super::{Formation, IDENTITY, Identity};
 /// A seed that takes longer says what it knows when it links.
 const AWAIT_SEEDS_FOR: Duration = Duration::from_secs(1);
 
-/// Makes the data directory a stranger to the cluster. Its logs are of seats that it no longer has, and
+/// Makes the data directory a stranger to the cluster. Its logs are of replicas that it no longer has, and
 /// are deleted as it joins.
 async fn disown(wal: &Wal, node: NodeId, runtime: &Runtime) -> Identity {
     let identity = Identity { node, disk: DiskId(runtime.random() as u32), cluster: None };

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use alluvion_protocol::{
     ProducerId, TransactionNumber,
-    transaction::{Decision, Holder},
+    transaction::{Decision, ProducerIdAndEpoch},
 };
 use kafka_protocol::ResponseError::{self, *};
 
@@ -88,10 +88,10 @@ impl Coordinator {
         &mut self,
         world: World<'_>,
         id: &str,
-        sender: Option<Holder>,
+        sender: Option<ProducerIdAndEpoch>,
         timeout_ms: i32,
         spare: ProducerId,
-    ) -> Result<Holder, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         if !(1..=millis(world.settings.transaction_max_timeout)).contains(&timeout_ms.into()) {
             return Err(InvalidTransactionTimeout);
         }
@@ -113,7 +113,7 @@ impl Coordinator {
         &mut self,
         world: World<'_>,
         id: &str,
-        sender: Holder,
+        sender: ProducerIdAndEpoch,
         participants: &Participants,
     ) -> Result<TransactionNumber, ResponseError> {
         let (number, new) = self.verify(id, sender, participants)?;
@@ -140,7 +140,7 @@ impl Coordinator {
     pub fn verify(
         &self,
         id: &str,
-        sender: Holder,
+        sender: ProducerIdAndEpoch,
         participants: &Participants,
     ) -> Result<(TransactionNumber, Participants), ResponseError> {
         let stored = &self.transactions.0.get(id).ok_or(InvalidProducerIdMapping)?.stored;
@@ -156,7 +156,7 @@ impl Coordinator {
         &mut self,
         world: World<'_>,
         id: &str,
-        sender: Holder,
+        sender: ProducerIdAndEpoch,
         commits: bool,
     ) -> Result<(), ResponseError> {
         self.change_transaction(world, id, |it| it.end(sender, commits))
@@ -167,10 +167,10 @@ impl Coordinator {
         &mut self,
         world: World<'_>,
         id: &str,
-        sender: Holder,
+        sender: ProducerIdAndEpoch,
         commits: bool,
         spare: Option<ProducerId>,
-    ) -> Result<Holder, ResponseError> {
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         self.change_transaction(world, id, |it| it.end_epoch(sender, commits, spare))
     }
 

@@ -1,6 +1,6 @@
 use alluvion_protocol::{
     PartitionId, ProducerId, TransactionNumber,
-    transaction::{Decision, Holder},
+    transaction::{Decision, ProducerIdAndEpoch},
 };
 use kafka_protocol::ResponseError::*;
 
@@ -10,11 +10,15 @@ const ID: &str = "t";
 const NOBODY: Identity<'_> = Identity { member_id: "", instance_id: None, epoch: -1 };
 
 impl Rig {
-    fn init(&mut self, sender: Option<Holder>, spare: i64) -> Result<Holder, ResponseError> {
+    fn init(
+        &mut self,
+        sender: Option<ProducerIdAndEpoch>,
+        spare: i64,
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         self.run(|it, world| it.init_producer(world, ID, sender, 5000, ProducerId(spare)))
     }
 
-    fn open(&mut self, sender: Holder) -> Result<TransactionNumber, ResponseError> {
+    fn open(&mut self, sender: ProducerIdAndEpoch) -> Result<TransactionNumber, ResponseError> {
         let partitions = [PartitionId { topic: TopicId::default(), index: 0 }].into();
         let to = Participants { partitions, ..Default::default() };
         self.run(|it, world| it.enlist(world, ID, sender, &to))
@@ -96,9 +100,9 @@ fn a_producer_that_runs_out_of_epochs_gets_a_new_id_however_often_it_asks() {
     let end = |rig: &mut Rig, spare| {
         rig.run(|it, world| it.end_epoch(world, ID, last, true, Some(ProducerId(spare))))
     };
-    let next = Holder { id: ProducerId(2), epoch: 0 };
+    let next = ProducerIdAndEpoch { id: ProducerId(2), epoch: 0 };
     assert_eq!(end(&mut rig, 2), Ok(next));
-    assert_eq!(rig.finish().producer, Holder { id: last.id, epoch: i16::MAX });
+    assert_eq!(rig.finish().producer, ProducerIdAndEpoch { id: last.id, epoch: i16::MAX });
     assert_eq!(end(&mut rig, 3), Ok(next));
     assert_eq!(rig.open(next), Ok(TransactionNumber(2)));
 }

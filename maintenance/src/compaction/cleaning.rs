@@ -47,19 +47,20 @@ pub(super) fn plan(
     now_ms: i64,
     goes_on: bool,
 ) -> io::Result<Option<Plan>> {
-    let (tip, mut cleaned, carried) = metastore
-        .look(|it| Ok((it.tip(partition)?, it.cleaned(partition)?, it.carried(partition)?)))?;
+    let (l1, mut cleaned, resume) = metastore.look(|it| {
+        Ok((it.l1_state(partition)?, it.cleaned(partition)?, it.resume_state(partition)?))
+    })?;
     let is_expired = |&(offset, at_ms): &(Offset, i64)| {
         now_ms.saturating_sub(at_ms) >= config.delete_retention_ms
-            && (offset, at_ms) != (tip.next_offset, HELD_OVER_MS)
+            && (offset, at_ms) != (l1.next_offset, HELD_OVER_MS)
     };
     let expired_before =
         cleaned.horizons.iter().rfind(|it| is_expired(it)).map(|(offset, _)| *offset);
     cleaned.horizons.retain(|(offset, _)| Some(*offset) > expired_before);
-    if cleaned.offset >= tip.next_offset && expired_before.is_none() {
+    if cleaned.offset >= l1.next_offset && expired_before.is_none() {
         return Ok(None);
     }
-    let stable = carried.producers.first_unstable().unwrap_or(tip.next_offset);
+    let stable = resume.producers.first_unstable().unwrap_or(l1.next_offset);
     let is_ripe = |it: &Extent| {
         config.min_lag_ms == 0 || now_ms.saturating_sub(it.latest_ms()) >= config.min_lag_ms
     };
@@ -85,9 +86,8 @@ pub(super) fn plan(
         .chunk_by(|a, b| bucket(a) == bucket(b))
         .flat_map(|run| tiers::cut(run, tiers::final_bytes(config)));
     let groups = groups.map(|(inputs, _)| Rewrite { inputs: inputs.to_vec(), merges: 1 }).collect();
-    let (expired_before, last) =
-        (expired_before.unwrap_or_default(), Offset(tip.next_offset.0 - 1));
-    Ok(Some(Plan { dirty, expired_before, last, groups, producers: carried.producers, cleaned }))
+    let (expired_before, last) = (expired_before.unwrap_or_default(), Offset(l1.next_offset.0 - 1));
+    Ok(Some(Plan { dirty, expired_before, last, groups, producers: resume.producers, cleaned }))
 }
 
 impl Plan {
@@ -192,7 +192,9 @@ impl Compactor {
         let cleaned = plan.outcome(&filter, self.clock.now_ms());
         self.metastore.of(partition).propose(&Command::Cleaned(partition, cleaned)).await?;
         counter!("alluvion_key_compaction_passes_total").increment(1);
-        self.metastore.report_rewrite(partition, metastore.look(|it| it.tip(partition))?).await?;
+        self.metastore
+            .report_rewrite(partition, metastore.look(|it| it.l1_state(partition))?)
+            .await?;
         Ok(Some(filter.map.end))
     }
 }

@@ -12,8 +12,8 @@ use alluvion_protocol::{
     LeaderEpoch, Offset, ProducerId,
     batch::Batch,
     builder,
+    filter::Filtered,
     records::{Brief, RecordError},
-    thin::Thinned,
 };
 use alluvion_storage::l1::{Extent, FileBuilder};
 
@@ -33,7 +33,7 @@ impl Aborts {
     }
 
     fn has(&self, batch: &Batch<'_>) -> bool {
-        let producer = batch.summary.producer.filter(|_| batch.summary.is_transactional());
+        let producer = batch.info.producer.filter(|_| batch.info.is_transactional());
         let next = producer.and_then(|it| {
             self.0.range((it.id, batch.base_offset)..=(it.id, Offset(i64::MAX))).next()
         });
@@ -89,7 +89,7 @@ impl KeyMap {
                 }
                 let bytes = inputs.read(&piece)?.ok_or(io::ErrorKind::InvalidData)?;
                 for batch in
-                    Batch::all(&bytes).filter(|it| !it.summary.is_control() && !aborts.has(it))
+                    Batch::all(&bytes).filter(|it| !it.info.is_control() && !aborts.has(it))
                 {
                     match batch.skim(self.max_plain_bytes, |record| self.add_record(record)) {
                         Ok(()) | Err(RecordError::TooLarge(_)) => {}
@@ -179,10 +179,10 @@ impl KeyFilter {
 }
 
 impl Filter for KeyFilter {
-    const THINS: bool = true;
+    const DROPS_RECORDS: bool = true;
 
     fn batch(&mut self, batch: &Batch<'_>, builder: &mut FileBuilder) -> io::Result<()> {
-        let (at, producer) = (batch.base_offset, batch.summary.producer.map(|it| it.id));
+        let (at, producer) = (batch.base_offset, batch.info.producer.map(|it| it.id));
         let is_last = producer.is_some_and(|id| self.producers.ends_at(id, at));
         let previous = self.previous.replace(batch.leader_epoch);
         if at >= self.map.end {
@@ -193,35 +193,35 @@ impl Filter for KeyFilter {
                 push_built(builder, Offset(at.0 - 1), epoch, &builder::gap(1));
             }
             builder.push(batch);
-        } else if let Some(id) = producer.filter(|_| batch.summary.is_control()) {
+        } else if let Some(id) = producer.filter(|_| batch.info.is_control()) {
             if self.with_batches.remove(&id) || self.waits(at) || is_last {
                 builder.push(batch);
             } else if self.aborts.has(batch) {
                 self.forgotten.push(at);
             }
         } else {
-            let thinned = match self.aborts.has(batch) {
-                true => Thinned::Emptied,
+            let filtered = match self.aborts.has(batch) {
+                true => Filtered::Emptied,
                 false => {
                     match batch.retain(self.map.max_plain_bytes, |record| self.keeps(record)) {
                         // It may hold what the tombstones after it hide.
                         Err(RecordError::TooLarge(_)) => {
                             self.expired_before = self.expired_before.min(at);
-                            Thinned::Unchanged
+                            Filtered::Unchanged
                         }
-                        thinned => thinned.map_err(io::Error::other)?,
+                        filtered => filtered.map_err(io::Error::other)?,
                     }
                 }
             };
-            match thinned {
-                Thinned::Unchanged => builder.push(batch),
-                Thinned::To(bytes) => push_built(builder, at, batch.leader_epoch, &bytes),
-                Thinned::Emptied if is_last => {
+            match filtered {
+                Filtered::Unchanged => builder.push(batch),
+                Filtered::To(bytes) => push_built(builder, at, batch.leader_epoch, &bytes),
+                Filtered::Emptied if is_last => {
                     push_built(builder, at, batch.leader_epoch, &batch.emptied())
                 }
-                Thinned::Emptied => return Ok(()),
+                Filtered::Emptied => return Ok(()),
             }
-            self.with_batches.extend(producer.filter(|_| batch.summary.is_transactional()));
+            self.with_batches.extend(producer.filter(|_| batch.info.is_transactional()));
         }
         Ok(())
     }

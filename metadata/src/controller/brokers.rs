@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use alluvion_protocol::{Address, ClusterId, DiskId, Incarnation, NodeId, Shard};
-use alluvion_replication::Seat;
+use alluvion_replication::ReplicaId;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, GROUP, Owner, Refusal};
@@ -32,9 +32,9 @@ impl Broker {
         self.listeners.iter().map(|(_, address)| address.to_string()).collect::<Vec<_>>().join(",")
     }
 
-    /// Its seat in the controller's group.
-    pub fn seat(&self) -> Seat {
-        Seat { node: self.node, number: self.disk.0 }
+    /// Its replica's id in the controller's group.
+    pub fn replica_id(&self) -> ReplicaId {
+        ReplicaId { node: self.node, number: self.disk.0 }
     }
 }
 
@@ -99,7 +99,7 @@ impl Cluster {
         let old = std::mem::replace(&mut member.broker, broker);
         if old.disk != member.broker.disk {
             self.retired.insert((node, old.disk));
-            self.placements.values_mut().for_each(|placement| placement.reseat(node));
+            self.placements.values_mut().for_each(|placement| placement.renumber(node));
         }
         Ok(())
     }
@@ -121,7 +121,7 @@ impl Cluster {
     }
 
     pub fn holds_replicas(&self, node: NodeId) -> bool {
-        self.placements.values().any(|placement| placement.seat_of(node).is_some())
+        self.placements.values().any(|placement| placement.replica_on(node).is_some())
     }
 
     pub(super) fn remove(&mut self, node: NodeId) {

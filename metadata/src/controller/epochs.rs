@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alluvion_protocol::{ClusterEpoch, GroupId};
+use alluvion_protocol::{ClusterEpoch, RaftGroupId};
 use serde::{Deserialize, Serialize};
 
 use crate::partition::{Grant, Ticket};
@@ -18,7 +18,7 @@ pub struct Epochs {
     /// The objects from before this have been deleted.
     pub collected: ClusterEpoch,
     /// For each open partition: its last grant's ticket, and the oldest epoch that it may hold.
-    pub holds: BTreeMap<GroupId, Grant>,
+    pub holds: BTreeMap<RaftGroupId, Grant>,
 }
 
 impl Epochs {
@@ -37,7 +37,7 @@ impl Epochs {
         &mut self,
         ticket: Ticket,
         asked: ClusterEpoch,
-        groups: Vec<GroupId>,
+        groups: Vec<RaftGroupId>,
     ) -> Grant {
         let grant = Grant { ticket, floor: asked.clamp(self.fenced, self.current) };
         for group in groups {
@@ -48,7 +48,7 @@ impl Epochs {
     }
 
     /// A report under an older ticket says nothing of what the newer grant let in.
-    pub(super) fn report(&mut self, holds: Vec<(GroupId, Ticket, Option<ClusterEpoch>)>) {
+    pub(super) fn report(&mut self, holds: Vec<(RaftGroupId, Ticket, Option<ClusterEpoch>)>) {
         for (group, ticket, oldest) in holds {
             match (self.holds.get_mut(&group).filter(|hold| hold.ticket == ticket), oldest) {
                 (Some(hold), Some(oldest)) => hold.floor = hold.floor.max(oldest),

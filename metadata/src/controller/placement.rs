@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use alluvion_protocol::{GroupId, NodeId, PartitionId, Shard};
-use alluvion_replication::Seat;
+use alluvion_protocol::{NodeId, PartitionId, RaftGroupId, Shard};
+use alluvion_replication::ReplicaId;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Refusal};
@@ -20,28 +20,28 @@ pub enum Owner {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub owner: Owner,
-    pub founders: Vec<Seat>,
+    pub founders: Vec<ReplicaId>,
     /// The target, with the preferred leader first.
-    pub replicas: Vec<Seat>,
+    pub replicas: Vec<ReplicaId>,
     /// Replicas that are kept until the target has been reached.
-    pub retiring: Vec<Seat>,
+    pub retiring: Vec<ReplicaId>,
     /// While the target has not been reached: the brokers of the last one that was.
     pub moving_from: Option<Vec<NodeId>>,
-    /// Counts changes of target, and numbers the seats that each adds.
+    /// Counts changes of target, and numbers the replicas that each adds.
     pub revision: u32,
 }
 
 impl Placement {
     pub fn nodes(&self) -> Vec<NodeId> {
-        self.replicas.iter().map(|seat| seat.node).collect()
+        self.replicas.iter().map(|replica_id| replica_id.node).collect()
     }
 
-    pub fn seats(&self) -> impl Iterator<Item = Seat> {
+    pub fn replica_ids(&self) -> impl Iterator<Item = ReplicaId> {
         self.replicas.iter().chain(&self.retiring).copied()
     }
 
-    pub fn seat_of(&self, node: NodeId) -> Option<Seat> {
-        self.seats().find(|seat| seat.node == node)
+    pub fn replica_on(&self, node: NodeId) -> Option<ReplicaId> {
+        self.replica_ids().find(|replica_id| replica_id.node == node)
     }
 
     fn begin_move(&mut self) {
@@ -51,29 +51,31 @@ impl Placement {
 
     fn move_to(&mut self, nodes: &[NodeId]) {
         self.begin_move();
-        let seat = |node: &NodeId| {
-            self.seat_of(*node).unwrap_or(Seat { node: *node, number: self.revision })
+        let replica_id = |node: &NodeId| {
+            self.replica_on(*node).unwrap_or(ReplicaId { node: *node, number: self.revision })
         };
-        let replicas = nodes.iter().map(seat).collect();
-        self.retiring = self.seats().filter(|seat| !nodes.contains(&seat.node)).collect();
+        let replicas = nodes.iter().map(replica_id).collect();
+        self.retiring =
+            self.replica_ids().filter(|replica_id| !nodes.contains(&replica_id.node)).collect();
         self.replicas = replicas;
     }
 
-    /// Gives a broker that lost its disk a new seat, which joins as a learner.
-    pub(super) fn reseat(&mut self, node: NodeId) {
-        if self.seat_of(node).is_some() {
+    /// Gives a broker that lost its disk a new replica, which joins as a learner.
+    pub(super) fn renumber(&mut self, node: NodeId) {
+        if self.replica_on(node).is_some() {
             self.begin_move();
-            self.retiring.retain(|seat| seat.node != node);
-            let seats = self.replicas.iter_mut().filter(|seat| seat.node == node);
-            seats.for_each(|seat| seat.number = self.revision);
+            self.retiring.retain(|replica_id| replica_id.node != node);
+            let replica_ids = self.replicas.iter_mut().filter(|replica_id| replica_id.node == node);
+            replica_ids.for_each(|replica_id| replica_id.number = self.revision);
         }
     }
 }
 
 impl Cluster {
-    pub(super) fn place(&mut self, owner: Owner, nodes: Vec<NodeId>) -> GroupId {
+    pub(super) fn place(&mut self, owner: Owner, nodes: Vec<NodeId>) -> RaftGroupId {
         self.last_group.0 += 1;
-        let replicas: Vec<_> = nodes.into_iter().map(|node| Seat { node, number: 0 }).collect();
+        let replicas: Vec<_> =
+            nodes.into_iter().map(|node| ReplicaId { node, number: 0 }).collect();
         let founders = replicas.clone();
         let (retiring, moving_from) = (Vec::new(), None);
         let placement = Placement { owner, founders, replicas, retiring, moving_from, revision: 0 };
@@ -95,7 +97,7 @@ impl Cluster {
 
     pub(super) fn reassign(
         &mut self,
-        group: GroupId,
+        group: RaftGroupId,
         nodes: Option<Vec<NodeId>>,
     ) -> Result<(), Refusal> {
         let before = &self.placements.get(&group).ok_or(Refusal::UnknownTopic)?.moving_from;
@@ -115,7 +117,7 @@ impl Cluster {
 
     pub(super) fn make_moves(
         &mut self,
-        moves: Vec<(GroupId, u32, Vec<NodeId>)>,
+        moves: Vec<(RaftGroupId, u32, Vec<NodeId>)>,
         balanced: Option<u64>,
     ) {
         self.rebalance_asked.take_if(|asked| Some(*asked) == balanced);
@@ -129,13 +131,13 @@ impl Cluster {
         }
     }
 
-    /// Leaves `node` with the only log that counts: every other replica starts again, in a new seat.
+    /// Leaves `node` with the only log that counts: every other replica starts again, with a new id.
     pub(super) fn refound(
         &mut self,
         node: NodeId,
-        groups: Vec<(GroupId, u32)>,
+        groups: Vec<(RaftGroupId, u32)>,
     ) -> Result<(), Refusal> {
-        let is_current = |(group, revision): &(GroupId, u32)| {
+        let is_current = |(group, revision): &(RaftGroupId, u32)| {
             self.placements.get(group).is_some_and(|placement| placement.revision == *revision)
         };
         if !groups.iter().all(is_current) {
@@ -144,14 +146,16 @@ impl Cluster {
         for (group, _) in groups {
             let placement = self.placements.get_mut(&group).ok_or(Refusal::Outdated)?;
             placement.begin_move();
-            placement.founders = Vec::from_iter(placement.seat_of(node));
-            let others = Vec::from_iter(placement.seats().filter(|seat| seat.node != node));
-            others.into_iter().for_each(|seat| placement.reseat(seat.node));
+            placement.founders = Vec::from_iter(placement.replica_on(node));
+            let others = Vec::from_iter(
+                placement.replica_ids().filter(|replica_id| replica_id.node != node),
+            );
+            others.into_iter().for_each(|replica_id| placement.renumber(replica_id.node));
         }
         Ok(())
     }
 
-    pub(super) fn settle(&mut self, groups: Vec<(GroupId, u32)>) {
+    pub(super) fn settle(&mut self, groups: Vec<(RaftGroupId, u32)>) {
         for (group, revision) in groups {
             if let Some(placement) =
                 self.placements.get_mut(&group).filter(|placement| placement.revision == revision)

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_protocol::{GroupId, NodeId};
+use alluvion_protocol::{NodeId, RaftGroupId};
 use alluvion_replication::Target;
 
 use super::Cluster;
@@ -106,7 +106,7 @@ impl<'a> Planner<'a> {
 
     /// The moves that empty leaving brokers and bring topics to the default number of replicas; and
     /// with `balance`, those that even the load.
-    pub fn moves(mut self, balance: bool) -> Vec<(GroupId, u32, Vec<NodeId>)> {
+    pub fn moves(mut self, balance: bool) -> Vec<(RaftGroupId, u32, Vec<NodeId>)> {
         let cluster = self.cluster;
         let topics = cluster
             .topics
@@ -144,8 +144,9 @@ impl<'a> Planner<'a> {
                 .min_by_key(|member| (self.rack_mates(member.broker.node, &voters), member.joined));
             voters.extend(best.map(|member| member.broker.node));
         }
-        let seats = self.cluster.members.values().map(|member| member.broker.seat());
-        let (voters, learners) = seats.partition(|seat| voters.contains(&seat.node));
+        let replica_ids = self.cluster.members.values().map(|member| member.broker.replica_id());
+        let (voters, learners) =
+            replica_ids.partition(|replica_id| voters.contains(&replica_id.node));
         Target { voters, learners }
     }
 }

@@ -36,7 +36,7 @@ fn create(
     name: &str,
     partitions: i32,
     factor: Option<i16>,
-) -> Result<Vec<GroupId>, Refusal> {
+) -> Result<Vec<RaftGroupId>, Refusal> {
     let count = factor.map_or(cluster.default_replicas(), |factor| factor as usize);
     let replicas = Planner::new(cluster, |_| true).place(partitions as usize, count);
     let (id, configs) = (TopicId(Uuid::from_u128(cluster.applied.into())), BTreeMap::new());
@@ -57,11 +57,11 @@ fn rebalance(cluster: &mut Cluster) -> usize {
 }
 
 /// The gap between the most and the least loaded broker, counting each group's first `depth`.
-fn spread(cluster: &Cluster, groups: &[GroupId], depth: usize) -> usize {
+fn spread(cluster: &Cluster, groups: &[RaftGroupId], depth: usize) -> usize {
     let loads = cluster.staying().map(|member| {
-        let seats =
+        let replica_ids =
             groups.iter().flat_map(|group| cluster.placements[group].replicas.iter().take(depth));
-        seats.filter(|seat| seat.node == member.broker.node).count()
+        replica_ids.filter(|replica_id| replica_id.node == member.broker.node).count()
     });
     loads.clone().max().unwrap() - loads.min().unwrap()
 }
@@ -106,12 +106,12 @@ fn a_new_broker_takes_its_share_and_a_leaving_one_gives_all_back() {
 }
 
 #[test]
-fn a_broker_without_its_disk_gets_new_seats() {
+fn a_broker_without_its_disk_gets_new_replica_ids() {
     let mut cluster = cluster_of((1..=3).map(|node| broker(node, None)));
     let group = create(&mut cluster, "topic", 1, None).unwrap()[0];
     run(&mut cluster, Command::Register(Broker { disk: DiskId(2), ..broker(2, None) })).unwrap();
     let placement = &cluster.placements[&group];
-    assert!(!placement.founders.contains(&placement.seat_of(NodeId(2)).unwrap()));
+    assert!(!placement.founders.contains(&placement.replica_on(NodeId(2)).unwrap()));
     assert!(placement.moving_from.is_some());
     assert_eq!(run(&mut cluster, Command::Register(broker(2, None))), Err(Refusal::Retired));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_protocol::{GroupId, NodeId, PartitionId, TopicId};
+use alluvion_protocol::{NodeId, PartitionId, RaftGroupId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub const OFFSETS_TOPIC_ID: TopicId = TopicId::fixed(0x616c_6c75_7669_4f6e_a06f_
 pub struct Topic {
     pub descriptor: Arc<TopicDescriptor>,
     /// By partition.
-    pub groups: Vec<GroupId>,
+    pub groups: Vec<RaftGroupId>,
 }
 
 impl Topic {
@@ -24,7 +24,7 @@ impl Topic {
         self.descriptor.id == OFFSETS_TOPIC_ID
     }
 
-    pub fn group(&self, partition: i32) -> Option<GroupId> {
+    pub fn group(&self, partition: i32) -> Option<RaftGroupId> {
         self.groups.get(usize::try_from(partition).ok()?).copied()
     }
 }
@@ -35,7 +35,7 @@ impl Cluster {
     }
 
     /// The group that holds a partition's log of records.
-    pub fn partition_group(&self, partition: PartitionId) -> Option<GroupId> {
+    pub fn partition_group(&self, partition: PartitionId) -> Option<RaftGroupId> {
         self.topics
             .get(&partition.topic)
             .filter(|topic| !topic.is_internal())?
@@ -67,7 +67,7 @@ impl Cluster {
         topic: TopicId,
         first: i32,
         replicas: Vec<Vec<NodeId>>,
-    ) -> Result<Vec<GroupId>, Refusal> {
+    ) -> Result<Vec<RaftGroupId>, Refusal> {
         self.check_room(replicas.len())?;
         replicas.iter().try_for_each(|nodes| self.check_replicas(nodes))?;
         Ok((first..)

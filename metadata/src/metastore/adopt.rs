@@ -7,7 +7,7 @@ use alluvion_protocol::{Offset, PartitionId};
 use alluvion_storage::l1::{Extent, L1Id};
 use bytes::Bytes;
 
-use super::{Carried, FileState, Head, Metastore, Tip, Transaction, keys::Key};
+use super::{FileState, Head, L1State, Metastore, ResumeState, Transaction, keys::Key};
 use crate::{
     checkpoints::{Chain, Tracked},
     partition::Aborted,
@@ -18,7 +18,7 @@ pub struct Adopted {
     pub partition: PartitionId,
     /// Consecutive, and at least one.
     pub extents: Vec<Extent>,
-    pub carried: Carried,
+    pub resume: ResumeState,
     pub aborted: Vec<Aborted>,
     /// Whether some of the extents that it had are replaced, perhaps by ones with fewer records.
     pub is_rewritten: bool,
@@ -37,7 +37,7 @@ const END: Offset = Offset(i64::MAX);
 
 impl Transaction<'_> {
     fn adopt(&mut self, adopted: &Adopted) -> io::Result<()> {
-        let Adopted { partition, ref extents, ref carried, ref aborted, is_rewritten } = *adopted;
+        let Adopted { partition, ref extents, ref resume, ref aborted, is_rewritten } = *adopted;
         for (first, last) in [
             (Key::Extent(partition, Offset(0)), Key::Extent(partition, END)),
             (Key::Time(partition, i64::MIN), Key::Time(partition, i64::MAX)),
@@ -45,8 +45,8 @@ impl Transaction<'_> {
         ] {
             self.drain(first, last, usize::MAX)?;
         }
-        let (old, first) = (self.tip(partition)?, extents[0].base_offset);
-        let mut tip = Tip {
+        let (old, first) = (self.l1_state(partition)?, extents[0].base_offset);
+        let mut l1 = L1State {
             start_offset: old.start_offset.max(first),
             trimmed_offset: old.trimmed_offset.max(first),
             next_offset: extents[extents.len() - 1].end_offset,
@@ -54,10 +54,10 @@ impl Transaction<'_> {
             max_timestamp: None,
             generation: old.generation + u64::from(is_rewritten),
         };
-        extents.iter().for_each(|extent| self.put_extent(extent, &mut tip));
+        extents.iter().for_each(|extent| self.put_extent(extent, &mut l1));
         aborted.iter().for_each(|it| self.put(Key::Aborted(partition, it.last), it));
-        self.put(Key::Tip(partition), &tip);
-        self.put(Key::Carried(partition), carried);
+        self.put(Key::L1State(partition), &l1);
+        self.put(Key::ResumeState(partition), resume);
         if is_rewritten {
             self.uncover(partition, Offset(0)..END)?;
         }
@@ -132,8 +132,11 @@ impl Metastore {
         successor.change(|it| {
             it.put(Key::NextFile, &(it.next_file()? + margin));
             for partition in it.partitions()? {
-                let tip = it.tip(partition)?;
-                it.put(Key::Tip(partition), &Tip { generation: tip.generation + margin, ..tip });
+                let l1 = it.l1_state(partition)?;
+                it.put(
+                    Key::L1State(partition),
+                    &L1State { generation: l1.generation + margin, ..l1 },
+                );
             }
             Ok(())
         })?;

@@ -6,7 +6,7 @@ use alluvion_protocol::PartitionId;
 use alluvion_storage::l1::{Extent, L1Id};
 use bytes::Bytes;
 
-use super::{Carried, Command, FileState, Head, Tip, Transaction, keys::Key};
+use super::{Command, FileState, Head, L1State, ResumeState, Transaction, keys::Key};
 use crate::{checkpoints::Tracked, partition::Aborted};
 
 impl Transaction<'_> {
@@ -32,13 +32,13 @@ impl Transaction<'_> {
             Command::Commit { file, extents, forget_before_ms, returns } => {
                 let offered: Vec<_> = extents.iter().map(|(extent, ..)| *extent).collect();
                 if let Some(FileState::Registered { .. }) = self.file(file)? {
-                    for (extent, carried, aborted) in extents {
-                        self.take_extent(extent, carried, &aborted, forget_before_ms)?;
+                    for (extent, resume, aborted) in extents {
+                        self.take_extent(extent, resume, &aborted, forget_before_ms)?;
                     }
                     self.settle(file, &offered, dead)?;
                 }
-                let tips = offered.iter().map(|extent| self.tip(extent.partition));
-                return Ok(returns.with(&tips.collect::<io::Result<Vec<Tip>>>()?));
+                let l1_states = offered.iter().map(|extent| self.l1_state(extent.partition));
+                return Ok(returns.with(&l1_states.collect::<io::Result<Vec<L1State>>>()?));
             }
             Command::Swap { file, replacements, returns } => {
                 let offered: Vec<_> = replacements.iter().map(|it| it.output).collect();
@@ -79,10 +79,10 @@ impl Transaction<'_> {
                 return Ok(returns.with(&self.drop_topic(topic, dead)?));
             }
             Command::Start(partition, start) if !self.is_dropped(partition)? => {
-                let tip = self.tip(partition)?;
+                let l1 = self.l1_state(partition)?;
                 self.put(
-                    Key::Tip(partition),
-                    &Tip { start_offset: tip.start_offset.max(start), ..tip },
+                    Key::L1State(partition),
+                    &L1State { start_offset: l1.start_offset.max(start), ..l1 },
                 );
             }
             Command::Trim { partition, start, returns } => {
@@ -144,40 +144,40 @@ impl Transaction<'_> {
     }
 
     /// Behind all the partition's others.
-    pub(super) fn put_extent(&mut self, extent: &Extent, tip: &mut Tip) {
+    pub(super) fn put_extent(&mut self, extent: &Extent, l1: &mut L1State) {
         self.put(Key::of(extent), extent);
-        if Some(extent.max_timestamp) > tip.max_timestamp {
+        if Some(extent.max_timestamp) > l1.max_timestamp {
             self.put(Key::Time(extent.partition, extent.max_timestamp), &extent.base_offset);
-            tip.max_timestamp = Some(extent.max_timestamp);
+            l1.max_timestamp = Some(extent.max_timestamp);
         }
-        tip.bytes += extent.size;
+        l1.bytes += extent.size;
     }
 
     /// Takes an extent that continues its partition, in a topic that still exists.
     fn take_extent(
         &mut self,
         extent: Extent,
-        new: Carried,
+        new: ResumeState,
         aborted: &[Aborted],
         forget_before_ms: i64,
     ) -> io::Result<()> {
-        let (partition, tip) = (extent.partition, self.tip(extent.partition)?);
-        if extent.base_offset != tip.next_offset || self.is_dropped(partition)? {
+        let (partition, l1) = (extent.partition, self.l1_state(extent.partition)?);
+        if extent.base_offset != l1.next_offset || self.is_dropped(partition)? {
             return Ok(());
         }
-        let mut tip = Tip { next_offset: extent.end_offset, ..tip };
-        if extent.end_offset > tip.trimmed_offset {
+        let mut l1 = L1State { next_offset: extent.end_offset, ..l1 };
+        if extent.end_offset > l1.trimmed_offset {
             aborted.iter().for_each(|it| self.put(Key::Aborted(partition, it.last), it));
-            self.put_extent(&extent, &mut tip);
+            self.put_extent(&extent, &mut l1);
         }
-        self.put(Key::Tip(partition), &tip);
+        self.put(Key::L1State(partition), &l1);
 
-        let mut carried = self.carried(partition)?;
-        carried.epochs = new.epochs;
-        carried.producers.merge(new.producers);
-        carried.producers.forget(forget_before_ms);
-        new.sources.into_iter().for_each(|source| carried.add_source(source));
-        self.put(Key::Carried(partition), &carried);
+        let mut resume = self.resume_state(partition)?;
+        resume.epochs = new.epochs;
+        resume.producers.merge(new.producers);
+        resume.producers.forget(forget_before_ms);
+        new.sources.into_iter().for_each(|source| resume.add_source(source));
+        self.put(Key::ResumeState(partition), &resume);
         Ok(())
     }
 }

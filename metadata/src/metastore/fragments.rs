@@ -154,11 +154,11 @@ impl Transaction<'_> {
         }
         for (index, stretch) in covered {
             let partition = PartitionId { topic, index };
-            let (tip, mut coverage) = (self.tip(partition)?, self.coverage(partition)?);
+            let (l1, mut coverage) = (self.l1_state(partition)?, self.coverage(partition)?);
             // Otherwise records may have been removed since they were read, and its rows are void.
-            if tip.generation == stretch.generation {
+            if l1.generation == stretch.generation {
                 coverage.add(stretch);
-                coverage.remove(Offset(0)..tip.start_offset);
+                coverage.remove(Offset(0)..l1.start_offset);
                 self.put(Key::Coverage(partition), &coverage);
             }
         }

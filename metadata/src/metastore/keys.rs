@@ -9,7 +9,7 @@ pub(super) const RECORD_TAGS: std::ops::Range<u8> = b'a'..b'z' + 1;
 /// Followed by a record's key: the index of its last change, until a checkpoint has that.
 pub(super) const CHANGED_TAG: u8 = b'C';
 
-pub(super) const TIP_TAG: u8 = b'p';
+pub(super) const L1_STATE_TAG: u8 = b'p';
 pub(super) const UNSETTLED_TAG: u8 = b'u';
 
 #[derive(Debug, Clone, Copy)]
@@ -18,8 +18,8 @@ pub(super) enum Key {
     Head,
     /// An `Aborted` transaction, by the offset of its marker.
     Aborted(PartitionId, Offset),
-    /// What is `Carried` for a partition.
-    Carried(PartitionId),
+    /// What is `ResumeState` for a partition.
+    ResumeState(PartitionId),
     /// A topic that has been dropped.
     Dropped(TopicId),
     /// An `Extent`, by its last offset.
@@ -40,8 +40,8 @@ pub(super) enum Key {
     NextFile,
     /// A file that is kept, though nothing accounts for it.
     Kept(L1Id),
-    /// A partition's `Tip`.
-    Tip(PartitionId),
+    /// A partition's `L1State`.
+    L1State(PartitionId),
     /// The base offset of an extent whose max timestamp beats all before it, by that timestamp.
     Time(PartitionId, i64),
     /// A registered or dead file's id and state, by its number.
@@ -73,7 +73,7 @@ impl Key {
         match self {
             Self::Head => vec![b'H'],
             Self::Aborted(partition, last) => of(b'a', partition, &ordered(last.0)),
-            Self::Carried(partition) => of(b'c', partition, &[]),
+            Self::ResumeState(partition) => of(b'c', partition, &[]),
             Self::Dropped(topic) => [b"d", &topic.0.as_bytes()[..]].concat(),
             Self::Extent(partition, last) => of(b'e', partition, &ordered(last.0)),
             Self::File(number) => [b"f", &number.to_be_bytes()[..]].concat(),
@@ -88,7 +88,7 @@ impl Key {
             Self::Kept(file) => {
                 [b"o", &file.incarnation.0.to_be_bytes()[..], &file.number.to_be_bytes()].concat()
             }
-            Self::Tip(partition) => of(TIP_TAG, partition, &[]),
+            Self::L1State(partition) => of(L1_STATE_TAG, partition, &[]),
             Self::Time(partition, timestamp) => of(b't', partition, &ordered(timestamp)),
             Self::Unsettled(number) => [&[UNSETTLED_TAG], &number.to_be_bytes()[..]].concat(),
         }

@@ -6,7 +6,7 @@ use alluvion_protocol::{LeaderEpoch, Offset, PartitionId, batch::NO_TIMESTAMP};
 use alluvion_storage::l1::{Extent, L1Id};
 use serde::{Deserialize, Serialize};
 
-use super::{Carried, Cleaned, FileState, Loss, Tip, Transaction, keys::Key};
+use super::{Cleaned, FileState, L1State, Loss, ResumeState, Transaction, keys::Key};
 use crate::{
     metastore::Metastore,
     partition::{Aborted, Log},
@@ -22,7 +22,7 @@ const END: Offset = Offset(i64::MAX);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AbortedPage {
-    pub tip: Tip,
+    pub l1: L1State,
     pub aborted: Vec<Aborted>,
     /// Where to ask for more.
     pub next: Option<Offset>,
@@ -38,18 +38,18 @@ pub enum Standing {
 }
 
 impl Transaction<'_> {
-    pub fn tip(&self, partition: PartitionId) -> io::Result<Tip> {
-        Ok(self.get(Key::Tip(partition))?.unwrap_or_default())
+    pub fn l1_state(&self, partition: PartitionId) -> io::Result<L1State> {
+        Ok(self.get(Key::L1State(partition))?.unwrap_or_default())
     }
 
-    /// All that have a tip.
+    /// The partitions that have an [`L1State`].
     pub fn partitions(&self) -> io::Result<Vec<PartitionId>> {
-        let keys = self.keys_tagged(super::keys::TIP_TAG)?;
+        let keys = self.keys_tagged(super::keys::L1_STATE_TAG)?;
         Ok(keys.iter().filter_map(|key| Key::partition_in(key)).collect())
     }
 
-    pub fn carried(&self, partition: PartitionId) -> io::Result<Carried> {
-        Ok(self.get(Key::Carried(partition))?.unwrap_or_default())
+    pub fn resume_state(&self, partition: PartitionId) -> io::Result<ResumeState> {
+        Ok(self.get(Key::ResumeState(partition))?.unwrap_or_default())
     }
 
     pub fn cleaned(&self, partition: PartitionId) -> io::Result<Cleaned> {
@@ -108,32 +108,32 @@ impl Transaction<'_> {
         let next = aborted.get(ABORTED_PER_LOOKUP - 1).filter(|last| last.stable < before);
         let next = next.map(|last| last.last + 1);
         aborted.retain(|aborted| aborted.first < before);
-        Ok(AbortedPage { tip: self.tip(partition)?, aborted, next })
+        Ok(AbortedPage { l1: self.l1_state(partition)?, aborted, next })
     }
 
-    /// The partition's log as it was where its L1 ends, and what is carried there.
-    pub fn end(&self, partition: PartitionId) -> io::Result<(Log, Carried)> {
+    /// The partition's log as it was where its L1 ends, and its [`ResumeState`] there.
+    pub fn end(&self, partition: PartitionId) -> io::Result<(Log, ResumeState)> {
         let has_aborts = !self.aborted(partition, Offset(0), END)?.aborted.is_empty();
-        let (tip, carried) = (self.tip(partition)?, self.carried(partition)?);
+        let (l1, resume) = (self.l1_state(partition)?, self.resume_state(partition)?);
         let mut log = Log {
-            reconciled_offset: tip.next_offset,
-            end_offset: tip.next_offset,
-            l1_bytes: tip.bytes,
-            max_timestamp: tip.max_timestamp.unwrap_or(NO_TIMESTAMP),
-            epochs: carried.epochs.clone(),
-            producers: carried.producers.clone(),
-            last_abort: has_aborts.then_some(tip.next_offset),
+            reconciled_offset: l1.next_offset,
+            end_offset: l1.next_offset,
+            l1_bytes: l1.bytes,
+            max_timestamp: l1.max_timestamp.unwrap_or(NO_TIMESTAMP),
+            epochs: resume.epochs.clone(),
+            producers: resume.producers.clone(),
+            last_abort: has_aborts.then_some(l1.next_offset),
             ..Log::default()
         };
         log.reach_epoch(LeaderEpoch(0));
-        Ok((log, carried))
+        Ok((log, resume))
     }
 
     /// The first of a file's extents that reaches beyond its partition's L1, in a topic that is not dropped.
     pub fn first_unaccounted(&self, extents: &[Extent]) -> io::Result<Option<Extent>> {
         for extent in extents {
             let partition = extent.partition;
-            if extent.end_offset > self.tip(partition)?.next_offset
+            if extent.end_offset > self.l1_state(partition)?.next_offset
                 && !self.is_dropped(partition)?
             {
                 return Ok(Some(*extent));

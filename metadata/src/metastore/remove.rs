@@ -6,7 +6,7 @@ use alluvion_protocol::{Offset, PartitionId, TopicId, envelope};
 use alluvion_storage::l1::{Extent, L1Id};
 use serde::{Deserialize, Serialize};
 
-use super::{FileState, Tip, Transaction, keys::Key};
+use super::{FileState, L1State, Transaction, keys::Key};
 
 /// Keeps one entry's work small, however large the topic.
 const KEYS_PER_DROP: usize = 2000;
@@ -18,7 +18,7 @@ pub struct Replacement {
     pub inputs: Vec<(Offset, L1Id)>,
     pub output: Extent,
     /// Whether records have been removed.
-    pub thins: bool,
+    pub drops_records: bool,
     /// The abort markers among them.
     pub forgets: Vec<Offset>,
 }
@@ -42,7 +42,7 @@ impl Transaction<'_> {
 
     /// Does nothing unless all the inputs are still there.
     pub(super) fn replace(&mut self, replacement: Replacement, dead: FileState) -> io::Result<()> {
-        let Replacement { inputs: named, output, thins, forgets } = replacement;
+        let Replacement { inputs: named, output, drops_records, forgets } = replacement;
         let (partition, mut next, mut inputs) = (output.partition, output.base_offset, Vec::new());
         for (end, file) in named {
             match self.get::<Extent>(Key::Extent(partition, Offset(end.0 - 1)))? {
@@ -56,11 +56,11 @@ impl Transaction<'_> {
         if next != output.end_offset || self.is_dropped(partition)? {
             return Ok(());
         }
-        let (mut tip, mut indexed) = (self.tip(partition)?, None);
+        let (mut l1, mut indexed) = (self.l1_state(partition)?, None);
         for input in &inputs {
             self.delete(Key::of(input));
             self.release(input, dead)?;
-            tip.bytes -= input.size;
+            l1.bytes -= input.size;
             let time = Key::Time(partition, input.max_timestamp);
             if self.get(time)? == Some(input.base_offset) {
                 self.delete(time);
@@ -71,10 +71,10 @@ impl Transaction<'_> {
         indexed.inspect(|time| self.put(*time, &output.base_offset));
         forgets.into_iter().for_each(|marker| self.delete(Key::Aborted(partition, marker)));
         self.put(Key::of(&output), &output);
-        tip.bytes += output.size;
-        tip.generation += u64::from(thins);
-        self.put(Key::Tip(partition), &tip);
-        if thins {
+        l1.bytes += output.size;
+        l1.generation += u64::from(drops_records);
+        self.put(Key::L1State(partition), &l1);
+        if drops_records {
             self.uncover(partition, output.base_offset..output.end_offset)?;
         }
         Ok(())
@@ -99,19 +99,19 @@ impl Transaction<'_> {
         partition: PartitionId,
         start: Offset,
         dead: FileState,
-    ) -> io::Result<Option<Tip>> {
-        let mut tip = self.tip(partition)?;
+    ) -> io::Result<Option<L1State>> {
+        let mut l1 = self.l1_state(partition)?;
         if start.0 == 0 || self.is_dropped(partition)? {
-            return Ok(Some(tip));
+            return Ok(Some(l1));
         }
         let (first, last) = (Offset(0), Offset(start.0 - 1));
         let removed =
             self.remove_extents(Key::Extent(partition, first), Key::Extent(partition, last), dead)?;
         let (first, last) = (Key::Aborted(partition, first), Key::Aborted(partition, last));
         let aborted = self.drain(first, last, KEYS_PER_DROP)?;
-        tip.trimmed_offset = tip.trimmed_offset.max(start);
-        tip.bytes -= removed.iter().map(|extent| extent.size).sum::<u64>();
-        self.put(Key::Tip(partition), &tip);
+        l1.trimmed_offset = l1.trimmed_offset.max(start);
+        l1.bytes -= removed.iter().map(|extent| extent.size).sum::<u64>();
+        self.put(Key::L1State(partition), &l1);
         // The latest time of those removed stays in the index: it may hide later extents from it.
         if let Some(latest) =
             removed.iter().map(|it| it.max_timestamp).max().filter(|at| *at > i64::MIN)
@@ -119,7 +119,7 @@ impl Transaction<'_> {
             let time = |timestamp| Key::Time(partition, timestamp);
             self.drain(time(i64::MIN), time(latest - 1), KEYS_PER_DROP)?;
         }
-        Ok((removed.len().max(aborted.len()) < KEYS_PER_DROP).then_some(tip))
+        Ok((removed.len().max(aborted.len()) < KEYS_PER_DROP).then_some(l1))
     }
 
     pub(super) fn drop_topic(&mut self, topic: TopicId, dead: FileState) -> io::Result<bool> {
@@ -133,8 +133,8 @@ impl Transaction<'_> {
             (Key::Time(first, i64::MIN), Key::Time(last, i64::MAX)),
             (Key::Aborted(first, start), Key::Aborted(last, end)),
             (Key::Loss(first, start), Key::Loss(last, end)),
-            (Key::Tip(first), Key::Tip(last)),
-            (Key::Carried(first), Key::Carried(last)),
+            (Key::L1State(first), Key::L1State(last)),
+            (Key::ResumeState(first), Key::ResumeState(last)),
             (Key::Cleaned(first), Key::Cleaned(last)),
         ] {
             most = most.max(self.drain(from, to, KEYS_PER_DROP)?.len());

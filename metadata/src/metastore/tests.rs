@@ -53,10 +53,11 @@ fn extent(file: L1Id, partition: PartitionId, base: i64, max_timestamp: i64) -> 
 }
 
 fn commit(store: &Metastore, file: L1Id, extents: &[Extent]) -> Vec<i64> {
-    let extents = extents.iter().map(|extent| (*extent, Carried::default(), Vec::new())).collect();
-    let tips: Vec<Tip> =
+    let extents =
+        extents.iter().map(|extent| (*extent, ResumeState::default(), Vec::new())).collect();
+    let l1_states: Vec<L1State> =
         run(store, Command::Commit { file, extents, forget_before_ms: 0, returns: any() });
-    tips.iter().map(|tip| tip.next_offset.0).collect()
+    l1_states.iter().map(|l1| l1.next_offset.0).collect()
 }
 
 fn is_purged(store: &Metastore, file: L1Id) -> bool {
@@ -90,7 +91,8 @@ fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
         let end_offset = inputs[inputs.len() - 1].end_offset;
         let output = Extent { file, end_offset, max_timestamp: 20, ..inputs[0] };
         let inputs = inputs.iter().map(|it| (it.end_offset, it.file)).collect();
-        let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
+        let replacements =
+            vec![Replacement { inputs, output, drops_records: true, forgets: Vec::new() }];
         run::<Vec<bool>>(&store, Command::Swap { file, replacements, returns: any() })[0]
     };
     let [winner, loser, gappy] = [(); 3].map(|()| register(&store));
@@ -149,10 +151,10 @@ fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
     let extents = [(0, 90), (10, 20), (20, 50)]
         .map(|(base, time)| extent(register(&store), partition(1), base, time));
     extents.iter().for_each(|extent| drop(commit(&store, extent.file, &[*extent])));
-    let tip: Option<Tip> =
+    let l1: Option<L1State> =
         run(&store, Command::Trim { partition: partition(1), start: Offset(15), returns: any() });
     assert_eq!(
-        (tip.unwrap().bytes, extents.map(|extent| is_dead(&store, extent.file))),
+        (l1.unwrap().bytes, extents.map(|extent| is_dead(&store, extent.file))),
         (10, [true, false, false])
     );
     assert_eq!(
@@ -160,7 +162,7 @@ fn deleting_records_frees_whole_extents_and_hides_no_later_one() {
         Some(extents[2])
     );
 
-    run::<Option<Tip>>(
+    run::<Option<L1State>>(
         &store,
         Command::Trim { partition: partition(1), start: Offset(40), returns: any() },
     );
@@ -187,7 +189,7 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
             let expected =
                 model.iter().filter(|extent| extent.end_offset > offset).take(EXTENTS_PER_LOOKUP);
             let query = Query::Extents(partition(1), offset, any());
-            assert!(ask::<(Tip, Vec<Extent>)>(&store, query).1.iter().eq(expected));
+            assert!(ask::<(L1State, Vec<Extent>)>(&store, query).1.iter().eq(expected));
             let expected = model.iter().find(|extent| extent.max_timestamp >= time).copied();
             assert_eq!(
                 ask::<Option<Extent>>(&store, Query::Time(partition(1), time, Offset(0), any())),

@@ -10,14 +10,14 @@ use crate::{checkpoints::Chain, partition::Producers};
 
 /// What outlives the Raft log of an extent's partition, so that a restore can go on from there.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Carried {
+pub struct ResumeState {
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub producers: Producers,
     /// Each recent writer's last L0 object whose batches are in L1, oldest writer first.
     pub sources: Vec<L0Id>,
 }
 
-impl Carried {
+impl ResumeState {
     /// Enough for every writer whose objects can still be in L0, short of a crash loop.
     const MAX_SOURCES: usize = 32;
 
@@ -30,7 +30,7 @@ impl Carried {
 
 /// Where a partition's L1 ends.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tip {
+pub struct L1State {
     /// The records before this are to go.
     pub start_offset: Offset,
     /// Nothing is kept of what lies wholly before this.

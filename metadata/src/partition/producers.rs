@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use alluvion_protocol::{
     Offset, ProducerId, TransactionNumber,
-    batch::Summary,
-    transaction::{Holder, Marker},
+    batch::BatchInfo,
+    transaction::{Marker, ProducerIdAndEpoch},
 };
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,7 @@ pub struct Open {
 
 /// What DescribeProducers tells.
 pub struct Active {
-    pub producer: Holder,
+    pub producer: ProducerIdAndEpoch,
     pub last_sequence: Option<i32>,
     pub last_timestamp: i64,
     pub coordinator_epoch: Option<i32>,
@@ -90,15 +90,15 @@ impl State {
 
 impl Producers {
     /// `None` if the batch is to be appended. A producer that is not known may start anywhere.
-    pub fn judge(&mut self, summary: &Summary, forget_before_ms: i64) -> Option<Verdict> {
-        let producer = summary.producer?;
+    pub fn judge(&mut self, info: &BatchInfo, forget_before_ms: i64) -> Option<Verdict> {
+        let producer = info.producer?;
         let is_open = self.open.contains_key(&producer.id);
         if self.states.get(&producer.id)?.is_expired(forget_before_ms) && !is_open {
             self.states.remove(&producer.id);
         }
         let state = self.states.get(&producer.id)?;
         let (first, last) =
-            (producer.base_sequence, advance(producer.base_sequence, summary.offsets - 1));
+            (producer.base_sequence, advance(producer.base_sequence, info.offsets - 1));
         if producer.epoch < state.epoch {
             return Some(Verdict::StaleProducerEpoch);
         }
@@ -109,7 +109,7 @@ impl Producers {
             return Some(Verdict::Duplicate(sent.base_offset, sent.max_timestamp));
         }
         let ended = state.marker.map(|(marker, _)| marker.decision.number);
-        if summary.transaction.is_some() && summary.transaction <= ended {
+        if info.transaction.is_some() && info.transaction <= ended {
             return Some(Verdict::OutsideTransaction);
         }
         let previous = state.batches.back().filter(|_| producer.epoch == state.epoch);
@@ -117,7 +117,7 @@ impl Producers {
         if state.epoch != NO_EPOCH && first != expected {
             return Some(Verdict::OutOfOrder);
         }
-        (is_open && summary.transaction.is_none()).then_some(Verdict::OutsideTransaction)
+        (is_open && info.transaction.is_none()).then_some(Verdict::OutsideTransaction)
     }
 
     /// `None` if the marker is to be appended. Its coordinator may send it any number of times.
@@ -131,8 +131,8 @@ impl Producers {
         }
     }
 
-    pub(super) fn record(&mut self, &Placed { base_offset, summary, .. }: &Placed, now_ms: i64) {
-        let Some(producer) = summary.producer else { return };
+    pub(super) fn record(&mut self, &Placed { base_offset, info, .. }: &Placed, now_ms: i64) {
+        let Some(producer) = info.producer else { return };
         // Only now and then, since it looks at them all.
         if self.states.len().is_multiple_of(MAX_PRODUCERS / 10) && !self.knows(producer.id) {
             self.make_room();
@@ -141,11 +141,11 @@ impl Producers {
         state.see(producer.epoch, now_ms);
         state.push(Sent {
             first_sequence: producer.base_sequence,
-            last_sequence: advance(producer.base_sequence, summary.offsets - 1),
+            last_sequence: advance(producer.base_sequence, info.offsets - 1),
             base_offset,
-            max_timestamp: summary.max_timestamp,
+            max_timestamp: info.max_timestamp,
         });
-        if let Some(number) = summary.transaction {
+        if let Some(number) = info.transaction {
             self.extend_open(producer.id, Open { number, first_offset: base_offset, batches: 1 });
         }
     }
@@ -156,8 +156,8 @@ impl Producers {
     }
 
     /// Whether the batch lies further on in its producer's sequence than the last one here.
-    pub fn is_ahead(&self, summary: &Summary) -> bool {
-        summary.producer.is_some_and(|producer| {
+    pub fn is_ahead(&self, info: &BatchInfo) -> bool {
+        info.producer.is_some_and(|producer| {
             let last =
                 |state: &State| (state.epoch, state.batches.back().map(|it| it.last_sequence));
             self.states.get(&producer.id).map(last)
@@ -194,8 +194,8 @@ impl Producers {
     }
 
     /// The transaction that is open, and the producer's epoch.
-    pub fn open_of(&self, id: ProducerId) -> Option<(Holder, Open)> {
-        Some((Holder { id, epoch: self.states.get(&id)?.epoch }, *self.open.get(&id)?))
+    pub fn open_of(&self, id: ProducerId) -> Option<(ProducerIdAndEpoch, Open)> {
+        Some((ProducerIdAndEpoch { id, epoch: self.states.get(&id)?.epoch }, *self.open.get(&id)?))
     }
 
     /// The least number that the producer's present or next transaction can have.
@@ -209,7 +209,7 @@ impl Producers {
         self.open.entry(id).and_modify(|open| open.number = number);
     }
 
-    pub fn all_open(&self) -> impl Iterator<Item = (Holder, Open)> {
+    pub fn all_open(&self) -> impl Iterator<Item = (ProducerIdAndEpoch, Open)> {
         self.open.keys().filter_map(|id| self.open_of(*id))
     }
 
@@ -235,7 +235,7 @@ impl Producers {
             let marked_at = state.marker.map(|(_, at)| at);
             let last_record = last.filter(|sent| Some(sent.base_offset) > marked_at);
             (open.is_some() || state.last_seen_ms >= since_ms).then(|| Active {
-                producer: Holder { id: *id, epoch: state.epoch },
+                producer: ProducerIdAndEpoch { id: *id, epoch: state.epoch },
                 last_sequence: last.map(|sent| sent.last_sequence),
                 last_timestamp: last_record.map_or(state.last_seen_ms, |sent| sent.max_timestamp),
                 coordinator_epoch: state.marker.map(|(marker, _)| marker.coordinator_epoch),

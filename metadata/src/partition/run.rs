@@ -2,7 +2,7 @@
 
 use alluvion_protocol::{
     ClusterEpoch, LeaderEpoch, Offset,
-    batch::{Batch, Summary},
+    batch::{Batch, BatchInfo},
     builder,
     transaction::Marker,
 };
@@ -14,21 +14,21 @@ use serde::{Deserialize, Serialize};
 pub struct Placed {
     pub base_offset: Offset,
     pub position: u32,
-    pub summary: Summary,
+    pub info: BatchInfo,
 }
 
 impl Placed {
     /// For a batch that the log builds itself.
     pub(super) fn inline(base_offset: Offset, batch: &[u8]) -> Self {
-        let summary = Batch::first(batch).expect("we have just built the batch").summary;
-        Self { base_offset, position: 0, summary }
+        let info = Batch::first(batch).expect("we have just built the batch").info;
+        Self { base_offset, position: 0, info }
     }
     pub fn end_offset(&self) -> Offset {
-        self.base_offset + self.summary.offsets
+        self.base_offset + self.info.offsets
     }
 
     pub fn range(&self) -> std::ops::Range<usize> {
-        self.position as usize..self.position as usize + self.summary.size as usize
+        self.position as usize..self.position as usize + self.info.size as usize
     }
 }
 
@@ -78,7 +78,7 @@ impl Run {
             Source::L0(object) => Contents::L0(object),
             Source::Inline(ref bytes) => Contents::Inline(bytes.clone()),
             Source::Marker(marker, _) => Contents::Inline(marker.batch(self.appended_at_ms)),
-            Source::Gap => Contents::Inline(builder::gap(self.batches[0].summary.offsets)),
+            Source::Gap => Contents::Inline(builder::gap(self.batches[0].info.offsets)),
         }
     }
 
@@ -91,7 +91,7 @@ impl Run {
     }
 
     pub fn size(&self) -> u64 {
-        self.batches.iter().map(|batch| u64::from(batch.summary.size)).sum()
+        self.batches.iter().map(|batch| u64::from(batch.info.size)).sum()
     }
 
     pub(super) fn inline_bytes(&self) -> usize {

@@ -21,12 +21,12 @@ fn placeholder(cluster_epoch: u64, producer: Option<(i16, i32)>) -> Placeholder 
     let id = L0Id { epoch: ClusterEpoch(cluster_epoch), writer, ..L0Id::default() };
     let producer =
         producer.map(|(epoch, base_sequence)| Producer { id: ProducerId(1), epoch, base_sequence });
-    let summary =
-        Summary { size: 100, offsets: 2, max_timestamp: 9, producer, ..Default::default() };
+    let info =
+        BatchInfo { size: 100, offsets: 2, max_timestamp: 9, producer, ..Default::default() };
     Placeholder {
         source: Source::L0(L0Object { id, size: 200 }),
         leader_epoch: LeaderEpoch(0),
-        batches: vec![(0, summary)],
+        batches: vec![(0, info)],
     }
 }
 
@@ -49,7 +49,8 @@ fn a_transaction_holds_l0_until_its_marker_is_in_l1() {
     let mut batch = placeholder(5, Some((0, 0)));
     batch.batches[0].1.transaction = Some(decision.number);
     append(&mut log, vec![batch]);
-    let producer = alluvion_protocol::transaction::Holder { id: ProducerId(1), epoch: 0 };
+    let producer =
+        alluvion_protocol::transaction::ProducerIdAndEpoch { id: ProducerId(1), epoch: 0 };
     let mark =
         Command::Mark { marker: Marker { producer, decision, coordinator_epoch: 0 }, now_ms: 0 };
     let commands = [

@@ -60,11 +60,11 @@ impl Reader {
         while let Some(from) = next.filter(|from| *from < reconciled) {
             let query = |returns| Query::Aborted(self.replica.id, from, offsets.end, returns);
             let page = self.metastore.query(query).await?;
-            self.replica.machine.extents.lock().reach(page.tip.generation);
-            if page.tip.generation != generation {
+            self.replica.machine.extents.lock().reach(page.l1.generation);
+            if page.l1.generation != generation {
                 return Ok(None);
             }
-            if page.tip.trimmed_offset > offsets.start || page.tip.next_offset < reconciled {
+            if page.l1.trimmed_offset > offsets.start || page.l1.next_offset < reconciled {
                 return Err(ReadError::NoExtent(offsets.start));
             }
             all.extend(page.aborted.into_iter().filter(|aborted| aborted.last < reconciled));

@@ -33,7 +33,7 @@ impl Reader {
             let batches =
                 log.runs.iter().flat_map(|run| run.batches.iter().map(move |batch| (run, *batch)));
             let late_enough = batches.filter(|(.., batch)| {
-                batch.summary.max_timestamp >= timestamp && batch.end_offset() > log.start_offset
+                batch.info.max_timestamp >= timestamp && batch.end_offset() > log.start_offset
             });
             // The first may owe its timestamp to a record that has been deleted.
             let found = late_enough.take(2).map(|(run, batch)| (run.clone(), batch));

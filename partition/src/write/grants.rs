@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use alluvion_cluster::Controller;
 use alluvion_metadata::partition::Grant;
-use alluvion_protocol::{ClusterEpoch, GroupId};
+use alluvion_protocol::{ClusterEpoch, RaftGroupId};
 use alluvion_runtime::Runtime;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-type Request = (GroupId, ClusterEpoch, oneshot::Sender<Grant>);
+type Request = (RaftGroupId, ClusterEpoch, oneshot::Sender<Grant>);
 
 pub struct Grants {
     runtime: Runtime,
@@ -26,7 +26,7 @@ impl Grants {
     /// `None` if the controller could not be reached.
     pub(crate) async fn grant(
         self: &Arc<Self>,
-        group: GroupId,
+        group: RaftGroupId,
         floor: ClusterEpoch,
     ) -> Option<Grant> {
         let (sender, grant) = oneshot::channel();

@@ -10,7 +10,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use alluvion_cluster::Clock;
 use alluvion_metadata::partition::{Command, Log, Placeholder, Verdict};
-use alluvion_protocol::{LeaderEpoch, Offset, batch::Summary};
+use alluvion_protocol::{LeaderEpoch, Offset, batch::BatchInfo};
 use alluvion_replication::CallError;
 use alluvion_runtime::Runtime;
 use alluvion_storage::l0::{L0Id, Outcome};
@@ -217,7 +217,7 @@ impl Queue {
 
     async fn commit(&self, slots: Vec<Slot>) {
         let (group, admitted) = (self.replica.group.id, slots[0].leader_epoch);
-        // Batches that fail here are answered first, so that their lanes hold back later ones.
+        // Batches that fail here are answered first, so that their connections' later ones are held back.
         let (mut placeholders, mut proposed) = (Vec::new(), Vec::new());
         for Slot { carrier, leader_epoch, waiters } in slots {
             let Some(source) = carrier.source() else {
@@ -227,7 +227,7 @@ impl Queue {
                 continue;
             };
             let position = waiters[0].position;
-            let waiters = waiters.into_iter().map(|waiter| match waiter.lane.has_failed(group) {
+            let waiters = waiters.into_iter().map(|waiter| match waiter.order.has_failed(group) {
                 true => {
                     self.answer(waiter, Err(AppendError::AfterFailure));
                     None
@@ -236,7 +236,7 @@ impl Queue {
             });
             let waiters: Vec<_> = waiters.collect();
             let batches: Vec<_> =
-                waiters.iter().flatten().map(|waiter| (waiter.position, waiter.summary)).collect();
+                waiters.iter().flatten().map(|waiter| (waiter.position, waiter.info)).collect();
             if !batches.is_empty() {
                 placeholders.push(Placeholder { source, leader_epoch, batches });
             }
@@ -273,7 +273,7 @@ impl Queue {
 
     /// Answers a batch, and returns its offset if this copy of it was appended.
     fn judge(&self, waiter: Waiter, verdict: Result<Verdict, CallError>) -> Option<Offset> {
-        let Summary { max_timestamp, size, offsets, .. } = waiter.summary;
+        let BatchInfo { max_timestamp, size, offsets, .. } = waiter.info;
         let result = match verdict {
             Ok(Verdict::Appended(base_offset)) => Ok(Appended { base_offset, max_timestamp }),
             Ok(Verdict::Duplicate(base_offset, max_timestamp)) => {
@@ -295,7 +295,7 @@ impl Queue {
 
     fn answer(&self, waiter: Waiter, result: Result<Appended, AppendError>) {
         if result.is_err_and(|error| !error.is_final()) {
-            waiter.lane.fail(self.replica.group.id);
+            waiter.order.fail(self.replica.group.id);
         }
         let _ = waiter.reply.send(result);
     }

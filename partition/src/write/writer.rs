@@ -6,7 +6,7 @@ mod upload;
 use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_config::{Settings, StorageMode};
-use alluvion_protocol::{ClusterEpoch, GroupId, LeaderEpoch, validate::ValidBatch};
+use alluvion_protocol::{ClusterEpoch, LeaderEpoch, RaftGroupId, validate::ValidBatch};
 use alluvion_runtime::{Allowance, Reservation};
 use alluvion_storage::l0::{L0Id, Span, WriterId};
 use futures::future::BoxFuture;
@@ -22,7 +22,7 @@ use super::{
     queue::{Carrier, Slot, Upload, Waiter},
     window::Window,
 };
-use crate::{AppendError, Appended, Lane, Queue};
+use crate::{AppendError, Appended, Queue, SendOrder};
 use upload::Sealed;
 
 pub use upload::Uploader;
@@ -34,14 +34,14 @@ const MIN_BACKLOG_BYTES: usize = 4 << 10;
 
 struct Admitted {
     batch: ValidBatch,
-    lane: Arc<Lane>,
+    order: Arc<SendOrder>,
     reply: oneshot::Sender<Result<Appended, AppendError>>,
 }
 
 struct State {
     window: Window,
     meter: Meter,
-    admitted: BTreeMap<(GroupId, LeaderEpoch), (Arc<Queue>, Vec<Admitted>)>,
+    admitted: BTreeMap<(RaftGroupId, LeaderEpoch), (Arc<Queue>, Vec<Admitted>)>,
     memory: Vec<Arc<Reservation>>,
     next_sequence: u64,
     newest_epoch: ClusterEpoch,
@@ -94,7 +94,7 @@ impl Writer {
         leader_epoch: LeaderEpoch,
         batch: ValidBatch,
         mode: StorageMode,
-        lane: Arc<Lane>,
+        order: Arc<SendOrder>,
         memory: Arc<Reservation>,
     ) -> impl Future<Output = Result<Appended, AppendError>> + use<> {
         let (reply, result) = oneshot::channel();
@@ -102,7 +102,7 @@ impl Writer {
         if self.backlog.used_bytes() > self.backlog.limit_bytes
             && partition.log().backlog_bytes > MIN_BACKLOG_BYTES
         {
-            lane.fail(partition.group.id);
+            order.fail(partition.group.id);
             let _ = reply.send(Err(AppendError::Backlog));
         } else {
             let may_inline =
@@ -116,12 +116,12 @@ impl Writer {
                 && state.admitted.range(in_any_epoch).next().is_none()
             {
                 counter!("alluvion_inline_bytes_total").increment(batch.bytes.len() as u64);
-                let waiters = vec![Waiter { position: 0, summary: batch.summary, lane, reply }];
+                let waiters = vec![Waiter { position: 0, info: batch.info, order, reply }];
                 let carrier = Carrier::Inline(vec![(batch.bytes, memory)]);
                 queue.enqueue(Slot { carrier, leader_epoch, waiters });
             } else {
                 state.memory.push(memory);
-                let admitted = Admitted { batch, lane, reply };
+                let admitted = Admitted { batch, order, reply };
                 self.add_to_window(&mut state, queue.clone(), leader_epoch, admitted);
             }
         }
@@ -213,20 +213,20 @@ impl Writer {
         let (incarnation, epoch) = (cluster.incarnation, cluster.epochs.current);
         let id = L0Id { incarnation, epoch, writer: self.id, sequence: state.next_sequence };
         (state.next_sequence, state.newest_epoch) = (id.sequence + 1, epoch);
-        let (spans, batches, lanes) = Default::default();
+        let (spans, batches, orders) = Default::default();
         let (stamped, _memory) = (state.stamped.take(), std::mem::take(&mut state.memory));
         let mut sealed =
-            Sealed { upload: Arc::new(Upload::new(id)), spans, batches, lanes, stamped, _memory };
+            Sealed { upload: Arc::new(Upload::new(id)), spans, batches, orders, stamped, _memory };
         let mut position = 0;
         for ((group, leader_epoch), (queue, admitted)) in std::mem::take(&mut state.admitted) {
-            let batches = admitted.iter().map(|admitted| admitted.batch.summary).collect();
+            let batches = admitted.iter().map(|admitted| admitted.batch.info).collect();
             let (partition, follows_inline) = (queue.replica.id, queue.has_inlined());
             sealed.spans.push(Span { partition, leader_epoch, position, batches, follows_inline });
-            let waiters = admitted.into_iter().map(|Admitted { batch, lane, reply }| {
+            let waiters = admitted.into_iter().map(|Admitted { batch, order, reply }| {
                 sealed.batches.push(batch.bytes);
-                sealed.lanes.push((lane.clone(), group));
-                let waiter = Waiter { position, summary: batch.summary, lane, reply };
-                position += batch.summary.size;
+                sealed.orders.push((order.clone(), group));
+                let waiter = Waiter { position, info: batch.info, order, reply };
+                position += batch.info.size;
                 waiter
             });
             let (waiters, carrier) = (waiters.collect(), Carrier::Upload(sealed.upload.clone()));

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
     controller,
-    metastore::Tip,
+    metastore::L1State,
     partition::{Command, Grant},
 };
 use alluvion_partition::Partition;
@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::LedPartitions;
-use crate::Tips;
+use crate::L1States;
 
 const PARTITIONS_AT_ONCE: usize = 256;
 
@@ -47,16 +47,16 @@ impl LedPartitions {
         &self,
         floor: ClusterEpoch,
         partitions: &[Arc<Partition>],
-        tips: &Tips,
+        l1_states: &L1States,
     ) -> Result<(), Error> {
         let hold_of = |partition: &Partition| {
             self.controller.image().epochs.holds.get(&partition.group.id).copied()
         };
         let mut steps = Vec::new();
         for partition in partitions {
-            let (hold, tip) = (hold_of(partition), tips.get(&partition.id).copied());
-            if hold.is_some() || tip.is_some() {
-                steps.push(self.advance_one(partition, hold, tip, floor));
+            let (hold, l1) = (hold_of(partition), l1_states.get(&partition.id).copied());
+            if hold.is_some() || l1.is_some() {
+                steps.push(self.advance_one(partition, hold, l1, floor));
             }
         }
         stream::iter(steps).buffer_unordered(PARTITIONS_AT_ONCE).collect::<()>().await;
@@ -80,7 +80,7 @@ impl LedPartitions {
         &self,
         partition: &Arc<Partition>,
         hold: Option<Grant>,
-        tip: Option<Tip>,
+        l1: Option<L1State>,
         floor: ClusterEpoch,
     ) {
         // A grant that was made but never taken up would hold collection back for ever.
@@ -90,13 +90,13 @@ impl LedPartitions {
         let idle = partition.queue.is_idle_for(self.settings.reconciler_interval);
         let reconciled = {
             let log = partition.log();
-            let tip = tip.filter(|tip| tip.next_offset > log.reconciled_offset);
-            let (offset, l1_bytes) = tip
-                .map_or((log.reconciled_offset, log.l1_bytes), |tip| (tip.next_offset, tip.bytes));
+            let l1 = l1.filter(|l1| l1.next_offset > log.reconciled_offset);
+            let (offset, l1_bytes) =
+                l1.map_or((log.reconciled_offset, log.l1_bytes), |l1| (l1.next_offset, l1.bytes));
             let raises = log.floor.is_some_and(|old| old < floor) && !(idle && log.is_drained());
             let forget_before_ms = self.clock.forget_before_ms();
             let command = Command::Reconciled { offset, l1_bytes, floor, forget_before_ms };
-            (tip.is_some() || raises).then_some(command)
+            (l1.is_some() || raises).then_some(command)
         };
         if let Some(command) = reconciled {
             let _ = partition.queue.submit(command).await;

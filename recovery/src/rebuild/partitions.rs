@@ -6,7 +6,7 @@ use alluvion_config::StorageMode;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
     controller::Owner,
-    metastore::{Carried, Query},
+    metastore::{Query, ResumeState},
     partition::{Command, Grant, Log, Source},
 };
 use alluvion_protocol::{Offset, PartitionId, envelope};
@@ -67,12 +67,12 @@ impl Rebuilder {
     ) -> Result<Plan, Error> {
         let survivor = self.replicas.replayed(case.group, case.placement.owner).await?;
         let survivor: Log = envelope::decode(&survivor).map_err(std::io::Error::from)?;
-        let (mut log, mut carried) = self.metastore.of(id).query(|to| Query::End(id, to)).await?;
-        let tip = self.metastore.tip(id).await?;
+        let (mut log, mut resume) = self.metastore.of(id).query(|to| Query::End(id, to)).await?;
+        let l1 = self.metastore.l1_state(id).await?;
         (log.ticket, log.floor) =
             (hold.map_or(survivor.ticket, |it| it.ticket), hold.map(|it| it.floor));
         let in_l1 = log.end_offset;
-        take_runs(&mut log, &mut carried, &survivor);
+        take_runs(&mut log, &mut resume, &survivor);
         tail.batches.retain(|batch| log.floor.is_some_and(|floor| batch.object.id.epoch >= floor));
         let moved_from = unsettle_contradicted(&mut tail, &log, in_l1);
         let cluster = self.controller.image();
@@ -85,9 +85,9 @@ impl Rebuilder {
         let (expiration_ms, now_ms) =
             (self.clock.producer_expiration.as_millis() as i64, self.clock.now_ms());
         let mut doubts =
-            tail::replay(&mut log, tail, &carried.sources, &decisions, expiration_ms, now_ms);
+            tail::replay(&mut log, tail, &resume.sources, &decisions, expiration_ms, now_ms);
         doubts.moved_from = moved_from.or(doubts.moved_from);
-        let start = tip.start_offset.max(survivor.start_offset);
+        let start = l1.start_offset.max(survivor.start_offset);
         log.skip_to(start, now_ms);
         log.apply(Command::Start(start));
 
@@ -119,7 +119,7 @@ impl Rebuilder {
 }
 
 /// Appends the survivor's runs, if they go on from where L1 ends.
-fn take_runs(log: &mut Log, carried: &mut Carried, survivor: &Log) {
+fn take_runs(log: &mut Log, resume: &mut ResumeState, survivor: &Log) {
     for run in &survivor.runs {
         let is_collected =
             run.object().is_some_and(|it| log.floor.is_none_or(|floor| it.id.epoch < floor));
@@ -128,7 +128,7 @@ fn take_runs(log: &mut Log, carried: &mut Carried, survivor: &Log) {
             && !is_collected
         {
             log.put_back_run(run);
-            run.object().inspect(|object| carried.add_source(object.id));
+            run.object().inspect(|object| resume.add_source(object.id));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use alluvion_protocol::{
     LeaderEpoch, Offset, PartitionId, TopicId,
-    batch::{Batch, Summary},
+    batch::{Batch, BatchInfo},
     envelope::FormatError,
     transaction::Marker,
 };
@@ -26,7 +26,7 @@ const FETCHES_AT_ONCE: usize = 16;
 pub(crate) struct Candidate {
     pub object: L0Object,
     pub position: u32,
-    pub summary: Summary,
+    pub info: BatchInfo,
     pub crc: u32,
     pub leader_epoch: LeaderEpoch,
     pub written_at_ms: i64,
@@ -154,13 +154,13 @@ impl Objects {
         ) in self.spans
         {
             let offsets = self.decided.remove(&(object.id.writer, object.id.sequence, position));
-            for (at, summary) in batches.into_iter().enumerate() {
+            for (at, info) in batches.into_iter().enumerate() {
                 let offset = offsets.as_ref().and_then(|offsets| *offsets.get(at)?);
                 if offset.is_some() || offsets.is_none() {
                     let candidate = Candidate {
                         object,
                         position,
-                        summary,
+                        info,
                         crc: crcs[at],
                         leader_epoch,
                         written_at_ms,
@@ -169,7 +169,7 @@ impl Objects {
                     };
                     self.tails.entry(partition).or_default().batches.push(candidate);
                 }
-                position += summary.size;
+                position += info.size;
             }
         }
         self.tails

@@ -145,21 +145,22 @@ impl Strays {
         tail: Tail,
     ) -> Result<Found, Error> {
         let partition = offered[0].partition;
-        let (tip, known) = store
-            .look(|it| Ok((it.tip(partition)?, it.extents(partition, Offset(0), usize::MAX)?)))?;
+        let (l1, known) = store.look(|it| {
+            Ok((it.l1_state(partition)?, it.extents(partition, Offset(0), usize::MAX)?))
+        })?;
         'choose: loop {
             let mut steps =
-                path::choose(&known, &offered, tip.next_offset, |file| self.listed.contains(&file));
+                path::choose(&known, &offered, l1.next_offset, |file| self.listed.contains(&file));
             let in_l0 = |pair: &[Step]| match pair {
                 [Step::Hole(hole), Step::New(next)] => {
-                    hole.start >= tip.next_offset && tail.may_fill(hole, next)
+                    hole.start >= l1.next_offset && tail.may_fill(hole, next)
                 }
                 _ => false,
             };
             steps.truncate(steps.windows(2).position(in_l0).unwrap_or(usize::MAX));
             // Without a checkpoint, what retention has deleted is no hole.
             let start = match steps.first() {
-                Some(Step::Hole(hole)) if tip.next_offset.0 == 0 => Some(hole.end),
+                Some(Step::Hole(hole)) if l1.next_offset.0 == 0 => Some(hole.end),
                 _ => None,
             };
             steps.drain(..usize::from(start.is_some()));
@@ -183,7 +184,7 @@ impl Strays {
                 }
             }
             let (is_rewritten, mut holes) =
-                (new().any(|it| it.base_offset < tip.next_offset), Vec::new());
+                (new().any(|it| it.base_offset < l1.next_offset), Vec::new());
             let extents = steps.into_iter().map(|step| match step {
                 Step::Known(extent) | Step::New(extent) => extent,
                 Step::Hole(Range { start, end }) => {
@@ -199,8 +200,8 @@ impl Strays {
                     }
                 }
             });
-            let (extents, (carried, aborted, decisions, tail)) = (extents.collect(), scan.finish());
-            let adopted = Some(Adopted { partition, extents, carried, aborted, is_rewritten });
+            let (extents, (resume, aborted, decisions, tail)) = (extents.collect(), scan.finish());
+            let adopted = Some(Adopted { partition, extents, resume, aborted, is_rewritten });
             return Ok(Found { adopted, decisions, holes, start, tail });
         }
     }

@@ -52,11 +52,11 @@ struct Replay<'a> {
 
 impl Candidate {
     pub(crate) fn within(&self) -> Option<Within> {
-        Some((self.summary.producer?.id, self.summary.transaction?))
+        Some((self.info.producer?.id, self.info.transaction?))
     }
 
     fn sequence(&self) -> Option<(ProducerId, i16, i32)> {
-        self.summary.producer.map(|it| (it.id, it.epoch, it.base_sequence))
+        self.info.producer.map(|it| (it.id, it.epoch, it.base_sequence))
     }
 
     fn writer(&self) -> WriterId {
@@ -129,7 +129,7 @@ pub(crate) fn replay(
         }
         replay.reach(anchor, offset);
         turns.entry(anchor.writer()).or_default().pop_front();
-        known_end = offset + anchor.summary.offsets;
+        known_end = offset + anchor.info.offsets;
     }
     replay.settle(|_| true);
     replay.end_all();
@@ -150,7 +150,7 @@ impl Replay<'_> {
         let mut too_large = BTreeSet::new();
         self.place_in_sequence(|replay, it| {
             let markers = replay.markers.range(..offset).count() as u32;
-            if it.had_room && replay.log.end_offset + markers + it.batch.summary.offsets > offset {
+            if it.had_room && replay.log.end_offset + markers + it.batch.info.offsets > offset {
                 too_large.insert(it.batch.writer());
             }
             it.had_room && !too_large.contains(&it.batch.writer())
@@ -170,8 +170,8 @@ impl Replay<'_> {
     }
 
     fn put_back(&mut self, batch: &Candidate) {
-        let Candidate { object, position, summary, leader_epoch, written_at_ms, .. } = *batch;
-        self.log.put_back(object, position, summary, leader_epoch, written_at_ms);
+        let Candidate { object, position, info, leader_epoch, written_at_ms, .. } = *batch;
+        self.log.put_back(object, position, info, leader_epoch, written_at_ms);
     }
 
     fn count_off(&mut self, batch: &Candidate) {
@@ -181,7 +181,7 @@ impl Replay<'_> {
     fn judge(&mut self, at: usize) -> Option<Verdict> {
         let batch = self.undecided[at].batch;
         self.place_due_markers();
-        self.log.producers.judge(&batch.summary, batch.written_at_ms - self.expiration_ms)
+        self.log.producers.judge(&batch.info, batch.written_at_ms - self.expiration_ms)
     }
 
     fn dismiss(&mut self, at: usize, appends: bool) {
@@ -227,7 +227,7 @@ impl Replay<'_> {
             let left = self.undecided.iter().enumerate().filter(|(_, it)| chosen(it));
             let Some((at, first)) = left.min_by_key(|(_, it)| it.batch.sequence()) else { return };
             let may_skip =
-                first.batch.follows_inline && self.log.producers.is_ahead(&first.batch.summary);
+                first.batch.follows_inline && self.log.producers.is_ahead(&first.batch.info);
             let verdict = self.judge(at);
             self.dismiss(
                 at,

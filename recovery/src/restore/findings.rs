@@ -6,7 +6,7 @@ use std::{
 };
 
 use alluvion_config::Settings;
-use alluvion_coordinator::Salvage;
+use alluvion_coordinator::RestoredOffsets;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
     controller::{Inheritance, Recorded},
@@ -52,7 +52,7 @@ pub struct Findings {
     pub(super) inheritance: Inheritance,
     pub(super) topics: Topics,
     pub(super) shards: Vec<BTreeMap<Bytes, Bytes>>,
-    pub(super) salvage: Salvage,
+    pub(super) restored: RestoredOffsets,
     /// For each partition, the offset before which L0 has filled in all that L1 lacks.
     sound_ends: BTreeMap<PartitionId, Offset>,
     /// Of the partitions that have been written to.
@@ -88,7 +88,7 @@ impl Findings {
             .into_iter()
             .filter(|it| matches!(it, Series::Offsets(_)))
         {
-            findings.salvage.add(&replay(series).await?.records).map_err(damaged(series))?;
+            findings.restored.add(&replay(series).await?.records).map_err(damaged(series))?;
         }
         // Last, so that every object which the checkpoints do not cover is listed.
         let keys = bucket.list(&format!("l0/{of}")).await?;
@@ -197,12 +197,12 @@ impl Findings {
         decisions.known.extend(marked.map(|it| (it.marker.producer.id, it.marker.decision)));
         decisions
             .known
-            .extend(self.salvage.producers.iter().map(|(id, (_, decision))| (*id, *decision)));
+            .extend(self.restored.producers.iter().map(|(id, (_, decision))| (*id, *decision)));
         for (_, store) in stores {
             for partition in store.look(|it| it.partitions())? {
-                let carried = store.look(|it| it.carried(partition))?;
+                let resume = store.look(|it| it.resume_state(partition))?;
                 decisions.known.extend(
-                    carried.producers.last_markers().map(|it| (it.producer.id, it.decision)),
+                    resume.producers.last_markers().map(|it| (it.producer.id, it.decision)),
                 );
             }
         }
@@ -219,20 +219,20 @@ impl Findings {
     ) -> io::Result<()> {
         let replay = |id: PartitionId, decisions: &Decisions| {
             let (_, store) = &stores[id.shard(stores.len() as u32).0 as usize];
-            let (tip, (mut log, carried)) = store.look(|it| Ok((it.tip(id)?, it.end(id)?)))?;
+            let (l1, (mut log, resume)) = store.look(|it| Ok((it.l1_state(id)?, it.end(id)?)))?;
             let tail = tails.get(&id).cloned().unwrap_or_default();
             let doubts =
-                tail::replay(&mut log, tail, &carried.sources, decisions, expiration_ms, now_ms);
-            io::Result::Ok((tip, log, doubts))
+                tail::replay(&mut log, tail, &resume.sources, decisions, expiration_ms, now_ms);
+            io::Result::Ok((l1, log, doubts))
         };
         // A trial run finds the commits that lack batches, which went inline or whose object has gone.
         let mut in_l1 = BTreeSet::new();
         for (id, tail) in tails.iter().filter(|(id, tail)| {
             self.topics.live.contains_key(&id.topic) && !tail.markers.is_empty()
         }) {
-            let (tip, _, doubts) = replay(*id, &decisions)?;
+            let (l1, _, doubts) = replay(*id, &decisions)?;
             decisions.vetoed.extend(doubts.incomplete);
-            let markers = tail.markers.range(..tip.next_offset).map(|(_, it)| it.marker);
+            let markers = tail.markers.range(..l1.next_offset).map(|(_, it)| it.marker);
             in_l1.extend(markers.map(|it| (it.producer.id, it.decision.number)));
         }
         self.report.warnings.extend(decisions.vetoed.iter().map(|within @ (producer, number)| {
@@ -248,12 +248,12 @@ impl Findings {
             let mut report = TopicReport { name, partitions, from_l1: 0, from_l0: 0 };
             for index in 0..topic.partitions {
                 let id = PartitionId { topic: topic.id, index };
-                let (name, (tip, mut log, doubts)) =
+                let (name, (l1, mut log, doubts)) =
                     (self.topics.name_of(id), replay(id, &decisions)?);
                 self.sound_ends
                     .insert(id, doubts.gaps.first().map_or(log.end_offset, |gap| gap.start));
-                log.skip_to(tip.start_offset, now_ms);
-                log.apply(Command::Start(tip.start_offset));
+                log.skip_to(l1.start_offset, now_ms);
+                log.apply(Command::Start(l1.start_offset));
                 let warnings = &mut self.report.warnings;
                 if let Some(at) = doubts.moved_from {
                     let doubt = "may have moved to later offsets";
@@ -267,18 +267,18 @@ impl Findings {
                     .aborted
                     .into_iter()
                     .for_each(|producer| aborted.entry(producer).or_default().push(name.clone()));
-                report.from_l1 += (tip.next_offset.0 - log.start_offset.0).max(0);
-                report.from_l0 += log.end_offset.0 - tip.next_offset.max(log.start_offset).0;
+                report.from_l1 += (l1.next_offset.0 - log.start_offset.0).max(0);
+                report.from_l0 += log.end_offset.0 - l1.next_offset.max(log.start_offset).0;
                 self.logs.extend((log.end_offset.0 > 0).then_some((id, log)));
             }
             self.report.topics.push(report);
         }
         self.report.topics.sort_by(|a, b| a.name.cmp(&b.name));
         self.report.warnings.extend(aborted.into_iter().map(|(producer, partitions)| {
-            let id = self.salvage.producers.get(&producer).map(|(id, _)| format!(" ({id:?})")).unwrap_or_default();
+            let id = self.restored.producers.get(&producer).map(|(id, _)| format!(" ({id:?})")).unwrap_or_default();
             format!("aborted a transaction of producer {producer}{id} in {}: no commit had reached the bucket", partitions.join(", "))
         }));
-        self.salvage.resolve(|within| decisions.of(within).is_some_and(|it| it.commits()));
+        self.restored.resolve(|within| decisions.of(within).is_some_and(|it| it.commits()));
         self.clamp_offsets();
         Ok(())
     }
@@ -286,7 +286,7 @@ impl Findings {
     fn clamp_offsets(&mut self) {
         let ends: BTreeMap<_, _> =
             self.logs.iter().map(|(id, log)| (*id, log.end_offset.0)).collect();
-        self.salvage.offsets.retain(|(_, _, index), committed| {
+        self.restored.offsets.retain(|(_, _, index), committed| {
             let end = ends
                 .get(&PartitionId { topic: committed.topic_id, index: *index })
                 .copied()
@@ -297,6 +297,6 @@ impl Findings {
             self.topics.live.get(&committed.topic_id).is_some_and(|topic| *index < topic.partitions)
         });
         self.report.groups =
-            BTreeSet::from_iter(self.salvage.offsets.keys().map(|(group, ..)| group)).len();
+            BTreeSet::from_iter(self.restored.offsets.keys().map(|(group, ..)| group)).len();
     }
 }

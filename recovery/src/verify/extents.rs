@@ -15,7 +15,7 @@ use alluvion_protocol::{
     LeaderEpoch, Offset,
     admin::Severity,
     builder,
-    transaction::{Decision, Holder, Marker},
+    transaction::{Decision, Marker, ProducerIdAndEpoch},
 };
 use alluvion_storage::l1::{Extent, FileBuilder};
 use futures::{StreamExt, stream};
@@ -30,11 +30,11 @@ const EXTENTS_AT_ONCE: usize = 8;
 struct KeepReadable(Vec<Aborted>);
 
 impl Filter for KeepReadable {
-    const THINS: bool = true;
+    const DROPS_RECORDS: bool = true;
 
     fn lost(&mut self, offsets: Range<Offset>, builder: &mut FileBuilder) -> io::Result<()> {
         for aborted in self.0.iter().filter(|aborted| offsets.contains(&aborted.last)) {
-            let producer = Holder { id: aborted.producer, epoch: 0 };
+            let producer = ProducerIdAndEpoch { id: aborted.producer, epoch: 0 };
             let decision = Decision::default().next(false);
             let marker = Marker { producer, decision, coordinator_epoch: 0 };
             push_built(builder, aborted.last, LeaderEpoch(-1), &marker.batch(-1));
@@ -64,9 +64,9 @@ impl Check<'_> {
         // The log is looked at first: whatever has left it is in the metastore.
         let reconciled = partition.log().reconciled_offset;
         while began.elapsed() < PART_TIME {
-            let (tip, extents) = shard.query(|to| Query::Extents(id, from, to)).await?;
-            from = from.max(tip.trimmed_offset);
-            let end = tip.next_offset.max(reconciled);
+            let (l1, extents) = shard.query(|to| Query::Extents(id, from, to)).await?;
+            from = from.max(l1.trimmed_offset);
+            let end = l1.next_offset.max(reconciled);
             if extents.is_empty() {
                 if from < end && verifier.controller.image().topics.contains_key(&id.topic) {
                     self.problem(id, from..end, "no extent has them");
@@ -82,7 +82,7 @@ impl Check<'_> {
                     self.problem(id, from..extent.base_offset, "no extent has them");
                 } else if extent.base_offset < from
                     && at > 0
-                    && extent.base_offset > tip.trimmed_offset
+                    && extent.base_offset > l1.trimmed_offset
                 {
                     self.problem(id, extent.base_offset..from, "two extents have them");
                 }
@@ -136,8 +136,8 @@ impl Check<'_> {
         }
         let rewrite = Rewrite { inputs: vec![extent], merges: extent.merges };
         verifier.rewriter.run(inputs, &[rewrite], KeepReadable(aborted)).await?;
-        let tip = verifier.metastore.tip(id).await?;
+        let l1 = verifier.metastore.l1_state(id).await?;
         partition.clear_loss();
-        Ok(verifier.metastore.report_rewrite(id, tip).await?)
+        Ok(verifier.metastore.report_rewrite(id, l1).await?)
     }
 }

@@ -97,8 +97,8 @@ impl Check<'_> {
                 continue;
             }
             // It may only have been reconciled and collected.
-            let tip = verifier.metastore.tip(id).await?;
-            for run in runs.iter().filter(|run| run.end_offset() > tip.next_offset) {
+            let l1 = verifier.metastore.l1_state(id).await?;
+            for run in runs.iter().filter(|run| run.end_offset() > l1.next_offset) {
                 let offsets = run.base_offset()..run.end_offset();
                 self.lose(id, offsets, key.clone(), error.to_string()).await?;
                 if self.accepts_loss {

@@ -12,9 +12,9 @@ use tempfile::TempDir;
 use super::*;
 use crate::{Applied, Disk, EngineDisk, StateMachine, machine::Adapter};
 
-const GROUP: GroupId = GroupId(7);
+const GROUP: RaftGroupId = RaftGroupId(7);
 
-impl From<u64> for Seat {
+impl From<u64> for ReplicaId {
     fn from(node: u64) -> Self {
         Self { node: NodeId(node as i32), number: 0 }
     }
@@ -40,8 +40,8 @@ async fn open(disk: Arc<dyn Disk>) -> (LogStore, Adapter) {
     let runtime = Runtime::system();
     let (wal, agenda) = (Wal::start(disk, &runtime), Agenda::new(runtime));
     let (founders, order, machine) = (Vec::new(), Vec::new(), Arc::new(Stateless));
-    let (id, seat, keep_commit) = (GROUP, 0.into(), true);
-    let spec = GroupSpec { id, seat, founders, order, after_term: 0, machine, keep_commit };
+    let (id, replica_id, keep_commit) = (GROUP, 0.into(), true);
+    let spec = GroupSpec { id, replica_id, founders, order, after_term: 0, machine, keep_commit };
     let log = LogStore::open(wal.clone(), agenda.clone(), &spec).await;
     (log.unwrap(), Adapter::open(GROUP, Arc::new(Stateless), wal, agenda).await.unwrap())
 }
@@ -128,7 +128,7 @@ async fn append(log: &mut LogStore, indexes: Range<u64>) {
 async fn crowd_out(log: &LogStore) {
     let filler = Bytes::from(vec![1; SMALL_FILE_BYTES as usize]);
     for _ in 0..20 {
-        log.wal.write(GroupId(8), vec![Op::Snapshot(filler.clone())]).await;
+        log.wal.write(RaftGroupId(8), vec![Op::Snapshot(filler.clone())]).await;
     }
     log.wal.disk.reclaim().unwrap();
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_protocol::{GroupId, NodeId, envelope};
+use alluvion_protocol::{NodeId, RaftGroupId, envelope};
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -29,7 +29,7 @@ pub trait Rpc: Serialize + DeserializeOwned + 'static {
 }
 
 type Reply = BoxFuture<'static, Result<Bytes, CallError>>;
-pub(super) type Provider = Box<dyn Fn(GroupId, &[u8]) -> Option<Reply> + Send + Sync>;
+pub(super) type Provider = Box<dyn Fn(RaftGroupId, &[u8]) -> Option<Reply> + Send + Sync>;
 
 fn address<R: Rpc, T>(request: impl FnOnce(Returns<T>) -> R) -> (Bytes, Returns<T>) {
     let (request, returns) = Returns::bind(request);
@@ -39,7 +39,7 @@ fn address<R: Rpc, T>(request: impl FnOnce(Returns<T>) -> R) -> (Bytes, Returns<
 impl Node {
     /// Has `stage` answer a service's requests, for as long as it lives. It is told the group whose leader
     /// was asked, or group 0 if the request is for this broker.
-    pub fn provide<S, R: Rpc, F>(&self, stage: &Arc<S>, answer: fn(Arc<S>, GroupId, R) -> F)
+    pub fn provide<S, R: Rpc, F>(&self, stage: &Arc<S>, answer: fn(Arc<S>, RaftGroupId, R) -> F)
     where
         S: Send + Sync + 'static,
         F: Future<Output = Result<Bytes, CallError>> + Send + 'static,
@@ -54,7 +54,7 @@ impl Node {
     /// Asks the broker that leads `group`.
     pub async fn ask_leader<R: Rpc, T: Serialize + DeserializeOwned>(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         request: impl FnOnce(Returns<T>) -> R,
     ) -> Result<T, CallError> {
         let (request, returns) = address(request);
@@ -70,12 +70,16 @@ impl Node {
     ) -> Result<T, CallError> {
         let (request, returns) = address(request);
         returns.read(&match node == self.id {
-            true => self.answer_rpc(GroupId(0), request).await?,
+            true => self.answer_rpc(RaftGroupId(0), request).await?,
             false => self.ask_peer::<Bytes>(node, &Request::Rpc(request), limit).await?,
         })
     }
 
-    pub(super) async fn answer_rpc(&self, group: GroupId, rpc: Bytes) -> Result<Bytes, CallError> {
+    pub(super) async fn answer_rpc(
+        &self,
+        group: RaftGroupId,
+        rpc: Bytes,
+    ) -> Result<Bytes, CallError> {
         let begin = |(service, request): (Service, Bytes)| {
             self.providers.read().get(&service)?(group, &request)
         };

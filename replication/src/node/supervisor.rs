@@ -7,7 +7,7 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
 
 use crate::{
-    Group, Leader, Node, Seat,
+    Group, Leader, Node, ReplicaId,
     agenda::BUSY_INTERVAL,
     group::{LEASE, Watch},
     leaders::Claims,
@@ -26,9 +26,9 @@ enum Action {
     /// Asks for votes.
     Campaign { pre_vote: bool },
     /// Sends a heartbeat, and tries these followers again at once.
-    Chase(Vec<Seat>),
+    Chase(Vec<ReplicaId>),
     /// Ends the wait that follows failed appends.
-    Resume(Vec<Seat>),
+    Resume(Vec<ReplicaId>),
 }
 
 #[derive(Default)]
@@ -79,11 +79,11 @@ async fn act(group: Arc<Group>, action: Option<Action>, trims: Vec<Trim>) {
     }
     match action {
         Some(Action::Campaign { pre_vote }) => drop(trigger.elect(pre_vote).await),
-        Some(Action::Chase(seats)) => {
-            let _ = trigger.reset_backoff(seats).await;
+        Some(Action::Chase(replica_ids)) => {
+            let _ = trigger.reset_backoff(replica_ids).await;
             let _ = trigger.heartbeat().await;
         }
-        Some(Action::Resume(seats)) => drop(trigger.reset_backoff(seats).await),
+        Some(Action::Resume(replica_ids)) => drop(trigger.reset_backoff(replica_ids).await),
         None => {}
     }
 }
@@ -111,10 +111,10 @@ fn judge(node: &Node, group: &Group) -> Verdict {
 }
 
 /// Whether each set of voters has a majority that this broker can reach.
-fn reaches_quorum(node: &Node, voters: &[BTreeSet<Seat>]) -> bool {
-    voters
-        .iter()
-        .all(|set| 2 * set.iter().filter(|seat| node.is_live(seat.node)).count() > set.len())
+fn reaches_quorum(node: &Node, voters: &[BTreeSet<ReplicaId>]) -> bool {
+    voters.iter().all(|set| {
+        2 * set.iter().filter(|replica_id| node.is_live(replica_id.node)).count() > set.len()
+    })
 }
 
 /// Returns whether the try that `watch` has planned is due, and plans the next if so.
@@ -137,28 +137,38 @@ fn judge_leader(node: &Node, group: &Group, watch: &mut Watch, term: u64) -> Ver
         Some((_, next, noted)) if now >= noted + MAX_LAG => (next, committed, now),
         marks => marks.unwrap_or((0, committed, now)),
     });
-    let last = progress.iter().find(|member| member.seat == group.seat).and_then(|own| own.matched);
+    let last = progress
+        .iter()
+        .find(|member| member.replica_id == group.replica_id)
+        .and_then(|own| own.matched);
     // Heartbeats go their own way, so a follower may answer and have all that is committed, while
     // appends to it still wait after a failure. Nothing more may then be committed.
-    let (mut in_sync, mut behind, mut catching_up) = (vec![group.seat], Vec::new(), Vec::new());
-    for member in progress.iter().filter(|member| member.seat != group.seat) {
-        let linked = node.peers.linked_since(member.seat.node);
-        let Some(linked) = linked.filter(|_| !node.leaders.is_draining(member.seat.node)) else {
+    let (mut in_sync, mut behind, mut catching_up) =
+        (vec![group.replica_id], Vec::new(), Vec::new());
+    for member in progress.iter().filter(|member| member.replica_id != group.replica_id) {
+        let linked = node.peers.linked_since(member.replica_id.node);
+        let Some(linked) = linked.filter(|_| !node.leaders.is_draining(member.replica_id.node))
+        else {
             continue;
         };
         // What it had before it reconnected proves nothing: it may have restarted empty.
         let answers = member.since_reply.is_some_and(|since| since <= linked.elapsed());
-        let needed = if watch.in_sync.contains(&member.seat) { mark } else { committed };
+        let needed = if watch.in_sync.contains(&member.replica_id) { mark } else { committed };
         if answers && member.matched >= Some(needed) {
-            in_sync.push(member.seat);
-            catching_up.extend((member.matched < last.max(Some(committed))).then_some(member.seat));
+            in_sync.push(member.replica_id);
+            catching_up
+                .extend((member.matched < last.max(Some(committed))).then_some(member.replica_id));
         } else {
-            behind.push(member.seat);
+            behind.push(member.replica_id);
         }
     }
-    let voters = progress.iter().filter(|member| member.voter && in_sync.contains(&member.seat));
-    let claim =
-        Leader { node: node.id, term, in_sync: voters.map(|member| member.seat.node).collect() };
+    let voters =
+        progress.iter().filter(|member| member.voter && in_sync.contains(&member.replica_id));
+    let claim = Leader {
+        node: node.id,
+        term,
+        in_sync: voters.map(|member| member.replica_id.node).collect(),
+    };
     watch.in_sync = in_sync;
 
     let membership = group.raft.server_metrics().borrow_watched().membership_config.clone();
@@ -181,7 +191,7 @@ fn judge_leader(node: &Node, group: &Group, watch: &mut Watch, term: u64) -> Ver
         verdict.again = (!catching_up.is_empty()).then_some(now + BUSY_INTERVAL);
     }
     match &mut verdict.action {
-        Some(Action::Chase(seats)) => seats.extend(catching_up),
+        Some(Action::Chase(replica_ids)) => replica_ids.extend(catching_up),
         action if !catching_up.is_empty() => *action = Some(Action::Resume(catching_up)),
         _ => {}
     }
@@ -197,13 +207,15 @@ fn judge_follower(node: &Node, group: &Group, watch: &mut Watch) -> Verdict {
         .is_some_and(|leader| leader.node != node.id && leader.term >= term);
     // A voter that a pending change removes may still be the only one who can finish that change.
     let memberships = [&metrics.membership_config, &metrics.committed_membership_config];
-    let votes = memberships.iter().any(|stored| stored.voter_ids().any(|seat| seat == group.seat));
+    let votes = memberships
+        .iter()
+        .any(|stored| stored.voter_ids().any(|replica_id| replica_id == group.replica_id));
     let voters = metrics.membership_config.membership().get_joint_config();
     if led || !votes || node.is_draining() || !reaches_quorum(node, voters) {
         watch.next_try = None;
         return Verdict::default();
     }
-    let alone = voters.iter().flatten().all(|seat| *seat == group.seat);
+    let alone = voters.iter().flatten().all(|replica_id| *replica_id == group.replica_id);
     let ahead = watch.order.iter().take_while(|other| **other != node.id);
     let rank = ahead.filter(|other| node.is_live(**other)).count() as u32;
     let first = || {

@@ -13,7 +13,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use alluvion_runtime::disk_full;
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -72,11 +72,11 @@ fn unwrap(entry: BytesValue) -> Bytes {
     Bytes::from(entry.value).split_off(8)
 }
 
-fn log(group: GroupId) -> u64 {
+fn log(group: RaftGroupId) -> u64 {
     2 * group.0
 }
 
-fn snapshots(group: GroupId) -> u64 {
+fn snapshots(group: RaftGroupId) -> u64 {
     2 * group.0 + 1
 }
 
@@ -105,7 +105,7 @@ impl EngineDisk {
         Ok(Self { engine, writes: AtomicU64::new(writes), witness, writing, rewriting })
     }
 
-    fn batch(&self, ops: Vec<(GroupId, Op)>) -> raft_engine::Result<LogBatch> {
+    fn batch(&self, ops: Vec<(RaftGroupId, Op)>) -> raft_engine::Result<LogBatch> {
         let mut batch = LogBatch::default();
         let mut last_snapshots = BTreeMap::new();
         for (group, op) in ops {
@@ -136,7 +136,7 @@ impl EngineDisk {
 }
 
 impl Disk for EngineDisk {
-    fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()> {
+    fn write(&self, ops: Vec<(RaftGroupId, Op)>) -> io::Result<()> {
         let _writing = self.writing.lock();
         let count = self.writes.fetch_add(1, Ordering::Relaxed) + 1;
         let written = self.batch(ops).and_then(|mut batch| {
@@ -151,17 +151,17 @@ impl Disk for EngineDisk {
         self.writes.load(Ordering::Relaxed)
     }
 
-    fn head(&self, group: GroupId) -> Option<Bytes> {
+    fn head(&self, group: RaftGroupId) -> Option<Bytes> {
         self.engine.get(log(group), HEAD).map(Into::into)
     }
 
-    fn last_index(&self, group: GroupId) -> Option<u64> {
+    fn last_index(&self, group: RaftGroupId) -> Option<u64> {
         self.engine.last_index(log(group)).map(|position| position - 1)
     }
 
     fn entries(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         range: Range<u64>,
         max_bytes: usize,
     ) -> io::Result<Vec<Bytes>> {
@@ -178,7 +178,7 @@ impl Disk for EngineDisk {
         })
     }
 
-    fn snapshot(&self, group: GroupId) -> io::Result<Option<Bytes>> {
+    fn snapshot(&self, group: RaftGroupId) -> io::Result<Option<Bytes>> {
         while let Some(index) = self.engine.last_index(snapshots(group)) {
             let entry = read_again(|| self.engine.get_entry::<Numbered>(snapshots(group), index));
             // If it is gone, a newer one has just replaced it.
@@ -189,9 +189,9 @@ impl Disk for EngineDisk {
         Ok(None)
     }
 
-    fn groups(&self) -> Vec<GroupId> {
+    fn groups(&self) -> Vec<RaftGroupId> {
         let mut groups: Vec<_> =
-            self.engine.raft_groups().iter().map(|region| GroupId(region / 2)).collect();
+            self.engine.raft_groups().iter().map(|region| RaftGroupId(region / 2)).collect();
         groups.sort();
         groups.dedup();
         groups

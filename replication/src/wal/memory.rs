@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, io, ops::Range};
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{Disk, Op};
 
 #[derive(Default)]
-pub struct MemoryDisk(Mutex<BTreeMap<GroupId, Log>>, Mutex<u64>);
+pub struct MemoryDisk(Mutex<BTreeMap<RaftGroupId, Log>>, Mutex<u64>);
 
 impl Clone for MemoryDisk {
     fn clone(&self) -> Self {
@@ -25,7 +25,7 @@ struct Log {
 }
 
 impl Disk for MemoryDisk {
-    fn write(&self, ops: Vec<(GroupId, Op)>) -> io::Result<()> {
+    fn write(&self, ops: Vec<(RaftGroupId, Op)>) -> io::Result<()> {
         let mut logs = self.0.lock();
         *self.1.lock() += 1;
         for (group, op) in ops {
@@ -48,25 +48,25 @@ impl Disk for MemoryDisk {
         *self.1.lock()
     }
 
-    fn head(&self, group: GroupId) -> Option<Bytes> {
+    fn head(&self, group: RaftGroupId) -> Option<Bytes> {
         self.0.lock().get(&group)?.head.clone()
     }
 
-    fn last_index(&self, group: GroupId) -> Option<u64> {
+    fn last_index(&self, group: RaftGroupId) -> Option<u64> {
         self.0.lock().get(&group)?.entries.keys().next_back().copied()
     }
 
-    fn entries(&self, group: GroupId, range: Range<u64>, _: usize) -> io::Result<Vec<Bytes>> {
+    fn entries(&self, group: RaftGroupId, range: Range<u64>, _: usize) -> io::Result<Vec<Bytes>> {
         let logs = self.0.lock();
         let entries = logs.get(&group).into_iter().flat_map(|log| log.entries.range(range.clone()));
         Ok(entries.map(|(_, entry)| entry.clone()).collect())
     }
 
-    fn snapshot(&self, group: GroupId) -> io::Result<Option<Bytes>> {
+    fn snapshot(&self, group: RaftGroupId) -> io::Result<Option<Bytes>> {
         Ok(self.0.lock().get(&group).and_then(|log| log.snapshot.clone()))
     }
 
-    fn groups(&self) -> Vec<GroupId> {
+    fn groups(&self) -> Vec<RaftGroupId> {
         self.0.lock().keys().copied().collect()
     }
 

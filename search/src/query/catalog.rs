@@ -2,7 +2,7 @@
 //! so that only those to be read cross the network.
 
 use alluvion_protocol::{
-    GroupId, TopicId,
+    RaftGroupId, TopicId,
     search::{Explanation, Layout, ListedFile, Listing},
 };
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub(super) struct Pruned {
 impl Searcher {
     pub(super) async fn prune(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         topic: TopicId,
         partitions: Vec<i32>,
         filter: Filter,
@@ -50,7 +50,7 @@ impl Searcher {
                     }
                 })?;
             let tails = inventory.partitions.iter().map(|(index, state)| {
-                (*index, Tail { ranges: state.tail().into(), generation: state.tip.generation })
+                (*index, Tail { ranges: state.tail().into(), generation: state.l1.generation })
             });
             let (layout, tails) = (inventory.layout().cloned(), tails.collect());
             Ok(Pruned { layout, sources, tails, explanation: all })
@@ -61,7 +61,7 @@ impl Searcher {
     /// If the fragments are not up to date, the stage is asked to make them so.
     pub(super) async fn list(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         topic: TopicId,
         partitions: Vec<i32>,
     ) -> Result<Listing> {

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use alluvion_partition::Partition;
 use alluvion_protocol::{
-    GroupId, Offset,
+    Offset, RaftGroupId,
     records::Record,
     search::{Hit, Place, Tally},
 };
@@ -79,7 +79,7 @@ impl Scanned {
 }
 
 impl Searcher {
-    pub(super) async fn scan_log(&self, group: GroupId, scan: TailScan) -> Result<Scanned> {
+    pub(super) async fn scan_log(&self, group: RaftGroupId, scan: TailScan) -> Result<Scanned> {
         let partition = self.partitions.get(group).ok_or(CallError::NoLeader)?;
         partition.confirm().await?;
         partition.reader.reach_generation(scan.tail.generation);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_protocol::{GroupId, TopicId, search::Listing};
+use alluvion_protocol::{RaftGroupId, TopicId, search::Listing};
 use alluvion_replication::{CallError, Returns, Rpc, Service};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -52,7 +52,7 @@ fn reply<T: Serialize + DeserializeOwned>(
 impl Searcher {
     pub(super) async fn send<T: Serialize + DeserializeOwned>(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         request: impl FnOnce(Worded<T>) -> Request,
     ) -> Result<T> {
         self.node.ask_leader(group, request).await?.map_err(Error::Remote)
@@ -61,7 +61,7 @@ impl Searcher {
     /// Answers what has been sent to a group that this broker leads.
     pub(super) async fn answer(
         self: Arc<Self>,
-        group: GroupId,
+        group: RaftGroupId,
         request: Request,
     ) -> Result<Bytes, CallError> {
         match request {

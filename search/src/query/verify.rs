@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alluvion_metadata::metastore::fragments::Fragment;
 use alluvion_protocol::{
-    GroupId, Shard, TopicId,
+    RaftGroupId, Shard, TopicId,
     admin::{Finding, Part, Severity, Verified},
 };
 use alluvion_replication::Replicated;
@@ -64,7 +64,7 @@ impl Searcher {
 
     async fn check(
         &self,
-        group: GroupId,
+        group: RaftGroupId,
         topic: TopicId,
         fragment: &Fragment,
         repairs: bool,

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use alluvion_protocol::{GroupId, TopicId};
+use alluvion_protocol::{RaftGroupId, TopicId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// Each is of a topic in one partition of the metastore.
-pub type Slices = BTreeSet<(GroupId, TopicId)>;
+pub type Slices = BTreeSet<(RaftGroupId, TopicId)>;
 
 #[derive(Default)]
 pub struct Demands {
@@ -17,13 +17,13 @@ pub struct Demands {
 
 impl Demands {
     /// Also ends the stage's rest.
-    pub fn make(&self, group: GroupId, topic: TopicId) {
+    pub fn make(&self, group: RaftGroupId, topic: TopicId) {
         self.keep(group, topic);
         self.made.notify_one();
     }
 
     /// For the stage's next step, whenever that comes.
-    pub(super) fn keep(&self, group: GroupId, topic: TopicId) {
+    pub(super) fn keep(&self, group: RaftGroupId, topic: TopicId) {
         self.slices.lock().insert((group, topic));
     }
 

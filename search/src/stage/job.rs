@@ -91,8 +91,7 @@ pub struct FragmentJob<'a> {
 impl<'a> FragmentJob<'a> {
     /// `None` unless the inventory has a layout.
     pub fn new(indexer: &'a Indexer, slice: &'a Slice, inventory: &Inventory) -> Option<Self> {
-        let generations =
-            inventory.partitions.iter().map(|(index, it)| (*index, it.tip.generation));
+        let generations = inventory.partitions.iter().map(|(index, it)| (*index, it.l1.generation));
         Some(Self {
             indexer,
             slice,

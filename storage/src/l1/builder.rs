@@ -64,9 +64,9 @@ impl FileBuilder {
 
     /// Adds a batch with the base offset and leader epoch given, whatever its bytes say.
     pub fn push(&mut self, batch: &Batch<'_>) {
-        let (end_offset, max_timestamp) = (batch.end_offset(), batch.summary.max_timestamp);
+        let (end_offset, max_timestamp) = (batch.end_offset(), batch.info.max_timestamp);
         let start = self.position();
-        let prefix = batch::prefix(batch.base_offset, batch.summary.size, batch.leader_epoch);
+        let prefix = batch::prefix(batch.base_offset, batch.info.size, batch.leader_epoch);
         self.buffer.extend(prefix);
         self.buffer.extend_from_slice(&batch.bytes[PREFIX_BYTES..]);
         let end = self.position();

@@ -116,7 +116,7 @@ impl ObjectReader {
             self.replay.lock().spend(&key_of(extent, &index.blocks[at]));
             let search = move || {
                 let mut batches =
-                    Batch::all(&bytes).filter(|batch| batch.summary.max_timestamp >= timestamp);
+                    Batch::all(&bytes).filter(|batch| batch.info.max_timestamp >= timestamp);
                 batches.find_map(|batch| {
                     let found = batch.find_time(timestamp, from).transpose()?;
                     Some(found.map(|(offset, timestamp)| (offset, timestamp, batch.leader_epoch)))
@@ -141,11 +141,11 @@ impl ObjectReader {
         for batch in Batch::all(bytes) {
             let size = batch.bytes.len();
             let is_behind = batch.end_offset() <= gather.next;
-            if !is_behind && !gather.fits(taken.len(), batch.base_offset, &batch.summary) {
+            if !is_behind && !gather.fits(taken.len(), batch.base_offset, &batch.info) {
                 gather.skip_to(batch.base_offset);
                 break;
             }
-            if is_behind || batch.summary.is_empty() {
+            if is_behind || batch.info.is_empty() {
                 let after = taken.end + size;
                 gather.records.share(bytes.slice(std::mem::replace(&mut taken, after..after)));
                 gather.skip_to(batch.end_offset());

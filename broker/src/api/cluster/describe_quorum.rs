@@ -62,13 +62,16 @@ async fn describe(broker: &Broker, version: i16) -> Option<PartitionData> {
         .with_leader_epoch(LeaderEpoch::of_term(leader.term).0)
         .with_high_watermark(answer.index as i64 + 1);
     for member in answer.body {
-        let since =
-            if member.seat.node == leader.node { Some(Duration::ZERO) } else { member.since_reply };
+        let since = if member.replica_id.node == leader.node {
+            Some(Duration::ZERO)
+        } else {
+            member.since_reply
+        };
         let heard_ms = since.map_or(-1, |since| now_ms - since.as_millis() as i64);
         let caught_up = member.matched >= Some(answer.index);
-        let directory = if version >= 2 { member.seat.number.into() } else { 0 };
+        let directory = if version >= 2 { member.replica_id.number.into() } else { 0 };
         let state = ReplicaState::default()
-            .with_replica_id(BrokerId(member.seat.node.0))
+            .with_replica_id(BrokerId(member.replica_id.node.0))
             .with_replica_directory_id(Uuid::from_u128(directory))
             .with_log_end_offset(member.matched.map_or(-1, |index| index as i64 + 1))
             .with_last_fetch_timestamp(heard_ms)

@@ -36,7 +36,7 @@ impl Serve for ListPartitionReassignmentsRequest {
                 let removing = placement.retiring.iter().map(|it| it.node);
                 let ongoing = OngoingPartitionReassignment::default()
                     .with_partition_index(index)
-                    .with_replicas(broker_ids(placement.seats().map(|it| it.node)))
+                    .with_replicas(broker_ids(placement.replica_ids().map(|it| it.node)))
                     .with_adding_replicas(broker_ids(adding))
                     .with_removing_replicas(broker_ids(removing));
                 Some(ongoing)

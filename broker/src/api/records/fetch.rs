@@ -5,7 +5,7 @@ mod response;
 
 use alluvion_metadata::partition::Aborted;
 use alluvion_partition::Partition;
-use alluvion_protocol::{GroupId, LeaderEpoch, NodeId, Offset, chunks::Chunks};
+use alluvion_protocol::{LeaderEpoch, NodeId, Offset, RaftGroupId, chunks::Chunks};
 use futures::FutureExt;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use metrics::counter;
@@ -25,7 +25,7 @@ const GAP_DELAY: Duration = Duration::from_millis(5);
 
 /// One partition of the request, as it stands at one try.
 struct Target {
-    group: Option<GroupId>,
+    group: Option<RaftGroupId>,
     partition: Result<Arc<Partition>, ResponseError>,
     offset: Offset,
     max_bytes: usize,
@@ -112,7 +112,7 @@ async fn poll(
         tokio::select! {
             biased;
             _ = timeout_at(deadline, changed.notified()) => {}
-            () = context.session.lane.closed() => deadline = Instant::now(),
+            () = context.session.order.closed() => deadline = Instant::now(),
         }
     }
 }

@@ -6,7 +6,7 @@ mod transactions;
 use alluvion_config::StorageMode;
 use alluvion_partition::{AppendError, Partition};
 use alluvion_protocol::{
-    GroupId, LeaderEpoch, Offset,
+    LeaderEpoch, Offset, RaftGroupId,
     validate::{BatchError, ValidBatch},
 };
 use alluvion_security::quota::Traffic;
@@ -114,16 +114,16 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     response.throttle_time_ms = context.throttle_ms(Traffic::Produce, size);
     let appends = checked.into_iter().map(|(group, checked)| {
         let append = checked.map(|(led, batch, mode)| {
-            let ((partition, epoch), append_time) = (led, batch.summary.has_append_time());
-            let (lane, memory) = (context.session.lane.clone(), context.memory.clone());
+            let ((partition, epoch), append_time) = (led, batch.info.has_append_time());
+            let (order, memory) = (context.session.order.clone(), context.memory.clone());
             let append =
-                context.broker.writer.append(&partition.queue, epoch, batch, mode, lane, memory);
+                context.broker.writer.append(&partition.queue, epoch, batch, mode, order, memory);
             (partition, append_time, append)
         });
         (group, append)
     });
     let appends: Vec<_> = appends.collect();
-    context.session.lane.close_if_failed();
+    context.session.order.close_if_failed();
     let finish = async move {
         let (mut hints, mut failed) = (Hints::default(), false);
         let answers =
@@ -133,7 +133,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
                 let (partition, append_time, append) = append?;
                 let result = timeout_at(deadline, append).await;
                 let appended = result.unwrap_or_else(|_| {
-                    context.session.lane.fail(partition.group.id);
+                    context.session.order.fail(partition.group.id);
                     Err(AppendError::Unknown)
                 });
                 let appended = appended.map_err(|error| Refusal::of_append(error, &partition))?;
@@ -150,7 +150,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
         histogram!("alluvion_produce_seconds").record(began.elapsed());
         if acks == 0 {
             // Closing is the only way to tell such a client that something is wrong.
-            failed.then(|| context.session.lane.close());
+            failed.then(|| context.session.order.close());
             return Ok(None);
         }
         let endpoints =
@@ -163,7 +163,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
 fn refuse(
     context: &Context,
     answer: &mut PartitionProduceResponse,
-    group: Option<GroupId>,
+    group: Option<RaftGroupId>,
     Refusal { failure, log_start, records }: Refusal,
     hints: &mut Hints,
 ) {

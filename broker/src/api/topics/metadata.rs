@@ -173,7 +173,7 @@ pub(crate) fn describe(
     };
     let zone = context.zone();
     let partitions = (0..).zip(&topic.groups).map(|(index, group)| {
-        let replicas = || cluster.placements[group].seats().map(|seat| seat.node);
+        let replicas = || cluster.placements[group].replica_ids().map(|replica_id| replica_id.node);
         let partition = MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_replica_nodes(broker_ids(replicas()))

@@ -2,7 +2,7 @@
 
 use alluvion_coordinator::Participants;
 
-use super::{code, demand_id, holder};
+use super::{code, demand_id, sender_of};
 use crate::api::{groups::MAX_STRING_BYTES, prelude::*, transactions::enlist};
 
 impl Serve for AddOffsetsToTxnRequest {
@@ -13,7 +13,8 @@ impl Serve for AddOffsetsToTxnRequest {
     }
 
     async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
-        let (id, sender) = (&self.transactional_id, holder(self.producer_id, self.producer_epoch));
+        let (id, sender) =
+            (&self.transactional_id, sender_of(self.producer_id, self.producer_epoch));
         let to = Participants { groups: [self.group_id.to_string()].into(), ..Default::default() };
         let result = match self.group_id.len() {
             ..=MAX_STRING_BYTES => enlist(broker, id, sender, to).await,

@@ -9,7 +9,7 @@ use kafka_protocol::{
     },
 };
 
-use super::{code, demand_id, holder};
+use super::{code, demand_id, sender_of};
 use crate::api::{prelude::*, transactions::enlist};
 
 impl Serve for AddPartitionsToTxnRequest {
@@ -41,7 +41,7 @@ impl Serve for AddPartitionsToTxnRequest {
             Vec::from_iter(it.partitions.iter().map(|index| locate(broker, &it.name, *index)))
         });
         let located: Vec<_> = located.collect();
-        let sender = holder(self.v3_and_below_producer_id, self.v3_and_below_producer_epoch);
+        let sender = sender_of(self.v3_and_below_producer_id, self.v3_and_below_producer_epoch);
         let result = match located.iter().flatten().copied().collect() {
             Err(_) => Err(OperationNotAttempted),
             Ok(partitions) => {

@@ -1,8 +1,8 @@
 //! EndTxn 0–5. The answer waits a little for the markers, where Kafka's comes before them.
 
-use alluvion_protocol::transaction::Holder;
+use alluvion_protocol::transaction::ProducerIdAndEpoch;
 
-use super::{code, demand_id, holder};
+use super::{code, demand_id, sender_of};
 use crate::api::prelude::*;
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 5;
@@ -31,9 +31,9 @@ async fn end(
     broker: &Broker,
     request: EndTxnRequest,
     version: i16,
-) -> Result<Option<Holder>, ResponseError> {
+) -> Result<Option<ProducerIdAndEpoch>, ResponseError> {
     let (sender, commits) =
-        (holder(request.producer_id, request.producer_epoch), request.committed);
+        (sender_of(request.producer_id, request.producer_epoch), request.committed);
     let is_last_epoch = sender.epoch == i16::MAX - 1;
     let spare = if is_last_epoch { Some(broker.new_producer_id().await?) } else { None };
     let id = &request.transactional_id;

@@ -1,9 +1,9 @@
 //! InitProducerId 0–5. With a transactional id, it waits for the abort of the transaction that the
 //! last holder left open.
 
-use alluvion_protocol::{ProducerId, transaction::Holder};
+use alluvion_protocol::{ProducerId, transaction::ProducerIdAndEpoch};
 
-use super::{code, holder};
+use super::{code, sender_of};
 use crate::api::prelude::*;
 
 const IDS_PER_BLOCK: u32 = 1000;
@@ -30,14 +30,21 @@ impl Serve for InitProducerIdRequest {
     }
 }
 
-async fn init(broker: &Broker, request: InitProducerIdRequest) -> Result<Holder, ResponseError> {
-    let sender = match holder(request.producer_id, request.producer_epoch) {
-        Holder { id: ProducerId(-1), epoch: -1 } => None,
-        Holder { id: ProducerId(-1), .. } | Holder { epoch: -1, .. } => return Err(InvalidRequest),
+async fn init(
+    broker: &Broker,
+    request: InitProducerIdRequest,
+) -> Result<ProducerIdAndEpoch, ResponseError> {
+    let sender = match sender_of(request.producer_id, request.producer_epoch) {
+        ProducerIdAndEpoch { id: ProducerId(-1), epoch: -1 } => None,
+        ProducerIdAndEpoch { id: ProducerId(-1), .. } | ProducerIdAndEpoch { epoch: -1, .. } => {
+            return Err(InvalidRequest);
+        }
         sender => Some(sender),
     };
     let (spare, timeout_ms) = (broker.new_producer_id().await?, request.transaction_timeout_ms);
-    let Some(id) = request.transactional_id else { return Ok(Holder { id: spare, epoch: 0 }) };
+    let Some(id) = request.transactional_id else {
+        return Ok(ProducerIdAndEpoch { id: spare, epoch: 0 });
+    };
     let given = broker
         .coordinators
         .transact(&id, move |it, world, id| it.init_producer(world, id, sender, timeout_ms, spare));

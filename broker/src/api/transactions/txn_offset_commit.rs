@@ -8,7 +8,7 @@ use kafka_protocol::{
     },
 };
 
-use super::{Manner, demand_id, holder};
+use super::{Manner, demand_id, sender_of};
 use crate::api::{
     groups::{check_named, offset_commit::commit_of},
     prelude::*,
@@ -80,7 +80,7 @@ async fn commit(
     check_named(&group_id)?;
     // Only the group's coordinator may add it to a transaction.
     broker.ask_coordinator(&group_id, |_, _, _| Ok::<_, ResponseError>(())).await?;
-    let producer = holder(request.producer_id, request.producer_epoch);
+    let producer = sender_of(request.producer_id, request.producer_epoch);
     let to = Participants { groups: [group_id.to_string()].into(), ..Default::default() };
     let id = request.transactional_id.as_str();
     let number =

@@ -35,7 +35,7 @@ impl Wave {
 
     /// A partition's first batch goes alone: if it were refused, the next would be taken in its place.
     pub fn has_room_for(&self, round: &Batches) -> bool {
-        let producer = |batch: &Bytes| Batch::first(batch)?.summary.producer;
+        let producer = |batch: &Bytes| Batch::first(batch)?.info.producer;
         let is_first = |batch: &Bytes| producer(batch).is_some_and(|it| it.base_sequence == 0);
         round.keys().all(|partition| {
             let ahead =

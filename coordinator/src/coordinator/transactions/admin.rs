@@ -1,6 +1,6 @@
 //! Transactional ids as tools see them.
 
-use alluvion_protocol::transaction::Holder;
+use alluvion_protocol::transaction::ProducerIdAndEpoch;
 
 use crate::{
     Coordinator, Participants,
@@ -22,7 +22,7 @@ pub const STATES: [&str; 8] = [
 pub struct Described {
     pub transactional_id: String,
     pub state: &'static str,
-    pub holder: Holder,
+    pub holder: ProducerIdAndEpoch,
     pub timeout_ms: i32,
     pub started_ms: i64,
     pub participants: Participants,

@@ -69,7 +69,8 @@ fn a_rewrite_that_removes_records_uncovers_them_even_while_they_are_being_indexe
     assert!(define(&store, 1000) && make(&store, &plan(&store, 0..25)));
     let (late, output) = (plan(&store, 25..30), extent(new, partition(1), 10, 0));
     let inputs = vec![(Offset(20), old)];
-    let replacements = vec![Replacement { inputs, output, thins: true, forgets: Vec::new() }];
+    let replacements =
+        vec![Replacement { inputs, output, drops_records: true, forgets: Vec::new() }];
     assert_eq!(
         run::<Vec<bool>>(&store, Command::Swap { file: new, replacements, returns: any() }),
         [true]

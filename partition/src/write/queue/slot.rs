@@ -6,14 +6,14 @@ use std::sync::{
 };
 
 use alluvion_metadata::partition::Source;
-use alluvion_protocol::{LeaderEpoch, batch::Summary};
+use alluvion_protocol::{LeaderEpoch, batch::BatchInfo};
 use alluvion_replication::Wal;
 use alluvion_runtime::Reservation;
 use alluvion_storage::l0::{L0Id, L0Object};
 use bytes::Bytes;
 use tokio::sync::{SetOnce, oneshot};
 
-use crate::{AppendError, Appended, Lane};
+use crate::{AppendError, Appended, SendOrder};
 
 pub(crate) struct Upload {
     pub id: L0Id,
@@ -44,8 +44,8 @@ impl Upload {
 
 pub(crate) struct Waiter {
     pub position: u32,
-    pub summary: Summary,
-    pub lane: Arc<Lane>,
+    pub info: BatchInfo,
+    pub order: Arc<SendOrder>,
     pub reply: oneshot::Sender<Result<Appended, AppendError>>,
 }
 
@@ -71,7 +71,7 @@ impl Slot {
 
     pub(super) fn inline_bytes(&self) -> u32 {
         let last = self.waiters.last().filter(|_| matches!(self.carrier, Carrier::Inline(_)));
-        last.map_or(0, |last| last.position + last.summary.size)
+        last.map_or(0, |last| last.position + last.info.size)
     }
 
     /// Takes in the next slot if both are inline, and gives it back if not.

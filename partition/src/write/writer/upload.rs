@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use alluvion_cluster::{Clock, Controller};
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use alluvion_replication::Node;
 use alluvion_runtime::{Reservation, Runtime};
 use alluvion_storage::{
@@ -14,14 +14,14 @@ use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
 use metrics::counter;
 
-use crate::{Lane, Outcomes, write::queue::Upload};
+use crate::{Outcomes, SendOrder, write::queue::Upload};
 
 /// A closed window.
 pub(super) struct Sealed {
     pub upload: Arc<Upload>,
     pub spans: Vec<Span>,
     pub batches: Vec<Bytes>,
-    pub lanes: Vec<(Arc<Lane>, GroupId)>,
+    pub orders: Vec<(Arc<SendOrder>, RaftGroupId)>,
     pub stamped: Option<BoxFuture<'static, ()>>,
     pub _memory: Vec<Arc<Reservation>>,
 }
@@ -39,11 +39,11 @@ pub struct Uploader {
 
 impl Uploader {
     pub(super) async fn upload(&self, sealed: Sealed) {
-        let Sealed { upload, spans, batches, lanes, stamped, _memory } = sealed;
+        let Sealed { upload, spans, batches, orders, stamped, _memory } = sealed;
         let (id, wal) = (upload.id, &self.node.wal);
         OptionFuture::from(stamped).await;
         // Behind a slow store, every sender may have given up by now.
-        if !lanes.is_empty() && lanes.iter().all(|(lane, group)| lane.has_failed(*group)) {
+        if !orders.is_empty() && orders.iter().all(|(order, group)| order.has_failed(*group)) {
             return upload.finish(None, wal);
         }
         let collected = self.controller.image().epochs.collected;
@@ -57,7 +57,7 @@ impl Uploader {
             upload.finish(None, wal);
             let lost = epochs.into_iter().zip(sections.outcomes);
             lost.for_each(|(epoch, outcome)| self.outcomes.record(epoch, outcome));
-            if !lanes.is_empty() {
+            if !orders.is_empty() {
                 self.outcomes.record(id.epoch, Outcome::Abandoned { sequence: id.sequence });
             }
             return;

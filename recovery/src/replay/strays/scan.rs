@@ -10,14 +10,14 @@ use std::{
 };
 
 use alluvion_metadata::{
-    metastore::{Carried, Metastore},
+    metastore::{Metastore, ResumeState},
     partition::{Aborted, Log, Placed},
 };
 use alluvion_protocol::{
     LeaderEpoch, Offset, PartitionId, ProducerId,
-    batch::{Batch, Summary},
+    batch::{Batch, BatchInfo},
     records::MAX_PLAIN_BYTES,
-    transaction::{Decision, Holder, Marker, is_abort},
+    transaction::{Decision, Marker, ProducerIdAndEpoch, is_abort},
 };
 use alluvion_storage::{Bucket, StoreError, l1::Extent};
 
@@ -28,7 +28,7 @@ use crate::replay::{
 
 pub(super) struct Scan {
     log: Log,
-    carried: Carried,
+    resume: ResumeState,
     /// Where the metastore's own extents end, and the aborts that it has up to there.
     known_end: Offset,
     known_aborts: BTreeMap<Offset, Aborted>,
@@ -44,7 +44,7 @@ pub(super) struct Scan {
 
 impl Scan {
     pub fn new(store: &Metastore, partition: PartitionId, tail: Tail) -> io::Result<Self> {
-        let (log, carried) = store.look(|it| it.end(partition))?;
+        let (log, resume) = store.look(|it| it.end(partition))?;
         let aborts = store.aborted_in(partition, Offset(0)..Offset(i64::MAX))?;
         let (mut by_offset, mut by_crc) = (BTreeMap::new(), BTreeMap::<_, VecDeque<_>>::new());
         for (at, batch) in tail.batches.iter().enumerate() {
@@ -58,7 +58,7 @@ impl Scan {
         let (found, guessed, decisions) = Default::default();
         Ok(Self {
             log,
-            carried,
+            resume,
             known_end,
             known_aborts,
             tail,
@@ -75,7 +75,7 @@ impl Scan {
         let mut markers = BTreeSet::new();
         let read = |block: &[u8]| {
             for batch in Batch::all(block) {
-                markers.extend(batch.summary.is_control().then_some(batch.base_offset));
+                markers.extend(batch.info.is_control().then_some(batch.base_offset));
                 if batch.base_offset >= self.known_end {
                     self.pass(&batch, extent.appended_ms.1);
                 }
@@ -92,7 +92,7 @@ impl Scan {
     fn twin(&mut self, batch: &Batch<'_>) -> Option<Candidate> {
         if let Some(twin) = self.by_offset.get(&batch.base_offset).map(|at| self.tail.batches[*at])
         {
-            self.carried.add_source(twin.object.id);
+            self.resume.add_source(twin.object.id);
             return Some(twin);
         }
         let at = self.by_crc.get_mut(&(batch.leader_epoch, batch.crc()))?.pop_front()?;
@@ -101,13 +101,13 @@ impl Scan {
     }
 
     fn pass(&mut self, batch: &Batch<'_>, at_ms: i64) {
-        let (mut summary, mut marker) = (batch.summary, None);
-        let told = self.twin(batch).and_then(|twin| twin.summary.transaction);
-        if let Some(producer) = summary.producer.filter(|_| summary.is_transactional()) {
+        let (mut info, mut marker) = (batch.info, None);
+        let told = self.twin(batch).and_then(|twin| twin.info.transaction);
+        if let Some(producer) = info.producer.filter(|_| info.is_transactional()) {
             let (id, producers) = (producer.id, &mut self.log.producers);
             let is_sure = producers.open_of(id).is_some() && !self.guessed.remove(&id);
             let number = told.unwrap_or(producers.least_number(id));
-            if summary.is_control() {
+            if info.is_control() {
                 marker = Some(
                     self.tail.markers.get(&batch.base_offset).map(|it| it.marker).unwrap_or_else(
                         || {
@@ -116,7 +116,7 @@ impl Scan {
                                 batch.scan(MAX_PLAIN_BYTES, |record| commits = !is_abort(&record));
                             self.decisions.extend(is_sure.then_some(((id, number), commits)));
                             let (producer, decision) = (
-                                Holder { id, epoch: producer.epoch },
+                                ProducerIdAndEpoch { id, epoch: producer.epoch },
                                 Decision::only(number, commits),
                             );
                             Marker { producer, decision, coordinator_epoch: 0 }
@@ -126,15 +126,15 @@ impl Scan {
             } else {
                 self.guessed.extend((told.is_none() && !is_sure).then_some(id));
                 producers.renumber(id, number);
-                summary = Summary { transaction: Some(number), ..summary };
+                info = BatchInfo { transaction: Some(number), ..info };
             }
         }
-        let placed = Placed { base_offset: batch.base_offset, position: 0, summary };
+        let placed = Placed { base_offset: batch.base_offset, position: 0, info };
         self.log.pass(placed, marker, batch.leader_epoch, at_ms);
     }
 
-    /// What is carried at the end, all aborts, the decisions that were read, and what is left of the tail.
-    pub fn finish(mut self) -> (Carried, Vec<Aborted>, BTreeMap<Within, bool>, Tail) {
+    /// The [`ResumeState`] at the end, all aborts, the decisions that were read, and what is left of the tail.
+    pub fn finish(mut self) -> (ResumeState, Vec<Aborted>, BTreeMap<Within, bool>, Tail) {
         let left = self.tail.batches.iter().enumerate().filter(|(at, _)| !self.found.contains(at));
         let (end, batches) = (self.log.end_offset, Vec::from_iter(left.map(|(_, batch)| *batch)));
         // A transaction that is still open is the first of its producer's that the tail goes on with.
@@ -149,9 +149,9 @@ impl Scan {
                 .filter(|it| it.0 == id && it.1 >= least);
             numbers.min().inspect(|(_, number)| self.log.producers.renumber(id, *number));
         }
-        let carried =
-            Carried { epochs: self.log.epochs, producers: self.log.producers, ..self.carried };
+        let resume =
+            ResumeState { epochs: self.log.epochs, producers: self.log.producers, ..self.resume };
         let aborted = self.known_aborts.into_values().chain(self.log.aborted).collect();
-        (carried, aborted, self.decisions, Tail { batches, ..self.tail })
+        (resume, aborted, self.decisions, Tail { batches, ..self.tail })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use alluvion_metadata::partition::{Command, Open};
 use alluvion_protocol::{
     Offset, ProducerId, TransactionNumber,
-    transaction::{Decision, Holder, Marker},
+    transaction::{Decision, Marker, ProducerIdAndEpoch},
 };
 
 use super::{Marked, Replay, Within};
@@ -119,7 +119,7 @@ impl Replay<'_> {
     }
 
     /// Writes a marker in the place of one that has not reached the bucket, or was never written.
-    fn close(&mut self, producer: Holder, Open { number, .. }: Open) {
+    fn close(&mut self, producer: ProducerIdAndEpoch, Open { number, .. }: Open) {
         let decision = self.decisions.of((producer.id, number)).unwrap_or_else(|| {
             self.doubts.aborted.insert(producer.id);
             abort(number)
@@ -138,7 +138,7 @@ impl Replay<'_> {
                     && !self.has_ahead(within)
                     && self.known_marker(within).is_none()
             });
-            let is_followed = |(holder, _): &(Holder, Open)| {
+            let is_followed = |(holder, _): &(ProducerIdAndEpoch, Open)| {
                 let later =
                     self.ahead.iter().filter(|(_, count)| **count > 0).map(|(within, _)| *within);
                 later.chain(coming).any(|(id, _)| id == holder.id)

@@ -1,7 +1,7 @@
 use alluvion_protocol::{
     BootId, LeaderEpoch,
-    batch::{Producer, Summary},
-    transaction::{Decision, Holder, Marker},
+    batch::{BatchInfo, Producer},
+    transaction::{Decision, Marker, ProducerIdAndEpoch},
 };
 use alluvion_storage::l0::{L0Object, WriterId};
 
@@ -16,7 +16,7 @@ fn batch(name: u8, offset: Option<i64>) -> Candidate {
         object: L0Object { id, size: 100 },
         position: 0,
         crc: 0,
-        summary: Summary { size: 70, offsets: 1, ..Summary::default() },
+        info: BatchInfo { size: 70, offsets: 1, ..BatchInfo::default() },
         leader_epoch: LeaderEpoch(0),
         written_at_ms: 0,
         follows_inline: false,
@@ -31,8 +31,8 @@ fn sequenced(
     transaction: Option<u64>,
 ) -> Candidate {
     let mut batch = batch(name, offset);
-    batch.summary.producer = Some(Producer { id: ProducerId(1), epoch: 0, base_sequence });
-    batch.summary.transaction = transaction.map(TransactionNumber);
+    batch.info.producer = Some(Producer { id: ProducerId(1), epoch: 0, base_sequence });
+    batch.info.transaction = transaction.map(TransactionNumber);
     batch
 }
 
@@ -42,7 +42,7 @@ fn restored(batches: &[Candidate], decision: Option<(Decision, Option<i64>)>) ->
         (Log::default(), Tail::default(), Decisions::default());
     tail.batches = batches.to_vec();
     if let Some((decision, offset)) = decision {
-        let producer = Holder { id: ProducerId(1), epoch: 0 };
+        let producer = ProducerIdAndEpoch { id: ProducerId(1), epoch: 0 };
         let marker = Marker { producer, decision, coordinator_epoch: 0 };
         decisions.known.insert((ProducerId(1), decision));
         tail.markers
@@ -53,7 +53,7 @@ fn restored(batches: &[Candidate], decision: Option<(Decision, Option<i64>)>) ->
     let letters = log.runs.iter().map(|run| match run.source {
         Source::L0(object) => char::from(object.id.sequence as u8).to_string(),
         Source::Marker(marker, _) => if marker.decision.commits() { "+" } else { "-" }.to_owned(),
-        Source::Gap | Source::Inline(_) => "_".repeat(run.batches[0].summary.offsets as usize),
+        Source::Gap | Source::Inline(_) => "_".repeat(run.batches[0].info.offsets as usize),
     });
     (letters.collect(), doubts)
 }

@@ -44,14 +44,14 @@ pub(super) async fn check(
         // Not for ever, since this very request may be what fills the pool.
         let Ok(memory) = timeout(AWAIT_MEMORY_FOR, broker.budget.requests.reserve(growth)).await
         else {
-            session.lane.bar(led.0.group.id);
+            session.order.bar(led.0.group.id);
             return Err(AppendError::Backlog.into());
         };
         batch.bytes = memory.attach(batch.bytes);
     }
     while config.mode == StorageMode::Replicated && !led.0.has_inline_room(batch.bytes.len()) {
         if began.elapsed() >= AWAIT_ROUND_FOR {
-            session.lane.bar(led.0.group.id);
+            session.order.bar(led.0.group.id);
             return Err(AppendError::Backlog.into());
         }
         tokio::time::sleep(AWAIT_ROUND_FOR / 500).await;
@@ -82,11 +82,11 @@ fn route(
         && turned_away.insert(hasher.finish())
         && turned_away.len() > MAX_TURNED_AWAY
     {
-        session.lane.close();
+        session.order.close();
     }
     let (led, config) = located?;
     if turned_away.contains(&hasher.finish()) {
-        session.lane.bar(led.0.group.id);
+        session.order.bar(led.0.group.id);
         return Err(AppendError::AfterFailure.into());
     }
     Ok((led, config))

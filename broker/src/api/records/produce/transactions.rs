@@ -2,7 +2,7 @@
 //! batch on apply if that transaction has ended there by then.
 
 use alluvion_coordinator::Participants;
-use alluvion_protocol::{GroupId, transaction::Holder};
+use alluvion_protocol::{RaftGroupId, transaction::ProducerIdAndEpoch};
 
 use super::{Checked, Refusal};
 use crate::api::{prelude::*, transactions::Manner};
@@ -11,18 +11,18 @@ const ABORTABLE_SINCE: i16 = 11;
 const NOT_ADDED: &str = "the partition has not been added to the transaction";
 
 /// The producer of a transactional batch that has no number yet.
-fn unnumbered(checked: &Result<Checked, Refusal>) -> Option<Holder> {
-    let summary = checked.as_ref().ok()?.1.summary;
-    let producer = summary.producer.filter(|_| summary.is_transactional());
+fn unnumbered(checked: &Result<Checked, Refusal>) -> Option<ProducerIdAndEpoch> {
+    let info = checked.as_ref().ok()?.1.info;
+    let producer = info.producer.filter(|_| info.is_transactional());
     producer
-        .filter(|_| summary.transaction.is_none())
-        .map(|it| Holder { id: it.id, epoch: it.epoch })
+        .filter(|_| info.transaction.is_none())
+        .map(|it| ProducerIdAndEpoch { id: it.id, epoch: it.epoch })
 }
 
 pub(super) async fn number(
     context: &Context,
     id: Option<&TransactionalId>,
-    batches: &mut [(Option<GroupId>, Result<Checked, Refusal>)],
+    batches: &mut [(Option<RaftGroupId>, Result<Checked, Refusal>)],
 ) {
     let Some(sender) = batches.iter().find_map(|(_, checked)| unnumbered(checked)) else { return };
     let Some(id) = id else {
@@ -42,7 +42,7 @@ pub(super) async fn number(
                     .and_then(|_| partition.log().producers.open_of(sender.id))
                 {
                     Some((holder, open)) if holder == sender => {
-                        batch.summary.transaction = Some(open.number)
+                        batch.info.transaction = Some(open.number)
                     }
                     _ => drop(unopened.partitions.insert(partition.id)),
                 }
@@ -66,12 +66,12 @@ pub(super) async fn number(
                 }
             }
             Ok((number, _)) => {
-                batch.summary.transaction = Some(*number);
+                batch.info.transaction = Some(*number);
                 continue;
             }
             // Every client retries this, and none takes it for news of a leader or a coordinator.
             Err(ConcurrentTransactions | CoordinatorNotAvailable) => {
-                context.session.lane.fail(partition.group.id);
+                context.session.order.fail(partition.group.id);
                 NotEnoughReplicas.into()
             }
             Err(error) => (*error).into(),

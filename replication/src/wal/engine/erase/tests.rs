@@ -1,13 +1,13 @@
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use bytes::Bytes;
 use tempfile::TempDir;
 
 use super::*;
 use crate::Op;
 
-const GROUP: GroupId = GroupId(7);
+const GROUP: RaftGroupId = RaftGroupId(7);
 
 fn files(folder: &TempDir) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -29,14 +29,14 @@ fn what_is_trimmed_overwritten_replaced_or_removed_leaves_the_files() {
     let doomed = ["trimmed", "overwritten", "replaced", "removed"];
     write(&disk, Op::Append(0, ["trimmed", "first", "overwritten"].map(Bytes::from).into()));
     write(&disk, Op::Snapshot("replaced".into()));
-    disk.write(vec![(GroupId(8), Op::Append(0, vec!["removed".into()]))]).unwrap();
+    disk.write(vec![(RaftGroupId(8), Op::Append(0, vec!["removed".into()]))]).unwrap();
     disk.erase().unwrap();
     assert_eq!(doomed.map(|text| holds(&folder, text)), [true; 4]);
 
     write(&disk, Op::Trim(1));
     write(&disk, Op::Append(2, vec!["second".into()]));
     write(&disk, Op::Snapshot("state".into()));
-    disk.write(vec![(GroupId(8), Op::Remove)]).unwrap();
+    disk.write(vec![(RaftGroupId(8), Op::Remove)]).unwrap();
     disk.erase().unwrap();
     assert_eq!(doomed.map(|text| holds(&folder, text)), [false; 4]);
 

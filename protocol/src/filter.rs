@@ -5,14 +5,14 @@ use std::{borrow::Cow, io::Read};
 use bytes::Bytes;
 
 use crate::{
-    batch::{Batch, NO_TIMESTAMP, Summary},
+    batch::{Batch, BatchInfo, NO_TIMESTAMP},
     builder::BatchBuilder,
     compression::Codec,
     recompress::CODEC_BITS,
     records::{Brief, RecordError, briefs},
 };
 
-pub enum Thinned {
+pub enum Filtered {
     Unchanged,
     To(Bytes),
     Emptied,
@@ -20,7 +20,7 @@ pub enum Thinned {
 
 impl<'a> Batch<'a> {
     fn plain(&self, max_bytes: u64) -> Result<Cow<'a, [u8]>, RecordError> {
-        let Some(codec) = self.summary.codec().filter(|codec| *codec != Codec::None) else {
+        let Some(codec) = self.info.codec().filter(|codec| *codec != Codec::None) else {
             return Ok(self.payload().into());
         };
         let mut plain = Vec::new();
@@ -41,7 +41,7 @@ impl<'a> Batch<'a> {
         &self,
         max_bytes: u64,
         mut keep: impl FnMut(&Brief<'_>) -> bool,
-    ) -> Result<Thinned, RecordError> {
+    ) -> Result<Filtered, RecordError> {
         let (mut builder, mut latest) = (BatchBuilder::default(), NO_TIMESTAMP);
         builder.base_timestamp = self.base_timestamp;
         self.skim(max_bytes, |record| {
@@ -51,17 +51,17 @@ impl<'a> Batch<'a> {
             }
         })?;
         let max_timestamp =
-            if self.summary.has_append_time() { self.summary.max_timestamp } else { latest };
+            if self.info.has_append_time() { self.info.max_timestamp } else { latest };
         Ok(match builder.count() {
-            0 => Thinned::Emptied,
-            count if count == self.record_count => Thinned::Unchanged,
-            _ => Thinned::To(builder.seal(Summary { max_timestamp, ..self.summary })),
+            0 => Filtered::Emptied,
+            count if count == self.record_count => Filtered::Unchanged,
+            _ => Filtered::To(builder.seal(BatchInfo { max_timestamp, ..self.info })),
         })
     }
 
     /// The header alone, which still has its producer's last sequence.
     pub fn emptied(&self) -> Bytes {
-        let attributes = self.summary.attributes & !CODEC_BITS;
-        BatchBuilder::default().seal(Summary { attributes, ..self.summary })
+        let attributes = self.info.attributes & !CODEC_BITS;
+        BatchBuilder::default().seal(BatchInfo { attributes, ..self.info })
     }
 }

@@ -154,7 +154,7 @@ fn three_replicas_lose_two_and_so_do_the_metastore_and_the_offsets() {
                 .controller()
                 .voters;
             let shard = |at: usize| cluster().placements[&cluster().shards[at]].nodes();
-            let votes = |node: &NodeId| voters.iter().any(|seat| seat.node == *node);
+            let votes = |node: &NodeId| voters.iter().any(|replica_id| replica_id.node == *node);
             // Two replicas of a shard, of which at most one votes in the controller, and the third.
             let mut nodes = (0..10).map(shard).find(|nodes| !nodes.iter().all(votes)).unwrap();
             nodes.sort_by_key(votes);

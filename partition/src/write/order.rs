@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use alluvion_protocol::GroupId;
+use alluvion_protocol::RaftGroupId;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
@@ -10,20 +10,20 @@ use tokio::sync::SetOnce;
 /// connection and partition may be appended: it would overtake that retry. Sequences alone do not
 /// prevent this, as a partition accepts any sequence from a producer that it does not know.
 #[derive(Default)]
-pub struct Lane {
-    failed: Mutex<BTreeSet<GroupId>>,
+pub struct SendOrder {
+    failed: Mutex<BTreeSet<RaftGroupId>>,
     broken: SetOnce<()>,
 }
 
-impl Lane {
-    pub fn fail(&self, partition: GroupId) {
+impl SendOrder {
+    pub fn fail(&self, partition: RaftGroupId) {
         self.bar(partition);
         self.close();
     }
 
     /// Fails a partition from within a request that is still being admitted. To close now would drop
     /// that request without a reply, so [`Self::close_if_failed`] follows.
-    pub fn bar(&self, partition: GroupId) {
+    pub fn bar(&self, partition: RaftGroupId) {
         self.failed.lock().insert(partition);
     }
 
@@ -33,7 +33,7 @@ impl Lane {
         }
     }
 
-    pub fn has_failed(&self, partition: GroupId) -> bool {
+    pub fn has_failed(&self, partition: RaftGroupId) -> bool {
         self.failed.lock().contains(&partition)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_protocol::{LeaderEpoch, Offset, batch::Summary, builder, transaction::Marker};
+use alluvion_protocol::{LeaderEpoch, Offset, batch::BatchInfo, builder, transaction::Marker};
 use alluvion_storage::l0::{L0Id, L0Object};
 
 use super::{Log, Placed, Run, Source, Verdict};
@@ -22,13 +22,13 @@ impl Log {
         &mut self,
         object: L0Object,
         position: u32,
-        summary: Summary,
+        info: BatchInfo,
         leader_epoch: LeaderEpoch,
         appended_at_ms: i64,
     ) {
         self.reach_epoch(leader_epoch);
         let (source, placed) =
-            (Source::L0(object), Placed { base_offset: self.end_offset, position, summary });
+            (Source::L0(object), Placed { base_offset: self.end_offset, position, info });
         self.producers.record(&placed, appended_at_ms);
         let same = |run: &mut Arc<Run>| run.source == source && run.leader_epoch == leader_epoch;
         let mut batches = Vec::new();

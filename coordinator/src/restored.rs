@@ -21,7 +21,7 @@ use crate::{
 type Place = (String, String, i32);
 
 #[derive(Default)]
-pub struct Salvage {
+pub struct RestoredOffsets {
     /// By group, topic and partition.
     pub offsets: BTreeMap<Place, Committed>,
     pending: Vec<(Place, Proposal)>,
@@ -29,7 +29,7 @@ pub struct Salvage {
     pub producers: BTreeMap<ProducerId, (String, Decision)>,
 }
 
-impl Salvage {
+impl RestoredOffsets {
     pub fn add(&mut self, records: &BTreeMap<Bytes, Bytes>) -> Result<(), FormatError> {
         for (key, value) in records {
             match (envelope::decode(key)?, envelope::decode(value)?) {
