@@ -18,6 +18,7 @@ mod pace;
 mod promises;
 mod restores;
 mod search;
+mod stages;
 mod store;
 mod store_faults;
 mod transactions;

@@ -15,12 +15,11 @@ use alluvion_storage::{
 use bytes::Bytes;
 
 use super::{
-    store::Store,
     workload::{TOPIC, Workload},
     world::{World, pass},
 };
 
-fn values_in(batches: &[u8]) -> Vec<String> {
+pub fn values_in(batches: &[u8]) -> Vec<String> {
     let mut records = Vec::new();
     Batch::all(batches)
         .for_each(|batch| batch.scan(u64::MAX, |record: Record| records.push(record)).unwrap());
@@ -28,8 +27,8 @@ fn values_in(batches: &[u8]) -> Vec<String> {
 }
 
 /// The records of a series: its newest full checkpoint, and the changes after that.
-fn replay(store: &Store, series: &str) -> BTreeMap<Bytes, Bytes> {
-    let mut records = BTreeMap::new();
+fn replay(world: &World, series: &str) -> BTreeMap<Bytes, Bytes> {
+    let (store, mut records) = (&world.store, BTreeMap::new());
     let mut checkpoints: Vec<_> = store
         .peek(series)
         .iter()
@@ -37,7 +36,9 @@ fn replay(store: &Store, series: &str) -> BTreeMap<Bytes, Bytes> {
         .collect();
     checkpoints.drain(..checkpoints.iter().rposition(|checkpoint| checkpoint.full).unwrap_or(0));
     let numbers = Vec::from_iter(checkpoints.iter().map(|it| it.number));
-    assert!(numbers.is_sorted_by(|a, b| a + 1 == *b), "{series} has a gap: {numbers:?}");
+    if !numbers.is_sorted_by(|a, b| a + 1 == *b) {
+        world.violate(format!("{series} has a gap: {numbers:?}"));
+    }
     for (key, value) in checkpoints.into_iter().flat_map(|checkpoint| checkpoint.records) {
         match value {
             Some(value) => records.insert(key, value),
@@ -48,16 +49,16 @@ fn replay(store: &Store, series: &str) -> BTreeMap<Bytes, Bytes> {
 }
 
 /// The values that a restore could find: in L0, or in L1 through the checkpoints.
-fn restorable(store: &Store, shards: u32) -> BTreeSet<String> {
-    let mut values = BTreeSet::new();
+fn restorable(world: &World, shards: u32) -> BTreeSet<String> {
+    let (store, mut values) = (&world.store, BTreeSet::new());
     for (_, object) in store.peek("l0") {
         let spans = Sections::open(&object).unwrap().spans;
         let size: u32 = spans.iter().flat_map(|span| &span.batches).map(|batch| batch.size).sum();
         values.extend(values_in(&object[..size as usize]));
     }
     let (files, controller): (BTreeMap<_, _>, _) =
-        (store.peek("l1").into_iter().collect(), replay(store, "meta/1/controller"));
-    let records = (0..shards).flat_map(|shard| replay(store, &format!("meta/1/metastore-{shard}")));
+        (store.peek("l1").into_iter().collect(), replay(world, "meta/1/controller"));
+    let records = (0..shards).flat_map(|shard| replay(world, &format!("meta/1/metastore-{shard}")));
     for (_, value) in records.filter(|(key, _)| key.starts_with(b"e")) {
         let extent: Extent = envelope::decode(&value).unwrap();
         let has_topic =
@@ -80,7 +81,7 @@ pub async fn watch_restore_point(workload: Workload, shards: u32) {
         {
             continue;
         }
-        let restorable = restorable(&world.store, shards);
+        let restorable = restorable(world, shards);
         if let Some((_, lost)) =
             workload.ledger.lock().through_l0.iter().find(|(_, value)| !restorable.contains(value))
         {

@@ -1,0 +1,93 @@
+//! The collectors of L0 and L1, which wait for checkpoints and for the grace period.
+
+use std::sync::Arc;
+
+use alluvion_cluster::Hosted;
+use alluvion_maintenance::{
+    Chains, Checkpointer, ControllerCheckpointer, L0Collector, L1Collector, SeriesWriter, Task,
+};
+use alluvion_metadata::controller::Command;
+
+use super::{PARTITIONS, Parts, compaction::VALUES, pass, reconciler::step, with_parts};
+
+impl Parts {
+    fn chains(&self) -> Chains {
+        Chains { controller: self.controller.clone(), metastore: self.metastore.clone() }
+    }
+
+    async fn checkpoint(&self) {
+        let writer = || SeriesWriter {
+            runtime: self.runtime.clone(),
+            controller: self.controller.clone(),
+            bucket: self.bucket.clone(),
+            chains: self.chains(),
+            state: Default::default(),
+        };
+        let mut of_shards = Checkpointer {
+            runtime: self.runtime.clone(),
+            settings: self.settings.clone(),
+            controller: self.controller.clone(),
+            shards: self.shards.clone(),
+            offsets: Arc::new(Hosted::new(&self.node)),
+            writer: writer(),
+        };
+        step(&mut of_shards).await;
+        let (controller, interval) = (self.controller.clone(), self.settings.checkpoint_interval);
+        step(&mut ControllerCheckpointer::new(controller, interval, writer())).await;
+    }
+}
+
+/// For longer than the grace period.
+async fn step_for_a_while(task: &mut impl Task) {
+    for _ in 0..15 {
+        step(task).await;
+    }
+}
+
+#[test]
+fn l0_goes_once_its_epoch_has_ended_and_a_checkpoint_has_its_records() {
+    with_parts(async |parts| {
+        let mut collector = L0Collector {
+            runtime: parts.runtime.clone(),
+            settings: parts.settings.clone(),
+            controller: parts.controller.clone(),
+            bucket: parts.bucket.clone(),
+            chains: parts.chains(),
+            state: Default::default(),
+        };
+        parts.write_small_extents().await;
+        let from = parts.controller.image().epochs.current;
+        parts.controller.change(&Command::RaiseEpoch { from }).await.unwrap();
+        step_for_a_while(&mut collector).await;
+        assert_eq!(parts.count("l0"), VALUES.len());
+        parts.checkpoint().await;
+        step(&mut collector).await;
+        assert_eq!(parts.count("l0"), 0);
+    });
+}
+
+#[test]
+fn files_that_were_merged_go_once_a_checkpoint_calls_them_dead() {
+    with_parts(async |parts| {
+        let mut collector = L1Collector {
+            runtime: parts.runtime.clone(),
+            settings: parts.settings.clone(),
+            controller: parts.controller.clone(),
+            metastore: parts.metastore.clone(),
+            shards: parts.shards.clone(),
+            bucket: parts.bucket.clone(),
+            chains: parts.chains(),
+            state: Default::default(),
+        };
+        let mut compactor = parts.compactor();
+        parts.write_small_extents().await;
+        pass(20_000).await;
+        step(&mut compactor).await;
+        step_for_a_while(&mut collector).await;
+        assert_eq!(parts.count("l1"), VALUES.len() + 1);
+        parts.checkpoint().await;
+        step(&mut collector).await;
+        assert_eq!(parts.count("l1"), 1);
+        assert_eq!(parts.values_in_l1(PARTITIONS[0]), VALUES);
+    });
+}
