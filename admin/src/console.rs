@@ -71,7 +71,7 @@ const HEADERS: [(&str, &str); 6] = [
 #[derive(Clone)]
 pub struct Remote {
     pub host: IpAddr,
-    /// Of its certificate.
+    /// The subject of the client's certificate.
     pub subject: Option<String>,
 }
 

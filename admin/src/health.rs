@@ -23,7 +23,7 @@ const CHECK_WITHIN: Duration = Duration::from_secs(5);
 const ANSWER_WITHIN: Duration = Duration::from_secs(6);
 /// `cluster health --wait` asks five times a second.
 const TRUST_CHECK_FOR: Duration = Duration::from_secs(1);
-/// Of each kind, on each broker.
+/// How many partitions a broker names for each kind of problem.
 const MAX_NAMED: usize = 10;
 
 const READ_EXPIRY_RULES_EVERY: Duration = Duration::from_secs(3600);

@@ -20,7 +20,7 @@ static HISTORY: Mutex<VecDeque<Sample>> = Mutex::new(VecDeque::new());
 pub struct Sample {
     pub produced_bytes: f64,
     pub fetched_bytes: f64,
-    /// With lists, which are billed alike.
+    /// PUTs and lists, which are billed alike.
     pub puts: f64,
     pub gets: f64,
     /// Produce requests that were answered within each bucket's bound, and then all of them.

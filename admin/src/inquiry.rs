@@ -29,14 +29,14 @@ type Signed<T> = Returns<Result<(NodeId, T), String>>;
 
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// Of these topics, the partitions that the broker leads.
+    /// What the broker holds of the partitions of these topics that it leads.
     Partitions(BTreeSet<TopicId>, Signed<Vec<(PartitionId, Holdings)>>),
     /// The consumer groups that the broker coordinates.
     Groups(Signed<Vec<groups::Group>>),
     History(Signed<Vec<Sample>>),
-    /// For the group's coordinator.
+    /// A consumer group and its members, asked of its coordinator.
     Group(String, Signed<Option<(groups::Group, Vec<groups::Member>)>>),
-    /// For the partition's leader.
+    /// A page of records, asked of the partition's leader.
     Records(records::Place, Signed<records::Page>),
 }
 

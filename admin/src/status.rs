@@ -27,7 +27,7 @@ impl Status {
         !self.node.is_draining() && self.node.leader(controller::GROUP).is_some()
     }
 
-    /// Of the partitions that this broker leads.
+    /// The status of each partition that this broker leads.
     pub fn storage(&self) -> Vec<PartitionStatus> {
         let (partitions, cluster) = (self.partitions.led(), self.controller.image());
         let statuses = partitions.iter().filter_map(|partition| {

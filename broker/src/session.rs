@@ -23,7 +23,7 @@ const OWN_POOL_BYTES: usize = 128 << 10;
 const FIELD_BYTES: usize = 128;
 /// A fetch names a partition in seven fields, and no part of it in fewer than three.
 const FETCH_FIELD_BYTES: usize = 32;
-/// So few are within what every request is charged anyway.
+/// This many fields fit in the memory that every request is charged anyway.
 const FREE_FIELDS: usize = 32;
 /// A body this small is taken to have a field for each byte, which saves decoding it twice.
 const UNCOUNTED_BYTES: usize = 128;

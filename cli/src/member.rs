@@ -50,7 +50,7 @@ impl Member {
         })
     }
 
-    /// After an error, or a request that was cut short.
+    /// Drops the connection, after an error or a request that was cut short.
     pub fn disconnect(&mut self) {
         self.coordinator = None;
     }

@@ -24,7 +24,7 @@ pub const STABLE: i64 = i64::MIN;
 const GROUP: i8 = 0;
 pub const TRANSACTION: i8 = 1;
 
-/// By partition.
+/// An offset for each partition.
 pub type Offsets = BTreeMap<i32, i64>;
 
 pub fn parse_offset(text: &str) -> Result<i64, &'static str> {
@@ -95,7 +95,7 @@ impl Coordinator {
         Ok(Self { group: StrBytes::from_string(group.to_owned()).into(), connection })
     }
 
-    /// By topic.
+    /// The group's committed offsets, by topic.
     pub async fn committed(&mut self) -> anyhow::Result<BTreeMap<String, Offsets>> {
         let request =
             OffsetFetchRequest::default().with_group_id(self.group.clone()).with_topics(None);

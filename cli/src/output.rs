@@ -47,7 +47,7 @@ fn cell(value: &Value) -> String {
     }
 }
 
-/// These fields of an array of objects, in columns.
+/// Lays out an array of objects as text, with a column for each of `fields`.
 pub fn table(rows: &Value, fields: &[&str]) -> String {
     let header = fields.iter().map(|field| field.to_uppercase().replace('_', "-")).collect();
     let rows = rows.as_array().into_iter().flatten();

@@ -12,7 +12,7 @@ pub fn timeout(text: &str) -> Result<Duration, &'static str> {
     seconds.or(parse_duration(text)).map_err(|_| "expected a duration, such as 90s or 10m")
 }
 
-/// In milliseconds since the Unix epoch.
+/// Parses a time into milliseconds since the Unix epoch.
 pub fn time(text: &str) -> Result<i64, &'static str> {
     let ago =
         |duration: Duration| (Runtime::system().now_ms() - duration.as_millis() as i64).max(0);

@@ -25,7 +25,7 @@ pub struct Client {
     network: Arc<dyn Network>,
     bootstrap: Vec<Address>,
     credentials: Credentials,
-    /// As of the last metadata.
+    /// The brokers that the last metadata listed.
     pub brokers: BTreeMap<i32, Address>,
     pub zone: Option<String>,
 }
@@ -72,7 +72,7 @@ impl Client {
         self.any().await?.call(version, request).await
     }
 
-    /// Of all topics, unless some are named.
+    /// Fetches the metadata of the topics named, or else of all.
     pub async fn metadata(
         &mut self,
         topics: Option<&[&str]>,

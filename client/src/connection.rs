@@ -43,7 +43,7 @@ pub struct Credentials {
 
 #[derive(Clone)]
 pub enum Sasl {
-    /// By SCRAM with this hash, or else by PLAIN.
+    /// Logs in by SCRAM with this hash, or else by PLAIN.
     Password { hash: Option<Hash>, user: String, password: String },
     /// The file is read at each login, so the token can be renewed.
     Token(PathBuf),

@@ -23,7 +23,7 @@ pub enum Source {
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
     pub topic: Option<&'a Overrides>,
-    /// These two go by the broker's names for the settings.
+    /// `broker` and `cluster` go by the broker's names for the settings.
     pub broker: Option<&'a Overrides>,
     pub cluster: Option<&'a Overrides>,
     pub settings: &'a Settings,

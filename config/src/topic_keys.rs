@@ -11,9 +11,9 @@ const FOREVER: &str = "9223372036854775807";
 #[derive(Debug, Clone, Copy)]
 pub enum Kind {
     Boolean,
-    /// Within these bounds.
+    /// An integer within these bounds.
     Int(i64, i64),
-    /// At least this.
+    /// A long integer of at least this.
     Long(i64),
     Ratio,
     OneOf(&'static [&'static str]),

@@ -68,7 +68,7 @@ pub(crate) fn duration(min_ms: i64) -> impl Fn(&str) -> Parsed<Duration> {
     }
 }
 
-/// For the CLI's options.
+/// Parses a duration in one of the CLI's options.
 pub fn parse_duration(text: &str) -> Parsed<Duration> {
     duration(0)(text)
 }

@@ -22,7 +22,7 @@ type Place = (String, String, i32);
 
 #[derive(Default)]
 pub struct RestoredOffsets {
-    /// By group, topic and partition.
+    /// The committed offset of each group, topic and partition.
     pub offsets: BTreeMap<Place, Committed>,
     pending: Vec<(Place, Proposal)>,
     /// Each producer's transactional id, and its last decision.

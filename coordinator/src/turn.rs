@@ -45,7 +45,7 @@ impl Topics for Cluster {
 pub struct World<'a> {
     /// A clock that never jumps, for timeouts. It is not stored.
     pub steady_ms: i64,
-    /// Since the Unix epoch, for times that outlive this leader.
+    /// Time since the Unix epoch, for times that outlive this leader.
     pub wall_ms: i64,
     pub topics: &'a dyn Topics,
     pub settings: &'a Settings,

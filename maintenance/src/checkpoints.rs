@@ -22,7 +22,7 @@ use crate::{Error, SeriesWriter, Task};
 /// Deleted records are checkpointed this soon, and no sooner: Kafka Streams deletes some all the time.
 const DELETIONS_EVERY: Duration = Duration::from_secs(5);
 
-/// For the metastore and the offsets topic.
+/// Writes the checkpoints of the metastore and of the offsets topic.
 pub struct Checkpointer {
     pub runtime: Runtime,
     pub settings: Arc<Settings>,

@@ -29,7 +29,7 @@ impl From<&Checkpoint> for Written {
 /// The newest full checkpoint and the changes after it.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {
-    /// Of the newest checkpoint; 0 before the first.
+    /// The number of the newest checkpoint; 0 before the first.
     pub number: u64,
     /// The last Raft entry that the newest checkpoint reflects.
     pub index: u64,

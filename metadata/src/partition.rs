@@ -82,7 +82,7 @@ pub enum Verdict {
 pub struct Aborted {
     pub producer: ProducerId,
     pub first: Offset,
-    /// Of its marker.
+    /// The offset of its marker.
     pub last: Offset,
     /// No transaction that is aborted later begins before this.
     pub stable: Offset,
@@ -106,11 +106,11 @@ pub struct Log {
     /// Each leader epoch and its first offset. Only the last may have no records.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub producers: Producers,
-    /// Those whose markers are among `runs`.
+    /// The aborted transactions whose markers are among `runs`.
     pub aborted: VecDeque<Aborted>,
     /// The last offset of the last [`Aborted`] that there has been.
     pub last_abort: Option<Offset>,
-    /// Of the last grant taken up.
+    /// The ticket of the last grant that the partition has taken up.
     pub ticket: Ticket,
     /// `None` while closed, as every partition begins.
     pub floor: Option<ClusterEpoch>,

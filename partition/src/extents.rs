@@ -15,7 +15,7 @@ const KEEP_FOR: Duration = Duration::from_secs(60);
 pub(crate) struct Extents {
     /// The newest that the metastore has shown. All that is cached is of this one.
     pub generation: u64,
-    /// By end offset.
+    /// The extents that have been looked up, by end offset, and when.
     cached: BTreeMap<Offset, (Extent, Instant)>,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ClusterEpoch, Incarnation, NodeId, Offset, Shard, TopicId, search};
 
-/// Far above Kafka's keys, and left out of ApiVersions.
+/// Our own request's key. It is far above Kafka's, and left out of ApiVersions.
 pub const API_KEY: i16 = 20_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -34,14 +34,14 @@ pub enum Request {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Part {
-    /// For the partition's leader.
+    /// A partition's L1, which its leader verifies.
     L1 { topic: String, partition: i32, from: Offset },
     /// For each broker: the objects that its partitions need, from a key on.
     L0 { after: String },
     /// For each broker: the search fragments in the metastore's partitions that it leads, from a
     /// shard, a topic and a file's number on.
     Fragments { from: (Shard, TopicId, u64) },
-    /// For any broker: orphans, markers and checkpoints.
+    /// Orphans, markers and checkpoints, which any broker verifies.
     Bucket,
     /// For each broker whose release has cluster version 2: the partitions that have lost their quorum
     /// for good. It counts how often the broker has been asked.
@@ -78,7 +78,7 @@ pub struct ClusterStatus {
     pub version: u16,
     pub controller: Option<NodeId>,
     pub brokers: Vec<BrokerStatus>,
-    /// These count the metastore's partitions too.
+    /// This count and those below include the metastore's partitions.
     pub partitions: usize,
     pub leaderless: usize,
     pub under_replicated: usize,

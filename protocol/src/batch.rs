@@ -119,7 +119,7 @@ impl<'a> Batch<'a> {
         self.base_offset + self.info.offsets
     }
 
-    /// As the header has it. It stays the same from L0 to L1.
+    /// The CRC in the header. It stays the same from L0 to L1.
     pub fn crc(&self) -> u32 {
         (&self.bytes[CRC]).get_u32()
     }

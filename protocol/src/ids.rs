@@ -150,7 +150,7 @@ impl fmt::Display for Address {
 }
 
 impl ClusterId {
-    /// As Kafka writes its ids.
+    /// The id in the form in which Kafka writes its own.
     pub fn to_base64(self) -> String {
         base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, self.0.as_bytes())
     }

@@ -44,7 +44,7 @@ const CUT_SHORT: RecordError = RecordError::Malformed("a record is cut short");
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Record<F = Vec<u8>> {
     pub offset: Offset,
-    /// As the producer set it; see [`Batch::timestamp_of`].
+    /// The timestamp that the producer set; see [`Batch::timestamp_of`].
     pub timestamp: i64,
     pub key: Option<F>,
     pub value: Option<F>,
@@ -111,7 +111,7 @@ impl Batch<'_> {
     }
 }
 
-/// As much of a record as compaction goes by.
+/// The parts of a record that compaction looks at.
 pub struct Brief<'a> {
     pub offset: Offset,
     pub timestamp: i64,

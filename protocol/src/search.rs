@@ -47,7 +47,7 @@ pub struct Place {
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Found {
     pub hits: Vec<Hit>,
-    /// Of the hits, or of all matches if the query `counts`.
+    /// The number of hits, or of all matches if the query `counts`.
     pub count: u64,
     /// Set if there are more.
     pub next: Option<Place>,

@@ -36,7 +36,7 @@ impl Decision {
         Self { number, last_aborted: if commits { self.last_aborted } else { number } }
     }
 
-    /// For a transaction of which nothing is known but its end.
+    /// The decision of a transaction of which nothing else is known.
     pub fn only(number: TransactionNumber, commits: bool) -> Self {
         Self { number, last_aborted: TransactionNumber(number.0 - u64::from(commits)) }
     }

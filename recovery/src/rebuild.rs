@@ -54,7 +54,7 @@ struct Case {
 struct Plan {
     /// `None` for the replica's own.
     state: Option<Bytes>,
-    /// Of the group's last entry, as far as is known.
+    /// The position of the group's last entry, as far as is known.
     reach: Reach,
     /// What may be lost.
     stakes: Vec<String>,

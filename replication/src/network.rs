@@ -35,7 +35,7 @@ pub(crate) enum Call {
     Progress,
     /// Answered with an encoded `bool`: whether the handover has begun.
     Transfer(NodeId),
-    /// For one of the leader's services.
+    /// A call to one of the leader's services.
     Rpc(Bytes),
 }
 
@@ -47,7 +47,7 @@ pub(crate) enum Request {
     AwaitApplied(RaftGroupId, u64),
     /// Answered once the broker has made a write, and so after its new stamp.
     CountWrite,
-    /// For one of the broker's services, whatever it leads.
+    /// A call to one of the broker's services, whatever it leads.
     Rpc(Bytes),
 }
 

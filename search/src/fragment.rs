@@ -23,6 +23,6 @@ mod tests;
 #[derive(Serialize, Deserialize)]
 struct Checksums {
     file: L1Id,
-    /// Of each column's chunk in each row group.
+    /// The checksum of each column's chunk in each row group.
     chunks: Vec<Vec<u32>>,
 }

@@ -79,7 +79,7 @@ impl State {
         self.coverage.gaps(self.l1.start_offset..Offset(i64::MAX), u64::MAX)
     }
 
-    /// As much of that as can be indexed now.
+    /// The part of the tail that can be indexed now.
     pub fn backlog(&self) -> Vec<Range<Offset>> {
         self.coverage.gaps(self.l1.start_offset..self.stable, u64::MAX)
     }

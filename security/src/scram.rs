@@ -14,7 +14,7 @@ use crate::LoginError::{self, *};
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 pub const DEFAULT_ITERATIONS: u32 = 8192;
 
-/// With Kafka's numbers.
+/// SCRAM's hashes, with Kafka's numbers for them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Hash {
     Sha256 = 1,

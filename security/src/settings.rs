@@ -18,7 +18,7 @@ pub const NO_SECRET: &str = "the peer port may only leave loopback with a secret
 pub struct Authentication {
     /// ACLs apply, on every listener, once any listener authenticates.
     pub enforces_acls: bool,
-    /// By the name of their listener.
+    /// The TLS acceptor of each listener that has one, by its name.
     pub acceptors: BTreeMap<String, Arc<Watched<Acceptor>>>,
     pub tokens: Option<Arc<Tokens>>,
 }

@@ -72,7 +72,7 @@ pub struct Span {
     pub follows_inline: bool,
 }
 
-/// Enough to create a topic again if no checkpoint has it.
+/// What it takes to create a topic again if no checkpoint has it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicDescriptor {
     pub id: TopicId,
@@ -176,7 +176,7 @@ impl Sections {
 }
 
 impl Footer {
-    /// With all that comes before it.
+    /// Splits an object into its batches and its footer.
     fn split(object: &[u8]) -> Result<(&[u8], Self), FormatError> {
         let (rest, size) = object.split_last_chunk::<4>().ok_or(FormatError::Truncated)?;
         let start = rest.len().checked_sub((&size[..]).get_u32() as usize);

@@ -43,7 +43,7 @@ impl fmt::Display for L1Id {
     }
 }
 
-/// Of a shard's L1 files, and of its fragments.
+/// The folders of a shard's L1 files and of its fragments.
 pub fn folders(incarnation: Incarnation, shard: Shard) -> [String; 2] {
     ["l1", "search"].map(|tier| format!("{tier}/{incarnation}/{shard}"))
 }

@@ -39,7 +39,7 @@ struct Filter {
     and: Option<Box<Filter>>,
 }
 
-/// With neither, it only removes delete markers.
+/// A rule with neither days nor a date only removes delete markers.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Expiration {

@@ -80,7 +80,7 @@ impl Marker {
         Ok(Some(Self::stand_in(cluster, newest, 0)))
     }
 
-    /// That of one incarnation.
+    /// Reads the marker of one incarnation.
     pub async fn get(bucket: &Bucket, of: Incarnation) -> Result<Option<Self>, StoreError> {
         match bucket.get(&key_of(of)).await {
             Err(StoreError::Missing { .. }) => Ok(None),

@@ -57,7 +57,7 @@ pub(crate) struct ReplayCache {
     loading: HashMap<Key, (Entry, oneshot::Sender<Loaded>)>,
     fresh: LruCache<Key, Entry>,
     spent: LruCache<Key, Entry>,
-    /// Of loading and fresh entries.
+    /// The size of the entries that are loading or fresh.
     held_bytes: usize,
     spent_bytes: usize,
     pub capacity_bytes: usize,

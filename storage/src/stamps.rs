@@ -68,7 +68,7 @@ pub async fn greatest(
     Ok(ours.map(|stamp| stamp.writes).max().unwrap_or(0))
 }
 
-/// Those in the last object of each recent writer.
+/// The stamps in the last L0 object of each recent writer.
 async fn in_l0(bucket: &Bucket, of: Incarnation) -> Result<Vec<Stamp>, StoreError> {
     let (folders, mut last) = (bucket.list_folders(&format!("l0/{of}")).await?, BTreeMap::new());
     for folder in &folders[folders.len().saturating_sub(EPOCHS_READ)..] {

@@ -33,7 +33,7 @@ pub enum Place {
 #[derive(Serialize, Deserialize)]
 pub struct Page {
     start_offset: Offset,
-    /// Before any open transaction.
+    /// The end of the log, or the start of its first open transaction.
     end_offset: Offset,
     /// Where the page before this one begins, and this one, and the next.
     previous: Offset,

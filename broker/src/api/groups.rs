@@ -22,7 +22,7 @@ use crate::api::prelude::*;
 
 /// Newer versions can carry longer strings, which older ones could then not list or describe.
 pub(crate) const MAX_STRING_BYTES: usize = i16::MAX as usize;
-/// Of a member's protocols or subscription.
+/// The largest size of a member's protocols or subscription.
 pub(crate) const MAX_MEMBER_BYTES: usize = 1 << 20;
 /// A small request can name a large group many times.
 const MAX_REPLY_BYTES: usize = 64 << 20;

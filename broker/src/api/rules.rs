@@ -26,7 +26,7 @@ pub(super) fn amend<T>(change: impl FnOnce(&Context, &mut T) + Send + 'static) -
     Verdict::Amend(Box::new(change))
 }
 
-/// For a request that is allowed or refused whole.
+/// The verdict on a request that is allowed or refused whole.
 pub(super) fn whole<T>(
     demanded: Result<(), ResponseError>,
     refusal: impl FnOnce(i16) -> T,
@@ -117,7 +117,7 @@ impl Context {
         self.may(Operation::Describe, (Kind::Topic, name))
     }
 
-    /// By a right on the whole cluster, or else on the topic.
+    /// Demands a right that may be held on the whole cluster, or on the topic.
     pub(super) fn demand_of_cluster_or(
         &self,
         operation: Operation,
@@ -131,7 +131,7 @@ impl Context {
     }
 }
 
-/// For the replies in which Kafka gives a refusal a message.
+/// The message of a refusal, for the replies in which Kafka gives one.
 pub(super) fn denial() -> Option<kafka_protocol::protocol::StrBytes> {
     Some("the ACLs do not allow this".into())
 }

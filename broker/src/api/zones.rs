@@ -30,7 +30,7 @@ pub(super) fn nearest(cluster: &Cluster, leader: &Leader, zone: Option<&str>) ->
 }
 
 impl Context {
-    /// By the client's id, or else by its listener.
+    /// The client's zone, going by its id or else by its listener.
     pub(super) fn zone(&self) -> Option<String> {
         let broker = &self.broker;
         let by_id = self.client_id.as_deref().filter(|id| id.contains("az=")).and_then(|id| {

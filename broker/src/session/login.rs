@@ -19,7 +19,7 @@ use crate::failure::Failure;
 enum Step {
     First,
     Proof(Challenged),
-    /// That it has seen its token refused.
+    /// The client's word that it has seen its token refused.
     Acknowledgement,
 }
 

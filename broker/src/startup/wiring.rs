@@ -99,21 +99,18 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let series = || wire!(SeriesWriter: runtime, controller, bucket, chains, state);
     let interval = settings.checkpoint_interval;
     tasks.spawn(ControllerCheckpointer::new(controller.clone(), interval, series()));
-    tasks.spawn(wire!(Checkpointer: runtime, settings, controller, shards, offsets, writer =
-        series()));
+    tasks.spawn(wire!(Checkpointer: runtime, settings, controller, shards, offsets,
+        writer = series()));
     tasks.spawn(wire!(L0Collector: runtime, settings, controller, bucket, chains, state));
-    tasks.spawn(
-        wire!(L1Collector: runtime, settings, controller, metastore, shards, bucket, chains,
-        state),
-    );
+    tasks.spawn(wire!(L1Collector: runtime, settings, controller, metastore, shards, bucket,
+        chains, state));
     let stamper = Arc::new(wire!(Stamper: settings, peers, controller, bucket, state));
     tasks.spawn(stamper.clone());
 
     // Search.
     let demands = Arc::<Demands>::default();
-    tasks
-        .spawn(wire!(Indexer: runtime, settings, budget, controller, clock, objects, shards, jobs,
-        pace, demands, state));
+    tasks.spawn(wire!(Indexer: runtime, settings, budget, controller, clock, objects, shards,
+        jobs, pace, demands, state));
     let searcher = wire!(Searcher: runtime, settings, budget, node, controller, bucket, shards,
         partitions, demands, state);
     let searcher = searcher.start();

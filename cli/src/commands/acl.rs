@@ -103,7 +103,7 @@ impl Acls {
     }
 }
 
-/// These mistakes would be stored, and then match nothing.
+/// Refuses mistakes that the broker would store, and that would then match nothing.
 fn check_useful(acl: &Acl) -> anyhow::Result<()> {
     let is_glob =
         acl.name.ends_with('*') && (acl.name != WILDCARD || acl.pattern == Pattern::Prefixed);

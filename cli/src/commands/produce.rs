@@ -47,7 +47,7 @@ fn codec(name: String) -> Codec {
 }
 
 impl Produce {
-    /// With its size, if that is known.
+    /// The input, and its size if that is known.
     fn open(&self) -> anyhow::Result<(Box<dyn Read + Send>, Option<u64>)> {
         let Some(path) = self.file.as_ref().filter(|path| path.as_os_str() != "-") else {
             return Ok((Box::new(io::stdin()), None));

@@ -8,7 +8,7 @@ use alluvion_protocol::TopicId;
 use crate::records::Partition;
 
 pub(crate) struct Subscriber<'a> {
-    /// With their partition counts.
+    /// The topics, each with its number of partitions.
     pub topics: BTreeMap<TopicId, i32>,
     /// Its last one.
     pub target: &'a BTreeSet<Partition>,

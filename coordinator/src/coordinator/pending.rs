@@ -13,7 +13,7 @@ use crate::{
 /// Far longer than a request can take from its check with the transaction's coordinator to here.
 const FENCE_MS: i64 = 3_600_000;
 
-/// By topic and partition, in the order written.
+/// The proposed offsets of each topic and partition, in the order written.
 #[derive(Default)]
 pub(crate) struct Pending(pub BTreeMap<(String, i32), Vec<Proposal>>);
 

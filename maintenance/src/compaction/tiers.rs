@@ -11,7 +11,7 @@ const FINAL_BYTES: u64 = 64 << 20;
 const MANY: usize = 64;
 /// The fewest that are worth merging while their time bucket is still open.
 const FEW: usize = 4;
-/// These bound a swap's Raft entry, and a pass's plan.
+/// The most extents in one swap's Raft entry, and below, in one pass's plan.
 pub(super) const MAX_INPUTS: usize = 4096;
 pub(super) const MAX_INPUTS_PER_PASS: usize = 200_000;
 
@@ -21,7 +21,7 @@ pub(super) fn bucket(config: &TopicConfig, at_ms: i64) -> i64 {
     at_ms.div_euclid(width.max(1))
 }
 
-/// Likewise for retention by size.
+/// The size past which an extent is not merged again, so that retention by size stays close.
 pub(super) fn final_bytes(config: &TopicConfig) -> u64 {
     config.retention_bytes.map_or(FINAL_BYTES, |bytes| FINAL_BYTES.min(bytes / 4))
 }

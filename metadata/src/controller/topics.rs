@@ -15,7 +15,7 @@ pub const OFFSETS_TOPIC_ID: TopicId = TopicId::fixed(0x616c_6c75_7669_4f6e_a06f_
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub descriptor: Arc<TopicDescriptor>,
-    /// By partition.
+    /// The Raft group of each partition.
     pub groups: Vec<RaftGroupId>,
 }
 

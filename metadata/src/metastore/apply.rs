@@ -3,7 +3,10 @@
 use std::io;
 
 use alluvion_protocol::PartitionId;
-use alluvion_storage::l1::{Extent, L1Id};
+use alluvion_storage::{
+    l0::WriterId,
+    l1::{Extent, L1Id},
+};
 use bytes::Bytes;
 
 use super::{Command, FileState, Head, L1State, ResumeState, Transaction, keys::Key};
@@ -59,11 +62,10 @@ impl Transaction<'_> {
                 }
             }
             Command::Restarted { writer: new } => {
-                for (file, state) in
-                    self.scan(Key::Unsettled(0), Key::Unsettled(u64::MAX), usize::MAX)?
-                {
-                    if matches!(state, FileState::Registered { writer } if writer.node == new.node && writer != new)
-                    {
+                let is_earlier = |writer: WriterId| writer.node == new.node && writer != new;
+                let files = self.scan(Key::Unsettled(0), Key::Unsettled(u64::MAX), usize::MAX)?;
+                for (file, state) in files {
+                    if matches!(state, FileState::Registered { writer } if is_earlier(writer)) {
                         self.set_file(file, dead);
                     }
                 }

@@ -60,7 +60,7 @@ impl Transaction<'_> {
         self.scan(Key::Loss(partition, Offset(0)), Key::Loss(partition, END), LOSSES_PER_LOOKUP)
     }
 
-    /// From the one that holds `from`.
+    /// A partition's extents, beginning with the one that holds `from`.
     pub fn extents(
         &self,
         partition: PartitionId,

@@ -64,7 +64,7 @@ pub struct Head {
 /// How far key compaction has come in a partition.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cleaned {
-    /// Before this, no key has two records.
+    /// Before this offset, no key has two records.
     pub offset: Offset,
     /// The passes that left tombstones or spent markers: how far each came, and when.
     pub horizons: Vec<(Offset, i64)>,

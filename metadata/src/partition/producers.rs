@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Placed, Run, Source, Verdict};
 
-/// As many as a client may have in flight.
+/// A client may have this many batches in flight, and retry any of them.
 const REMEMBERED_BATCHES: usize = 5;
 /// After a batch with this epoch, any sequence may follow.
 const NO_EPOCH: i16 = -1;
@@ -34,10 +34,10 @@ struct State {
     epoch: i16,
     /// By the leader's clock, which unlike a record's timestamp no client sets.
     last_seen_ms: i64,
-    /// Of this epoch.
+    /// The producer's last batches in this epoch.
     batches: VecDeque<Sent>,
     marker: Option<(Marker, Offset)>,
-    /// Of that marker's transaction.
+    /// How many batches that marker's transaction had here.
     marked_batches: u32,
 }
 

@@ -18,7 +18,7 @@ pub struct Placed {
 }
 
 impl Placed {
-    /// For a batch that the log builds itself.
+    /// Places a batch that the log has built itself.
     pub(super) fn inline(base_offset: Offset, batch: &[u8]) -> Self {
         let info = Batch::first(batch).expect("we have just built the batch").info;
         Self { base_offset, position: 0, info }

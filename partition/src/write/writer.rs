@@ -193,7 +193,9 @@ impl Writer {
                 None => tokio::select! {
                     biased;
                     () = self.opened.notified() => {}
-                    () = self.uploader.outcomes.urgent.notified() => self.state.lock().window.add(0, Instant::now()),
+                    () = self.uploader.outcomes.urgent.notified() => {
+                        self.state.lock().window.add(0, Instant::now())
+                    }
                 },
             }
             let mut state = self.state.lock();

@@ -123,7 +123,7 @@ impl Layout {
         Self { sort, columns, bucket_ms }
     }
 
-    /// As cluster version 1 has it.
+    /// The field as cluster version 1 reads it: each dot leads to a nested member.
     pub fn nested_only(mut self) -> Self {
         for field in self.sort.iter_mut().chain(&mut self.columns) {
             if let Field::Json(steps) = field {

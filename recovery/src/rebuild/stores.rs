@@ -16,7 +16,7 @@ use crate::replay::strays::Strays;
 
 /// What the bucket has of a series.
 struct Stored {
-    /// Only if they are further than the survivor.
+    /// The checkpoints' records, if they are further than the surviving replica.
     records: Option<BTreeMap<Bytes, Bytes>>,
     chain: Chain,
     reach: Reach,

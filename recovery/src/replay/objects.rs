@@ -38,7 +38,7 @@ pub(crate) struct Candidate {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Marked {
     pub marker: Marker,
-    /// Of its transaction, in this partition.
+    /// How many batches its transaction has in this partition.
     pub batches: u32,
     pub written_at_ms: i64,
 }

@@ -214,9 +214,11 @@ impl Strays {
         is_accounted_for: impl Fn(&Extent) -> bool,
     ) -> Result<Vec<String>, Error> {
         let unaccounted = self.directories.iter().filter_map(|(file, extents)| {
-            let Extent { partition, base_offset, end_offset, .. } = extents.iter().find(|it| !is_accounted_for(it))?;
-            let (topic, index, last) = (partition.topic, partition.index, end_offset.0 - 1);
-            Some((*file, format!("offsets {base_offset} to {last} of partition {index} of the topic with id {topic} could not be taken back")))
+            let extent = extents.iter().find(|it| !is_accounted_for(it))?;
+            let (PartitionId { topic, index }, first) = (extent.partition, extent.base_offset);
+            let offsets =
+                format!("offsets {first} to {} of partition {index}", extent.end_offset.0 - 1);
+            Some((*file, format!("{offsets} of the topic with id {topic} could not be taken back")))
         });
         let unreadable = self.unreadable.iter().map(|(file, error)| (*file, error.to_string()));
         let keep = |(file, why): (L1Id, String)| {

@@ -55,7 +55,7 @@ pub struct Findings {
     pub(super) restored: RestoredOffsets,
     /// For each partition, the offset before which L0 has filled in all that L1 lacks.
     sound_ends: BTreeMap<PartitionId, Offset>,
-    /// Of the partitions that have been written to.
+    /// The log of each partition that has been written to.
     pub logs: Vec<(PartitionId, Log)>,
 }
 

@@ -8,7 +8,7 @@ use alluvion_storage::l0::TopicDescriptor;
 #[derive(Default)]
 pub(super) struct Topics {
     pub live: BTreeMap<TopicId, TopicDescriptor>,
-    /// Those that a later topic of the same name has replaced.
+    /// The topics that a later one of the same name has replaced.
     pub replaced: BTreeSet<TopicId>,
 }
 

@@ -39,7 +39,7 @@ fn damaged(what: &str) -> io::Error {
 }
 
 impl Witness {
-    /// Before the engine opens, since that cuts the damage off.
+    /// Call this before the engine opens, since opening cuts a damaged end off.
     pub fn open(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let path = folder.join("witness");

@@ -56,7 +56,7 @@ impl ChunkReader for Window {
 }
 
 impl Opened {
-    /// With one GET.
+    /// Reads the footer, with one GET.
     pub async fn open(bucket: &Arc<Bucket>, runtime: &Runtime, source: Source) -> Result<Self> {
         let footer = Self::get(bucket, &source, source.footer.position..source.size).await?;
         runtime.blocking(move || Self::of_footer(source, &footer)).await

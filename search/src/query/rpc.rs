@@ -20,7 +20,7 @@ type Worded<T> = Returns<Result<T, String>>;
 /// None changes anything.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// For the metastore.
+    /// Asks the metastore which fragments may have matches.
     Prune {
         topic: TopicId,
         partitions: Vec<i32>,
@@ -28,9 +28,9 @@ pub(super) enum Request {
         uses_automata: bool,
         returns: Worded<Pruned>,
     },
-    /// For the metastore.
+    /// Asks the metastore for all the fragments of a topic.
     List(TopicId, Vec<i32>, Worded<Listing>),
-    /// For a partition.
+    /// Has a partition search the records that no fragment covers.
     Scan(TailScan, Worded<Scanned>),
 }
 

@@ -22,7 +22,7 @@ impl Demands {
         self.made.notify_one();
     }
 
-    /// For the stage's next step, whenever that comes.
+    /// Keeps a demand for the stage's next step, without waking it.
     pub(super) fn keep(&self, group: RaftGroupId, topic: TopicId) {
         self.slices.lock().insert((group, topic));
     }

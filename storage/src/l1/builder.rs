@@ -57,7 +57,7 @@ impl FileBuilder {
         });
     }
 
-    /// Of the last batch in this extent.
+    /// Where the last batch in this extent ends.
     pub fn end_offset(&self) -> Option<Offset> {
         self.blocks.last().map(|block| block.end_offset)
     }

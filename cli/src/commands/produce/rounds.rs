@@ -18,7 +18,7 @@ pub struct Rounds {
     held: Option<Piece>,
     id: ProducerId,
     codec: Codec,
-    /// For each partition.
+    /// The next sequence number of each partition.
     sequences: Vec<i32>,
     /// The partition for records that could go anywhere.
     turn: u32,

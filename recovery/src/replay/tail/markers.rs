@@ -14,7 +14,7 @@ use super::{Marked, Replay, Within};
 #[derive(Default)]
 pub(crate) struct Decisions {
     pub known: BTreeSet<(ProducerId, Decision)>,
-    /// Those that must be aborted, whatever was decided.
+    /// The transactions that must be aborted, whatever was decided.
     pub vetoed: BTreeSet<Within>,
     /// Whether each committed, of those whose markers are in L1 files that no checkpoint has.
     pub in_l1: BTreeMap<Within, bool>,
