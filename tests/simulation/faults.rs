@@ -12,6 +12,9 @@ use alluvion_protocol::{
 use alluvion_replication::Disk;
 use alluvion_storage::stamps;
 
+use alluvion_storage::checkpoint::{Checkpoint, parse_key};
+use bytes::Bytes;
+
 use super::{
     store::{Fate, Verb},
     world::{World, pass},
@@ -106,7 +109,10 @@ pub async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
         }
         15 | 16 => {
             let key = delete_metadata(world);
-            let repair = async || world.verify(node, Part::Bucket, true).await.is_ok();
+            // A checkpoint that is deleted before Raft has heard of it is missed by a repair until it has.
+            let repair = async || {
+                world.verify(node, Part::Bucket, true).await.is_ok() && !is_needed(world, &key)
+            };
             until_or_mended(world, members, "the bucket is repaired", repair).await;
             world.store.is_tampered.store(false, Relaxed);
             format!("has repaired the loss of {key}")
@@ -166,6 +172,17 @@ pub fn delete_metadata(world: &World) -> String {
             "the marker".to_owned()
         }
     }
+}
+
+/// Whether `key` is that of a checkpoint which is gone, and which no full one has replaced.
+fn is_needed(world: &World, key: &str) -> bool {
+    let Some((series, _)) = key.rsplit_once('/').filter(|_| parse_key(key).is_some()) else {
+        return false;
+    };
+    let makes_good = |(other, bytes): &(String, Bytes)| {
+        other == key || (other.as_str() > key && Checkpoint::open(other, bytes).unwrap().full)
+    };
+    !world.store.peek(series).iter().any(makes_good)
 }
 
 /// Copies a broker's disk as it runs, and puts that back a while later. One of several must rejoin, and a
