@@ -98,14 +98,18 @@ impl Auditor {
             chains.extend(self.chains.chain(series).await?.map(|chain| (series, chain)));
         }
         let (of, mut missing) = (cluster.incarnation, Vec::new());
-        let stored = BTreeSet::from_iter(self.bucket.list(&format!("meta/{of}")).await?);
-        for (series, had) in chains {
-            let mut keys = (had.full_number.max(1)..=had.number).map(|it| series.key(of, it));
-            let Some(key) = keys.find(|key| !stored.contains(key)) else { continue };
-            // A new full checkpoint may just have replaced it.
-            if self.chains.chain(series).await?.is_some_and(|it| it.full_number == had.full_number)
-            {
-                missing.push((series, StoreError::Missing { key }));
+        while !chains.is_empty() {
+            let stored = BTreeSet::from_iter(self.bucket.list(&format!("meta/{of}")).await?);
+            for (series, had) in std::mem::take(&mut chains) {
+                let mut keys = (had.full_number.max(1)..=had.number).map(|it| series.key(of, it));
+                let Some(key) = keys.find(|key| !stored.contains(key)) else { continue };
+                match self.chains.chain(series).await? {
+                    Some(chain) if chain.full_number == had.full_number => {
+                        missing.push((series, StoreError::Missing { key }))
+                    }
+                    // A new full checkpoint has just replaced it, and is looked for instead.
+                    chain => chains.extend(chain.map(|chain| (series, chain))),
+                }
             }
         }
         Ok(missing)

@@ -117,8 +117,37 @@ impl Series {
         bucket: &Bucket,
         of: Incarnation,
     ) -> Result<Option<Replayed>, StoreError> {
+        self.replay_to(bucket, of, self.last_number(bucket, of).await?).await
+    }
+
+    /// As [`Self::replay`], but that a checkpoint which has been deleted counts as the end of the series. The
+    /// first such key comes with it. One that is listed and cannot be read is still an error.
+    pub async fn replay_to_gap(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+    ) -> Result<(Replayed, Option<String>), StoreError> {
+        let (mut listed, mut gap) = (bucket.list(&self.folder(of)).await?, None);
+        loop {
+            let last = listed.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0);
+            match self.replay_to(bucket, of, last).await {
+                Err(StoreError::Missing { key }) if !listed.contains(&key) => {
+                    listed.retain(|other| *other < key);
+                    gap = Some(key);
+                }
+                replayed => return Ok((replayed?.unwrap_or_default(), gap)),
+            }
+        }
+    }
+
+    async fn replay_to(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        last: u64,
+    ) -> Result<Option<Replayed>, StoreError> {
         let (mut index, mut records) = (None, BTreeMap::new());
-        for number in (1..=self.last_number(bucket, of).await?).rev() {
+        for number in (1..=last).rev() {
             let checkpoint = self.get(bucket, of, number).await?;
             if checkpoint.incarnation == of {
                 index.get_or_insert(checkpoint.index);

@@ -116,7 +116,10 @@ impl Marker {
     /// Creates this marker, which exists, again. That fails as it should only if we may write and
     /// the store honours conditional writes, on which every fence in the bucket rests.
     pub async fn check_store(self, bucket: &Bucket) -> Result<(), StoreError> {
-        match bucket.try_create(&self.key(), FORMAT.seal(&self)).await? {
+        let key = self.key();
+        let create = || bucket.try_create(&key, FORMAT.seal(&self));
+        // The first may find that the marker has just been deleted.
+        match create().await? && create().await? {
             false => Ok(()),
             true => Err(StoreError::Refused {
                 key: self.key(),

@@ -10,10 +10,7 @@ use alluvion_protocol::{
     admin::{Part, Request},
 };
 use alluvion_replication::Disk;
-use alluvion_storage::stamps;
-
-use alluvion_storage::checkpoint::{Checkpoint, parse_key};
-use bytes::Bytes;
+use alluvion_storage::{checkpoint::Checkpoint, stamps};
 
 use super::{
     store::{Fate, Verb},
@@ -174,15 +171,14 @@ pub fn delete_metadata(world: &World) -> String {
     }
 }
 
-/// Whether `key` is that of a checkpoint which is gone, and which no full one has replaced.
+/// Whether `key` is that of a checkpoint or a series which is gone, and which no full checkpoint has replaced.
 fn is_needed(world: &World, key: &str) -> bool {
-    let Some((series, _)) = key.rsplit_once('/').filter(|_| parse_key(key).is_some()) else {
-        return false;
-    };
-    let makes_good = |(other, bytes): &(String, Bytes)| {
-        other == key || (other.as_str() > key && Checkpoint::open(other, bytes).unwrap().full)
-    };
-    !world.store.peek(series).iter().any(makes_good)
+    let series =
+        key.trim_end_matches(|it: char| it.is_ascii_digit()).strip_suffix('/').unwrap_or(key);
+    let is_full = |key, bytes| Checkpoint::open(key, bytes).unwrap().full;
+    let stored = world.store.peek(series);
+    key.starts_with("meta")
+        && !stored.iter().any(|(it, bytes)| it == key || (it.as_str() > key && is_full(it, bytes)))
 }
 
 /// Copies a broker's disk as it runs, and puts that back a while later. One of several must rejoin, and a

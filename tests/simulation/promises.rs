@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     sync::atomic::Ordering,
 };
 
@@ -137,7 +138,7 @@ pub async fn check_partition(workload: &Workload, partition: i32) {
 }
 
 /// With nothing being written, L0 drains, and L1 holds each record exactly once.
-pub async fn check_nothing_dead_stays(world: &World, records: usize) {
+pub async fn check_nothing_dead_stays(world: &Arc<World>, records: usize) {
     let live_records = || {
         let extents = world
             .store
@@ -152,7 +153,18 @@ pub async fn check_nothing_dead_stays(world: &World, records: usize) {
             && live_records() >= records
             && (records > 0 || live_records() == 0)
     };
-    world.until("nothing dead stays", drained).await;
+    if !world.until("nothing dead stays", drained).await {
+        for (key, file) in ["l0", "l1"].into_iter().flat_map(|tier| world.store.peek(tier)) {
+            world.note(format!(
+                "{key} is left, with {:?}",
+                l1::open_directory(&file).unwrap_or_default()
+            ));
+        }
+        world.note(format!(
+            "verify says {:?}",
+            world.verify(0, alluvion_protocol::admin::Part::Bucket, false).await
+        ));
+    }
 }
 
 /// At rest, no memory is held for requests, uploads or placeholders.

@@ -120,7 +120,7 @@ async fn fits_shards(bucket: &Bucket, of: Incarnation, shards: u32) -> Result<bo
         files.iter().filter_map(|key| L1Id::parse(key)).all(|file| file.shard.0 < shards);
     for series in Series::written(bucket, of).await? {
         let Series::Metastore(shard) = series else { continue };
-        let records = series.replay(bucket, of).await?.unwrap_or_default().records;
+        let records = series.replay_to_gap(bucket, of).await?.0.records;
         let partitions = Metastore::of_records(shard, &records)
             .and_then(|store| store.look(|it| it.partitions()));
         fits &= shard.0 < shards

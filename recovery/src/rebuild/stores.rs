@@ -29,7 +29,8 @@ impl Rebuilder {
         let (number, index) = newest.map_or((0, 0), |it| (it.number, it.index));
         let mut records = None;
         if index > survivor.index {
-            records = series.replay(bucket, incarnation).await?.map(|it| it.records);
+            let (replayed, _) = series.replay_to_gap(bucket, incarnation).await?;
+            records = (replayed.index > survivor.index).then_some(replayed.records);
         }
         let reach = Reach { index: index.max(survivor.index), ..survivor };
         Ok(Stored { records, chain: Chain::after(number), reach })

@@ -71,16 +71,17 @@ impl Findings {
         let damaged = |series: Series| {
             move |reason| StoreError::damaged(format!("meta/{of}/{series}"), reason)
         };
-        let replay = async |series: Series| {
-            Ok::<_, StoreError>(series.replay(bucket, of).await?.unwrap_or_default())
-        };
-        let controller = replay(Series::Controller).await?;
+        // A gap in the controller's series stops the restore, since older users and ACLs are a risk.
+        let controller = Series::Controller.replay(bucket, of).await?.unwrap_or_default();
+        let replay = async |series: Series| series.replay_to_gap(bucket, of).await;
+        let mut gaps = Vec::new();
         let recorded = Recorded::read(&controller.records).map_err(damaged(Series::Controller))?;
         let (mut findings, mut stores) =
             (Self { inheritance: recorded.inheritance, ..Self::default() }, Vec::new());
         for shard in (0..shards).map(Shard) {
-            let store =
-                Metastore::of_records(shard, &replay(Series::Metastore(shard)).await?.records)?;
+            let (replayed, gap) = replay(Series::Metastore(shard)).await?;
+            gaps.extend(gap);
+            let store = Metastore::of_records(shard, &replayed.records)?;
             stores.push((Strays::read(bucket, &store, of).await?, store));
         }
         for series in Series::written(bucket, of)
@@ -88,8 +89,13 @@ impl Findings {
             .into_iter()
             .filter(|it| matches!(it, Series::Offsets(_)))
         {
-            findings.restored.add(&replay(series).await?.records).map_err(damaged(series))?;
+            let (replayed, gap) = replay(series).await?;
+            gaps.extend(gap);
+            findings.restored.add(&replayed.records).map_err(damaged(series))?;
         }
+        let passed_over =
+            |key| format!("{key} is missing, so the checkpoints after it are not used");
+        findings.report.warnings.extend(gaps.into_iter().map(passed_over));
         // Last, so that every object which the checkpoints do not cover is listed.
         let keys = bucket.list(&format!("l0/{of}")).await?;
         findings.report.l0_objects = keys.len();

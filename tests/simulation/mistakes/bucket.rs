@@ -271,3 +271,30 @@ fn repair_asks_every_broker_for_a_lost_l0_object() {
         );
     }
 }
+
+#[test]
+fn a_restore_goes_on_past_a_gap_in_a_series() {
+    with_brokers(1, FAST, async |world| {
+        write_in_three_rounds(world).await;
+        delete(world, SERIES, false);
+        write(world, "t", 60..80).await;
+        collected(world).await;
+        restore(world, "1").await;
+        assert_has(world, "t", 0..80).await;
+    });
+}
+
+#[test]
+fn a_marker_that_is_deleted_during_a_start_does_not_stop_it() {
+    with_brokers(1, FAST, async |world| {
+        let (store, mut is_first) = (world.store.clone(), true);
+        world.store.set_rule(move |verb, key| {
+            if (verb, key) == (Verb::Put, "cluster") && std::mem::take(&mut is_first) {
+                store.remove(key);
+            }
+            Fate::QUICK
+        });
+        world.restart(0).await;
+        assert!(world.store.has("cluster"));
+    });
+}
