@@ -17,9 +17,9 @@ compat:
 	tests/compat/install
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: --skip samples:: --skip upgrade:: $(ONLY)
 
-# Kafka Streams, Flink, Connect and MirrorMaker. ONLY=flink runs one.
+# Kafka Streams, Flink, Connect, MirrorMaker, Debezium and Spark. ONLY=flink runs one.
 ecosystem:
-	tests/compat/install minio kcat kafka streams connect flink
+	tests/compat/install minio kcat kafka streams connect flink debezium postgres spark
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 1 ecosystem::$(ONLY)
 
 # All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
@@ -43,7 +43,7 @@ fuzz:
 
 # ONLY=name runs some of the benchmarks, and ONLY=speed those against Kafka and the raw store.
 bench:
-	tests/compat/install minio kafka
+	tests/compat/install minio kafka connect debezium postgres spark
 	cargo build --release --locked -p alluvion -p alluvion-bench
 	target/release/alluvion-bench $(ONLY)
 

@@ -1,19 +1,20 @@
 //! Applications that are built on Kafka, each against three brokers over MinIO. `make ecosystem` runs
 //! these tests, and `make compat` skips them.
 
-mod application;
 mod connect;
+mod debezium;
 mod flink;
 mod mirror;
+mod spark;
 mod streams;
 
-use std::{fs::File, io::Write};
+use std::{fs::File, io::Write, path::PathBuf};
 
-use alluvion_harness::{Cluster, FAST, Minio};
+use alluvion_harness::{Application, Cluster, FAST, Minio, repository, tool};
 use tempfile::NamedTempFile;
 
 use crate::compat::{
-    program::{kcat, run},
+    program::{build, kcat, run},
     text::Text,
 };
 
@@ -21,7 +22,9 @@ const SETTINGS: &[&str] = &["group.initial.rebalance.delay.ms=0", "offsets.topic
 
 async fn cluster_on_minio() -> (Cluster, Minio) {
     let minio = Minio::start().await;
-    let mut cluster = Cluster::new(3, &[FAST, SETTINGS].concat()).on_s3(&minio.port, "ecosystem");
+    let mut cluster = Cluster::new(3, &[FAST, SETTINGS].concat())
+        .in_default_mode()
+        .on_s3(&minio.port, "ecosystem");
     cluster.start().await;
     (cluster, minio)
 }
@@ -55,6 +58,11 @@ async fn read(bootstrap: &str, topic: &str, format: &str, count: Option<usize>) 
     run(&mut kcat).await.lines().map(str::to_owned).collect()
 }
 
+async fn inline_bytes(cluster: &Cluster) -> f64 {
+    let metrics = cluster.brokers.iter().map(|it| it.metric("alluvion_inline_bytes_total", &[]));
+    futures::future::join_all(metrics).await.into_iter().sum()
+}
+
 async fn has_open_transaction(cluster: &Cluster) -> bool {
     let listed = cluster.brokers[0].try_cli(&["transaction", "list", "--open"], b"").await;
     String::from_utf8_lossy(&listed.stdout).contains("Ongoing")
@@ -71,4 +79,11 @@ fn sorted(lines: &[String]) -> Vec<String> {
     let mut lines = lines.to_vec();
     lines.sort();
     lines
+}
+
+/// Compiles a class of this folder. `tests/compat/lint` cannot, since it lacks the jars.
+fn compile(jars: &str, class: &str) -> PathBuf {
+    let mut javac = std::process::Command::new("javac");
+    javac.args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp"]).arg(tool(jars).join("*"));
+    build(jars, javac.arg(repository(&format!("tests/ecosystem/{class}.java"))).arg("-d"))
 }

@@ -4,10 +4,12 @@ mod catalog;
 mod gauges;
 mod lag;
 
+use alluvion_partition::Producers;
 use std::sync::{Arc, OnceLock};
 
 use alluvion_cluster::{Controller, Coordinators};
 use alluvion_config::Settings;
+use alluvion_partition::Uncopied;
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::ObjectReader;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
@@ -29,6 +31,8 @@ pub struct Gauges {
     pub coordinators: Arc<Coordinators>,
     pub status: Status,
     pub inquiry: Arc<Inquiry>,
+    pub producers: Arc<Producers>,
+    pub uncopied: Arc<Uncopied>,
 }
 
 /// Set once the broker has started.

@@ -57,3 +57,13 @@ pub fn show_at_most(what: &str, value: f64, unit: &str, target: f64) {
     let verdict = if value <= target { "met" } else { "MISSED" };
     show(what, value, &format!("{unit:<7} target {target}: {verdict}"));
 }
+
+/// The share of all that these brokers were sent that did not go inline.
+pub async fn percent_by_placeholder(brokers: &[alluvion_harness::Broker]) -> f64 {
+    let (mut inline, mut all) = (0.0, 0.0);
+    for broker in brokers {
+        inline += broker.metric("alluvion_inline_bytes_total", &[]).await;
+        all += broker.metric("alluvion_produced_bytes_total", &[]).await;
+    }
+    100.0 * (1.0 - inline / all)
+}

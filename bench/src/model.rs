@@ -33,8 +33,15 @@ fn log_normal(random: &mut StdRng, median_ms: f64, p99_over_median: f64) -> Dura
 impl Model {
     pub async fn start() -> Self {
         let minio = Minio::start().await;
-        let (proxy, mut random) = (Proxy::start(&minio.port).await, StdRng::seed_from_u64(1));
-        proxy.set_rule(move |request| match request.method.as_str() {
+        let model = Self { proxy: Proxy::start(&minio.port).await, minio };
+        model.behave();
+        model
+    }
+
+    /// Gives the proxy the model's delays, in place of any other rule.
+    pub fn behave(&self) {
+        let mut random = StdRng::seed_from_u64(1);
+        self.proxy.set_rule(move |request| match request.method.as_str() {
             "GET" => Treatment::Pass {
                 delay: log_normal(&mut random, GET_MEDIAN_MS, GET_P99_MS / GET_MEDIAN_MS),
                 bytes_per_second: Some(GET_BYTES_PER_SECOND),
@@ -47,12 +54,11 @@ impl Model {
                 }
             }
         });
-        Self { proxy, minio }
     }
 
     /// Not started yet.
     pub fn broker(&self, settings: &[&str]) -> Broker {
-        let mut broker = Broker::new(settings);
+        let mut broker = Broker::new(settings).in_default_mode();
         let prefix = broker.port.to_string().replace([':', '.'], "-");
         Minio::attach(&mut broker, &self.proxy.port, &prefix);
         broker

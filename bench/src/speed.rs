@@ -10,17 +10,37 @@ mod producers;
 mod raw;
 mod report;
 mod throughput;
+mod unchanged;
 
 pub use report::Report;
 
 const RUNS: usize = 3;
 const PARTITIONS: i32 = 64;
 
-pub const NAMES: [&str; 9] =
-    ["cpu", "throughput", "latency", "quiet", "flight", "replicated", "spread", "start", "cost"];
+pub const NAMES: [&str; 15] = [
+    "java",
+    "librdkafka",
+    "outage",
+    "spark",
+    "debezium",
+    "mirror",
+    "cpu",
+    "throughput",
+    "latency",
+    "quiet",
+    "flight",
+    "replicated",
+    "spread",
+    "start",
+    "cost",
+];
 
 pub async fn run(name: &str, report: &mut Report) {
     match name {
+        "java" | "librdkafka" | "spark" | "debezium" | "mirror" => {
+            unchanged::run(name, report).await
+        }
+        "outage" => unchanged::outage(report).await,
         "cpu" => cpu::against_kafka(report).await,
         "throughput" => throughput::run(report).await,
         "latency" => latency::steady(report).await,

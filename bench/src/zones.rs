@@ -23,7 +23,8 @@ const PARTITIONS: i32 = 12;
 const SECONDS: u32 = 40;
 
 async fn start(model: &Model, prefix: &str, settings: &[&str]) -> Cluster {
-    let mut cluster = Cluster::new(3, settings).on_s3(&model.proxy.port, prefix).in_zones();
+    let mut cluster =
+        Cluster::new(3, settings).on_s3(&model.proxy.port, prefix).in_default_mode().in_zones();
     cluster.start().await;
     cluster.brokers[0].cli(&format!("topic create t --partitions {PARTITIONS}")).await;
     cluster.healthy().await;
@@ -99,6 +100,8 @@ pub async fn crossings() {
         } else {
             show(&what, share, "%")
         }
+        let by_placeholder = crate::measure::percent_by_placeholder(&cluster.brokers).await;
+        show("bytes by placeholder", by_placeholder, "%");
         let gets = total(&cluster, "alluvion_store_requests_total", &["get", "l0"]).await;
         let each = gets / total(&cluster, "alluvion_l0_objects_total", &[]).await / 2.0;
         let what = "GETs of an L0 object in each rack but its own";
@@ -109,7 +112,7 @@ pub async fn crossings() {
 /// 100 records a second from one producer that names no zone.
 pub async fn modes() {
     let model = Model::start().await;
-    for mode in ["object", "replicated", "auto"] {
+    for mode in ["object-first", "object", "replicated", "auto"] {
         let cluster = start(&model, mode, &[&format!("storage.mode={mode}")]).await;
         let mut load = Load::with_settings(&cluster.bootstrap(), "t", PARTITIONS, 100, &[]);
         sleep(Duration::from_secs(SECONDS.into())).await;

@@ -1,5 +1,6 @@
 //! A running broker, and its orderly stop.
 
+use alluvion_partition::Producers;
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use alluvion_admin::{Backend, Gauges, Health, Status};
@@ -41,6 +42,7 @@ pub struct Broker {
     pub(crate) lease: Arc<Lease>,
     pub(crate) replicas: Arc<Replicas<PartitionBuilder>>,
     pub(crate) writer: Arc<Writer>,
+    pub(crate) producers: Arc<Producers>,
     pub(crate) coordinators: Arc<Coordinators>,
     pub(crate) searcher: Arc<Searcher>,
     pub(crate) access: Arc<Access>,

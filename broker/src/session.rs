@@ -3,6 +3,7 @@
 mod login;
 mod revocation;
 
+use alluvion_partition::Producer;
 use std::{
     collections::BTreeSet,
     net::SocketAddr,
@@ -36,6 +37,10 @@ pub(crate) struct Session {
     pub login: Mutex<Login>,
     pub order: Arc<SendOrder>,
     pub pace: Mutex<Pace>,
+    /// What the client's library calls itself.
+    pub software: OnceLock<String>,
+    /// Set by the first request that waits for its batches' answer.
+    pub producer: OnceLock<Arc<Producer>>,
     /// Memory for small requests, outside the budget.
     pub own: Pool,
     /// How much of the budget's pools of these names the connection may hold: half.
@@ -63,7 +68,20 @@ impl Session {
         let (own, pace) = (Pool::new(OWN_POOL_BYTES), Mutex::new(pace));
         let half = |pool: &Pool| Pool::new(pool.capacity_bytes() / 2);
         let (requests, decoded) = (half(&budget.requests), half(&budget.decoded));
-        Self { client, listener, user, login, order, pace, own, requests, decoded, turned_away }
+        Self {
+            client,
+            listener,
+            user,
+            login,
+            order,
+            pace,
+            software: OnceLock::new(),
+            producer: OnceLock::new(),
+            own,
+            requests,
+            decoded,
+            turned_away,
+        }
     }
 
     /// Reserves what a body of `size` bytes decodes to.

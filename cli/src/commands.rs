@@ -6,6 +6,7 @@ pub mod consume;
 pub mod doctor;
 pub mod group;
 pub mod produce;
+pub mod producer;
 pub mod quota;
 pub mod search;
 pub mod serve;

@@ -21,8 +21,8 @@ use clap_complete::Shell;
 
 use crate::{
     commands::{
-        acl, cluster, consume, doctor, group, produce, quota, search, serve, storage, topic,
-        transaction, user,
+        acl, cluster, consume, doctor, group, produce, producer, quota, search, serve, storage,
+        topic, transaction, user,
     },
     output::Output,
 };
@@ -58,6 +58,9 @@ enum Command {
     /// See consumer groups and their lag, move their offsets, and delete them.
     #[command(subcommand)]
     Group(group::Command),
+    /// See who produces, how fast, and what holds them back.
+    #[command(subcommand)]
+    Producer(producer::Command),
     /// See transactions, and abort one that holds consumers back.
     #[command(subcommand)]
     Transaction(transaction::Command),
@@ -110,6 +113,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Consume(consume) => consume.run(client()?, output).await,
             Command::Search(search) => search.run(client()?, output).await,
             Command::Group(command) => command.run(client()?, output).await,
+            Command::Producer(command) => command.run(client()?, output).await,
             Command::Transaction(command) => command.run(client()?, output).await,
             Command::Storage(command) => command.run(client()?, output).await,
             Command::User(command) => command.run(client()?, output).await,

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
 use alluvion_config::{Layers, Overrides, Settings, TopicConfig};
 use alluvion_metadata::{
-    controller::{Cluster, Command, Configured, OFFSETS_TOPIC_ID, Refusal, Reply},
+    controller::{Cluster, Command, Configured, OFFSETS_TOPIC_ID, Placement, Refusal, Reply},
     copy_on_write::CopyOnWrite,
 };
-use alluvion_protocol::{PartitionId, Shard, TopicId};
+use alluvion_protocol::{PartitionId, RaftGroupId, Shard, TopicId};
 
 #[derive(Clone)]
 pub struct Image {
@@ -16,6 +16,7 @@ pub struct Image {
     /// Each topic's settings as they apply on this broker.
     configs: CopyOnWrite<BTreeMap<TopicId, TopicConfig>>,
     settings: Arc<Settings>,
+    has_bucket_in_data_dir: bool,
 }
 
 impl Deref for Image {
@@ -28,7 +29,9 @@ impl Deref for Image {
 
 impl Image {
     pub(crate) fn new(cluster: Cluster, settings: Arc<Settings>) -> Self {
-        let mut image = Self { cluster, configs: CopyOnWrite::default(), settings };
+        let (configs, has_bucket_in_data_dir) =
+            (CopyOnWrite::default(), settings.has_bucket_in_data_dir());
+        let mut image = Self { cluster, configs, settings, has_bucket_in_data_dir };
         image.resolve(Vec::from_iter(image.topics.keys().copied()));
         image
     }
@@ -62,10 +65,21 @@ impl Image {
         self.configs.get(&topic)
     }
 
+    /// Whether a partition keeps its inline batches through the loss of any one disk that its L0 objects
+    /// would outlast. `object-first` lets a batch go inline only then.
+    pub fn is_safe_inline(&self, group: RaftGroupId) -> bool {
+        let has_three = |it: &Placement| {
+            it.replicas.len() >= 3 && it.moving_from.as_ref().is_none_or(|nodes| nodes.len() >= 3)
+        };
+        self.placements.get(&group).is_some_and(has_three)
+            || (self.members.len() == 1 && self.has_bucket_in_data_dir)
+    }
+
     /// All the places that a topic's settings come from.
     pub fn layers<'a>(&'a self, topic: Option<&'a Overrides>) -> Layers<'a> {
         let (broker, settings) = (self.defaults.get(&Some(self.settings.node_id)), &*self.settings);
-        Layers { topic, broker, cluster: self.defaults.get(&None), settings }
+        let (cluster, default_mode) = (self.defaults.get(&None), self.default_mode());
+        Layers { topic, broker, cluster, settings, default_mode }
     }
 
     /// The partitions whose extents one partition of the metastore holds, each with its settings.

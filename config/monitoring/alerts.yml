@@ -40,6 +40,23 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "One in a hundred acknowledgements of {{ $labels.instance }} takes over 2 s."
+      - alert: AlluvionProducerHeldBack
+        expr: sum by (job) (alluvion_producers{path="held"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The wait for L0 holds {{ $value }} producers back."
+      - alert: AlluvionInlineAcrossZones
+        expr: sum by (job) (avg_over_time(alluvion_inline_cross_zone_bytes_per_second[10m])) > 2e6
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Inline batches cost over $100 a month between zones."
+      - alert: AlluvionWriteBehindLate
+        expr: alluvion_write_behind_lag_seconds > 60
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has inline batches that are not in the bucket."
       - alert: AlluvionReconcilerBehind
         # More waits than came in over the last 15 minutes.
         expr: >

@@ -66,8 +66,10 @@ registry! {
         /// the same on every broker.
         listener_zones: Option<Vec<(String, String)>> = "listener.zones", "", optional(list(listener_zone));
 
-        /// The default for a topic's `storage.mode`.
-        storage_mode: StorageMode = "storage.mode", "object", parsed;
+        /// The default for a topic's `storage.mode`. If not set, a cluster that 0.1.0 created has `object`.
+        storage_mode: StorageMode = "storage.mode", "object-first", parsed;
+        /// The most that this broker lets go inline for producers that L0 holds back. Unlimited if not set.
+        inline_max_bytes_per_second: Option<u64> = "storage.inline.max.bytes.per.second", "", optional(size(0..=MAX));
         /// While the broker is sent less than this, its topics in `auto` mode go inline.
         auto_bytes_per_second: u64 = "storage.auto.bytes.per.second", "512KiB", size(0..=MAX);
 
@@ -131,6 +133,8 @@ registry! {
 
         /// The longest that a batch waits for others before its L0 object is uploaded.
         window: Duration = "l0.window.ms", "250", duration(1);
+        /// The longest that an inline batch waits before it is copied to an L0 object.
+        write_behind: Duration = "l0.write.behind.ms", "1000", duration(10);
         /// A window closes once it holds this much.
         window_bytes: usize = "l0.window.bytes", "4MiB", size(1..=256 << 20);
         /// Close a window when input pauses, if a PUT has been saved up.
@@ -266,6 +270,14 @@ impl Settings {
 
     pub fn store_location(&self) -> String {
         self.store.clone().unwrap_or_else(|| self.data_dir.join("bucket").display().to_string())
+    }
+
+    /// Whether the bucket is a folder in the data directory, so that the two are lost together.
+    pub fn has_bucket_in_data_dir(&self) -> bool {
+        let (store, absolute) = (self.store_location(), |path| std::path::absolute(path).ok());
+        let folders = absolute(PathBuf::from(&store)).zip(absolute(self.data_dir.clone()));
+        let is_inside = folders.is_some_and(|(bucket, data)| bucket.starts_with(data));
+        is_inside && !store.contains("://") && !store.contains("..")
     }
 
     pub fn memory_bytes(&self) -> u64 {

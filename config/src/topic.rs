@@ -27,6 +27,8 @@ pub struct Layers<'a> {
     pub broker: Option<&'a Overrides>,
     pub cluster: Option<&'a Overrides>,
     pub settings: &'a Settings,
+    /// The default `storage.mode`, which a cluster records when it is created.
+    pub default_mode: &'a str,
 }
 
 /// The settings that have an effect.
@@ -69,7 +71,9 @@ impl<'a> Layers<'a> {
             .into_iter()
             .filter_map(|(layer, name, source)| Some((name?, layer?.get(name?)?.as_str(), source)));
         let name = key.broker_name.unwrap_or(key.setting.name);
-        given.chain([(name, key.setting.default, Source::Default)])
+        let is_mode = key.setting.name == "storage.mode";
+        let default = if is_mode { self.default_mode } else { key.setting.default };
+        given.chain([(name, default, Source::Default)])
     }
 
     pub fn value(self, key: &'static TopicKey) -> (&'a str, Source) {
@@ -134,7 +138,8 @@ mod tests {
         let cluster = Overrides::from([("message.max.bytes".into(), "5".into())]);
         let topic = Overrides::from([("max.message.bytes".into(), "7".into())]);
         let (topic, cluster) = (Some(&topic), Some(&cluster));
-        let layers = Layers { topic, broker: None, cluster, settings: &settings };
+        let layers =
+            Layers { topic, broker: None, cluster, settings: &settings, default_mode: "object" };
         let chain: Vec<_> = layers
             .chain(TopicKey::named("max.message.bytes").unwrap())
             .map(|(_, value, _)| value)

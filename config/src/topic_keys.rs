@@ -117,8 +117,8 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
     key("segment.jitter.ms", Long(0), "0", "log.roll.jitter.ms", ""),
     key("segment.ms", Long(1), "604800000", "log.roll.ms",
         " The widest stretch of time whose extents are merged by size."),
-    key("storage.mode", OneOf(&["object", "replicated", "auto"]), "object", "storage.mode",
-        " Whether batches go through L0, inline through Raft, or inline while the broker is quiet. Kafka has no such setting."),
+    key("storage.mode", OneOf(&["object-first", "object", "replicated", "auto"]), "object-first", "storage.mode",
+        " Whether batches go through L0 or inline through Raft: see [storage modes](modes.md). Kafka has no such setting."),
     key("unclean.leader.election.enable", Boolean, "false", "unclean.leader.election.enable", ""),
 ];
 

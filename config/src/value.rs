@@ -85,6 +85,7 @@ pub(crate) fn host_name(text: &str) -> Parsed<String> {
 pub enum StorageMode {
     #[default]
     Object,
+    ObjectFirst,
     Replicated,
     Auto,
 }
@@ -93,10 +94,13 @@ impl FromStr for StorageMode {
     type Err = String;
 
     fn from_str(text: &str) -> Parsed<Self> {
-        choice(
-            text,
-            &[("object", Self::Object), ("replicated", Self::Replicated), ("auto", Self::Auto)],
-        )
+        let modes = [
+            ("object", Self::Object),
+            ("object-first", Self::ObjectFirst),
+            ("replicated", Self::Replicated),
+            ("auto", Self::Auto),
+        ];
+        choice(text, &modes)
     }
 }
 

@@ -13,7 +13,7 @@ use alluvion_protocol::{
     transaction::Marker,
 };
 use alluvion_replication::Machine;
-use alluvion_storage::l0::L0Id;
+use alluvion_storage::l0::{L0Id, L0Object};
 use serde::{Deserialize, Serialize};
 
 pub use producers::{Open, Producers};
@@ -59,6 +59,9 @@ pub enum Command {
     Lose(L0Id),
     /// A restored log. Answered with one verdict, which has the end offset.
     Install(Box<Log>),
+    /// From version 2: the inline runs that begin at these offsets have their batches in `object`, back to
+    /// back from these positions. Answered with one verdict if the object is refused.
+    Copied { object: L0Object, runs: Vec<(Offset, u32)> },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,6 +203,10 @@ impl Log {
             Command::Install(restored) => return vec![self.install(*restored)],
             Command::Rewritten { offset, l1_bytes } => self.trim(offset, l1_bytes),
             Command::Lose(object) => self.lose(object),
+            Command::Copied { object, .. } if self.fences(object) => return vec![Verdict::Fenced],
+            Command::Copied { object, runs } => runs
+                .into_iter()
+                .for_each(|(offset, position)| self.point_at_copy(offset, object, position)),
             Command::Open(grant) if grant.ticket > self.ticket => {
                 (self.ticket, self.floor) = (grant.ticket, self.floor.max(Some(grant.floor)));
             }
@@ -241,12 +248,37 @@ impl Log {
         verdicts
     }
 
+    /// Whether the object may be collected without this partition's consent.
+    fn fences(&self, object: L0Object) -> bool {
+        self.floor.is_none_or(|floor| object.id.epoch < floor)
+    }
+
+    /// The place in `runs` of the first run that begins at `offset` or later.
+    pub fn run_from(&self, offset: Offset) -> usize {
+        self.runs.partition_point(|run| run.base_offset() < offset)
+    }
+
+    /// The run keeps its bounds, since a round of the reconciler that is under way may end at them.
+    fn point_at_copy(&mut self, offset: Offset, object: L0Object, mut next: u32) {
+        let at = self.run_from(offset);
+        let Some(run) =
+            self.runs.get_mut(at).filter(|it| it.is_inline() && it.base_offset() == offset)
+        else {
+            return;
+        };
+        self.inline_bytes -= run.inline_bytes();
+        let moved = |batch: &Placed| {
+            next += batch.info.size;
+            Placed { position: next - batch.info.size, ..*batch }
+        };
+        let batches = run.batches.iter().map(moved).collect();
+        *run = Arc::new(Run { source: Source::Copied(object), batches, ..**run });
+    }
+
     fn refusal(&self, placeholder: &Placeholder) -> Option<Verdict> {
         if placeholder.leader_epoch != self.leader_epoch() {
             Some(Verdict::StaleLeaderEpoch)
-        } else if let Source::L0(object) = placeholder.source
-            && self.floor.is_none_or(|floor| object.id.epoch < floor)
-        {
+        } else if matches!(placeholder.source, Source::L0(object) if self.fences(object)) {
             Some(Verdict::Fenced)
         } else {
             None

@@ -1,20 +1,25 @@
 //! Live partitions: the write path through L0 and Raft, and the read path.
 
+mod arrivals;
 mod extents;
 mod machine;
 mod partition;
+mod producers;
 mod read;
 mod replica;
 mod write;
 
 pub use partition::{Partition, PartitionBuilder, Partitions};
+pub use producers::{Producer, ProducerName, Producers};
 pub use read::{ReadError, Reader};
 pub use replica::{Bounds, Replica};
 pub use write::{
     grants::Grants,
     markers::Markers,
+    mode::Path,
     order::SendOrder,
     outcomes::Outcomes,
     queue::{AppendError, Appended, Queue},
-    writer::{Uploader, Writer},
+    uncopied::Uncopied,
+    writer::{Sender, Uploader, Writer},
 };

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use alluvion_metadata::partition::{Command, Log, Run, Source};
@@ -13,7 +13,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::extents::Extents;
+use crate::{arrivals::Arrivals, extents::Extents};
 
 /// How many of the runs that were last reconciled stay readable from the tail cache.
 const RECENT_RUNS: usize = 32;
@@ -26,6 +26,7 @@ pub(crate) struct State {
     pub watchers: Vec<Weak<Notify>>,
     /// When an entry last opened the partition to L0, or appended from there.
     last_upload: Option<Instant>,
+    pub arrivals: Arrivals,
 }
 
 /// One that is made by `default` counts against no budget.
@@ -35,6 +36,8 @@ pub struct Machine {
     pub(crate) extents: Mutex<Extents>,
     backlog: Allowance,
     pub(crate) inline: Allowance,
+    /// Is told how many more bytes the log has inline.
+    on_inline: OnceLock<Box<dyn Fn(usize) + Send + Sync>>,
 }
 
 impl Machine {
@@ -45,12 +48,28 @@ impl Machine {
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let before = (state.log.backlog_bytes, state.log.inline_bytes);
+        let end = state.log.end_offset;
         let result = change(&mut state);
         self.backlog.change(before.0, state.log.backlog_bytes);
         self.inline.change(before.1, state.log.inline_bytes);
         let watchers = state.watchers.drain(..).filter_map(|watcher| watcher.upgrade());
         watchers.for_each(|watcher| watcher.notify_one());
+        let State { log, arrivals, .. } = &mut *state;
+        if let Some(grown @ 1..) = log.inline_bytes.checked_sub(before.1) {
+            arrivals.add(end, Instant::now());
+            drop(state);
+            self.on_inline.get().inspect(|tell| tell(grown));
+        } else if log.inline_bytes < before.1 {
+            arrivals.prune(log);
+        }
         result
+    }
+
+    /// For a replica that has joined its partition. It tells of what it has inline now, too.
+    pub(crate) fn report_inline(&self, tell: impl Fn(usize) + Send + Sync + 'static) {
+        let tell = self.on_inline.get_or_init(|| Box::new(tell));
+        let bytes = self.state.lock().log.inline_bytes;
+        (bytes > 0).then(|| tell(bytes));
     }
 
     /// For a replica that has been removed: frees its backlog and wakes its readers.
@@ -81,7 +100,9 @@ impl StateMachine for Machine {
                 }
                 Command::Append { placeholders, .. }
                     if placeholders.iter().all(|it| matches!(it.source, Source::Inline(_))) => {}
-                Command::Append { .. } | Command::Open(_) => *last_upload = Some(Instant::now()),
+                Command::Append { .. } | Command::Open(_) | Command::Copied { .. } => {
+                    *last_upload = Some(Instant::now())
+                }
                 Command::Close => *recent = Vec::new(),
                 Command::Rewritten { .. } => {
                     *recent = Vec::new();
@@ -96,7 +117,8 @@ impl StateMachine for Machine {
             // No round is to come that would take refused or repeated records out of the Raft log.
             let is_stranded = has_records && log.runs.is_empty();
             let trim_log = log.reconciled_offset > reconciled || is_stranded;
-            Applied { reply, trim_log, kept_bytes }
+            let freed_bytes = inline_bytes.saturating_sub(log.inline_bytes);
+            Applied { reply, trim_log, kept_bytes, freed_bytes }
         }))
     }
 
@@ -110,8 +132,13 @@ impl StateMachine for Machine {
     }
 
     fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
-        let log = envelope::decode(snapshot)?;
+        let log: Log = envelope::decode(snapshot)?;
+        let first = log.reconciled_offset;
         self.change(|state| (state.log, state.recent) = (log, Vec::new()));
+        let State { log, arrivals, .. } = &mut *self.state.lock();
+        *arrivals = Arrivals::default();
+        arrivals.add(first, Instant::now());
+        arrivals.prune(log);
         Ok(())
     }
 }

@@ -9,7 +9,8 @@ use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::ObjectReader;
 
 use crate::{
-    Grants, Outcomes, machine::Machine, read::Reader, replica::Replica, write::queue::Queue,
+    Grants, Outcomes, Uncopied, machine::Machine, read::Reader, replica::Replica,
+    write::queue::Queue,
 };
 
 pub struct Partition {
@@ -52,6 +53,7 @@ pub struct PartitionBuilder {
     pub objects: Arc<ObjectReader>,
     pub grants: Arc<Grants>,
     pub outcomes: Arc<Outcomes>,
+    pub uncopied: Arc<Uncopied>,
     pub partitions: Arc<Partitions>,
 }
 
@@ -67,6 +69,7 @@ impl PartitionHost for PartitionBuilder {
         let replica = Arc::new(Replica::new(id, group, machine, self.node.clone()));
         let (grants, outcomes) = (grants.clone(), outcomes.clone());
         let queue = Queue::new(replica.clone(), runtime.clone(), clock.clone(), grants, outcomes);
+        self.uncopied.follow(&queue);
         let (runtime, objects, metastore) =
             (runtime.clone(), objects.clone(), self.metastore.of(id));
         let partition =

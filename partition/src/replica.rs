@@ -85,6 +85,12 @@ impl Replica {
             || self.log().inline_bytes + bytes <= MIN_INLINE_BYTES
     }
 
+    /// How long the oldest batch has been here that is still inline.
+    pub fn inline_age(&self) -> Duration {
+        let oldest = self.machine.state.lock().arrivals.of(Offset(0));
+        oldest.map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
     pub fn log(&self) -> MappedMutexGuard<'_, Log> {
         MutexGuard::map(self.machine.state.lock(), |state| &mut state.log)
     }

@@ -2,9 +2,10 @@
 
 pub mod grants;
 pub mod markers;
-mod mode;
+pub mod mode;
 pub mod order;
 pub mod outcomes;
 pub mod queue;
+pub mod uncopied;
 mod window;
 pub mod writer;

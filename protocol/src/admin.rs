@@ -3,6 +3,8 @@
 //! It travels on the Kafka port behind a version 1 request header. The body is a JSON [`Request`],
 //! and the reply's is a JSON `Result` whose error is a message.
 
+use std::{collections::BTreeSet, fmt};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{ClusterEpoch, Incarnation, NodeId, Offset, Shard, TopicId, search};
@@ -30,6 +32,67 @@ pub enum Request {
     Decommission(NodeId),
     /// Raises the cluster version to the newest that the answering broker supports.
     Upgrade,
+    /// Answered with a [`ProducerStatus`] for each of the broker's busiest connections.
+    Producers,
+}
+
+/// Why a producer that the wait for L0 holds back does not go inline.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Obstacle {
+    Mode,
+    Version,
+    Replicas,
+    Behind,
+    Cap,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Mode => "its topic has storage.mode=object",
+            Self::Version => "the cluster is at version 1",
+            Self::Replicas => "its partition has fewer than three replicas",
+            Self::Behind => "the store is not keeping up with what has gone inline",
+            Self::Cap => "the broker has reached storage.inline.max.bytes.per.second",
+        })
+    }
+}
+
+/// One connection of a producer, over the last 5 to 10 seconds.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct ProducerStatus {
+    pub broker: NodeId,
+    pub client_id: String,
+    pub user: String,
+    pub host: String,
+    /// What its library calls itself, if it has said.
+    pub software: String,
+    pub topics: BTreeSet<String>,
+    pub bytes_per_second: u64,
+    /// The part of that which went inline.
+    pub inline_bytes_per_second: u64,
+    /// The mean size of its requests.
+    pub request_bytes: u64,
+    /// The most requests that it had in flight.
+    pub in_flight: u32,
+    /// The mean time from a request to its answer.
+    pub ack_ms: f64,
+    /// Set while the wait for L0 holds it back.
+    pub held_by: Option<Obstacle>,
+    /// How many of its partitions' replicas are in other zones than this broker.
+    pub zone_crossings: usize,
+}
+
+impl ProducerStatus {
+    /// `inline`, `l0`, or `held` in L0.
+    pub fn path(&self) -> &'static str {
+        match self.held_by {
+            Some(_) => "held",
+            None if 2 * self.inline_bytes_per_second > self.bytes_per_second => "inline",
+            None => "l0",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

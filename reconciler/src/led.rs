@@ -41,7 +41,7 @@ impl Placeholders for LedPartitions {
     fn is_pressing(&self) -> bool {
         let Budget { inline, backlog, .. } = &self.budget;
         self.controller.image().is_restoring
-            || inline.used_bytes() > inline.limit_bytes / 3
+            || (inline.used_bytes() > inline.limit_bytes / 3 && !self.writer.copies_keep_up())
             || backlog.used_bytes() > backlog.limit_bytes / 2
             || self.writer.sealed_bytes() - self.state.sealed_bytes
                 >= self.settings.reconciler_round_bytes

@@ -197,7 +197,7 @@ impl<S: Placeholders> Reconciler<S> {
             resume.epochs.retain(|(_, start)| *start < extent.end_offset);
             for run in &stretch.runs {
                 resume.producers.record_run(run);
-                run.object().inspect(|object| resume.add_source(object.id));
+                run.uploaded_in().inspect(|object| resume.add_source(*object));
             }
             let offsets = extent.base_offset..extent.end_offset;
             let aborted = aborted.iter().filter(|aborted| offsets.contains(&aborted.last));

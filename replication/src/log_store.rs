@@ -27,7 +27,11 @@ const HEAD: Format = Format { magic: *b"ALVH", version: 1 };
 const ENTRY: Format = Format { magic: *b"ALVE", version: 1 };
 /// Roughly the most that one replication request carries.
 const MAX_SEND_BYTES: usize = 1 << 20;
-/// Flushed entries that stay in memory for the apply that follows, if they are small.
+/// Entries that are on disk stay in memory until they are applied, up to this much. To read one back would
+/// mean reading all that was synced with it.
+const UNAPPLIED_BYTES: usize = 4 << 20;
+const UNAPPLIED_ENTRIES: usize = 64;
+/// So many stay after that too, for a follower that is a moment behind, if they are small.
 const RECENT_ENTRIES: usize = 2;
 const RECENT_ENTRY_BYTES: usize = 1024;
 
@@ -48,6 +52,24 @@ struct State {
     /// The log's newest entries, including all that the disk does not have yet.
     recent: VecDeque<codec::Entry>,
     flushing: usize,
+    /// The index after the last entry that has been applied.
+    applied: u64,
+}
+
+impl State {
+    /// Truncations only shorten `recent`, so its last `flushing` entries cover those that are not on disk.
+    fn shed(&mut self) {
+        let mut bytes: usize = self.recent.iter().map(codec::Entry::command_bytes).sum();
+        while let Some(flushed) = self.recent.len().checked_sub(self.flushing + 1) {
+            let is_applied = self.recent[0].position.index < self.applied;
+            let is_spare = flushed >= RECENT_ENTRIES || bytes > RECENT_ENTRIES * RECENT_ENTRY_BYTES;
+            if !(is_applied && is_spare || bytes > UNAPPLIED_BYTES || flushed >= UNAPPLIED_ENTRIES)
+            {
+                break;
+            }
+            bytes -= self.recent.pop_front().map_or(0, |entry| entry.command_bytes());
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -128,8 +150,14 @@ impl LogStore {
             drop(wal.write(group, vec![Op::Trim(first)]));
         }
         let last = last_stored(&*wal.disk, group)?;
-        let state = State { head, last, recent: VecDeque::new(), flushing: 0 };
+        let state = State { head, last, recent: VecDeque::new(), flushing: 0, applied: 0 };
         Ok(Self { group, wal, agenda, keep_commit, state: Arc::new(Mutex::new(state)) })
+    }
+
+    pub fn forget_applied(&self, index: u64) {
+        let mut state = self.state.lock();
+        state.applied = index + 1;
+        state.shed();
     }
 
     fn read(&self, range: Range<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
@@ -255,13 +283,7 @@ impl RaftLogStorage<Types> for LogStore {
         self.wal.submit(self.group, ops, move || {
             let mut state = shared.lock();
             state.flushing -= count;
-            // Truncations only shorten `recent`, so its last `flushing` entries cover the unflushed.
-            while let Some(flushed) = state.recent.len().checked_sub(state.flushing + 1)
-                && (flushed >= RECENT_ENTRIES
-                    || state.recent.iter().any(|entry| entry.command_bytes() > RECENT_ENTRY_BYTES))
-            {
-                state.recent.pop_front();
-            }
+            state.shed();
             drop(state);
             callback.io_completed(Ok(()));
             // Even if nothing comes to be applied.

@@ -16,6 +16,7 @@ use crate::{
     Op, ReplicaId, Wal,
     agenda::Agenda,
     codec::{self, Position},
+    log_store::LogStore,
     types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types},
 };
 
@@ -23,6 +24,9 @@ pub(crate) const SNAPSHOT: Format = Format { magic: *b"ALVS", version: 1 };
 /// A snapshot is due once it would free more of the log than both its own size and this.
 const MIN_LOG_BYTES: usize = 32 << 10;
 const ENTRY_OVERHEAD_BYTES: usize = 64;
+/// Bytes that leave the state count this much less towards a snapshot. More of them are always on their
+/// way out, and each snapshot copies those.
+const FREED_DISCOUNT: usize = 16;
 
 pub(crate) type Raft = openraft::Raft<Types, Adapter>;
 
@@ -63,11 +67,13 @@ pub struct Applied {
     pub trim_log: bool,
     /// How much of the command lives on in the state, so that a snapshot would only copy it.
     pub kept_bytes: usize,
+    /// How much of earlier commands has left the state.
+    pub freed_bytes: usize,
 }
 
 impl From<Bytes> for Applied {
     fn from(reply: Bytes) -> Self {
-        Self { reply, trim_log: false, kept_bytes: 0 }
+        Self { reply, trim_log: false, kept_bytes: 0, freed_bytes: 0 }
     }
 }
 
@@ -104,6 +110,7 @@ impl Snapshots {
 pub(crate) struct Adapter {
     machine: Arc<dyn StateMachine>,
     snapshots: Snapshots,
+    log: LogStore,
     agenda: Arc<Agenda>,
     pub applied: watch::Sender<Option<Position>>,
     membership: StoredMembership,
@@ -116,10 +123,12 @@ impl Adapter {
         group: RaftGroupId,
         machine: Arc<dyn StateMachine>,
         wal: Arc<Wal>,
+        log: LogStore,
         agenda: Arc<Agenda>,
     ) -> io::Result<Self> {
         let mut adapter = Self {
             machine,
+            log,
             snapshots: Snapshots { group, wal, newest: Default::default() },
             agenda,
             applied: watch::Sender::new(None),
@@ -182,7 +191,9 @@ impl RaftStateMachine<Types> for Adapter {
                 EntryPayload::Normal(command) => {
                     let applied = self.checked(self.machine.apply(position.index, &command.0))?;
                     self.log_bytes += command.0.len().saturating_sub(applied.kept_bytes);
-                    self.snapshot_bytes += applied.kept_bytes;
+                    self.log_bytes += applied.freed_bytes / FREED_DISCOUNT;
+                    self.snapshot_bytes = (self.snapshot_bytes + applied.kept_bytes)
+                        .saturating_sub(applied.freed_bytes);
                     trim_log |= applied.trim_log;
                     reply = applied.reply;
                 }
@@ -192,6 +203,7 @@ impl RaftStateMachine<Types> for Adapter {
                 responder.send(reply);
             }
         }
+        self.last_applied().inspect(|last| self.log.forget_applied(last.index));
         if trim_log || self.log_bytes > self.snapshot_bytes.max(MIN_LOG_BYTES) {
             self.agenda.snapshot(group);
         }

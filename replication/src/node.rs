@@ -96,7 +96,8 @@ impl Node {
         let (wal, agenda) = (&self.wal, &self.agenda);
         let log = LogStore::open(wal.clone(), agenda.clone(), &spec).await?;
         let GroupSpec { id, replica_id, order, machine, .. } = spec;
-        let adapter = Adapter::open(id, machine.clone(), wal.clone(), agenda.clone()).await?;
+        let adapter =
+            Adapter::open(id, machine.clone(), wal.clone(), log.clone(), agenda.clone()).await?;
         let applied = adapter.applied.subscribe();
         let client = Client { group: id, peers: self.peers.clone(), target: replica_id };
         let raft = Raft::new(replica_id, self.config.clone(), client, log, adapter).await;

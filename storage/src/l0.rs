@@ -10,7 +10,7 @@ use alluvion_protocol::{
     transaction::Marker,
 };
 use bytes::{Buf, BufMut, Bytes};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Bucket, StoreError};
 
@@ -107,6 +107,9 @@ pub struct Sections {
     pub outcomes: Vec<Outcome>,
     /// How far the writer's disk and its peers' had come. Empty before cluster version 2.
     pub stamps: Vec<Stamp>,
+    /// The spans that are copies of inline batches, by position, each with its first offset. Their batches
+    /// have been appended already, one after the other. Empty before cluster version 2.
+    pub copies: BTreeMap<u32, Offset>,
 }
 
 mod tag {
@@ -115,6 +118,7 @@ mod tag {
     pub const TOPICS: u16 = 3;
     pub const OUTCOMES: u16 = 4;
     pub const STAMPS: u16 = 5;
+    pub const COPIES: u16 = 6;
 }
 
 /// The envelope's body. A reader skips tags that it does not know.
@@ -135,6 +139,9 @@ impl Sections {
         ]);
         if !self.stamps.is_empty() {
             sections.insert(tag::STAMPS, envelope::encode(&self.stamps));
+        }
+        if !self.copies.is_empty() {
+            sections.insert(tag::COPIES, envelope::encode(&self.copies));
         }
         let sizes =
             self.spans.iter().flat_map(|span| &span.batches).map(|batch| batch.size as usize);
@@ -160,7 +167,6 @@ impl Sections {
     }
 
     fn of(footer: &Footer) -> Result<Self, FormatError> {
-        let stamps = footer.sections.get(&tag::STAMPS).map(|stamps| envelope::decode(stamps));
         let (id, written_at_ms) = envelope::decode(footer.section(tag::WRITER)?)?;
         let (topics_version, topics) = envelope::decode(footer.section(tag::TOPICS)?)?;
         Ok(Self {
@@ -170,7 +176,8 @@ impl Sections {
             topics,
             topics_version,
             outcomes: envelope::decode(footer.section(tag::OUTCOMES)?)?,
-            stamps: stamps.transpose()?.unwrap_or_default(),
+            stamps: footer.optional(tag::STAMPS)?,
+            copies: footer.optional(tag::COPIES)?,
         })
     }
 }
@@ -189,6 +196,12 @@ impl Footer {
         (footer.batches_checksum == checksum(batches))
             .then_some(footer)
             .ok_or(FormatError::Checksum)
+    }
+
+    fn optional<T: DeserializeOwned + Default>(&self, tag: u16) -> Result<T, FormatError> {
+        self.sections
+            .get(&tag)
+            .map_or_else(|| Ok(T::default()), |section| envelope::decode(section))
     }
 
     fn section(&self, tag: u16) -> Result<&Bytes, FormatError> {
@@ -228,6 +241,7 @@ mod tests {
             }],
             topics: Vec::new(),
             topics_version: 3,
+            copies: [(0, Offset(7))].into(),
             outcomes: vec![Outcome::Abandoned { sequence: 1 }],
         };
         let bytes = sections.build([&[9; 70][..]].into_iter());

@@ -153,7 +153,7 @@ enum Groups {
 
 /// `program` is given the bootstrap servers, and then `variant`.
 async fn play(program: impl Fn() -> Command, variant: &str, groups: Groups) {
-    let mut cluster = Cluster::new(3, FAST);
+    let mut cluster = Cluster::new(3, FAST).in_default_mode();
     if std::env::var_os("ZONES").is_some() {
         // Clients are then in one broker's zone, and on a budget that their records keep crossing.
         let zoned = [

@@ -1,5 +1,6 @@
 //! Running programs in other languages.
 
+use alluvion_harness::java_with;
 use std::{
     path::{Path, PathBuf},
     process::Stdio,
@@ -35,15 +36,6 @@ pub fn java(jars: &str, class: &str) -> Command {
     });
     let mut java = java_with(&[&CLASSES, &tool(jars).join("*")]);
     java.arg(class);
-    java
-}
-
-pub fn java_with(class_path: &[&Path]) -> Command {
-    let mut java = Command::new("java");
-    java.arg("-cp").arg(std::env::join_paths(class_path).unwrap());
-    // These runs are too short for the optimising compiler to pay for itself.
-    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
-    java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
     java
 }
 

@@ -15,7 +15,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{application::Application, assert_same, cluster_on_minio, lines, read};
+use super::{Application, assert_same, cluster_on_minio, lines, read};
 
 const LINES: usize = 4000;
 const SETTINGS: &str = "

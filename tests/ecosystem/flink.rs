@@ -9,8 +9,8 @@ use alluvion_harness::tool;
 use tempfile::TempDir;
 
 use super::{
-    application::{Application, compile},
-    assert_same, cluster_on_minio, has_open_transaction, lines, read, sorted, write,
+    Application, assert_same, cluster_on_minio, compile, has_open_transaction, lines, read, sorted,
+    write,
 };
 
 const LINES: usize = 4000;

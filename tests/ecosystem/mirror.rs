@@ -1,25 +1,14 @@
 //! MirrorMaker 2 from Apache Kafka into Alluvion, set up as `docs/migration.md` says.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
 
-use alluvion_harness::{Kafka, Port, eventually, repository, tool};
+use alluvion_harness::{Kafka, eventually, frameworks::MirrorMaker};
 use serde_json::Value;
-use tempfile::TempDir;
 
-use super::{application::Application, assert_same, cluster_on_minio, lines, read, write};
+use super::{assert_same, cluster_on_minio, lines, read, write};
 use crate::compat::program::{java, kcat, run};
 
 const LINES: usize = 4000;
-
-/// The page's configuration, with this test's addresses in the place of its own.
-fn configuration(addresses: [(&str, &str); 3]) -> String {
-    let page = fs::read_to_string(repository("docs/migration.md")).unwrap();
-    let block = page.split("```").find_map(|block| block.strip_prefix("properties")).unwrap();
-    addresses.iter().fold(block.to_owned(), |block, (shown, real)| {
-        assert!(block.contains(shown), "the page lacks {shown}");
-        block.replace(shown, real)
-    })
-}
 
 /// Each partition's records in turn, with their times.
 async fn contents(bootstrap: &str) -> Vec<String> {
@@ -47,12 +36,7 @@ async fn mirror_maker_brings_over_a_topic_its_configs_and_a_group() {
     write(&old, "lines", before).await;
     assert_eq!(read_in_group(&old).await.lines().count(), before.len());
 
-    let (folder, rest) = (TempDir::new().unwrap(), Port::reserve());
-    let addresses =
-        [("kafka:9092", &*old), ("alluvion:9092", &new), ("127.0.0.1:8083", &rest.to_string())];
-    fs::write(folder.path().join("mirror.properties"), configuration(addresses)).unwrap();
-    let arguments = ["org.apache.kafka.connect.mirror.MirrorMaker", "mirror.properties"];
-    let mut mirror = Application::start(&[&tool("connect").join("*")], folder.path(), &arguments);
+    let mirror = &mut MirrorMaker::start(&old, &new, 3).application;
     let has_offsets = async || {
         let group =
             broker.try_cli(&["group", "describe", "readers", "--output", "json"], b"").await;

@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, time::Instant};
 use alluvion_harness::{eventually, tool};
 use tempfile::TempDir;
 
-use super::{
-    application::{Application, compile},
-    cluster_on_minio, has_open_transaction, lines, read, write,
-};
+use super::{Application, cluster_on_minio, compile, has_open_transaction, lines, read, write};
 
 const LINES: usize = 12_000;
 /// Each broker, and after each the application.

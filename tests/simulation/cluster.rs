@@ -32,13 +32,20 @@ const SETTINGS: &[&str] = &[
     "log.retention.check.interval.ms=1500",
     "log.roll.ms=6s",
     "storage.auto.bytes.per.second=600",
+    "l0.write.behind.ms=300",
+    "store=s3://simulated",
     "gc.grace.ms=0",
     "gc.sweep.interval.ms=3s",
 ];
-async fn switch_modes(world: Arc<World>, topics: Vec<&'static str>) {
+
+/// A restore can tear a transaction whose records went inline in `replicated` or `auto` mode.
+async fn switch_modes(world: Arc<World>, is_restored: bool) {
     while world.is_faulty() {
-        let topic = topics[world.between(0..topics.len() as u64) as usize];
-        let mode = ["object", "replicated", "auto"][world.between(0..3) as usize];
+        let topic =
+            [TOPIC, TOPIC, changelogs::TOPICS[0], transactors::TOPIC][world.between(0..4) as usize];
+        let modes = if is_restored && topic == transactors::TOPIC { 3 } else { 5 };
+        let mode = ["object", "object-first", "object-first", "replicated", "auto"]
+            [world.between(0..modes) as usize];
         let switch = async { modes::set_mode(&mut world.client().any().await?, topic, mode).await };
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, switch).await;
         pass(world.between(100..1500)).await;
@@ -88,21 +95,23 @@ async fn scenario(world: Arc<World>) {
     world.set_faulty(true);
     unreliable_store(&world);
     let restore_point = tokio::spawn(promises::watch_restore_point(workload.clone(), SHARDS));
-    let producers =
-        [0, 2, 4, 6, 1, 3].map(|producer| workload.clone().produce(producer, producer as i32 / 2));
+    let produce = |producer| {
+        workload.clone().produce(
+            producer,
+            producer as i32 / 2 % PARTITIONS,
+            switches && producer >= 8,
+        )
+    };
+    let producers = [0, 2, 4, 6, 1, 3, 8].map(produce);
     let producers_count = producers.len();
     let mut clients: Vec<_> = producers.into_iter().map(tokio::spawn).collect();
     clients
         .extend((0..PARTITIONS).map(|partition| tokio::spawn(workload.clone().consume(partition))));
 
-    clients.extend(transactors.start().into_iter().chain(changelogs.start()));
+    clients.extend(transactors.start(switches).into_iter().chain(changelogs.start()));
 
     if switches {
-        // A restore can tear a transaction whose records were inline.
-        let topics = [TOPIC, TOPIC, changelogs::TOPICS[0]]
-            .into_iter()
-            .chain((!is_restored).then_some(transactors::TOPIC));
-        clients.push(tokio::task::spawn_local(switch_modes(world.clone(), topics.collect())));
+        clients.push(tokio::task::spawn_local(switch_modes(world.clone(), is_restored)));
     }
 
     for _ in 0..FAULTS {
@@ -119,6 +128,7 @@ async fn scenario(world: Arc<World>) {
         clients.iter().take(producers_count).filter(|_| switches).for_each(|client| client.abort());
         restore_point.abort();
         let survivor = world.chance(0.4).then(|| world.lose_touch(members[0])).flatten();
+        workload.note_copies();
         (0..4).for_each(|node| world.wipe(node));
         world.wires.cuts.send_modify(|cuts| cuts.clear());
         unreliable_store(&world);

@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{
+    restores,
     store::{Fate, Verb},
     world::{self, World, pass, with_broker},
 };
@@ -46,8 +47,9 @@ async fn stream(broker: &mut Connection, numbers: std::ops::Range<i32>, size: us
 }
 
 #[test]
-fn in_auto_a_trickle_makes_no_l0_put_and_a_flood_moves_to_l0_and_back_in_order() {
-    with_broker(&["storage.mode=auto", "reconciler.interval.ms=2s"], async |world, mut broker| {
+fn in_auto_a_trickle_waits_for_no_put_and_a_flood_moves_to_l0_and_back_in_order() {
+    let settings = ["storage.mode=auto", "reconciler.interval.ms=2s", "l0.write.behind.ms=1h"];
+    with_broker(&settings, async |world, mut broker| {
         broker.create("t", 1).await.unwrap();
         let puts = || world.store.count(Verb::Put, "l0");
         stream(&mut broker, 0..300, 1000, 10).await;
@@ -95,9 +97,9 @@ fn without_the_store_replicated_records_gather_up_to_a_cap_and_then_leave_the_lo
         ["storage.mode=replicated", "memory.limit.bytes=128MiB", "reconciler.interval.ms=1h"];
     with_broker(&settings, async |world, mut broker| {
         broker.create("t", 2).await.unwrap();
-        world
-            .store
-            .set_rule(|_, key| if key.starts_with("l1") { Fate::FAILS } else { Fate::QUICK });
+        world.store.set_rule(|verb, key| {
+            if verb == Verb::Put && key.starts_with('l') { Fate::FAILS } else { Fate::QUICK }
+        });
         let (batch, mut taken) = (kafka::batch(&"x".repeat(1_000_000)), 0);
         while broker.produce("t", 0, batch.clone()).await.unwrap().error_code == 0 {
             taken += 1;
@@ -114,34 +116,37 @@ fn without_the_store_replicated_records_gather_up_to_a_cap_and_then_leave_the_lo
             assert_eq!(broker.produce("t", 0, batch).await.unwrap().base_offset, offset);
         }
         assert!(world.broker(0).unwrap().partitions.led()[0].log().inline_bytes < 11_000_000);
-        assert_eq!(world.store.count(Verb::Put, "l0"), 0);
+        assert_eq!(world.store.count(Verb::Put, "l1"), 0, "write-behind frees the memory");
     });
 }
 
 #[test]
-fn a_restore_skips_what_was_inline_and_aborts_a_transaction_that_lacks_some_of_it() {
-    with_broker(&["offsets.topic.num.partitions=1"], async |world, mut broker| {
-        broker.create("t", 2).await.unwrap();
+fn a_restore_aborts_a_transaction_whose_inline_records_had_not_reached_the_bucket() {
+    let report = world::run(1, async |world| {
+        world.start_cluster(3, &["offsets.topic.num.partitions=1", "l0.write.behind.ms=1h"]).await;
+        world.connect(0).await.create("t", 3).await.unwrap();
+        world.until("the replicas are in sync", async || world.is_healthy().await).await;
         let mut one = Transactor::new("one", "t", true);
-        one.coordinator(&mut broker).await.unwrap();
-        one.init(&mut broker).await.unwrap();
-        one.write(&mut broker, 0, "through L0").await.unwrap();
-        set_mode(&mut broker, "t", "replicated").await.unwrap();
-        one.write(&mut broker, 1, "inline").await.unwrap();
-        one.end(&mut broker, true).await.unwrap();
-        for (sequence, mode) in (0..).zip(["object", "replicated", "object"]) {
-            set_mode(&mut broker, "t", mode).await.unwrap();
-            broker
-                .produce("t", 0, kafka::sequenced(7, sequence, &sequence.to_string()))
-                .await
-                .unwrap();
+        let node = one.coordinator(&mut world.connect(0).await).await.unwrap();
+        let mut coordinator = world.connect(node as usize).await;
+        one.init(&mut coordinator).await.unwrap();
+        // Its leader writes no object, so nothing takes the inline batch along.
+        let partitions = world.client().topic("t", false).await.unwrap().partitions;
+        let [near, far] = [true, false].map(|is_near| {
+            partitions.iter().position(|it| (it.leader_id.0 == node) == is_near).unwrap() as i32
+        });
+        one.write(&mut coordinator, near, "through L0").await.unwrap();
+        set_mode(&mut coordinator, "t", "replicated").await.unwrap();
+        one.write(&mut world.leader("t", far).await.unwrap(), far, "inline").await.unwrap();
+        one.end(&mut coordinator, true).await.unwrap();
+        pass(1000).await;
+        restores::restore_all(&world, 3).await;
+        for partition in [near, far] {
+            let mut leader = world.leader("t", partition).await.unwrap();
+            assert_eq!(read_committed(&mut leader, ("t", partition), 1 << 20).await.unwrap(), []);
         }
-        world.wipe(0);
-        world.set("restore", "1");
-        world.restart(0).await;
-        let records = read_committed(&mut world.connect(0).await, ("t", 0), 1 << 20).await.unwrap();
-        assert_eq!(kafka::values(&records), ["0", "2"]);
     });
+    assert_eq!(report.violations, [""; 0]);
 }
 
 #[test]

@@ -72,6 +72,14 @@ pub async fn await_restore(world: &Arc<World>, size: usize) {
         .await;
 }
 
+/// Loses every disk now, and restores the first `size` brokers.
+pub async fn restore_all(world: &Arc<World>, size: usize) {
+    (0..size).for_each(|node| world.wipe(node));
+    world.set("restore", "1");
+    await_restore(world, size).await;
+    world.until("the cluster is healthy", async || world.is_healthy().await).await;
+}
+
 pub async fn restore(world: &Arc<World>, incarnation: &str) -> Connection {
     world.wipe(0);
     world.set("restore", incarnation);

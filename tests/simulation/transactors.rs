@@ -46,8 +46,9 @@ impl Transactors {
         Self { world: world.clone(), written: Default::default(), read: Default::default() }
     }
 
-    pub fn start(&self) -> Vec<tokio::task::JoinHandle<()>> {
-        let writers = IDS.map(|id| spawn_local(self.clone().transact(id)));
+    /// With `may_hurry`, some transactions have many records and no pause, so that L0 holds them back.
+    pub fn start(&self, may_hurry: bool) -> Vec<tokio::task::JoinHandle<()>> {
+        let writers = IDS.map(|id| spawn_local(self.clone().transact(id, may_hurry)));
         let readers = (0..PARTITIONS).map(|partition| spawn_local(self.clone().consume(partition)));
         writers.into_iter().chain(readers).collect()
     }
@@ -74,7 +75,7 @@ impl Transactors {
     }
 
     /// After any error, the producer starts again, which aborts what it had open.
-    async fn transact(self, (id, is_implicit): (&'static str, bool)) {
+    async fn transact(self, (id, is_implicit): (&'static str, bool), may_hurry: bool) {
         let (mut transactor, mut is_sound) = (Transactor::new(id, TOPIC, is_implicit), false);
         transactor.timeout_ms = 8000;
         for number in (0..).take_while(|_| self.world.is_faulty()) {
@@ -86,7 +87,7 @@ impl Transactors {
                     };
                     transactor = self.persist(init).await?;
                 }
-                self.one(&mut transactor, (id, number)).await
+                self.one(&mut transactor, (id, number), may_hurry && self.world.chance(0.15)).await
             };
             let result = result.await;
             self.world.note(format!(
@@ -103,11 +104,13 @@ impl Transactors {
         &self,
         transactor: &mut Transactor,
         key: (&'static str, i64),
+        hurries: bool,
     ) -> anyhow::Result<bool> {
         let change =
             |change: &dyn Fn(&mut Written)| change(self.written.lock().entry(key).or_default());
         change(&|it| it.commits = Some(false));
-        for number in 0..self.world.between(1..5) {
+        let count = self.world.between(1..5);
+        for number in 0..count {
             let (partition, value) = (
                 self.world.between(0..PARTITIONS as u64) as i32,
                 format!("{}:{}:{number}", key.0, key.1),
@@ -135,6 +138,22 @@ impl Transactors {
             }
             self.persist(send).await?;
             pass(self.world.between(0..400)).await;
+        }
+        if hurries {
+            let partition = self.world.between(0..PARTITIONS as u64) as i32;
+            if !transactor.is_implicit {
+                let transactor = &*transactor;
+                self.persist(async || {
+                    transactor.add(&mut self.coordinator(transactor).await?, partition).await
+                })
+                .await?;
+            }
+            let mut leader = self.world.leader(TOPIC, partition).await?;
+            for value in (count..count + 20).map(|number| format!("{}:{}:{number}", key.0, key.1)) {
+                change(&|it| _ = it.values.insert(value.clone()));
+                let batch = transactor.batch(partition, &kafka::keyed(&value));
+                timeout(REQUEST_TIMEOUT, transactor.send(&mut leader, partition, batch)).await??;
+            }
         }
         let before = transactor.clone();
         self.persist(async || {

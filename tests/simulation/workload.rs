@@ -85,6 +85,14 @@ impl Workload {
         })
     }
 
+    /// Notes the records that came inline and have been copied to L0 since, as a restore must have them too.
+    pub fn note_copies(&self) {
+        let records = self.ledger.lock().records.clone().into_iter();
+        let copied = records.filter(|((index, offset), _)| self.is_in_l0(*index, *offset));
+        let copied = Vec::from_iter(copied.map(|((index, _), value)| (index, value)));
+        self.ledger.lock().through_l0.extend(copied);
+    }
+
     /// Any error that a client would not retry is a violation.
     fn check(&self, who: &str, code: i16) -> anyhow::Result<()> {
         if let Some(error) = ResponseError::try_from_code(code)
@@ -97,12 +105,12 @@ impl Workload {
 
     /// Sends bursts, pipelined, while the world is faulty. It rests for long enough between some
     /// that the partition closes. An even `producer` is idempotent and retries; an odd one never
-    /// sends a record twice.
-    pub async fn produce(self, producer: i64, partition: i32) {
+    /// sends a record twice. One that `is_hasty` sends many bursts with no pause, so that L0 holds it back.
+    pub async fn produce(self, producer: i64, partition: i32, is_hasty: bool) {
         let (mut next, mut unacknowledged, mut connection) = (0, VecDeque::new(), None);
         while self.world.is_faulty() || !unacknowledged.is_empty() {
             if unacknowledged.is_empty() {
-                let burst = self.world.between(1..6) as i32;
+                let burst = if is_hasty { 1 } else { self.world.between(1..6) as i32 };
                 unacknowledged.extend(next..next + burst);
                 next += burst;
             }
@@ -114,8 +122,10 @@ impl Workload {
                 unacknowledged.retain(|_| producer % 2 == 0);
                 connection = None;
             }
-            let rests = unacknowledged.is_empty() && self.world.chance(0.5);
-            pass(self.world.between(50..if rests { 5000 } else { 300 })).await;
+            if !(is_hasty && connection.is_some() && self.world.chance(0.97)) {
+                let rests = unacknowledged.is_empty() && self.world.chance(0.5);
+                pass(self.world.between(50..if rests { 5000 } else { 300 })).await;
+            }
         }
     }
 
@@ -142,7 +152,7 @@ impl Workload {
                     &kafka::produce_request(TOPIC, [(partition, batch)]).with_timeout_ms(5000),
                 )
                 .await?;
-            pass(self.world.between(0..60)).await;
+            pass(self.world.between(0..if numbers.len() > 1 { 60 } else { 1 })).await;
         }
         while let Some(number) = numbers.front() {
             let answer = connection.produced().await?;

@@ -217,6 +217,8 @@ impl World {
         let own = [
             // Many tests write records with times from 1970.
             ("log.retention.ms", "-1".to_owned()),
+            // So that a test is of L0 and placeholders however fast it sends, unless it names another mode.
+            ("storage.mode", "object".to_owned()),
             ("node.id", node.to_string()),
             ("listen", format!("{host}:9092")),
             ("advertise", format!("{host}:9092")),

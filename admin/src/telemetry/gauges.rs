@@ -22,6 +22,15 @@ impl Gauges {
         ] {
             gauge!("alluvion_memory_used_bytes", "share" => share).set(bytes as f64);
         }
+        let producers = self.producers.statuses(&self.controller.image(), self.settings.node_id);
+        for path in ["l0", "inline", "held"] {
+            let count = producers.iter().filter(|producer| producer.path() == path).count();
+            gauge!("alluvion_producers", "path" => path).set(count as f64);
+        }
+        let crossing =
+            producers.iter().map(|it| it.inline_bytes_per_second * it.zone_crossings as u64);
+        gauge!("alluvion_inline_cross_zone_bytes_per_second").set(crossing.sum::<u64>() as f64);
+        gauge!("alluvion_write_behind_lag_seconds").set(self.uncopied.lag());
         let Epochs { current, collected, .. } = *self.controller.image().epochs;
         for (name, value) in [
             ("alluvion_ready", self.status.is_ready().into()),

@@ -120,6 +120,7 @@ impl Drop for Client {
 
 /// What the Java producer measured in one phase.
 pub struct Phase {
+    pub seconds: f64,
     pub mib_per_second: f64,
     pub p50_ms: f64,
     pub p99_ms: f64,
@@ -133,7 +134,7 @@ impl Topic {
         configs: &[(&str, &str)],
     ) -> Self {
         let admin: AdminClient<_> = client_config(&bootstrap, &[]).create().unwrap();
-        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         topic.config = configs.to_vec();
         admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
         Self { bootstrap, name: name.to_owned(), partitions }
@@ -189,8 +190,8 @@ impl Topic {
         })
     }
 
-    /// Each phase is so many records, and so many a second or else 0.
-    pub async fn java(&self, phases: &[(u32, u32)]) -> Vec<Phase> {
+    /// Each phase is so many records, and so many a second; 0 is as fast as it can, and -1 waits for each.
+    pub async fn java(&self, phases: &[(u32, i32)]) -> Vec<Phase> {
         let mut java = tokio::process::Command::new("java");
         java.arg("-cp").arg(tool("kafka").join("*"));
         java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error");
@@ -198,10 +199,15 @@ impl Topic {
         java.args(phases.iter().map(|(records, per_second)| format!("{records}@{per_second}")));
         let output = java.kill_on_drop(true).output().await.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let phase = |(line, (records, _)): (&str, &(u32, u32))| {
+        let phase = |(line, (records, _)): (&str, &(u32, i32))| {
             let numbers: Vec<f64> = line.split(' ').map(|it| it.parse().unwrap()).collect();
             let mib = f64::from(*records) * RECORD_BYTES as f64 / MIB;
-            Phase { mib_per_second: mib / numbers[0], p50_ms: numbers[1], p99_ms: numbers[2] }
+            Phase {
+                seconds: numbers[0],
+                mib_per_second: mib / numbers[0],
+                p50_ms: numbers[1],
+                p99_ms: numbers[2],
+            }
         };
         String::from_utf8(output.stdout).unwrap().lines().zip(phases).map(phase).collect()
     }

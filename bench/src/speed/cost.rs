@@ -47,6 +47,8 @@ async fn requests(mib_per_second: f64) -> [f64; 3] {
     sleep(RUN).await;
     let after = count().await;
     writer.stop().await;
+    let share = crate::measure::percent_by_placeholder(std::slice::from_ref(&broker)).await;
+    crate::measure::show(&format!("Bytes by placeholder at {mib_per_second:.1} MiB/s"), share, "%");
     [0, 1, 2].map(|at| (after[at] - before[at]) / RUN.as_secs_f64())
 }
 

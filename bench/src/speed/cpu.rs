@@ -50,6 +50,7 @@ pub async fn against_kafka(report: &mut Report) {
         report.add(name, ours, "s/GiB").against("Kafka", theirs).at_most(1.0);
     }
     report.add("Peak memory meanwhile", peak_mib(broker.pid()), "MiB");
+    report.by_placeholder("at 40 MiB/s", &broker).await;
 }
 
 /// The same bytes a second, to few partitions and to many.

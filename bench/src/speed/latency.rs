@@ -55,11 +55,12 @@ pub async fn steady(report: &mut Report) {
     }
     writer.stop().await;
     reader.stop().await;
-    let phases = [(PER_SECOND * RUN.as_secs() as u32 / 2, PER_SECOND); 1 + RUNS];
+    let phases = [(PER_SECOND * RUN.as_secs() as u32 / 2, PER_SECOND as i32); 1 + RUNS];
     for phase in &topic.java(&phases).await[1..] {
         report.add("Ack to the Java producer, p50", phase.p50_ms, "ms");
         report.add("Ack to the Java producer, p99", phase.p99_ms, "ms");
     }
+    report.by_placeholder("at 1,000 records a second", &broker).await;
 }
 
 /// Three records at a time, after a pause in which the partitions' leases run out.

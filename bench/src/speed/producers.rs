@@ -1,4 +1,4 @@
-//! What producers that nobody has tuned get.
+//! What producers that nobody has tuned get in `object` and in `replicated` mode.
 
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{measure::MIB, model::Model};
 
+const OBJECT: &[(&str, &str)] = &[("storage.mode", "object")];
 /// Requests on one connection, for both clients.
 const IN_FLIGHT: f64 = 5.0;
 const JAVA_BATCH_BYTES: f64 = 16384.0;
@@ -35,14 +36,14 @@ pub async fn in_flight(report: &mut Report) {
     const RUN: Duration = Duration::from_secs(10);
     let model = Model::start().await;
     let broker = model.started().await;
-    let topic = Topic::create(broker.address(), "t", 1, &[]).await;
+    let topic = Topic::create(broker.address(), "t", 1, OBJECT).await;
     for _ in 0..RUNS {
         let java = async { topic.java(&[(3000, 0)]).await[0].mib_per_second };
         let (rate, limit) = allowed(&broker, IN_FLIGHT * JAVA_BATCH_BYTES, java).await;
         let row = report.add("The Java producer, to one partition", rate, "MiB/s");
         row.against("its limit", limit).at_least(0.8);
     }
-    let many = Topic::create(broker.address(), "many", PARTITIONS, &[]).await;
+    let many = Topic::create(broker.address(), "many", PARTITIONS, OBJECT).await;
     for (topic, batches, to) in [(topic, 1.0, "one partition"), (many, IN_FLIGHT, "64 partitions")]
     {
         let mut writer = topic.produce(Pace { is_idempotent: true, ..Default::default() });

@@ -87,6 +87,12 @@ impl Report {
         &mut self.rows[at]
     }
 
+    /// Adds the share of all that a broker was sent that did not go inline.
+    pub async fn by_placeholder(&mut self, load: &str, broker: &alluvion_harness::Broker) {
+        let share = crate::measure::percent_by_placeholder(std::slice::from_ref(broker)).await;
+        self.add(&format!("Bytes by placeholder, {load}"), share, "%").at_least(99.0);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }

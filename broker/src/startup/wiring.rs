@@ -1,5 +1,6 @@
 //! Builds every stage from the parts that it uses. Only this file sees them all.
 
+use alluvion_partition::Producers;
 use std::sync::Arc;
 
 use alluvion_admin::{Backend, Gauges, Health, Inquiry, Status};
@@ -13,7 +14,7 @@ use alluvion_maintenance::{
 };
 use alluvion_metadata::view::View;
 use alluvion_partition::{
-    Grants, Markers, Outcomes, PartitionBuilder, Partitions, Uploader, Writer,
+    Grants, Markers, Outcomes, PartitionBuilder, Partitions, Uncopied, Uploader, Writer,
 };
 use alluvion_protocol::BootId;
 use alluvion_reconciler::{InputLoader, LedPartitions, Reconciler};
@@ -66,16 +67,18 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     // The replicas on this broker, and the write path.
     let (shards, offsets) = (Arc::new(Hosted::new(&node)), Arc::new(Hosted::new(&node)));
     let (partitions, outcomes) = (Arc::new(Partitions::new(&node)), Arc::<Outcomes>::default());
+    let (uncopied, producers) = (Arc::<Uncopied>::default(), Arc::<Producers>::default());
     let grants = Grants::new(runtime.clone(), controller.clone());
     let builder = wire!(PartitionBuilder: runtime, budget, node, clock, metastore, objects, grants,
-        outcomes, partitions);
+        outcomes, uncopied, partitions);
     let replicas = Arc::new(wire!(Replicas: runtime, settings, node, controller, view, shards,
         offsets, partitions = builder, state));
     runtime.spawn(replicas.clone().run());
     runtime.spawn(wire!(Steering: runtime, settings, node, controller).run());
     let uploader = wire!(Uploader: runtime, node, controller, clock, lease, objects, scratch,
         outcomes);
-    let writer = Writer::start(uploader, writer_id, &settings, budget.backlog.clone());
+    let writer =
+        Writer::start(uploader, writer_id, &settings, budget.backlog.clone(), uncopied.clone());
     let markers = Arc::new(wire!(Markers: controller, clock, backlog = budget.backlog.clone(),
         outcomes));
     let coordinators = Arc::new(wire!(Coordinators: runtime, settings, node, controller, clock,
@@ -133,16 +136,15 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let health = wire!(Health: node, controller, bucket, partitions, status, auditor, stranded,
         state)
     .start();
-    let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions,
-        coordinators)
-    .start();
+    let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions, coordinators);
+    let inquiry = inquiry.start();
     let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
         searcher));
-    let gauges =
-        Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators, status,
-        inquiry));
+    let gauges = Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators,
+        status, inquiry, producers, uncopied));
 
     Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions, clock,
-        metastore, bucket, lease, replicas, writer, coordinators, searcher, access, status, health,
-        verifier = verifier, stamper, console, gauges, _responder = _responder, state))
+        metastore, bucket, lease, replicas, writer, producers, coordinators, searcher, access,
+        status, health, verifier = verifier, stamper, console, gauges, _responder = _responder,
+        state))
 }

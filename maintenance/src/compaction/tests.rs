@@ -9,7 +9,14 @@ const ROUND_MS: i64 = 30_000;
 const ROUNDS_A_DAY: i64 = 2880;
 
 fn defaults() -> TopicConfig {
-    Layers { topic: None, broker: None, cluster: None, settings: &Settings::default() }.resolve()
+    Layers {
+        topic: None,
+        broker: None,
+        cluster: None,
+        settings: &Settings::default(),
+        default_mode: "object",
+    }
+    .resolve()
 }
 
 /// A partition that gets `size` bytes a round, with a pass after every ten. Returns its extents, and

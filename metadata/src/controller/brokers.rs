@@ -74,6 +74,9 @@ impl Cluster {
         (self.is_restoring, self.next_producer_id) =
             (incarnation.0 > 1, incarnation.first_producer_id());
         self.last_group = GROUP;
+        if self.version >= 2 {
+            self.record_default_mode();
+        }
         let node = founder.node;
         self.members.insert(node, Member { broker: founder, joined: self.applied, leaving: false });
         self.shards =

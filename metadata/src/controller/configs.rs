@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Cluster, Refusal};
 
 const MODE: &str = "storage.mode";
+/// The defaults that the cluster was created with are kept as those of this broker, which cannot exist.
+const AS_CREATED: Option<NodeId> = Some(NodeId(-1));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Configured {
@@ -24,11 +26,22 @@ impl Cluster {
         }
     }
 
-    /// Whether the cluster's settings may ever have had a batch of this topic go inline. A broker's own
-    /// file may say so too.
+    /// So that a later release's default does not change what this cluster's topics promise.
+    pub(super) fn record_default_mode(&mut self) {
+        self.defaults.insert(AS_CREATED, [(MODE.to_owned(), "object-first".to_owned())].into());
+    }
+
+    /// The `storage.mode` of a topic for which no setting gives one. 0.1.0 recorded none, and had `object`.
+    pub fn default_mode(&self) -> &str {
+        self.defaults.get(&AS_CREATED).and_then(|it| it.get(MODE)).map_or("object", String::as_str)
+    }
+
+    /// Whether the cluster's settings may ever have had this topic in `replicated` or `auto` mode, or in
+    /// another mode than it has now. A broker's own file may say so too.
     pub fn may_have_inlined(&self, topic: TopicId) -> bool {
-        let inlines =
-            |configs: &BTreeMap<String, String>| configs.get(MODE).map(|it| it != "object");
+        let inlines = |configs: &BTreeMap<String, String>| {
+            configs.get(MODE).map(|it| !it.starts_with("object"))
+        };
         let own = self.configs(Configured::Topic(topic)).and_then(inlines);
         let by_default = || {
             self.altered_modes.contains(&None)

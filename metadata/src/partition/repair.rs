@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_protocol::{LeaderEpoch, Offset, batch::BatchInfo, builder, transaction::Marker};
-use alluvion_storage::l0::{L0Id, L0Object};
+use alluvion_storage::l0::L0Id;
 
 use super::{Log, Placed, Run, Source, Verdict};
 
@@ -20,15 +20,14 @@ impl Log {
     /// Appends a batch without judging it.
     pub fn put_back(
         &mut self,
-        object: L0Object,
+        source: Source,
         position: u32,
         info: BatchInfo,
         leader_epoch: LeaderEpoch,
         appended_at_ms: i64,
     ) {
         self.reach_epoch(leader_epoch);
-        let (source, placed) =
-            (Source::L0(object), Placed { base_offset: self.end_offset, position, info });
+        let placed = Placed { base_offset: self.end_offset, position, info };
         self.producers.record(&placed, appended_at_ms);
         let same = |run: &mut Arc<Run>| run.source == source && run.leader_epoch == leader_epoch;
         let mut batches = Vec::new();

@@ -6,7 +6,7 @@ use alluvion_protocol::{
     builder,
     transaction::Marker,
 };
-use alluvion_storage::l0::L0Object;
+use alluvion_storage::l0::{L0Id, L0Object};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,8 @@ pub enum Source {
     Marker(Marker, Option<ClusterEpoch>),
     /// An empty batch, in the place of records that are lost.
     Gap,
+    /// From version 2: batches that came inline, and have been copied to this object since.
+    Copied(L0Object),
 }
 
 /// Where the bytes are that a run's positions count in.
@@ -58,9 +60,19 @@ pub struct Run {
 }
 
 impl Run {
+    /// The object that the batches were appended from. A copy does not count: it is written later, so its
+    /// place among its writer's objects says nothing of the batches' place in the log.
+    pub fn uploaded_in(&self) -> Option<L0Id> {
+        if let Source::L0(object) = self.source { Some(object.id) } else { None }
+    }
+
+    pub fn is_inline(&self) -> bool {
+        matches!(self.source, Source::Inline(_))
+    }
+
     pub fn object(&self) -> Option<L0Object> {
         match self.source {
-            Source::L0(object) => Some(object),
+            Source::L0(object) | Source::Copied(object) => Some(object),
             Source::Inline(_) | Source::Marker(..) | Source::Gap => None,
         }
     }
@@ -75,7 +87,7 @@ impl Run {
 
     pub fn contents(&self) -> Contents {
         match self.source {
-            Source::L0(object) => Contents::L0(object),
+            Source::L0(object) | Source::Copied(object) => Contents::L0(object),
             Source::Inline(ref bytes) => Contents::Inline(bytes.clone()),
             Source::Marker(marker, _) => Contents::Inline(marker.batch(self.appended_at_ms)),
             Source::Gap => Contents::Inline(builder::gap(self.batches[0].info.offsets)),

@@ -4,9 +4,10 @@
 //! It proposes one entry at a time, with all that is ready by then. So it knows what became of a
 //! connection's batch before it proposes the next. On a follower, the entries go to the leader.
 
+mod copies;
 mod slot;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use alluvion_cluster::Clock;
 use alluvion_metadata::partition::{Command, Log, Placeholder, Verdict};
@@ -74,6 +75,8 @@ struct State {
     running: bool,
     last_append: Option<Instant>,
     has_inlined: bool,
+    /// The offsets whose inline runs are in an upload that is under way.
+    copying: Vec<Range<Offset>>,
 }
 
 pub struct Queue {

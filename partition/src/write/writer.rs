@@ -1,12 +1,15 @@
 //! Gathers the batches of all partitions into windows, and uploads each as one L0 object. Batches
 //! that go inline pass here too, so that both kinds reach a partition's queue in one order.
 
+mod behind;
 mod upload;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use alluvion_config::{Settings, StorageMode};
-use alluvion_protocol::{ClusterEpoch, LeaderEpoch, RaftGroupId, validate::ValidBatch};
+use alluvion_protocol::{
+    ClusterEpoch, LeaderEpoch, RaftGroupId, admin::Obstacle, validate::ValidBatch,
+};
 use alluvion_runtime::{Allowance, Reservation};
 use alluvion_storage::l0::{L0Id, Span, WriterId};
 use futures::future::BoxFuture;
@@ -18,11 +21,12 @@ use tokio::{
 };
 
 use super::{
-    mode::Meter,
+    mode::{Meter, Path},
     queue::{Carrier, Slot, Upload, Waiter},
     window::Window,
 };
-use crate::{AppendError, Appended, Queue, SendOrder};
+use crate::{AppendError, Appended, Queue, SendOrder, Uncopied};
+use behind::Copies;
 use upload::Sealed;
 
 pub use upload::Uploader;
@@ -31,6 +35,15 @@ pub use upload::Uploader;
 const MAX_UPLOADS: usize = 48;
 /// When placeholders have filled their share of memory, a partition may still have this much.
 const MIN_BACKLOG_BYTES: usize = 4 << 10;
+
+/// What the batches of one request have in common.
+pub struct Sender {
+    pub order: Arc<SendOrder>,
+    /// The request's memory, which is held until its batches have left this broker.
+    pub memory: Arc<Reservation>,
+    /// Whether L0 would hold this producer back.
+    pub needs_relief: bool,
+}
 
 struct Admitted {
     batch: ValidBatch,
@@ -56,6 +69,9 @@ pub struct Writer {
     uploader: Uploader,
     id: WriterId,
     backlog: Allowance,
+    uncopied: Arc<Uncopied>,
+    write_behind: Duration,
+    window_bytes: usize,
     state: Mutex<State>,
     opened: Notify,
     uploads: Semaphore,
@@ -67,11 +83,12 @@ impl Writer {
         id: WriterId,
         settings: &Settings,
         backlog: Allowance,
+        uncopied: Arc<Uncopied>,
     ) -> Arc<Self> {
         let first_epoch = uploader.controller.image().epochs.current;
         let state = State {
             window: Window::new(settings, Instant::now()),
-            meter: Meter::new(settings.auto_bytes_per_second, Instant::now()),
+            meter: Meter::new(settings, Instant::now()),
             admitted: BTreeMap::new(),
             memory: Vec::new(),
             next_sequence: 0,
@@ -80,52 +97,98 @@ impl Writer {
             sealed_bytes: 0,
             stamped: None,
         };
-        let (state, uploads) = (Mutex::new(state), Semaphore::new(MAX_UPLOADS));
-        let opened = Notify::new();
-        let writer = Arc::new(Self { first_epoch, uploader, id, backlog, state, opened, uploads });
+        let writer = Arc::new(Self {
+            first_epoch,
+            uploader,
+            id,
+            backlog,
+            uncopied,
+            write_behind: settings.write_behind,
+            window_bytes: settings.window_bytes,
+            state: Mutex::new(state),
+            opened: Notify::new(),
+            uploads: Semaphore::new(MAX_UPLOADS),
+        });
         writer.uploader.runtime.spawn(writer.clone().close_on_time());
+        writer.uploader.runtime.spawn(writer.clone().write_behind());
+        writer.uploader.node.provide(&writer, Self::answer);
         writer
     }
 
-    /// Admits a batch behind all earlier ones. `memory` is held until it has left this broker.
+    /// Admits a batch behind all earlier ones. Returns the way that it takes, and its answer.
     pub fn append(
         self: &Arc<Self>,
         queue: &Arc<Queue>,
         leader_epoch: LeaderEpoch,
         batch: ValidBatch,
         mode: StorageMode,
-        order: Arc<SendOrder>,
-        memory: Arc<Reservation>,
-    ) -> impl Future<Output = Result<Appended, AppendError>> + use<> {
+        sender: &Sender,
+    ) -> (Path, impl Future<Output = Result<Appended, AppendError>> + use<>) {
         let (reply, result) = oneshot::channel();
-        let partition = &queue.replica;
+        let result = async { result.await.unwrap_or(Err(AppendError::Unknown)) };
+        let (partition, bytes) = (&queue.replica, batch.bytes.len());
+        let (order, memory, group) =
+            (sender.order.clone(), sender.memory.clone(), partition.group.id);
         if self.backlog.used_bytes() > self.backlog.limit_bytes
             && partition.log().backlog_bytes > MIN_BACKLOG_BYTES
         {
-            order.fail(partition.group.id);
+            order.fail(group);
             let _ = reply.send(Err(AppendError::Backlog));
-        } else {
-            let may_inline =
-                mode == StorageMode::Replicated || partition.has_inline_room(batch.bytes.len());
-            let group = partition.group.id;
-            let in_any_epoch = (group, LeaderEpoch(i32::MIN))..=(group, LeaderEpoch(i32::MAX));
-            let mut state = self.state.lock();
-            // The open window has no place in the queue yet, so what it has must not be overtaken.
-            if state.meter.wants_inline(mode, batch.bytes.len(), Instant::now())
-                && may_inline
-                && state.admitted.range(in_any_epoch).next().is_none()
-            {
-                counter!("alluvion_inline_bytes_total").increment(batch.bytes.len() as u64);
-                let waiters = vec![Waiter { position: 0, info: batch.info, order, reply }];
-                let carrier = Carrier::Inline(vec![(batch.bytes, memory)]);
-                queue.enqueue(Slot { carrier, leader_epoch, waiters });
-            } else {
-                state.memory.push(memory);
-                let admitted = Admitted { batch, order, reply };
-                self.add_to_window(&mut state, queue.clone(), leader_epoch, admitted);
-            }
+            return (Path::Window(Some(Obstacle::Behind)), result);
         }
-        async { result.await.unwrap_or(Err(AppendError::Unknown)) }
+        let (obstacle, has_room) = (self.obstacle(queue, mode), partition.has_inline_room(bytes));
+        let obstacle = obstacle.or((!has_room).then_some(Obstacle::Behind));
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let is_quiet = state.meter.is_quiet(mode, bytes, now);
+        let obstacle = obstacle.or(state.meter.is_capped(now).then_some(Obstacle::Cap));
+        let is_asked = mode == StorageMode::Replicated || (is_quiet && has_room);
+        // The open window has no place in the queue yet, so what it has must not be overtaken.
+        let in_any_epoch = (group, LeaderEpoch(i32::MIN))..=(group, LeaderEpoch(i32::MAX));
+        if !(is_asked || (sender.needs_relief && obstacle.is_none()))
+            || state.admitted.range(in_any_epoch).next().is_some()
+        {
+            state.memory.push(memory);
+            self.add_to_window(
+                &mut state,
+                queue.clone(),
+                leader_epoch,
+                Admitted { batch, order, reply },
+            );
+            return (Path::Window(obstacle), result);
+        }
+        if !is_asked {
+            state.meter.count_relief(bytes, now);
+        }
+        counter!("alluvion_inline_bytes_total").increment(bytes as u64);
+        let waiters = vec![Waiter { position: 0, info: batch.info, order, reply }];
+        queue.enqueue(Slot {
+            carrier: Carrier::Inline(vec![(batch.bytes, memory)]),
+            leader_epoch,
+            waiters,
+        });
+        (Path::Inline, result)
+    }
+
+    /// What would keep a producer that needs relief from going inline in this partition.
+    fn obstacle(&self, queue: &Queue, mode: StorageMode) -> Option<Obstacle> {
+        let cluster = self.uploader.controller.image();
+        match mode {
+            StorageMode::Object | StorageMode::Replicated => Some(Obstacle::Mode),
+            _ if cluster.version < 2 => Some(Obstacle::Version),
+            StorageMode::ObjectFirst if !cluster.is_safe_inline(queue.replica.group.id) => {
+                Some(Obstacle::Replicas)
+            }
+            _ => (queue.replica.inline_age() > self.max_inline_age()).then_some(Obstacle::Behind),
+        }
+    }
+
+    /// Has a window close in its time, even if no batch comes.
+    fn open_window(&self) {
+        let window = &mut self.state.lock().window;
+        if window.closes_at().is_none() {
+            window.add(0, Instant::now());
+            self.opened.notify_one();
+        }
     }
 
     fn add_to_window(
@@ -152,7 +215,7 @@ impl Writer {
         let entry = state.admitted.entry((queue.replica.group.id, leader_epoch));
         entry.or_insert((queue, Vec::new())).1.push(admitted);
         if state.window.is_full() {
-            self.seal(state);
+            self.seal(state, Copies::OfLeaders);
         }
     }
 
@@ -175,12 +238,15 @@ impl Writer {
 
     /// Closes the window now, if anything in it needs to reach the bucket.
     pub fn close_window(self: &Arc<Self>) {
-        self.seal(&mut self.state.lock());
+        self.seal(&mut self.state.lock(), Copies::OfLeaders);
     }
 
-    /// Closes the window, and waits for all uploads.
+    /// Closes the window, copies all that is inline, and waits for all uploads.
     pub async fn flush(self: &Arc<Self>) {
         self.close_window();
+        while !self.due(Copies::OfAll).is_empty() {
+            self.seal(&mut self.state.lock(), Copies::OfAll);
+        }
         tokio::task::yield_now().await;
         drop(self.uploads.acquire_many(MAX_UPLOADS as u32).await);
     }
@@ -193,32 +259,38 @@ impl Writer {
                 None => tokio::select! {
                     biased;
                     () = self.opened.notified() => {}
-                    () = self.uploader.outcomes.urgent.notified() => {
-                        self.state.lock().window.add(0, Instant::now())
-                    }
+                    () = self.uploader.outcomes.urgent.notified() => self.open_window(),
                 },
             }
             let mut state = self.state.lock();
             if state.window.closes_at().is_some_and(|at| at <= Instant::now()) {
-                self.seal(&mut state);
+                self.seal(&mut state, Copies::OfLeaders);
             }
         }
     }
 
     /// Gives the window's batches their places in the partitions' queues, and starts its upload.
-    fn seal(self: &Arc<Self>, state: &mut State) {
+    fn seal(self: &Arc<Self>, state: &mut State, copies: Copies) {
         state.window.close(Instant::now());
-        if state.admitted.is_empty() && !self.uploader.outcomes.any_urgent() {
+        let due = self.due(copies);
+        if state.admitted.is_empty() && due.is_empty() && !self.uploader.outcomes.any_urgent() {
             return;
         }
         let cluster = self.uploader.controller.image();
         let (incarnation, epoch) = (cluster.incarnation, cluster.epochs.current);
         let id = L0Id { incarnation, epoch, writer: self.id, sequence: state.next_sequence };
         (state.next_sequence, state.newest_epoch) = (id.sequence + 1, epoch);
-        let (spans, batches, orders) = Default::default();
+        let (spans, batches, copies, orders) = Default::default();
         let (stamped, _memory) = (state.stamped.take(), std::mem::take(&mut state.memory));
-        let mut sealed =
-            Sealed { upload: Arc::new(Upload::new(id)), spans, batches, orders, stamped, _memory };
+        let mut sealed = Sealed {
+            upload: Arc::new(Upload::new(id)),
+            spans,
+            batches,
+            copies,
+            orders,
+            stamped,
+            _memory,
+        };
         let mut position = 0;
         for ((group, leader_epoch), (queue, admitted)) in std::mem::take(&mut state.admitted) {
             let batches = admitted.iter().map(|admitted| admitted.batch.info).collect();
@@ -234,7 +306,7 @@ impl Writer {
             let (waiters, carrier) = (waiters.collect(), Carrier::Upload(sealed.upload.clone()));
             queue.enqueue(Slot { carrier, leader_epoch, waiters });
         }
-        state.sealed_bytes += u64::from(position);
+        state.sealed_bytes += u64::from(self.add_copies(&mut sealed, due, position));
         let this = self.clone();
         self.uploader.runtime.spawn(async move {
             let _turn = this.uploads.acquire().await;

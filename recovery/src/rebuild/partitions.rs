@@ -7,7 +7,7 @@ use alluvion_maintenance::Error;
 use alluvion_metadata::{
     controller::Owner,
     metastore::{Query, ResumeState},
-    partition::{Command, Grant, Log, Source},
+    partition::{Command, Grant, Log},
 };
 use alluvion_protocol::{Offset, PartitionId, envelope};
 use alluvion_replication::Reach;
@@ -15,7 +15,7 @@ use alluvion_replication::Reach;
 use super::{Case, Plan, Rebuilder};
 use crate::{
     replay::{
-        objects::{Objects, Tail},
+        objects::{Candidate, Objects, Tail},
         tail::{self, Decisions, Doubts},
     },
     rpc::Request,
@@ -78,7 +78,11 @@ impl Rebuilder {
         let cluster = self.controller.image();
         let may_have_inlined = survivor.has_inlined
             || tail.batches.iter().any(|it| it.follows_inline)
-            || cluster.config(id.topic).is_none_or(|it| it.mode != StorageMode::Object)
+            || match cluster.config(id.topic).map(|it| it.mode) {
+                Some(StorageMode::Object) => false,
+                Some(StorageMode::ObjectFirst) => case.placement.replica_ids().count() >= 3,
+                _ => true,
+            }
             || cluster.may_have_inlined(id.topic);
 
         let (decisions, known_end) = (self.decisions(&log, &tail).await?, log.end_offset);
@@ -128,7 +132,7 @@ fn take_runs(log: &mut Log, resume: &mut ResumeState, survivor: &Log) {
             && !is_collected
         {
             log.put_back_run(run);
-            run.object().inspect(|object| resume.add_source(object.id));
+            run.uploaded_in().inspect(|object| resume.add_source(*object));
         }
     }
 }
@@ -136,15 +140,17 @@ fn take_runs(log: &mut Log, resume: &mut ResumeState, survivor: &Log) {
 /// The survivor may end in entries that a later leader replaced. The batches that this one put at their
 /// offsets then come after them. Returns the first such offset.
 fn unsettle_contradicted(tail: &mut Tail, log: &Log, in_l1: Offset) -> Option<Offset> {
-    let runs = log.runs.iter().filter_map(|run| {
-        if let Source::L0(object) = run.source { Some((object.id, run)) } else { None }
-    });
+    let runs = log.runs.iter().filter_map(|run| Some((run.uploaded_in()?, run)));
     let taken = BTreeSet::from_iter(
         runs.flat_map(|(object, run)| run.batches.iter().map(move |it| (object, it.position))),
     );
+    // A copy is of an entry that was committed, and one leader never gave an offset to two batches.
+    let has = |batch: &Candidate, offset| match batch.is_copy {
+        true => log.epoch_at(offset) == batch.leader_epoch,
+        false => taken.contains(&(batch.object.id, batch.position)),
+    };
     let contradicted = tail.batches.iter_mut().filter(|batch| {
-        batch.offset.is_some_and(|offset| (in_l1..log.end_offset).contains(&offset))
-            && !taken.contains(&(batch.object.id, batch.position))
+        batch.offset.is_some_and(|at| (in_l1..log.end_offset).contains(&at) && !has(batch, at))
     });
     contradicted.filter_map(|batch| batch.offset.take()).min()
 }

@@ -14,7 +14,7 @@ use alluvion_protocol::{
 use alluvion_runtime::Runtime;
 use alluvion_storage::{
     Bucket, StoreError,
-    l0::{L0Object, Outcome, Sections, Span, TopicDescriptor, WriterId},
+    l0::{L0Id, L0Object, Outcome, Sections, Span, TopicDescriptor, WriterId},
     l1::Extent,
 };
 use futures::{StreamExt, stream};
@@ -31,6 +31,8 @@ pub(crate) struct Candidate {
     pub leader_epoch: LeaderEpoch,
     pub written_at_ms: i64,
     pub follows_inline: bool,
+    /// Whether it came inline, and was written to the object after it had been appended.
+    pub is_copy: bool,
     /// `None` if its outcome has not reached the bucket.
     pub offset: Option<Offset>,
 }
@@ -67,6 +69,8 @@ pub(crate) struct Objects {
     pub damaged: Vec<StoreError>,
     decided: BTreeMap<(WriterId, u64, u32), Vec<Option<Offset>>>,
     abandoned: BTreeSet<(WriterId, u64)>,
+    /// The first offset of each span that is a copy of inline batches.
+    copies: BTreeMap<(L0Id, u32), Offset>,
     tails: BTreeMap<PartitionId, Tail>,
     /// The newest descriptor of each, with the controller's entry that its writer had reached.
     pub topics: BTreeMap<TopicId, (u64, TopicDescriptor)>,
@@ -110,6 +114,7 @@ impl Objects {
 
     fn add(&mut self, sections: Sections, crcs: Vec<Vec<u32>>, size: u32) {
         let Sections { id, written_at_ms, spans, topics, topics_version, outcomes, .. } = sections;
+        self.copies.extend(sections.copies.into_iter().map(|(position, at)| ((id, position), at)));
         let spans = spans.into_iter().zip(crcs);
         self.spans
             .extend(spans.map(|(span, crcs)| (L0Object { id, size }, written_at_ms, span, crcs)));
@@ -135,8 +140,9 @@ impl Objects {
 
     /// Each partition's batches come by leader epoch, each writer's in their order, and otherwise by time.
     pub fn into_tails(mut self) -> BTreeMap<PartitionId, Tail> {
-        self.spans.retain(|(object, ..)| {
-            !self.abandoned.contains(&(object.id.writer, object.id.sequence))
+        self.spans.retain(|(object, _, span, _)| {
+            self.copies.contains_key(&(object.id, span.position))
+                || !self.abandoned.contains(&(object.id.writer, object.id.sequence))
         });
         self.spans.sort_by_key(|(object, ..)| (object.id.writer, object.id.sequence));
         let mut clocks = BTreeMap::new();
@@ -146,14 +152,19 @@ impl Objects {
             *written_at_ms = *clock;
         }
         self.spans.sort_by_key(|(_, written_at_ms, span, _)| (span.leader_epoch, *written_at_ms));
-        for (
-            object,
-            written_at_ms,
-            Span { partition, leader_epoch, mut position, batches, follows_inline },
-            crcs,
-        ) in self.spans
-        {
-            let offsets = self.decided.remove(&(object.id.writer, object.id.sequence, position));
+        // A batch may have been copied more than once: after a failed upload, or by a new leader.
+        let mut copied = BTreeSet::new();
+        for (object, written_at_ms, span, crcs) in self.spans {
+            let Span { partition, leader_epoch, mut position, batches, follows_inline } = span;
+            let first = self.copies.get(&(object.id, position));
+            let next = |next: &mut Offset, info: &BatchInfo| {
+                let offset = std::mem::replace(next, *next + info.offsets);
+                Some(copied.insert((partition, offset)).then_some(offset))
+            };
+            let offsets = match first {
+                Some(first) => Some(batches.iter().scan(*first, next).collect()),
+                None => self.decided.remove(&(object.id.writer, object.id.sequence, position)),
+            };
             for (at, info) in batches.into_iter().enumerate() {
                 let offset = offsets.as_ref().and_then(|offsets| *offsets.get(at)?);
                 if offset.is_some() || offsets.is_none() {
@@ -165,6 +176,7 @@ impl Objects {
                         leader_epoch,
                         written_at_ms,
                         follows_inline,
+                        is_copy: first.is_some(),
                         offset,
                     };
                     self.tails.entry(partition).or_default().batches.push(candidate);

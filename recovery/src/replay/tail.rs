@@ -6,6 +6,7 @@
 
 mod markers;
 
+use alluvion_metadata::partition::Source;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
@@ -77,7 +78,10 @@ impl Candidate {
     /// Whether it can only have been appended before `other`.
     fn precedes(&self, other: &Self) -> bool {
         self.leader_epoch < other.leader_epoch
-            || (self.writer() == other.writer() && self.turn() < other.turn())
+            || (self.writer() == other.writer()
+                && !self.is_copy
+                && !other.is_copy
+                && self.turn() < other.turn())
             || self.was_sent_before(other)
     }
 }
@@ -95,10 +99,10 @@ pub(crate) fn replay(
         batches.into_iter().partition(|it| it.offset.is_some());
     let appended: BTreeSet<_> = anchors.iter().filter_map(Candidate::sequence).collect();
     undecided.retain(|batch| {
+        let has_passed =
+            |last: &L0Id| last.writer == batch.writer() && last.sequence >= batch.turn().0;
         batch.leader_epoch >= log.leader_epoch()
-            && !sources
-                .iter()
-                .any(|last| last.writer == batch.writer() && last.sequence >= batch.turn().0)
+            && (batch.is_copy || !sources.iter().any(has_passed))
             && batch.sequence().is_none_or(|sequence| !appended.contains(&sequence))
     });
     anchors.retain(|anchor| anchor.offset >= Some(log.end_offset));
@@ -107,9 +111,9 @@ pub(crate) fn replay(
     for within in anchors.iter().chain(&undecided).filter_map(Candidate::within) {
         *ahead.entry(within).or_default() += 1;
     }
-    anchors
-        .iter()
-        .for_each(|anchor| turns.entry(anchor.writer()).or_default().push_back(anchor.turn()));
+    for anchor in anchors.iter().filter(|anchor| !anchor.is_copy) {
+        turns.entry(anchor.writer()).or_default().push_back(anchor.turn());
+    }
 
     let (markers, mut known_end) = (markers.split_off(&log.end_offset), log.end_offset);
     let marked = BTreeSet::from_iter(markers.keys().copied());
@@ -128,7 +132,7 @@ pub(crate) fn replay(
             replay.undecided.iter_mut().for_each(|it| it.had_room |= may_precede(&it.batch));
         }
         replay.reach(anchor, offset);
-        turns.entry(anchor.writer()).or_default().pop_front();
+        turns.entry(anchor.writer()).or_default().pop_front_if(|_| !anchor.is_copy);
         known_end = offset + anchor.info.offsets;
     }
     replay.settle(|_| true);
@@ -171,7 +175,8 @@ impl Replay<'_> {
 
     fn put_back(&mut self, batch: &Candidate) {
         let Candidate { object, position, info, leader_epoch, written_at_ms, .. } = *batch;
-        self.log.put_back(object, position, info, leader_epoch, written_at_ms);
+        let source = if batch.is_copy { Source::Copied(object) } else { Source::L0(object) };
+        self.log.put_back(source, position, info, leader_epoch, written_at_ms);
     }
 
     fn count_off(&mut self, batch: &Candidate) {

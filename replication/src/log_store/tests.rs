@@ -43,7 +43,8 @@ async fn open(disk: Arc<dyn Disk>) -> (LogStore, Adapter) {
     let (id, replica_id, keep_commit) = (GROUP, 0.into(), true);
     let spec = GroupSpec { id, replica_id, founders, order, after_term: 0, machine, keep_commit };
     let log = LogStore::open(wal.clone(), agenda.clone(), &spec).await;
-    (log.unwrap(), Adapter::open(GROUP, Arc::new(Stateless), wal, agenda).await.unwrap())
+    let log = log.unwrap();
+    (log.clone(), Adapter::open(GROUP, Arc::new(Stateless), wal, log, agenda).await.unwrap())
 }
 
 /// The folder holds every case's log, since each is looked after until the whole suite ends.

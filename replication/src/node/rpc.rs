@@ -21,6 +21,7 @@ pub enum Service {
     Inquiry,
     Recovery,
     Health,
+    Writer,
 }
 
 /// The requests of one service. Each names its reply in a [`Returns`] field.

@@ -28,8 +28,9 @@ type Settings = &'static [(&'static str, &'static str)];
 
 const EXPIRING: Settings = &[("retention.bytes", "1000000"), ("segment.ms", "20000")];
 const COMPACTED: Settings = &[("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1")];
-const TOPICS: [(&str, i32, Settings); 6] = [
-    ("object", 3, &[]),
+const TOPICS: [(&str, i32, Settings); 7] = [
+    ("object", 3, &[("storage.mode", "object")]),
+    ("object-first", 2, &[("storage.mode", "object-first")]),
     ("replicated", 2, &[("storage.mode", "replicated")]),
     ("auto", 2, &[("storage.mode", "auto")]),
     ("switching", 2, &[]),
@@ -129,6 +130,12 @@ impl Clients {
         const SESSION: (&str, &str) = ("session.timeout.ms", "8000");
         cast(writers::idempotent, "writer", &[], &targets);
         cast(writers::idempotent, "zone writer", &[ZONE_1, ("compression.type", "lz4")], &targets);
+        // A record at a time, so that L0 holds them back. After each fault they may return to it.
+        const HASTY: Settings = &[("batch.num.messages", "1"), ("client.id", "hasty")];
+        let relieved =
+            Vec::from_iter(targets.iter().filter(|it| it.topic == "object-first").cloned());
+        cast(writers::idempotent, "hasty writer", HASTY, &relieved[..1]);
+        cast(writers::transactional, "hasty transactor", HASTY, &relieved[1..2]);
         cast(writers::transactional, "transactor", &[("compression.type", "zstd")], &targets);
         cast(writers::transactional, "zone transactor", &[ZONE_2], &targets);
         cast(copier::run, "copier", &[], &[targets[0].clone(), copies]);

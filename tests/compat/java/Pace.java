@@ -15,14 +15,15 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
  * </pre>
  *
  * <p>For each phase it prints a line: the seconds taken, and the p50 and p99 of the
- * acknowledgements in milliseconds. A rate of 0 is as fast as it can.
+ * acknowledgements in milliseconds. A rate of 0 is as fast as it can, and one of -1 waits for each
+ * acknowledgement.
  */
 final class Pace {
   private static final long SECOND = 1_000_000_000L;
 
   private Pace() {}
 
-  public static void main(String[] arguments) {
+  public static void main(String[] arguments) throws Exception {
     Map<String, Object> settings = Map.of("bootstrap.servers", arguments[0]);
     var bytes = new ByteArraySerializer();
     try (var producer = new KafkaProducer<>(settings, bytes, bytes)) {
@@ -35,7 +36,8 @@ final class Pace {
   }
 
   private static void send(
-      KafkaProducer<byte[], byte[]> producer, String topic, int records, int perSecond) {
+      KafkaProducer<byte[], byte[]> producer, String topic, int records, int perSecond)
+      throws Exception {
     byte[] value = new byte[1024];
     new Random(1).nextBytes(value);
     long[] waits = new long[records];
@@ -46,15 +48,19 @@ final class Pace {
       }
       int at = number;
       long sent = System.nanoTime();
-      producer.send(
-          new ProducerRecord<>(topic, value),
-          (metadata, error) -> {
-            if (error != null) {
-              error.printStackTrace();
-              Runtime.getRuntime().halt(1);
-            }
-            waits[at] = System.nanoTime() - sent;
-          });
+      var acknowledged =
+          producer.send(
+              new ProducerRecord<>(topic, value),
+              (metadata, error) -> {
+                if (error != null) {
+                  error.printStackTrace();
+                  Runtime.getRuntime().halt(1);
+                }
+                waits[at] = System.nanoTime() - sent;
+              });
+      if (perSecond < 0) {
+        acknowledged.get();
+      }
     }
     producer.flush();
     double seconds = (double) (System.nanoTime() - began) / SECOND;

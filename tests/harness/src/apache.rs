@@ -1,4 +1,4 @@
-//! An Apache Kafka process: one node in KRaft mode, on loopback.
+//! An Apache Kafka process: a node in KRaft mode, on loopback.
 
 use std::{
     fs::{self, File},
@@ -9,15 +9,18 @@ use tempfile::TempDir;
 
 use crate::{Port, eventually, tool};
 
-const ONE_NODE: &str = "
+const EVERY_NODE: &str = "
 process.roles=broker,controller
-node.id=1
 controller.listener.names=CONTROLLER
 log.dirs=data
-offsets.topic.replication.factor=1
-transaction.state.log.replication.factor=1
-transaction.state.log.min.isr=1
 ";
+
+/// Kafka's defaults for these are for three brokers.
+const ALONE: &[&str] = &[
+    "offsets.topic.replication.factor=1",
+    "transaction.state.log.replication.factor=1",
+    "transaction.state.log.min.isr=1",
+];
 
 /// None of these is the default of a topic's config, so those are reported as shipped.
 const FOR_TESTS: &[&str] = &[
@@ -90,13 +93,42 @@ impl Kafka {
         Self::spawn("AAAAAAAAAAAAAAAAAAAAFA", &[], "", SHIPPED_JVM)
     }
 
+    /// Three brokers with Kafka's own defaults, but that topics get three replicas as ours do.
+    pub async fn three_as_shipped() -> Vec<Self> {
+        let controllers = [(); 3].map(|()| Port::reserve());
+        let voters =
+            Vec::from_iter((1..).zip(&controllers).map(|(id, port)| format!("{id}@{port}")));
+        let spawn = |(id, controller)| {
+            let settings = format!(
+                "node.id={id}\ncontroller.quorum.voters={}\ndefault.replication.factor=3",
+                voters.join(",")
+            );
+            Self::spawn_node("AAAAAAAAAAAAAAAAAAAAFA", &settings, "", SHIPPED_JVM, controller)
+        };
+        let mut nodes = Vec::from_iter((1..).zip(controllers).map(spawn));
+        futures::future::join_all(nodes.iter_mut().map(Self::ready)).await;
+        nodes
+    }
+
     fn spawn(cluster_id: &str, settings: &[&str], listener: &str, options: &str) -> Self {
-        let (folder, port, controller) =
-            (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
+        let controller = Port::reserve();
         let settings = format!(
-            "listeners={listener}PLAINTEXT://{port},CONTROLLER://{controller}\n\
-             controller.quorum.voters=1@{controller}{ONE_NODE}{}",
-            settings.join("\n")
+            "node.id=1\ncontroller.quorum.voters=1@{controller}\n{}",
+            [ALONE, settings].concat().join("\n")
+        );
+        Self::spawn_node(cluster_id, &settings, listener, options, controller)
+    }
+
+    fn spawn_node(
+        cluster_id: &str,
+        settings: &str,
+        listener: &str,
+        options: &str,
+        controller: Port,
+    ) -> Self {
+        let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
+        let settings = format!(
+            "listeners={listener}PLAINTEXT://{port},CONTROLLER://{controller}{EVERY_NODE}{settings}"
         );
         fs::write(folder.path().join("server.properties"), settings).unwrap();
         fs::write(folder.path().join("log4j2.properties"), LOGGING).unwrap();

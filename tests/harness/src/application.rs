@@ -2,34 +2,44 @@
 
 use std::{
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::Path,
     process::{ExitStatus, Stdio},
 };
 
-use alluvion_harness::{PATIENCE, repository, tool};
 use tempfile::NamedTempFile;
-use tokio::{process::Child, time::timeout};
+use tokio::{
+    process::{Child, Command},
+    time::timeout,
+};
 
-use crate::compat::program::{build, java_with};
+use crate::PATIENCE;
 
 pub struct Application {
     child: Child,
     log: NamedTempFile,
 }
 
-/// Compiles a class of this folder. `tests/compat/lint` cannot, since it lacks the jars.
-pub fn compile(jars: &str, class: &str) -> PathBuf {
-    let mut javac = std::process::Command::new("javac");
-    javac.args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp"]).arg(tool(jars).join("*"));
-    build(jars, javac.arg(repository(&format!("tests/ecosystem/{class}.java"))).arg("-d"))
-}
-
 impl Application {
     /// `folder` is where it works, and where it leaves its temporary files.
     pub fn start(class_path: &[&Path], folder: &Path, arguments: &[&str]) -> Self {
+        Self::run(java_with(class_path), folder, arguments)
+    }
+
+    /// With the JVM's optimising compiler, for a program that is timed.
+    pub fn at_full_speed(class_path: &[&Path], folder: &Path, arguments: &[&str]) -> Self {
+        let mut java = Command::new("java");
+        java.arg("-cp").arg(std::env::join_paths(class_path).unwrap());
+        java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+        Self::run(java, folder, arguments)
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    fn run(mut java: Command, folder: &Path, arguments: &[&str]) -> Self {
         let log = NamedTempFile::new().unwrap();
         let output = File::options().append(true).open(&log).unwrap();
-        let mut java = java_with(class_path);
         java.args(["-Xmx512m", &format!("-Djava.io.tmpdir={}", folder.display())]).args(arguments);
         java.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
         Self { child: java.current_dir(folder).kill_on_drop(true).spawn().unwrap(), log }
@@ -57,10 +67,19 @@ impl Application {
 impl Drop for Application {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = fs::read_to_string(&self.log).unwrap_or_default();
+            let log = self.output();
             let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
             let last = &lines[lines.len().saturating_sub(40)..];
             eprintln!("--- The application's log:\n{}", last.join("\n"));
         }
     }
+}
+
+pub fn java_with(class_path: &[&Path]) -> Command {
+    let mut java = Command::new("java");
+    java.arg("-cp").arg(std::env::join_paths(class_path).unwrap());
+    // These runs are too short for the optimising compiler to pay for itself.
+    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
+    java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+    java
 }

@@ -33,6 +33,9 @@ pub struct Broker {
     pub settings: Vec<String>,
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
+    /// The default `storage.mode`. It is `object`, so that a test is of L0 and placeholders however fast it
+    /// sends, unless this is `None`.
+    pub mode: Option<&'static str>,
     /// Added to every command, for logging in.
     pub cli_arguments: Vec<String>,
     child: Option<Child>,
@@ -64,9 +67,15 @@ impl Broker {
             settings: settings.iter().map(ToString::to_string).collect(),
             arguments: Vec::new(),
             environment: Vec::new(),
+            mode: Some("object"),
             cli_arguments: Vec::new(),
             child: None,
         }
+    }
+
+    pub fn in_default_mode(mut self) -> Self {
+        self.mode = None;
+        self
     }
 
     pub async fn started(settings: &[&str]) -> Self {
@@ -103,6 +112,7 @@ impl Broker {
         ]);
         // Many tests write records with times from 1970.
         command.args(["--set", "log.initial.task.delay.ms=1d"]);
+        command.args(self.mode.map(|mode| format!("--set=storage.mode={mode}")));
         command.args(&self.arguments);
         for setting in &self.settings {
             match setting.split_once('=') {

@@ -44,6 +44,11 @@ impl Cluster {
         self
     }
 
+    pub fn in_default_mode(mut self) -> Self {
+        self.brokers.iter_mut().for_each(|broker| broker.mode = None);
+        self
+    }
+
     /// Broker `n` is in `zone-n`.
     pub fn in_zones(mut self) -> Self {
         (0..)
@@ -93,6 +98,7 @@ impl Cluster {
     pub fn add(&mut self) -> &mut Broker {
         let (mut broker, first) = (Broker::new(&[]), &self.brokers[0]);
         (broker.settings, broker.environment) = (first.settings.clone(), first.environment.clone());
+        broker.mode = first.mode;
         broker.settings.extend([
             format!("node.id={}", self.brokers.len()),
             seeds(&[first.peer_port.to_string()]),

@@ -239,3 +239,24 @@ impl Requests for Connection {
         }
     }
 }
+
+/// Waits until partition 0 of a topic, which need not exist yet, has reached `end`. It works on Kafka too.
+pub async fn await_records(bootstrap: &str, topic: &str, end: i64) {
+    let addresses = bootstrap.split(',').map(|address| address.parse().unwrap()).collect();
+    let (mut client, mut leader) =
+        (alluvion_client::Client::new(std::sync::Arc::new(alluvion_runtime::Tcp), addresses), None);
+    let mut look = async || {
+        let connection = match &mut leader {
+            Some(connection) => connection,
+            None => {
+                let node = client.topic(topic, false).await?.partitions[0].leader_id.0;
+                leader.insert(client.to(node).await?)
+            }
+        };
+        anyhow::Ok(connection.offset_at(topic, 0, -1).await?.offset)
+    };
+    crate::eventually(&format!("{topic} has {end} records"), async || {
+        look().await.is_ok_and(|at| at >= end)
+    })
+    .await;
+}

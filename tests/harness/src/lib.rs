@@ -4,8 +4,10 @@
 #![allow(clippy::disallowed_methods)]
 
 mod apache;
+mod application;
 mod broker;
 mod cluster;
+pub mod frameworks;
 pub mod kafka;
 pub mod load;
 mod minio;
@@ -22,6 +24,7 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 pub use apache::Kafka;
+pub use application::{Application, java_with};
 pub use broker::{Broker, FAST, binary};
 pub use cluster::Cluster;
 pub use minio::Minio;

@@ -86,7 +86,7 @@ impl Parts {
             batches: vec![info],
             follows_inline: false,
         };
-        let (topics, topics_version, outcomes, stamps) = Default::default();
+        let (topics, topics_version, outcomes, stamps, copies) = Default::default();
         let sections = Sections {
             id,
             written_at_ms: now_ms,
@@ -95,6 +95,7 @@ impl Parts {
             topics_version,
             outcomes,
             stamps,
+            copies,
         };
         let bytes = sections.build([&batch[..]].into_iter());
         let source = Source::L0(L0Object { id, size: bytes.len() as u32 });

@@ -11,6 +11,8 @@ use serde_json::{Value, to_value};
 
 use crate::api::{Frame, Reply, prelude::*};
 
+const MAX_PRODUCERS: usize = 1000;
+
 pub(crate) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
     let request = serde_json::from_slice(body);
     let reply = async move {
@@ -40,7 +42,7 @@ pub(crate) fn frame(
 
 async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
     let operation = match request {
-        Request::StorageStatus | Request::ClusterStatus => Operation::Describe,
+        Request::StorageStatus | Request::ClusterStatus | Request::Producers => Operation::Describe,
         // These two can have the whole bucket read.
         Request::Verify { .. } | Request::Inspect(_) => Operation::Alter,
         Request::Rebalance | Request::Decommission(_) | Request::Upgrade => Operation::Alter,
@@ -51,6 +53,14 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
         .with_context(|| format!("this needs an ACL that allows {operation} on the cluster"))?;
     let command = match request {
         Request::StorageStatus => return Ok(to_value(broker.status.storage())?),
+        Request::Producers => {
+            let mut producers =
+                broker.producers.statuses(&broker.controller.image(), broker.node.id);
+            // Those that are held back send little, and must not be left out for it.
+            producers.sort_by_key(|producer| producer.held_by.is_none());
+            producers.truncate(MAX_PRODUCERS);
+            return Ok(to_value(producers)?);
+        }
         Request::Inspect(key) => {
             return alluvion_recovery::inspect(&broker.bucket, &key).await;
         }

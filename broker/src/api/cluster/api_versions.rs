@@ -48,7 +48,12 @@ impl Serve for ApiVersionsRequest {
         Verdict::Pass
     }
 
-    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
+    async fn serve(self, context: &Context) -> Self::Response {
+        let (broker, version) = (&context.broker, context.version);
+        context
+            .session
+            .software
+            .get_or_init(|| format!("{:.64}", self.client_software_name.as_str()));
         let named = version < 3
             || (is_software_name(&self.client_software_name)
                 && is_software_name(&self.client_software_version));

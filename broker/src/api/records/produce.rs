@@ -5,6 +5,7 @@ mod transactions;
 
 use alluvion_config::StorageMode;
 use alluvion_partition::{AppendError, Partition};
+use alluvion_partition::{Path, Producer, ProducerName, Sender};
 use alluvion_protocol::{
     LeaderEpoch, Offset, RaftGroupId,
     validate::{BatchError, ValidBatch},
@@ -72,6 +73,19 @@ impl Refusal {
     }
 }
 
+impl Context {
+    fn producer(&self) -> Arc<Producer> {
+        let session = &self.session;
+        let name = || ProducerName {
+            user: session.user.get().cloned().unwrap_or_default(),
+            client_id: format!("{:.256}", self.client_id.as_deref().unwrap_or_default()),
+            host: session.client.ip().to_canonical(),
+            software: session.software.get().cloned().unwrap_or_default(),
+        };
+        session.producer.get_or_init(|| self.broker.producers.connect(name())).clone()
+    }
+}
+
 async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let (began, size) = (Instant::now(), body.len());
     let request: ProduceRequest = context.decode(body)?;
@@ -112,12 +126,21 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     }
     transactions::number(&context, request.transactional_id.as_ref(), &mut checked).await;
     response.throttle_time_ms = context.throttle_ms(Traffic::Produce, size);
+    // A request that is not answered, or has no batch to append, says nothing of its producer's pace.
+    let partitions = checked.iter().filter_map(|(_, checked)| Some(checked.as_ref().ok()?.0.0.id));
+    let is_paced = acks != 0 && partitions.clone().next().is_some();
+    let producer = is_paced.then(|| context.producer());
+    let needs_relief = producer.as_ref().is_some_and(|it| it.sent(size, partitions));
+    let (order, memory) = (context.session.order.clone(), context.memory.clone());
+    let (sender, mut path) = (Sender { order, memory, needs_relief }, Path::Inline);
     let appends = checked.into_iter().map(|(group, checked)| {
-        let append = checked.map(|(led, batch, mode)| {
-            let ((partition, epoch), append_time) = (led, batch.info.has_append_time());
-            let (order, memory) = (context.session.order.clone(), context.memory.clone());
-            let append =
-                context.broker.writer.append(&partition.queue, epoch, batch, mode, order, memory);
+        let append = checked.map(|((partition, epoch), batch, mode)| {
+            let (writer, append_time) = (&context.broker.writer, batch.info.has_append_time());
+            let (taken, append) = writer.append(&partition.queue, epoch, batch, mode, &sender);
+            // The request is as slow as its slowest batch.
+            if path == Path::Inline || matches!(taken, Path::Window(Some(_))) {
+                path = taken;
+            }
             (partition, append_time, append)
         });
         (group, append)
@@ -148,6 +171,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
             }
         }
         histogram!("alluvion_produce_seconds").record(began.elapsed());
+        producer.inspect(|it| context.broker.producers.answered(it, size, path, began));
         if acks == 0 {
             // Closing is the only way to tell such a client that something is wrong.
             failed.then(|| context.session.order.close());

@@ -1,5 +1,7 @@
 //! EndTxn 0–5. The answer waits a little for the markers, where Kafka's comes before them.
 
+use alluvion_config::StorageMode;
+use alluvion_protocol::PartitionId;
 use alluvion_protocol::transaction::ProducerIdAndEpoch;
 
 use super::{code, demand_id, sender_of};
@@ -26,6 +28,29 @@ impl Serve for EndTxnRequest {
     }
 }
 
+/// In `object-first` mode a commit is decided only once its inline batches are in the bucket. Otherwise a
+/// restore could find it committed in one partition, and its records gone in another.
+async fn await_records_in_bucket(
+    broker: &Broker,
+    id: &str,
+    sender: ProducerIdAndEpoch,
+) -> Result<(), ResponseError> {
+    let cluster = broker.controller.image();
+    let described = broker.coordinators.transact(id, |it, _, id| Ok(it.describe_transaction(id)));
+    let partitions = described.await?.into_iter().flat_map(|it| it.participants.partitions);
+    let is_promised =
+        |partition: &PartitionId| match cluster.config(partition.topic).map(|it| it.mode) {
+            Some(StorageMode::ObjectFirst) => cluster.version >= 2,
+            Some(StorageMode::Object) => {
+                cluster.version >= 2 && cluster.may_have_inlined(partition.topic)
+            }
+            _ => false,
+        };
+    let stored =
+        broker.writer.store_batches_of(sender.id, partitions.filter(is_promised).collect());
+    stored.await.then_some(()).ok_or(CoordinatorLoadInProgress)
+}
+
 /// Returns who the producer is from now on, if that changes.
 async fn end(
     broker: &Broker,
@@ -37,6 +62,9 @@ async fn end(
     let is_last_epoch = sender.epoch == i16::MAX - 1;
     let spare = if is_last_epoch { Some(broker.new_producer_id().await?) } else { None };
     let id = &request.transactional_id;
+    if commits {
+        await_records_in_bucket(broker, id, sender).await?;
+    }
     let ended = broker.coordinators.transact(id, move |it, world, id| match version {
         FIRST_VERSION_WITH_EPOCHS.. => it.end_epoch(world, id, sender, commits, spare).map(Some),
         _ => it.end_transaction(world, id, sender, commits).map(|()| None),

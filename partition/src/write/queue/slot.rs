@@ -36,9 +36,9 @@ impl Upload {
     }
 
     /// `appends_here` says that this broker's own log will get the placeholder at once.
-    pub(super) async fn ended(&self, appends_here: bool) {
+    pub(super) async fn ended(&self, appends_here: bool) -> Option<L0Object> {
         self.awaited_by.fetch_add(appends_here.into(), Ordering::Relaxed);
-        self.result.wait().await;
+        *self.result.wait().await
     }
 }
 

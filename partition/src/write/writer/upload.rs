@@ -1,9 +1,12 @@
 //! Makes an L0 object of a closed window, and uploads it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use alluvion_cluster::{Clock, Controller};
-use alluvion_protocol::RaftGroupId;
+use alluvion_protocol::{Offset, RaftGroupId};
 use alluvion_replication::Node;
 use alluvion_runtime::{Reservation, Runtime};
 use alluvion_storage::{
@@ -21,6 +24,7 @@ pub(super) struct Sealed {
     pub upload: Arc<Upload>,
     pub spans: Vec<Span>,
     pub batches: Vec<Bytes>,
+    pub copies: BTreeMap<u32, Offset>,
     pub orders: Vec<(Arc<SendOrder>, RaftGroupId)>,
     pub stamped: Option<BoxFuture<'static, ()>>,
     pub _memory: Vec<Arc<Reservation>>,
@@ -39,16 +43,17 @@ pub struct Uploader {
 
 impl Uploader {
     pub(super) async fn upload(&self, sealed: Sealed) {
-        let Sealed { upload, spans, batches, orders, stamped, _memory } = sealed;
+        let Sealed { upload, spans, batches, copies, orders, stamped, _memory } = sealed;
         let (id, wal) = (upload.id, &self.node.wal);
         OptionFuture::from(stamped).await;
         // Behind a slow store, every sender may have given up by now.
-        if !orders.is_empty() && orders.iter().all(|(order, group)| order.has_failed(*group)) {
+        let has_given_up = orders.iter().all(|(order, group)| order.has_failed(*group));
+        if !orders.is_empty() && copies.is_empty() && has_given_up {
             return upload.finish(None, wal);
         }
         let collected = self.controller.image().epochs.collected;
         let (epochs, outcomes): (Vec<_>, _) = self.outcomes.take(collected).into_iter().unzip();
-        let sections = self.sections(id, spans, outcomes);
+        let sections = Sections { copies, ..self.sections(id, spans, outcomes) };
         let bytes = sections.build(batches.iter().map(|batch| &batch[..]));
         drop(batches);
         self.runtime.step("write-sealed");
@@ -87,6 +92,15 @@ impl Uploader {
         let topics = topics.map(|topic| (*topic.descriptor).clone()).collect();
         let stamps = if cluster.version >= 2 { self.node.peers.stamps() } else { Vec::new() };
         let topics_version = cluster.applied;
-        Sections { id, written_at_ms, spans, topics, topics_version, outcomes, stamps }
+        Sections {
+            id,
+            written_at_ms,
+            spans,
+            topics,
+            topics_version,
+            outcomes,
+            stamps,
+            copies: BTreeMap::new(),
+        }
     }
 }

@@ -92,7 +92,9 @@ impl Scan {
     fn twin(&mut self, batch: &Batch<'_>) -> Option<Candidate> {
         if let Some(twin) = self.by_offset.get(&batch.base_offset).map(|at| self.tail.batches[*at])
         {
-            self.resume.add_source(twin.object.id);
+            if !twin.is_copy {
+                self.resume.add_source(twin.object.id);
+            }
             return Some(twin);
         }
         let at = self.by_crc.get_mut(&(batch.leader_epoch, batch.crc()))?.pop_front()?;

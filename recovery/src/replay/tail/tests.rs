@@ -20,6 +20,7 @@ fn batch(name: u8, offset: Option<i64>) -> Candidate {
         leader_epoch: LeaderEpoch(0),
         written_at_ms: 0,
         follows_inline: false,
+        is_copy: false,
         offset: offset.map(Offset),
     }
 }
@@ -51,7 +52,9 @@ fn restored(batches: &[Candidate], decision: Option<(Decision, Option<i64>)>) ->
     let doubts = replay(&mut log, tail, &[], &decisions, 1000, 0);
     assert_eq!(log.stable_offset(), log.end_offset);
     let letters = log.runs.iter().map(|run| match run.source {
-        Source::L0(object) => char::from(object.id.sequence as u8).to_string(),
+        Source::L0(object) | Source::Copied(object) => {
+            char::from(object.id.sequence as u8).to_string()
+        }
         Source::Marker(marker, _) => if marker.decision.commits() { "+" } else { "-" }.to_owned(),
         Source::Gap | Source::Inline(_) => "_".repeat(run.batches[0].info.offsets as usize),
     });

@@ -158,8 +158,10 @@ impl Nemesis {
             Fault::JoinOrLeave => return self.change_members(site, node).await,
             Fault::RecreateTopic => self.stage.recreate.notify_one(),
             Fault::SwitchMode => {
-                let (stage, mode) =
-                    (self.stage.clone(), ["object", "replicated", "auto"].choose(random)?);
+                let (stage, mode) = (
+                    self.stage.clone(),
+                    ["object", "object-first", "replicated", "auto"].choose(random)?,
+                );
                 detail = format!(
                     "topic alter {} --config storage.mode={mode}",
                     SWITCHING.choose(random)?
