@@ -35,7 +35,8 @@ fn records_in_l1(broker: &Broker) -> usize {
 async fn survives_a_crash_at(step: &str, count: u32) {
     let mut broker = crashing_at(step, count);
     broker.start().await;
-    broker.cli("topic create t --partitions 3").await;
+    let mode = if step == "write-copied" { "replicated" } else { "object" };
+    broker.cli(&format!("topic create t --partitions 3 --config storage.mode={mode}")).await;
     let mut load = Load::start(&broker.address(), "t", 3, 1000);
     recover(&mut broker, step).await;
     load.progresses().await;
@@ -62,6 +63,7 @@ macro_rules! crash_tests {
 crash_tests! {
     durable_and_once_through_the_write_path:
         "write-granted" 1, "write-sealed" 5, "write-uploaded" 5, "write-committed" 14;
+    durable_and_once_through_write_behind: "write-copied" 1;
     durable_and_once_through_the_reconciler:
         "reconcile-registered" 2, "reconcile-uploaded" 2, "reconcile-committed" 2, "reconcile-advanced" 2;
     durable_and_once_until_an_epoch_is_fenced:

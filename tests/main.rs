@@ -24,6 +24,7 @@ mod listeners;
 mod mistakes;
 mod monitoring;
 mod readme;
+mod relief;
 mod requests;
 mod s3_faults;
 mod samples;

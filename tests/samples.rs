@@ -11,6 +11,9 @@ use std::{
 
 use alluvion_harness::{Broker, FAST, eventually, files_under, repository, transactor::Transactor};
 use alluvion_metadata::controller::VERSIONS;
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, describe_configs_request::DescribeConfigsResource,
+};
 
 /// Nothing in a sample may expire, however old it gets.
 const SETTINGS: &[&str] = &[
@@ -27,7 +30,7 @@ const MAGICS: [&str; 13] = [
 
 /// Its second listener turns ACLs on.
 fn broker(settings: &[&str]) -> Broker {
-    let mut broker = Broker::new(&[SETTINGS, settings].concat());
+    let mut broker = Broker::new(&[SETTINGS, settings].concat()).in_default_mode();
     broker.listen = format!("PLAINTEXT://{},SASL_PLAINTEXT://127.0.0.1:0", broker.port);
     broker
 }
@@ -62,13 +65,13 @@ async fn transact(broker: &Broker, value: &str, commits: bool) {
     transactor.end(&mut connection, commits).await.unwrap();
 }
 
-/// A restore has no inline batch that had yet to be reconciled.
-async fn check(broker: &Broker, is_restored: bool) {
+/// A restore from version 1 has no inline batch that had yet to be reconciled.
+async fn check(broker: &Broker, lacks_inline: bool) {
     let read = async |topic| broker.cli(&format!("consume {topic} --key-separator =")).await;
     assert_eq!(read("events").await, "b={\"n\":2}\nc={\"n\":3}\nd={\"n\":4}\n");
     assert_eq!(read("ledger").await, "early=early\nlate=late\n");
     assert_eq!(read("table").await, "a=2\n");
-    assert_eq!(read("quick").await, if is_restored { "a=1\n" } else { "a=1\nb=2\n" });
+    assert_eq!(read("quick").await, if lacks_inline { "a=1\n" } else { "a=1\nb=2\n" });
     let found = broker.cli_json("search events --where value.n=3 --explain").await;
     assert_eq!((&found["matches"], &found["opened"]["count"]), (&1.into(), &1.into()));
     let hit = broker.cli_json("search events --where key=d").await;
@@ -80,6 +83,18 @@ async fn check(broker: &Broker, is_restored: bool) {
     broker.cli("storage verify").await;
 }
 
+/// A cluster keeps the default that it was founded with.
+async fn has_its_own_default_mode(broker: &Broker, sample: &Path) {
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(2)
+        .with_resource_name("table".into())
+        .with_configuration_keys(Some(vec!["storage.mode".into()]));
+    let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+    let answer = broker.connect().await.call(4, &request).await.unwrap();
+    let expected = if sample.ends_with("1") { "object" } else { "object-first" };
+    assert_eq!(answer.results[0].configs[0].value.as_deref(), Some(expected));
+}
+
 #[tokio::test]
 async fn every_stored_data_directory_opens_whole_and_takes_more() {
     assert!(samples().contains(&newest()), "run make sample");
@@ -88,6 +103,7 @@ async fn every_stored_data_directory_opens_whole_and_takes_more() {
         copy(&sample, &broker.data_dir());
         broker.start().await;
         check(&broker, false).await;
+        has_its_own_default_mode(&broker, &sample).await;
         produce(&broker, "table", "b=3\n").await;
         assert_eq!(broker.cli("consume table").await, "2\n3\n");
     }
@@ -100,7 +116,8 @@ async fn every_stored_bucket_is_restored_whole() {
         fs::create_dir(broker.data_dir()).unwrap();
         copy(&sample.join("bucket"), &broker.data_dir());
         broker.start().await;
-        check(&broker, true).await;
+        check(&broker, sample.ends_with("1")).await;
+        has_its_own_default_mode(&broker, &sample).await;
     }
 }
 

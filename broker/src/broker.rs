@@ -109,7 +109,8 @@ impl Broker {
         };
         if timeout(FLUSH_FOR, flushed).await.is_err() {
             tracing::warn!(
-                "some requests were left unanswered; their clients will send them again"
+                "stopping before all is done: clients will send their unanswered requests again, and inline \
+                 records that are not in the bucket stay in the Raft log"
             );
         }
         let _ = timeout(STAMP_FOR, self.stamper.stamp_now()).await;

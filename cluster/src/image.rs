@@ -66,12 +66,13 @@ impl Image {
     }
 
     /// Whether a partition keeps its inline batches through the loss of any one disk that its L0 objects
-    /// would outlast. `object-first` lets a batch go inline only then.
-    pub fn is_safe_inline(&self, group: RaftGroupId) -> bool {
+    /// would outlast. `object-first` lets a batch go inline only then. A partition that has just been rebuilt
+    /// has fewer `voters` than replicas.
+    pub fn is_safe_inline(&self, group: RaftGroupId, voters: usize) -> bool {
         let has_three = |it: &Placement| {
             it.replicas.len() >= 3 && it.moving_from.as_ref().is_none_or(|nodes| nodes.len() >= 3)
         };
-        self.placements.get(&group).is_some_and(has_three)
+        (voters >= 3 && self.placements.get(&group).is_some_and(has_three))
             || (self.members.len() == 1 && self.has_bucket_in_data_dir)
     }
 

@@ -50,6 +50,8 @@ pub fn l0(mode: u8, input: &[u8]) {
     };
     let sections = Sections {
         stamps: Vec::new(),
+        copies: [(0, alluvion_protocol::Offset(7))].into(),
+        not_before: Default::default(),
         id,
         written_at_ms: 1000,
         topics_version: 0,
@@ -58,6 +60,7 @@ pub fn l0(mode: u8, input: &[u8]) {
             leader_epoch: LeaderEpoch(0),
             position: 0,
             batches: vec![Batch::first(&batch).unwrap().info],
+            follows_inline: true,
         }],
         topics: vec![topic],
         outcomes: vec![Outcome::Abandoned { sequence: 1 }],

@@ -6,6 +6,7 @@ mod traffic;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     net::IpAddr,
     sync::Arc,
     time::Duration,
@@ -32,7 +33,7 @@ const MAX_TOPICS: usize = 8;
 /// A broker logs one producer that is held back in this long.
 const LOG_EVERY: Duration = Duration::from_secs(60);
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProducerName {
     pub user: String,
     pub client_id: String,
@@ -52,6 +53,8 @@ struct State {
 }
 
 pub struct Producer {
+    /// The hash of its name.
+    pub client: u64,
     name: ProducerName,
     state: Mutex<State>,
 }
@@ -95,10 +98,9 @@ impl Producers {
         let (relief, traffic) = (Relief::new(now), Traffic::new(now));
         let state =
             State { relief, traffic, partitions: Vec::new(), obstacle: None, last_seen: now };
-        let (producer, number) = (
-            Arc::new(Producer { name: name.clone(), state: Mutex::new(state) }),
-            table.next_number,
-        );
+        let client = BuildHasherDefault::<DefaultHasher>::default().hash_one(&name);
+        let producer = Arc::new(Producer { client, name: name.clone(), state: Mutex::new(state) });
+        let number = table.next_number;
         table.next_number += 1;
         table.producers.insert((name, number), producer.clone());
         producer

@@ -63,6 +63,10 @@ impl Replica {
         leader.map(|leader| LeaderEpoch::of_term(leader.term))
     }
 
+    pub(crate) fn has_leader(&self) -> bool {
+        self.node.leader(self.group.id).is_some()
+    }
+
     /// The partition's log, wherever that is led.
     pub(crate) fn leader(&self) -> Replicated<Log> {
         Replicated::new(&self.node, self.group.id)

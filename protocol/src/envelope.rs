@@ -31,9 +31,36 @@ pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
+/// A buffer that leaves room behind a long run of bytes. Otherwise the few fields that follow such a run
+/// would have all of it copied again.
+struct Roomy(Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Roomy {
+    type Output = Vec<u8>;
+
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.0.reserve(bytes.len() + bytes.len() / 32);
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<Vec<u8>> {
+        Ok(self.0)
+    }
+}
+
+fn encode_after(start: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+    postcard::serialize_with_flavor(value, Roomy(start)).expect("our types always serialise")
+}
+
 /// Bare postcard, for values inside something that already has an envelope.
 pub fn encode(value: &impl Serialize) -> Bytes {
-    postcard::to_stdvec(value).expect("our types always serialise").into()
+    encode_after(Vec::new(), value).into()
 }
 
 /// The value that `bytes` begin with, and what follows it.
@@ -57,7 +84,7 @@ pub struct Format {
 impl Format {
     pub fn seal(self, value: &impl Serialize) -> Bytes {
         let head = [&self.magic[..], &self.version.to_be_bytes()].concat();
-        let mut sealed = postcard::to_extend(value, head).expect("our types always serialise");
+        let mut sealed = encode_after(head, value);
         sealed.extend(checksum(&sealed).to_be_bytes());
         sealed.into()
     }

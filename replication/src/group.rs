@@ -105,6 +105,10 @@ impl Group {
         (metrics.state == ServerState::Leader).then_some(metrics.vote.leader_id.term)
     }
 
+    pub fn voters(&self) -> usize {
+        self.raft.server_metrics().borrow_watched().membership_config.voter_ids().count()
+    }
+
     /// Sets the order in which replicas stand for election.
     pub fn prefer(&self, order: Vec<NodeId>) {
         self.watch.lock().order = order;

@@ -100,10 +100,13 @@ fn acceptor(
     Watched::start(files.paths(), runtime, move || files.acceptor(clients))
 }
 
+/// Both ends of a link between brokers.
+type PeerTls = (Acceptor, Connector);
+
 pub fn peer_tls(
     settings: &Settings,
     runtime: &Runtime,
-) -> anyhow::Result<Option<Arc<Watched<(Acceptor, Connector)>>>> {
+) -> anyhow::Result<Option<Arc<Watched<PeerTls>>>> {
     if !settings.peer_tls {
         return Ok(None);
     }

@@ -110,6 +110,9 @@ pub struct Sections {
     /// The spans that are copies of inline batches, by position, each with its first offset. Their batches
     /// have been appended already, one after the other. Empty before cluster version 2.
     pub copies: BTreeMap<u32, Offset>,
+    /// The other spans that may follow inline batches, by position, each with the offset that its partition
+    /// had reached when the window closed. Empty before cluster version 2.
+    pub not_before: BTreeMap<u32, Offset>,
 }
 
 mod tag {
@@ -119,6 +122,7 @@ mod tag {
     pub const OUTCOMES: u16 = 4;
     pub const STAMPS: u16 = 5;
     pub const COPIES: u16 = 6;
+    pub const NOT_BEFORE: u16 = 7;
 }
 
 /// The envelope's body. A reader skips tags that it does not know.
@@ -140,8 +144,8 @@ impl Sections {
         if !self.stamps.is_empty() {
             sections.insert(tag::STAMPS, envelope::encode(&self.stamps));
         }
-        if !self.copies.is_empty() {
-            sections.insert(tag::COPIES, envelope::encode(&self.copies));
+        for (tag, offsets) in [(tag::COPIES, &self.copies), (tag::NOT_BEFORE, &self.not_before)] {
+            sections.extend((!offsets.is_empty()).then(|| (tag, envelope::encode(offsets))));
         }
         let sizes =
             self.spans.iter().flat_map(|span| &span.batches).map(|batch| batch.size as usize);
@@ -178,6 +182,7 @@ impl Sections {
             outcomes: envelope::decode(footer.section(tag::OUTCOMES)?)?,
             stamps: footer.optional(tag::STAMPS)?,
             copies: footer.optional(tag::COPIES)?,
+            not_before: footer.optional(tag::NOT_BEFORE)?,
         })
     }
 }
@@ -242,6 +247,7 @@ mod tests {
             topics: Vec::new(),
             topics_version: 3,
             copies: [(0, Offset(7))].into(),
+            not_before: [(70, Offset(9))].into(),
             outcomes: vec![Outcome::Abandoned { sequence: 1 }],
         };
         let bytes = sections.build([&[9; 70][..]].into_iter());

@@ -148,9 +148,24 @@ fn without_the_store_relief_ends_after_two_intervals_and_returns_with_it() {
 
 #[test]
 fn a_commit_waits_until_its_inline_records_are_in_the_bucket() {
+    commit_without_the_store("object-first");
+}
+
+/// As during a rolling change of the brokers' files.
+#[test]
+fn so_it_does_if_its_coordinator_has_another_default_mode() {
+    commit_without_the_store("object");
+}
+
+fn commit_without_the_store(mode_of_coordinator: &str) {
     with_cluster(1, 3, &["l0.write.behind.ms=1h"], async |world| {
         let mut one = Transactor::new("one", "t", true);
         let node = one.coordinator(&mut world.connect(0).await).await.unwrap();
+        world.set("storage.mode", mode_of_coordinator);
+        world.restart(node as usize).await;
+        pass(90_000).await;
+        assert_eq!(one.coordinator(&mut world.connect(0).await).await.unwrap(), node);
+        let mut inline_bytes_per_second = 0;
         let mut coordinator = world.connect(node as usize).await;
         one.init(&mut coordinator).await.unwrap();
         for partition in 0..3 {
@@ -158,8 +173,9 @@ fn a_commit_waits_until_its_inline_records_are_in_the_bucket() {
             for number in 0..40 {
                 one.write(&mut leader, partition, &number.to_string()).await.unwrap();
             }
-            assert!(status(&mut leader).await.inline_bytes_per_second > 0);
+            inline_bytes_per_second += status(&mut leader).await.inline_bytes_per_second;
         }
+        assert!(inline_bytes_per_second > 0);
         world.store.set_rule(|_, _| Fate::FAILS);
         let error = one.clone().end(&mut coordinator, true).await.unwrap_err();
         assert!(super::workload::is_retriable(&error), "{error}");
@@ -172,5 +188,35 @@ fn a_commit_waits_until_its_inline_records_are_in_the_bucket() {
             let records = read_committed(&mut leader, ("t", partition), 1 << 20).await.unwrap();
             assert_eq!(records.len(), 40);
         }
+    });
+}
+
+#[test]
+fn a_producer_is_relieved_though_another_keeps_its_partition_in_every_window() {
+    with_cluster(1, 3, &[], async |world| {
+        world.store.set_rule(|_, _| Fate::after(300));
+        let mut steady = world.leader("t", 0).await.unwrap();
+        let trickle = async {
+            for _ in 0..100 {
+                let request = kafka::produce_request("t", [(0, kafka::batch("steady"))]);
+                steady.send(9, &request).await.unwrap();
+                pass(47).await;
+            }
+        };
+        let hurry = async {
+            let (mut leader, mut sent) = (world.leader("t", 0).await.unwrap(), 0);
+            let began = world.elapsed();
+            while (world.elapsed() - began).as_millis() < 4500 {
+                let answer = leader.produce("t", 0, kafka::sequenced(1, sent, "hasty")).await;
+                assert_eq!(answer.unwrap().error_code, 0);
+                sent += 1;
+            }
+            sent
+        };
+        let ((), sent) = tokio::join!(trickle, hurry);
+        assert!(sent > 100, "{sent}, where L0 carries 10");
+        pass(1000).await;
+        let mut leader = world.leader("t", 0).await.unwrap();
+        assert_eq!(leader.read_all("t", 0).await.unwrap().len(), 100 + sent as usize);
     });
 }

@@ -115,3 +115,55 @@ fn a_batch_that_was_copied_twice_comes_back_once() {
         assert_eq!(values(world, 0).await, [(0, "once".to_owned())]);
     });
 }
+
+#[test]
+fn a_clean_stop_copies_again_what_the_store_has_just_refused() {
+    for refused_for in [1000, 5300, 6500] {
+        with_cluster(1, 1, NO_ROUNDS, async |world| {
+            world.store.set_rule(|_, _| Fate::FAILS);
+            write(world, "last").await;
+            pass(refused_for).await;
+            let mend = async {
+                pass(4500).await;
+                world.store.set_rule(|_, _| Fate::QUICK);
+            };
+            tokio::join!(world.stop(0), mend);
+            restores::restore_all(world, 1).await;
+            assert_eq!(values(world, 0).await, [(0, "last".to_owned())]);
+        });
+    }
+}
+
+#[test]
+fn a_replica_that_is_left_without_a_leader_copies_what_it_has_once() {
+    with_cluster(1, 3, NO_ROUNDS, async |world| {
+        write(world, "stranded").await;
+        write(world, "not known to be committed").await;
+        pass(100).await;
+        let leader = world.client().topic("t", false).await.unwrap().partitions[0].leader_id.0;
+        [leader, (leader + 1) % 3].into_iter().for_each(|node| world.wipe(node as usize));
+        pass(60_000).await;
+        assert_eq!(world.store.count(Verb::Put, "l0"), 1);
+        restores::restore_all(world, 3).await;
+        assert_eq!(values(world, 0).await[0], (0, "stranded".to_owned()));
+    });
+}
+
+#[test]
+fn a_batch_through_l0_stays_behind_inline_ones_of_which_only_the_later_was_copied() {
+    with_cluster(1, 1, NO_ROUNDS, async |world| {
+        world.store.set_rule(|_, key| {
+            if key.starts_with("l0") && key.ends_with('0') { Fate::HANGS } else { Fate::QUICK }
+        });
+        for value in ["lost", "copied"] {
+            write(world, value).await;
+            pass(1100).await;
+        }
+        set_mode(&mut world.connect(0).await, "t", "object").await.unwrap();
+        assert_eq!(write(world, "last").await, 2);
+        world.crash(0);
+        world.store.set_rule(|_, _| Fate::QUICK);
+        restores::restore_all(world, 1).await;
+        assert_eq!(values(world, 0).await, [(1, "copied".to_owned()), (2, "last".to_owned())]);
+    });
+}

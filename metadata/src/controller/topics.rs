@@ -42,8 +42,6 @@ impl Cluster {
             .group(partition.index)
     }
 
-    /// The group of the metastore partition that holds `partition`'s extents.
-
     pub fn check_new_topic(&self, name: &str, partitions: usize) -> Result<(), Refusal> {
         let unified = |letter: u8| if letter == b'.' { b'_' } else { letter };
         let collides = |other: &&String| {

@@ -1,5 +1,5 @@
 //! A partition's one ordered queue. Windows upload side by side, and commit through it in order,
-//! with the inline batches between them.
+//! with the inline batches between them. Those of other producers may pass an upload that is in flight.
 //!
 //! It proposes one entry at a time, with all that is ready by then. So it knows what became of a
 //! connection's batch before it proposes the next. On a follower, the entries go to the leader.
@@ -17,14 +17,20 @@ use alluvion_runtime::Runtime;
 use alluvion_storage::l0::{L0Id, Outcome};
 use metrics::counter;
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::{Instant, timeout},
+};
 
 use crate::{Grants, Outcomes, Replica};
 
+pub(crate) use copies::RETRY_AFTER;
 pub(crate) use slot::{Carrier, Slot, Upload, Waiter};
 
 /// A leader that has been quiet for this long renews its lease while the upload is in flight.
 const RENEW_LEASE_AFTER: Duration = Duration::from_millis(800);
+/// The longest that an entry waits for the rest of a streaming producer's requests.
+const GATHER_FOR: Duration = Duration::from_millis(1);
 const MAX_SLOTS_PER_ENTRY: usize = 16;
 /// No further batch joins an entry that has this much inline.
 const INLINE_ENTRY_BYTES: u32 = 1 << 20;
@@ -77,6 +83,31 @@ struct State {
     has_inlined: bool,
     /// The offsets whose inline runs are in an upload that is under way.
     copying: Vec<Range<Offset>>,
+    /// How many batches streaming producers had in flight as the last entry was committed.
+    streaming: usize,
+}
+
+impl State {
+    fn has_gathered(&self, taken: usize) -> bool {
+        taken + self.queued_streaming() >= self.streaming
+    }
+
+    /// The first inline slot that shares no lane with `head`, or with a slot between the two.
+    fn take_passing(&mut self, head: &Slot) -> Option<Slot> {
+        let mut ahead = vec![&head.lanes];
+        let at = self.items.iter().position(|item| {
+            let Item::Slot(slot) = item else { return false };
+            let may_pass = slot.inline_bytes() > 0 && !ahead.iter().any(|it| it.meet(&slot.lanes));
+            ahead.push(&slot.lanes);
+            may_pass
+        })?;
+        if let Item::Slot(slot) = self.items.remove(at)? { Some(slot) } else { None }
+    }
+
+    fn queued_streaming(&self) -> usize {
+        let count = |item: &Item| if let Item::Slot(slot) = item { slot.streaming() } else { 0 };
+        self.items.iter().map(count).sum()
+    }
 }
 
 pub struct Queue {
@@ -86,6 +117,7 @@ pub struct Queue {
     grants: Arc<Grants>,
     outcomes: Arc<Outcomes>,
     state: Mutex<State>,
+    enqueued: Notify,
 }
 
 impl Queue {
@@ -96,7 +128,15 @@ impl Queue {
         grants: Arc<Grants>,
         outcomes: Arc<Outcomes>,
     ) -> Arc<Self> {
-        Arc::new(Self { replica, runtime, clock, grants, outcomes, state: Mutex::default() })
+        Arc::new(Self {
+            replica,
+            runtime,
+            clock,
+            grants,
+            outcomes,
+            state: Mutex::default(),
+            enqueued: Notify::new(),
+        })
     }
 
     pub(crate) fn enqueue(self: &Arc<Self>, slot: Slot) {
@@ -108,6 +148,7 @@ impl Queue {
         };
         drop(state);
         unabsorbed.into_iter().for_each(|slot| self.push(Item::Slot(slot)));
+        self.enqueued.notify_waiters();
     }
 
     /// Whether any batch has gone inline, or is about to.
@@ -170,14 +211,45 @@ impl Queue {
                 Item::Slot(slot) => {
                     if let Carrier::Upload(upload) = &slot.carrier {
                         self.prepare(upload.id, slot.leader_epoch).await;
-                        upload.ended(self.replica.leader_epoch().is_some()).await;
+                        self.let_others_pass(&slot, upload).await;
                     }
-                    let began = tokio::time::Instant::now();
-                    self.commit(self.fill_entry(slot)).await;
+                    self.gather(slot.streaming()).await;
+                    let (began, slots) = (Instant::now(), self.fill_entry(slot));
+                    let streaming: usize = slots.iter().map(Slot::streaming).sum();
+                    self.commit(slots).await;
+                    let mut state = self.state.lock();
+                    state.streaming = streaming + state.queued_streaming();
                     metrics::histogram!("alluvion_commit_seconds").record(began.elapsed());
                 }
             }
         }
+    }
+
+    /// Commits the inline batches that need not follow `head`, until its upload ends.
+    async fn let_others_pass(&self, head: &Slot, upload: &Upload) {
+        while !head.is_ready() {
+            let enqueued = self.enqueued.notified();
+            let passing = self.state.lock().take_passing(head);
+            match passing {
+                Some(slot) => self.commit(vec![slot]).await,
+                None => upload.await_end(self.replica.leader_epoch().is_some(), enqueued).await,
+            }
+        }
+    }
+
+    /// A producer that is answered sends its next few requests within microseconds of each other. Waiting
+    /// for them lets all share an fsync, where otherwise the first would have one to itself.
+    async fn gather(&self, taken: usize) {
+        let gathered = async {
+            loop {
+                let enqueued = self.enqueued.notified();
+                if taken == 0 || self.state.lock().has_gathered(taken) {
+                    break;
+                }
+                enqueued.await;
+            }
+        };
+        let _ = timeout(GATHER_FOR, gathered).await;
     }
 
     /// A follower forwards only what it has admitted under the leader that it still follows.
@@ -222,7 +294,7 @@ impl Queue {
         let (group, admitted) = (self.replica.group.id, slots[0].leader_epoch);
         // Batches that fail here are answered first, so that their connections' later ones are held back.
         let (mut placeholders, mut proposed) = (Vec::new(), Vec::new());
-        for Slot { carrier, leader_epoch, waiters } in slots {
+        for Slot { carrier, leader_epoch, waiters, .. } in slots {
             let Some(source) = carrier.source() else {
                 waiters
                     .into_iter()

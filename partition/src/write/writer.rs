@@ -16,13 +16,14 @@ use futures::future::BoxFuture;
 use metrics::counter;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, Semaphore, oneshot},
-    time::{Instant, timeout_at},
+    sync::{Notify, Semaphore, oneshot, watch},
+    time::{Instant, sleep, timeout_at},
 };
 
 use super::{
+    lanes::Lanes,
     mode::{Meter, Path},
-    queue::{Carrier, Slot, Upload, Waiter},
+    queue::{Carrier, RETRY_AFTER, Slot, Upload, Waiter},
     window::Window,
 };
 use crate::{AppendError, Appended, Queue, SendOrder, Uncopied};
@@ -41,8 +42,11 @@ pub struct Sender {
     pub order: Arc<SendOrder>,
     /// The request's memory, which is held until its batches have left this broker.
     pub memory: Arc<Reservation>,
+    /// The same for connections whose user, client id and host are the same.
+    pub client: u64,
     /// Whether L0 would hold this producer back.
     pub needs_relief: bool,
+    pub has_one_batch: bool,
 }
 
 struct Admitted {
@@ -51,14 +55,22 @@ struct Admitted {
     reply: oneshot::Sender<Result<Appended, AppendError>>,
 }
 
+/// One partition's batches in the open window.
+struct Share {
+    queue: Arc<Queue>,
+    admitted: Vec<Admitted>,
+    lanes: Lanes,
+}
+
 struct State {
     window: Window,
     meter: Meter,
-    admitted: BTreeMap<(RaftGroupId, LeaderEpoch), (Arc<Queue>, Vec<Admitted>)>,
+    admitted: BTreeMap<(RaftGroupId, LeaderEpoch), Share>,
     memory: Vec<Arc<Reservation>>,
     next_sequence: u64,
     newest_epoch: ClusterEpoch,
     sealed_bytes: u64,
+    failed_uploads: u64,
     /// Ends once the disks' stamps are beyond what they were when the window opened.
     stamped: Option<BoxFuture<'static, ()>>,
 }
@@ -75,6 +87,8 @@ pub struct Writer {
     state: Mutex<State>,
     opened: Notify,
     uploads: Semaphore,
+    /// Each window has a receiver from its closing to the end of its upload.
+    under_way: watch::Sender<()>,
 }
 
 impl Writer {
@@ -95,6 +109,7 @@ impl Writer {
             // An earlier run may have left objects in this epoch.
             newest_epoch: first_epoch,
             sealed_bytes: 0,
+            failed_uploads: 0,
             stamped: None,
         };
         let writer = Arc::new(Self {
@@ -108,6 +123,7 @@ impl Writer {
             state: Mutex::new(state),
             opened: Notify::new(),
             uploads: Semaphore::new(MAX_UPLOADS),
+            under_way: watch::Sender::new(()),
         });
         writer.uploader.runtime.spawn(writer.clone().close_on_time());
         writer.uploader.runtime.spawn(writer.clone().write_behind());
@@ -138,44 +154,42 @@ impl Writer {
         }
         let (obstacle, has_room) = (self.obstacle(queue, mode), partition.has_inline_room(bytes));
         let obstacle = obstacle.or((!has_room).then_some(Obstacle::Behind));
+        // A closed partition would hold no epoch for the marker that commits this batch. A window opens it.
+        let must_open = batch.info.transaction.is_some() && partition.log().floor.is_none();
+        let lanes = Lanes::of(sender, &batch.info);
         let (mut state, now) = (self.state.lock(), Instant::now());
         let is_quiet = state.meter.is_quiet(mode, bytes, now);
         let obstacle = obstacle.or(state.meter.is_capped(now).then_some(Obstacle::Cap));
         let is_asked = mode == StorageMode::Replicated || (is_quiet && has_room);
-        // The open window has no place in the queue yet, so what it has must not be overtaken.
+        let is_relieved = sender.needs_relief && obstacle.is_none() && !must_open;
+        // The open window has no place in the queue yet, so the batch cannot wait behind it there.
         let in_any_epoch = (group, LeaderEpoch(i32::MIN))..=(group, LeaderEpoch(i32::MAX));
-        if !(is_asked || (sender.needs_relief && obstacle.is_none()))
-            || state.admitted.range(in_any_epoch).next().is_some()
+        if !(is_asked || is_relieved)
+            || state.admitted.range(in_any_epoch).any(|(_, share)| share.lanes.meet(&lanes))
         {
             state.memory.push(memory);
-            self.add_to_window(
-                &mut state,
-                queue.clone(),
-                leader_epoch,
-                Admitted { batch, order, reply },
-            );
+            let admitted = Admitted { batch, order, reply };
+            self.add_to_window(&mut state, queue.clone(), leader_epoch, admitted, lanes);
             return (Path::Window(obstacle), result);
         }
         if !is_asked {
             state.meter.count_relief(bytes, now);
         }
         counter!("alluvion_inline_bytes_total").increment(bytes as u64);
-        let waiters = vec![Waiter { position: 0, info: batch.info, order, reply }];
-        queue.enqueue(Slot {
-            carrier: Carrier::Inline(vec![(batch.bytes, memory)]),
-            leader_epoch,
-            waiters,
-        });
+        let is_streaming = sender.needs_relief && sender.has_one_batch;
+        let waiters = vec![Waiter { position: 0, info: batch.info, is_streaming, order, reply }];
+        let carrier = Carrier::Inline(vec![(batch.bytes, memory)]);
+        queue.enqueue(Slot { carrier, leader_epoch, waiters, lanes });
         (Path::Inline, result)
     }
 
     /// What would keep a producer that needs relief from going inline in this partition.
     fn obstacle(&self, queue: &Queue, mode: StorageMode) -> Option<Obstacle> {
-        let cluster = self.uploader.controller.image();
+        let (cluster, group) = (self.uploader.controller.image(), &queue.replica.group);
         match mode {
             StorageMode::Object | StorageMode::Replicated => Some(Obstacle::Mode),
             _ if cluster.version < 2 => Some(Obstacle::Version),
-            StorageMode::ObjectFirst if !cluster.is_safe_inline(queue.replica.group.id) => {
+            StorageMode::ObjectFirst if !cluster.is_safe_inline(group.id, group.voters()) => {
                 Some(Obstacle::Replicas)
             }
             _ => (queue.replica.inline_age() > self.max_inline_age()).then_some(Obstacle::Behind),
@@ -197,6 +211,7 @@ impl Writer {
         queue: Arc<Queue>,
         leader_epoch: LeaderEpoch,
         admitted: Admitted,
+        lanes: Lanes,
     ) {
         if state.window.closes_at().is_none() {
             self.opened.notify_one();
@@ -204,7 +219,7 @@ impl Writer {
         // The object's stamps must be beyond those of any copy of a disk that was taken before now. If an
         // upload is in flight, its commit sees to that.
         if state.admitted.is_empty()
-            && self.uploads.available_permits() == MAX_UPLOADS
+            && self.under_way.is_closed()
             && self.uploader.controller.is_at_version_2()
         {
             let node = self.uploader.node.clone();
@@ -213,7 +228,9 @@ impl Writer {
         }
         state.window.add(admitted.batch.bytes.len(), Instant::now());
         let entry = state.admitted.entry((queue.replica.group.id, leader_epoch));
-        entry.or_insert((queue, Vec::new())).1.push(admitted);
+        let share = entry.or_insert(Share { queue, admitted: Vec::new(), lanes: Lanes::default() });
+        share.admitted.push(admitted);
+        share.lanes.add(lanes);
         if state.window.is_full() {
             self.seal(state, Copies::OfLeaders);
         }
@@ -241,14 +258,21 @@ impl Writer {
         self.seal(&mut self.state.lock(), Copies::OfLeaders);
     }
 
-    /// Closes the window, copies all that is inline, and waits for all uploads.
+    /// Closes the window, and returns once all uploads have ended and all that is inline is in the bucket.
     pub async fn flush(self: &Arc<Self>) {
-        self.close_window();
-        while !self.due(Copies::OfAll).is_empty() {
+        loop {
+            let failures = self.state.lock().failed_uploads;
+            self.uncopied.queues().iter().for_each(|queue| queue.forget_copies());
             self.seal(&mut self.state.lock(), Copies::OfAll);
+            while !self.due(Copies::OfAll).is_empty() {
+                self.seal(&mut self.state.lock(), Copies::OfAll);
+            }
+            self.under_way.closed().await;
+            if self.state.lock().failed_uploads == failures || self.uncopied.queues().is_empty() {
+                return;
+            }
+            sleep(RETRY_AFTER).await;
         }
-        tokio::task::yield_now().await;
-        drop(self.uploads.acquire_many(MAX_UPLOADS as u32).await);
     }
 
     async fn close_on_time(self: Arc<Self>) {
@@ -280,37 +304,47 @@ impl Writer {
         let (incarnation, epoch) = (cluster.incarnation, cluster.epochs.current);
         let id = L0Id { incarnation, epoch, writer: self.id, sequence: state.next_sequence };
         (state.next_sequence, state.newest_epoch) = (id.sequence + 1, epoch);
-        let (spans, batches, copies, orders) = Default::default();
+        let (spans, batches, copies, not_before, orders) = Default::default();
         let (stamped, _memory) = (state.stamped.take(), std::mem::take(&mut state.memory));
         let mut sealed = Sealed {
             upload: Arc::new(Upload::new(id)),
             spans,
             batches,
             copies,
+            not_before,
             orders,
             stamped,
             _memory,
         };
         let mut position = 0;
-        for ((group, leader_epoch), (queue, admitted)) in std::mem::take(&mut state.admitted) {
+        for ((group, leader_epoch), Share { queue, admitted, lanes }) in
+            std::mem::take(&mut state.admitted)
+        {
             let batches = admitted.iter().map(|admitted| admitted.batch.info).collect();
             let (partition, follows_inline) = (queue.replica.id, queue.has_inlined());
             sealed.spans.push(Span { partition, leader_epoch, position, batches, follows_inline });
+            if follows_inline && cluster.version >= 2 {
+                sealed.not_before.insert(position, queue.replica.bounds().end);
+            }
             let waiters = admitted.into_iter().map(|Admitted { batch, order, reply }| {
                 sealed.batches.push(batch.bytes);
                 sealed.orders.push((order.clone(), group));
-                let waiter = Waiter { position, info: batch.info, order, reply };
+                let waiter =
+                    Waiter { position, info: batch.info, is_streaming: false, order, reply };
                 position += batch.info.size;
                 waiter
             });
             let (waiters, carrier) = (waiters.collect(), Carrier::Upload(sealed.upload.clone()));
-            queue.enqueue(Slot { carrier, leader_epoch, waiters });
+            queue.enqueue(Slot { carrier, leader_epoch, waiters, lanes });
         }
         state.sealed_bytes += u64::from(self.add_copies(&mut sealed, due, position));
-        let this = self.clone();
+        let (this, under_way) = (self.clone(), self.under_way.subscribe());
         self.uploader.runtime.spawn(async move {
-            let _turn = this.uploads.acquire().await;
-            this.uploader.upload(sealed).await
+            let (_turn, upload) = (this.uploads.acquire().await, sealed.upload.clone());
+            this.uploader.upload(sealed).await;
+            let has_failed = upload.ended().await.is_none();
+            this.state.lock().failed_uploads += u64::from(has_failed);
+            drop(under_way);
         });
     }
 }

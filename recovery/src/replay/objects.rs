@@ -33,6 +33,8 @@ pub(crate) struct Candidate {
     pub follows_inline: bool,
     /// Whether it came inline, and was written to the object after it had been appended.
     pub is_copy: bool,
+    /// Where its partition is known to have ended before it was appended.
+    pub not_before: Offset,
     /// `None` if its outcome has not reached the bucket.
     pub offset: Option<Offset>,
 }
@@ -52,6 +54,25 @@ pub(crate) struct Tail {
 }
 
 impl Tail {
+    /// A batch may have been copied more than once: after a failed upload, or by a new leader. The newest
+    /// copy is the last to be collected.
+    pub(super) fn drop_older_copies(&mut self) {
+        let mut newest = BTreeMap::new();
+        for copy in self.batches.iter().filter(|it| it.is_copy) {
+            let object = newest.entry((copy.leader_epoch, copy.offset)).or_insert(copy.object.id);
+            *object = copy.object.id.max(*object);
+        }
+        self.batches
+            .retain(|it| !it.is_copy || newest[&(it.leader_epoch, it.offset)] == it.object.id);
+    }
+
+    /// How many offsets it may have from `start` on.
+    pub fn offsets_from(&self, start: Offset) -> i64 {
+        let batches = self.batches.iter().filter(|it| it.offset.is_none_or(|at| at >= start));
+        batches.map(|it| i64::from(it.info.offsets)).sum::<i64>()
+            + self.markers.range(start..).count() as i64
+    }
+
     /// Whether L0 may have the records of a hole in L1, which `next` follows.
     pub fn may_fill(&self, hole: &Range<Offset>, next: &Extent) -> bool {
         self.batches.iter().any(|batch| match batch.offset {
@@ -71,6 +92,7 @@ pub(crate) struct Objects {
     abandoned: BTreeSet<(WriterId, u64)>,
     /// The first offset of each span that is a copy of inline batches.
     copies: BTreeMap<(L0Id, u32), Offset>,
+    not_before: BTreeMap<(L0Id, u32), Offset>,
     tails: BTreeMap<PartitionId, Tail>,
     /// The newest descriptor of each, with the controller's entry that its writer had reached.
     pub topics: BTreeMap<TopicId, (u64, TopicDescriptor)>,
@@ -114,7 +136,9 @@ impl Objects {
 
     fn add(&mut self, sections: Sections, crcs: Vec<Vec<u32>>, size: u32) {
         let Sections { id, written_at_ms, spans, topics, topics_version, outcomes, .. } = sections;
-        self.copies.extend(sections.copies.into_iter().map(|(position, at)| ((id, position), at)));
+        let in_object = |(position, offset)| ((id, position), offset);
+        self.copies.extend(sections.copies.into_iter().map(in_object));
+        self.not_before.extend(sections.not_before.into_iter().map(in_object));
         let spans = spans.into_iter().zip(crcs);
         self.spans
             .extend(spans.map(|(span, crcs)| (L0Object { id, size }, written_at_ms, span, crcs)));
@@ -152,14 +176,14 @@ impl Objects {
             *written_at_ms = *clock;
         }
         self.spans.sort_by_key(|(_, written_at_ms, span, _)| (span.leader_epoch, *written_at_ms));
-        // A batch may have been copied more than once: after a failed upload, or by a new leader.
-        let mut copied = BTreeSet::new();
+
         for (object, written_at_ms, span, crcs) in self.spans {
             let Span { partition, leader_epoch, mut position, batches, follows_inline } = span;
             let first = self.copies.get(&(object.id, position));
+            let not_before =
+                self.not_before.get(&(object.id, position)).map_or(Offset(0), |at| *at);
             let next = |next: &mut Offset, info: &BatchInfo| {
-                let offset = std::mem::replace(next, *next + info.offsets);
-                Some(copied.insert((partition, offset)).then_some(offset))
+                Some(Some(std::mem::replace(next, *next + info.offsets)))
             };
             let offsets = match first {
                 Some(first) => Some(batches.iter().scan(*first, next).collect()),
@@ -177,6 +201,7 @@ impl Objects {
                         written_at_ms,
                         follows_inline,
                         is_copy: first.is_some(),
+                        not_before,
                         offset,
                     };
                     self.tails.entry(partition).or_default().batches.push(candidate);
@@ -184,6 +209,7 @@ impl Objects {
                 position += info.size;
             }
         }
+        self.tails.values_mut().for_each(Tail::drop_older_copies);
         self.tails
     }
 }

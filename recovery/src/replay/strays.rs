@@ -32,6 +32,7 @@ pub(crate) struct Strays {
     /// The extents of those that the metastore does not have, by file.
     directories: BTreeMap<L1Id, Vec<Extent>>,
     unreadable: Vec<(L1Id, StoreError)>,
+    has_checkpoint: bool,
 }
 
 /// What taking them back has shown.
@@ -57,7 +58,8 @@ impl Strays {
     pub async fn read(bucket: &Bucket, store: &Metastore, of: Incarnation) -> Result<Self, Error> {
         // An incarnation's first checkpoint has every earlier file that it needs.
         let has_checkpoint = store.look(|it| it.next_file())? > 0;
-        let (mut strays, mut unknown) = (Self::default(), BTreeMap::new());
+        let (mut strays, mut unknown) =
+            (Self { has_checkpoint, ..Self::default() }, BTreeMap::new());
         for incarnation in (1..=of.0).map(Incarnation) {
             let [folder, _] = l1::folders(incarnation, store.shard);
             for file in bucket.list(&folder).await?.iter().filter_map(|key| L1Id::parse(key)) {
@@ -151,24 +153,15 @@ impl Strays {
         'choose: loop {
             let mut steps =
                 path::choose(&known, &offered, l1.next_offset, |file| self.listed.contains(&file));
-            let in_l0 = |pair: &[Step]| match pair {
-                [Step::Hole(hole), Step::New(next)] => {
-                    hole.start >= l1.next_offset && tail.may_fill(hole, next)
-                }
-                _ => false,
-            };
-            steps.truncate(steps.windows(2).position(in_l0).unwrap_or(usize::MAX));
+            let in_l0 = |at: &usize| self.is_better_in_l0(&steps[*at..], l1.next_offset, &tail);
+            steps.truncate((0..steps.len()).find(in_l0).unwrap_or(usize::MAX));
             // Without a checkpoint, what retention has deleted is no hole.
             let start = match steps.first() {
                 Some(Step::Hole(hole)) if l1.next_offset.0 == 0 => Some(hole.end),
                 _ => None,
             };
             steps.drain(..usize::from(start.is_some()));
-            let new = || {
-                steps.iter().filter_map(|step| {
-                    if let Step::New(extent) = step { Some(*extent) } else { None }
-                })
-            };
+            let new = || steps.iter().filter_map(Step::new_extent);
             let Some(model) = new().next() else {
                 let (decisions, holes) = Default::default();
                 return Ok(Found { adopted: None, decisions, holes, start, tail });
@@ -204,6 +197,19 @@ impl Strays {
             let adopted = Some(Adopted { partition, extents, resume, aborted, is_rewritten });
             return Ok(Found { adopted, decisions, holes, start, tail });
         }
+    }
+
+    /// Whether `steps` begin with a hole from which on the log should come from L0, and not from the files.
+    /// That is so if a round uploaded a later file and not an earlier one. But if retention has made the
+    /// hole, all that L0 may still have of it is an upload that landed late.
+    fn is_better_in_l0(&self, steps: &[Step], end: Offset, tail: &Tail) -> bool {
+        let [Step::Hole(hole), Step::New(next), ..] = steps else { return false };
+        let later = || steps.iter().filter_map(Step::new_extent);
+        let may_be_retention = !self.has_checkpoint || later().any(|it| it.merges > 0);
+        let in_files: i64 = later().map(|it| it.end_offset.0 - it.base_offset.0).sum();
+        hole.start >= end
+            && tail.may_fill(hole, next)
+            && !(may_be_retention && 2 * tail.offsets_from(next.base_offset) < in_files)
     }
 
     /// Has the metastore keep, for good, each file that has records which `is_accounted_for` denies. Returns

@@ -6,13 +6,12 @@
 
 mod markers;
 
-use alluvion_metadata::partition::Source;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
 };
 
-use alluvion_metadata::partition::{Log, Verdict};
+use alluvion_metadata::partition::{Log, Source, Verdict};
 use alluvion_protocol::{Offset, ProducerId, TransactionNumber};
 use alluvion_storage::l0::{L0Id, WriterId};
 
@@ -126,7 +125,10 @@ pub(crate) fn replay(
         if offset.0 - known_end.0 > marked.range(known_end..offset.max(known_end)).count() as i64 {
             let may_precede = |batch: &Candidate| {
                 let next_of_writer = turns.get(&batch.writer()).and_then(VecDeque::front);
-                batch.leader_epoch <= anchor.leader_epoch
+                // A rebuild begins a new leader epoch, and may have moved the batch to a lower offset.
+                let is_earlier = batch.leader_epoch < anchor.leader_epoch;
+                (is_earlier
+                    || (batch.leader_epoch == anchor.leader_epoch && batch.not_before < offset))
                     && next_of_writer.is_none_or(|next| batch.turn() < *next)
             };
             replay.undecided.iter_mut().for_each(|it| it.had_room |= may_precede(&it.batch));

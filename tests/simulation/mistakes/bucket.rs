@@ -298,3 +298,22 @@ fn a_marker_that_is_deleted_during_a_start_does_not_stop_it() {
         assert!(world.store.has("cluster"));
     });
 }
+
+#[test]
+fn a_late_upload_from_before_the_first_file_does_not_take_the_place_of_the_files() {
+    with_brokers(1, FAST, async |world| {
+        create(world, "t", &[0], "object").await;
+        write(world, "t", 0..1).await;
+        let (key, late) = world.store.peek("l0").remove(0);
+        collected(world).await;
+        let expired = world.store.peek("l1").remove(0).0;
+        write(world, "t", 1..20).await;
+        collected(world).await;
+        world.crash(0);
+        world.store.remove(&expired);
+        world.store.plant(&key, late);
+        delete(world, SERIES, true);
+        let back = values(&mut restore(world, "1").await, "t", 0).await;
+        assert!((1..20).all(|offset| back.contains(&(offset, offset.to_string()))), "{back:?}");
+    });
+}

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use alluvion_harness::transactor::Transactor;
-use alluvion_protocol::{NodeId, admin::Request};
+use alluvion_protocol::{
+    NodeId,
+    admin::{Obstacle, ProducerStatus, Request},
+};
 
 use super::*;
 use crate::simulation::{restores::values, store::Fate, world::pass};
@@ -198,4 +201,28 @@ fn three_replicas_lose_two_and_so_do_the_metastore_and_the_offsets() {
             assert_eq!(problems_in_bucket(world, 0).await, [""; 0]);
         });
     }
+}
+
+#[test]
+fn nothing_goes_inline_for_relief_while_a_rebuilt_partition_is_on_one_disk() {
+    with_brokers(5, FAST, async |world| {
+        let cluster = world.broker(0).unwrap().controller.image();
+        let voters = cluster.placements[&alluvion_metadata::controller::GROUP].nodes();
+        let others = Vec::from_iter((0..5).filter(|node| !voters.contains(&NodeId(*node))));
+        create(world, "t", &[voters[0].0, others[0], others[1]], "object-first").await;
+        write(world, "t", 0..1).await;
+        let others = Vec::from_iter(others.into_iter().map(|node| node as usize));
+        replace_disks(world, &others).await;
+        pass(20_000).await;
+        others.iter().for_each(|node| world.crash(*node));
+        pass(5000).await;
+        rebuild(world, 5).await;
+        pass(5000).await;
+        let mut leader = world.leader("t", 0).await.unwrap();
+        for _ in 0..100 {
+            assert_eq!(leader.produce("t", 0, kafka::batch("x")).await.unwrap().error_code, 0);
+        }
+        let status: Vec<ProducerStatus> = leader.admin(&Request::Producers).await.unwrap();
+        assert_eq!(status[0].held_by, Some(Obstacle::Replicas));
+    });
 }

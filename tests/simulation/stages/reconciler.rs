@@ -86,7 +86,7 @@ impl Parts {
             batches: vec![info],
             follows_inline: false,
         };
-        let (topics, topics_version, outcomes, stamps, copies) = Default::default();
+        let (topics, topics_version, outcomes, stamps, copies, not_before) = Default::default();
         let sections = Sections {
             id,
             written_at_ms: now_ms,
@@ -96,6 +96,7 @@ impl Parts {
             outcomes,
             stamps,
             copies,
+            not_before,
         };
         let bytes = sections.build([&batch[..]].into_iter());
         let source = Source::L0(L0Object { id, size: bytes.len() as u32 });

@@ -132,7 +132,9 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let producer = is_paced.then(|| context.producer());
     let needs_relief = producer.as_ref().is_some_and(|it| it.sent(size, partitions));
     let (order, memory) = (context.session.order.clone(), context.memory.clone());
-    let (sender, mut path) = (Sender { order, memory, needs_relief }, Path::Inline);
+    let client = producer.as_ref().map_or(0, |it| it.client);
+    let sender = Sender { order, memory, client, needs_relief, has_one_batch: checked.len() == 1 };
+    let mut path = Path::Inline;
     let appends = checked.into_iter().map(|(group, checked)| {
         let append = checked.map(|((partition, epoch), batch, mode)| {
             let (writer, append_time) = (&context.broker.writer, batch.info.has_append_time());

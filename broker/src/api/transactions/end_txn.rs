@@ -1,7 +1,5 @@
 //! EndTxn 0–5. The answer waits a little for the markers, where Kafka's comes before them.
 
-use alluvion_config::StorageMode;
-use alluvion_protocol::PartitionId;
 use alluvion_protocol::transaction::ProducerIdAndEpoch;
 
 use super::{code, demand_id, sender_of};
@@ -35,19 +33,9 @@ async fn await_records_in_bucket(
     id: &str,
     sender: ProducerIdAndEpoch,
 ) -> Result<(), ResponseError> {
-    let cluster = broker.controller.image();
     let described = broker.coordinators.transact(id, |it, _, id| Ok(it.describe_transaction(id)));
     let partitions = described.await?.into_iter().flat_map(|it| it.participants.partitions);
-    let is_promised =
-        |partition: &PartitionId| match cluster.config(partition.topic).map(|it| it.mode) {
-            Some(StorageMode::ObjectFirst) => cluster.version >= 2,
-            Some(StorageMode::Object) => {
-                cluster.version >= 2 && cluster.may_have_inlined(partition.topic)
-            }
-            _ => false,
-        };
-    let stored =
-        broker.writer.store_batches_of(sender.id, partitions.filter(is_promised).collect());
+    let stored = broker.writer.store_batches_of(sender.id, partitions.collect());
     stored.await.then_some(()).ok_or(CoordinatorLoadInProgress)
 }
 

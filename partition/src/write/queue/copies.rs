@@ -1,13 +1,16 @@
 //! A partition's side of write-behind: which inline runs are still to be copied, and pointing them at
 //! their copy. That goes past the queue, since no batch has to wait for it.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use alluvion_metadata::partition::{Command, Run};
 use alluvion_protocol::{LeaderEpoch, Offset, ProducerId};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{Queue, Upload};
+
+/// A store that refuses at once is not sent every inline batch again and again.
+pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 impl Queue {
     /// The inline runs that no upload under way has, and when the first of them came.
@@ -41,11 +44,27 @@ impl Queue {
         let (this, epoch) = (self.clone(), self.replica.leader_epoch());
         self.runtime.spawn(async move {
             this.prepare(upload.id, epoch.unwrap_or(LeaderEpoch(-1))).await;
-            if let Some(object) = upload.ended(false).await {
-                let _ = this.propose(&Command::Copied { object, runs }, None).await;
-                this.runtime.step("write-copied");
+            let object = upload.ended().await;
+            let is_adopted = match object {
+                Some(object) => this.propose(&Command::Copied { object, runs }, None).await.is_ok(),
+                None => false,
+            };
+            match is_adopted {
+                true => this.runtime.step("write-copied"),
+                false => sleep(RETRY_AFTER).await,
             }
-            this.state.lock().copying.retain(|it| *it != offsets);
+            // Only a leader can adopt a copy, so until there is one a second copy would be of no use.
+            let weak = Arc::downgrade(&this);
+            drop(this);
+            while object.is_some() && weak.upgrade().is_some_and(|it| !it.replica.has_leader()) {
+                sleep(RETRY_AFTER).await;
+            }
+            weak.upgrade().inspect(|this| this.state.lock().copying.retain(|it| *it != offsets));
         });
+    }
+
+    /// Makes every inline run due again, whatever has become of its copy.
+    pub(crate) fn forget_copies(&self) {
+        self.state.lock().copying.clear();
     }
 }

@@ -13,7 +13,7 @@ use alluvion_storage::l0::{L0Id, L0Object};
 use bytes::Bytes;
 use tokio::sync::{SetOnce, oneshot};
 
-use crate::{AppendError, Appended, SendOrder};
+use crate::{AppendError, Appended, SendOrder, write::lanes::Lanes};
 
 pub(crate) struct Upload {
     pub id: L0Id,
@@ -35,16 +35,29 @@ impl Upload {
         let _ = self.result.set(object);
     }
 
-    /// `appends_here` says that this broker's own log will get the placeholder at once.
-    pub(super) async fn ended(&self, appends_here: bool) -> Option<L0Object> {
-        self.awaited_by.fetch_add(appends_here.into(), Ordering::Relaxed);
+    pub async fn ended(&self) -> Option<L0Object> {
         *self.result.wait().await
+    }
+
+    /// Waits for the end, or for `interruption`. `appends_here` says that this broker's own log will get the
+    /// placeholder as soon as it ends.
+    pub(super) async fn await_end(&self, appends_here: bool, interruption: impl Future) {
+        self.awaited_by.fetch_add(appends_here.into(), Ordering::Relaxed);
+        tokio::select! {
+            biased;
+            _ = self.ended() => {}
+            _ = interruption => {
+                self.awaited_by.fetch_sub(appends_here.into(), Ordering::Relaxed);
+            }
+        }
     }
 }
 
 pub(crate) struct Waiter {
     pub position: u32,
     pub info: BatchInfo,
+    /// Whether its producer answers each acknowledgement with another request to this partition alone.
+    pub is_streaming: bool,
     pub order: Arc<SendOrder>,
     pub reply: oneshot::Sender<Result<Appended, AppendError>>,
 }
@@ -59,6 +72,7 @@ pub(crate) struct Slot {
     pub carrier: Carrier,
     pub leader_epoch: LeaderEpoch,
     pub waiters: Vec<Waiter>,
+    pub lanes: Lanes,
 }
 
 impl Slot {
@@ -67,6 +81,10 @@ impl Slot {
             Carrier::Upload(upload) => upload.result.initialized(),
             Carrier::Inline(_) => true,
         }
+    }
+
+    pub(super) fn streaming(&self) -> usize {
+        self.waiters.iter().filter(|waiter| waiter.is_streaming).count()
     }
 
     pub(super) fn inline_bytes(&self) -> u32 {
@@ -80,9 +98,10 @@ impl Slot {
         match (&mut self.carrier, next) {
             (
                 Carrier::Inline(batches),
-                Self { carrier: Carrier::Inline(more), leader_epoch, waiters },
+                Self { carrier: Carrier::Inline(more), leader_epoch, waiters, lanes },
             ) if leader_epoch == self.leader_epoch => {
                 batches.extend(more);
+                self.lanes.add(lanes);
                 self.waiters.extend(
                     waiters.into_iter().map(|it| Waiter { position: start + it.position, ..it }),
                 );
@@ -98,6 +117,9 @@ impl Carrier {
     pub(super) fn source(&self) -> Option<Source> {
         match self {
             Self::Upload(upload) => upload.result.get().copied().flatten().map(Source::L0),
+            Self::Inline(batches) if batches.len() == 1 => {
+                Some(Source::Inline(batches[0].0.clone()))
+            }
             Self::Inline(batches) => Some(Source::Inline(
                 Vec::from_iter(batches.iter().map(|(batch, _)| &batch[..])).concat().into(),
             )),

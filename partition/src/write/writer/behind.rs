@@ -3,12 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use alluvion_config::StorageMode;
 use alluvion_metadata::partition::{Contents, Run};
 use alluvion_protocol::{PartitionId, ProducerId, RaftGroupId};
 use alluvion_replication::{CallError, Returns, Rpc, Service};
 use alluvion_storage::l0::Span;
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Notify,
@@ -23,9 +24,11 @@ const LOOKS_PER_INTERVAL: u32 = 8;
 /// However short the interval, an upload may take this long before write-behind counts as behind.
 const MIN_UPLOAD_TIME: Duration = Duration::from_secs(1);
 const AWAIT_COPY_FOR: Duration = Duration::from_secs(5);
+const LEADERS_AT_ONCE: usize = 256;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
-/// For a partition's leader. Answered with true once none of the producer's batches so far is inline.
+/// For a partition's leader. Answered with true once none of the producer's batches so far is inline, or at
+/// once if the leader has the topic in a mode that does not promise that.
 #[derive(Serialize, Deserialize)]
 pub(super) struct AwaitCopies(ProducerId, Returns<bool>);
 
@@ -36,6 +39,7 @@ impl Rpc for AwaitCopies {
 /// Whose inline batches an object takes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Copies {
+    /// Also those of partitions that have no leader, since their other disks may be gone.
     OfLeaders,
     /// At a stop, when the others may be stopping too and no leader be left.
     OfAll,
@@ -48,8 +52,9 @@ impl Writer {
     /// Oldest first. Cluster version 1 has no copies.
     pub(super) fn due(&self, copies: Copies) -> Vec<Due> {
         let mut queues = self.uncopied.queues();
-        let is_ours =
-            |queue: &Queue| copies == Copies::OfAll || queue.replica.leader_epoch().is_some();
+        let is_ours = |Queue { replica, .. }: &Queue| {
+            copies == Copies::OfAll || replica.leader_epoch().is_some() || !replica.has_leader()
+        };
         queues.retain(|queue| is_ours(queue) && self.uploader.controller.is_at_version_2());
         let due = |queue: Arc<Queue>| queue.uncopied().map(|(since, runs)| (since, queue, runs));
         let mut due = Vec::from_iter(queues.into_iter().filter_map(due));
@@ -125,15 +130,36 @@ impl Writer {
 
     /// Has the leaders of these partitions put the producer's inline batches in the bucket. Returns whether
     /// all of them have.
+    ///
+    /// Each leader is asked, since its settings may differ from this broker's. But one that cannot be reached
+    /// is waited for only if this broker's settings say that it may have such batches.
     pub async fn store_batches_of(
         &self,
         producer: ProducerId,
         partitions: Vec<PartitionId>,
     ) -> bool {
-        let cluster = self.uploader.controller.image();
-        let groups = partitions.into_iter().filter_map(|id| cluster.partition_group(id));
-        let ask = |group| self.uploader.node.ask_leader(group, move |to| AwaitCopies(producer, to));
-        join_all(groups.map(ask)).await.into_iter().all(|answer| answer == Ok(true))
+        let (controller, node) = (&self.uploader.controller, &self.uploader.node);
+        let is_known = |id: &PartitionId| controller.partition(*id).is_some();
+        if !partitions.iter().all(is_known) && controller.refresh().await.is_err() {
+            return false;
+        }
+        let cluster = controller.image();
+        let groups = partitions.into_iter().filter(|_| cluster.version >= 2).filter_map(|id| {
+            let must_answer = match cluster.config(id.topic)?.mode {
+                StorageMode::ObjectFirst => true,
+                StorageMode::Object => cluster.may_have_inlined(id.topic),
+                StorageMode::Replicated | StorageMode::Auto => false,
+            };
+            let group = cluster.partition_group(id)?;
+            (must_answer || node.leader(group).is_some()).then_some((group, must_answer))
+        });
+        let ask = |(group, must_answer): (RaftGroupId, bool)| async move {
+            let answer = node.ask_leader(group, move |to| AwaitCopies(producer, to)).await;
+            answer.unwrap_or(!must_answer)
+        };
+        let answers =
+            stream::iter(Vec::from_iter(groups)).map(ask).buffer_unordered(LEADERS_AT_ONCE);
+        answers.all(std::future::ready).await
     }
 
     pub(super) async fn answer(
@@ -143,7 +169,14 @@ impl Writer {
     ) -> Result<Bytes, CallError> {
         let AwaitCopies(producer, returns) = request;
         self.uploader.node.group(group).ok_or(CallError::NoLeader)?.confirm().await?;
-        let Some(queue) = self.uncopied.get(group) else { return Ok(returns.with(&true)) };
+        let is_promised = |queue: &Arc<Queue>| {
+            let mode =
+                self.uploader.controller.image().config(queue.replica.id.topic).map(|it| it.mode);
+            matches!(mode, Some(StorageMode::Object | StorageMode::ObjectFirst))
+        };
+        let Some(queue) = self.uncopied.get(group).filter(is_promised) else {
+            return Ok(returns.with(&true));
+        };
         let (end, changed) = (queue.replica.bounds().end, Arc::new(Notify::new()));
         let copied = async {
             while queue.has_inline_of(producer, end) {

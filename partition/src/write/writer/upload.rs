@@ -25,6 +25,7 @@ pub(super) struct Sealed {
     pub spans: Vec<Span>,
     pub batches: Vec<Bytes>,
     pub copies: BTreeMap<u32, Offset>,
+    pub not_before: BTreeMap<u32, Offset>,
     pub orders: Vec<(Arc<SendOrder>, RaftGroupId)>,
     pub stamped: Option<BoxFuture<'static, ()>>,
     pub _memory: Vec<Arc<Reservation>>,
@@ -43,7 +44,8 @@ pub struct Uploader {
 
 impl Uploader {
     pub(super) async fn upload(&self, sealed: Sealed) {
-        let Sealed { upload, spans, batches, copies, orders, stamped, _memory } = sealed;
+        let Sealed { upload, spans, batches, copies, not_before, orders, stamped, _memory } =
+            sealed;
         let (id, wal) = (upload.id, &self.node.wal);
         OptionFuture::from(stamped).await;
         // Behind a slow store, every sender may have given up by now.
@@ -53,7 +55,7 @@ impl Uploader {
         }
         let collected = self.controller.image().epochs.collected;
         let (epochs, outcomes): (Vec<_>, _) = self.outcomes.take(collected).into_iter().unzip();
-        let sections = Sections { copies, ..self.sections(id, spans, outcomes) };
+        let sections = Sections { copies, not_before, ..self.sections(id, spans, outcomes) };
         let bytes = sections.build(batches.iter().map(|batch| &batch[..]));
         drop(batches);
         self.runtime.step("write-sealed");
@@ -101,6 +103,7 @@ impl Uploader {
             outcomes,
             stamps,
             copies: BTreeMap::new(),
+            not_before: BTreeMap::new(),
         }
     }
 }

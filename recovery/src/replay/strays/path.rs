@@ -37,6 +37,10 @@ pub(super) fn choose(
 }
 
 impl Step {
+    pub fn new_extent(&self) -> Option<Extent> {
+        if let Self::New(extent) = self { Some(*extent) } else { None }
+    }
+
     fn offsets(&self) -> Range<Offset> {
         match self {
             Self::Known(extent) | Self::New(extent) => extent.base_offset..extent.end_offset,

@@ -6,7 +6,6 @@ use alluvion_protocol::{
 use alluvion_storage::l0::{L0Object, WriterId};
 
 use super::*;
-use alluvion_metadata::partition::Source;
 
 /// One record, which the result names by `name`.
 fn batch(name: u8, offset: Option<i64>) -> Candidate {
@@ -21,6 +20,7 @@ fn batch(name: u8, offset: Option<i64>) -> Candidate {
         written_at_ms: 0,
         follows_inline: false,
         is_copy: false,
+        not_before: Offset(0),
         offset: offset.map(Offset),
     }
 }
@@ -136,4 +136,11 @@ fn a_commit_is_not_put_before_its_own_batch_and_an_abort_rejects_a_late_one() {
     let (ghost, own) = (batch(b'a', None), sequenced(b'b', None, 0, Some(1)));
     assert_eq!(restored(&[ghost, own], Some((Decision::default().next(true), Some(1)))).0, "ab+");
     assert_eq!(restored(&[ghost, own], Some((Decision::default().next(false), Some(1)))).0, "a-");
+}
+
+#[test]
+fn a_batch_does_not_take_the_place_of_a_lost_inline_one_that_came_before_it() {
+    let copy = Candidate { is_copy: true, ..batch(b'a', Some(1)) };
+    let later = Candidate { not_before: Offset(2), ..batch(b'b', None) };
+    assert_eq!(restored(&[copy, later], None).0, "_ab");
 }
