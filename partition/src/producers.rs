@@ -138,8 +138,14 @@ impl Producers {
 
 impl Producer {
     /// Notes a request to these partitions, and says whether it should go inline where it may.
-    pub fn sent(&self, bytes: usize, partitions: impl Iterator<Item = PartitionId>) -> bool {
+    pub fn sent(
+        &self,
+        bytes: usize,
+        is_transactional: bool,
+        partitions: impl Iterator<Item = PartitionId>,
+    ) -> bool {
         let (mut state, now) = (self.state.lock(), Instant::now());
+        state.relief.is_transactional = is_transactional;
         for id in partitions {
             if state.partitions.len() < MAX_TOPICS
                 && state.partitions.iter().all(|it| it.topic != id.topic)

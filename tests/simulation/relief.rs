@@ -11,7 +11,7 @@ use alluvion_protocol::admin::{Obstacle, ProducerStatus, Request};
 
 use super::{
     restores,
-    store::Fate,
+    store::{Fate, Verb},
     world::{self, World, pass},
 };
 
@@ -218,5 +218,49 @@ fn a_producer_is_relieved_though_another_keeps_its_partition_in_every_window() {
         pass(1000).await;
         let mut leader = world.leader("t", 0).await.unwrap();
         assert_eq!(leader.read_all("t", 0).await.unwrap().len(), 100 + sent as usize);
+    });
+}
+
+#[test]
+fn a_transaction_goes_inline_only_in_a_partition_that_will_hold_the_epoch_of_its_marker() {
+    with_cluster(1, 1, &["store=alluvion-data/bucket", "l0.write.behind.ms=1h"], async |world| {
+        let (mut broker, mut one) = (world.connect(0).await, Transactor::new("one", "t", true));
+        one.coordinator(&mut broker).await.unwrap();
+        one.init(&mut broker).await.unwrap();
+        for number in 0..40 {
+            one.write(&mut broker, 0, &number.to_string()).await.unwrap();
+        }
+        for (value, puts) in [("opens the partition", 1), ("goes inline", 0)] {
+            let before = world.store.count(Verb::Put, "l0");
+            one.write(&mut broker, 1, value).await.unwrap();
+            assert_eq!(world.store.count(Verb::Put, "l0") - before, puts, "{value}");
+        }
+    });
+}
+
+#[test]
+fn transactions_in_a_row_take_about_a_put_each_though_one_broker_gets_only_a_record_of_each() {
+    with_cluster(1, 3, &[], async |world| {
+        world.store.set_rule(|_, _| Fate::after(70));
+        let mut one = Transactor::new("one", "t", true);
+        let node = one.coordinator(&mut world.connect(0).await).await.unwrap();
+        let mut coordinator = world.connect(node as usize).await;
+        one.init(&mut coordinator).await.unwrap();
+        let mut leaders =
+            [world.leader("t", 0).await.unwrap(), world.leader("t", 1).await.unwrap()];
+        let mut commits_in = async |seconds| {
+            let (began, mut commits) = (world.elapsed(), 0);
+            while (world.elapsed() - began).as_secs() < seconds {
+                for partition in [0, 0, 0, 0, 0, 1] {
+                    one.write(&mut leaders[partition], partition as i32, "x").await.unwrap();
+                }
+                one.end(&mut coordinator, true).await.unwrap();
+                commits += 1;
+            }
+            commits
+        };
+        commits_in(10).await;
+        let commits = commits_in(10).await;
+        assert!(commits > 55, "{commits}, where windows allow 40");
     });
 }

@@ -33,6 +33,7 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Counter, "inline_bytes_total", "Bytes of the batches that went inline."),
     (Gauge, "producers", "Connections that have produced in the last 10 s, by `path`: `l0`, `inline` or `held`."),
     (Counter, "producer_switches_total", "Producers sent inline or back to L0, by `to`."),
+    (Counter, "commit_uploads_total", "L0 objects written early, because a commit waited for its inline batches."),
     (Gauge, "inline_cross_zone_bytes_per_second", "What inline batches from this broker's producers send to other zones."),
     (Gauge, "write_behind_lag_seconds", "The age of the oldest inline batch that is not in the bucket."),
     (Histogram, "commit_seconds", "From proposing a partition's batches to Raft's verdict."),

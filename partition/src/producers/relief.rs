@@ -80,6 +80,7 @@ enum Phase {
 pub(crate) struct Relief {
     phase: Phase,
     pub in_flight: u32,
+    pub is_transactional: bool,
     /// Answers that no request has followed yet. The last one's time, and its request's wait.
     prompts: u32,
     answered: (Instant, Duration),
@@ -106,6 +107,7 @@ impl Relief {
         Self {
             phase: Phase::Window,
             in_flight: 0,
+            is_transactional: false,
             prompts: 0,
             answered: (now, Duration::ZERO),
             round_ended: now,
@@ -198,7 +200,9 @@ impl Relief {
         if self.in_flight > 0 || gap > SERIAL_GAP || self.serial.requests > 3 * SERIAL_REQUESTS {
             (self.serial, self.immediate) = (Streak::new(now), 0);
         }
-        self.immediate += u32::from(gap <= waited / 8);
+        // Between two transactions' requests comes a commit, which is no pause of the producer's choosing.
+        let soon = if self.is_transactional { 2 * waited } else { waited / 8 };
+        self.immediate += u32::from(gap <= soon);
     }
 
     fn begin_trial(&mut self, now: Instant) -> Option<Phase> {

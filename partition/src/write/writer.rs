@@ -87,6 +87,8 @@ pub struct Writer {
     state: Mutex<State>,
     opened: Notify,
     uploads: Semaphore,
+    /// Held during an upload that a commit has asked for. Further commits share the next one.
+    hurrying: Semaphore,
     /// Each window has a receiver from its closing to the end of its upload.
     under_way: watch::Sender<()>,
 }
@@ -123,6 +125,7 @@ impl Writer {
             state: Mutex::new(state),
             opened: Notify::new(),
             uploads: Semaphore::new(MAX_UPLOADS),
+            hurrying: Semaphore::new(1),
             under_way: watch::Sender::new(()),
         });
         writer.uploader.runtime.spawn(writer.clone().close_on_time());
@@ -294,11 +297,11 @@ impl Writer {
     }
 
     /// Gives the window's batches their places in the partitions' queues, and starts its upload.
-    fn seal(self: &Arc<Self>, state: &mut State, copies: Copies) {
+    fn seal(self: &Arc<Self>, state: &mut State, copies: Copies) -> Option<Arc<Upload>> {
         state.window.close(Instant::now());
         let due = self.due(copies);
         if state.admitted.is_empty() && due.is_empty() && !self.uploader.outcomes.any_urgent() {
-            return;
+            return None;
         }
         let cluster = self.uploader.controller.image();
         let (incarnation, epoch) = (cluster.incarnation, cluster.epochs.current);
@@ -338,7 +341,8 @@ impl Writer {
             queue.enqueue(Slot { carrier, leader_epoch, waiters, lanes });
         }
         state.sealed_bytes += u64::from(self.add_copies(&mut sealed, due, position));
-        let (this, under_way) = (self.clone(), self.under_way.subscribe());
+        let (this, under_way, upload) =
+            (self.clone(), self.under_way.subscribe(), sealed.upload.clone());
         self.uploader.runtime.spawn(async move {
             let (_turn, upload) = (this.uploads.acquire().await, sealed.upload.clone());
             this.uploader.upload(sealed).await;
@@ -346,5 +350,6 @@ impl Writer {
             this.state.lock().failed_uploads += u64::from(has_failed);
             drop(under_way);
         });
+        Some(upload)
     }
 }

@@ -66,11 +66,12 @@ impl Tail {
             .retain(|it| !it.is_copy || newest[&(it.leader_epoch, it.offset)] == it.object.id);
     }
 
-    /// How many offsets it may have from `start` on.
-    pub fn offsets_from(&self, start: Offset) -> i64 {
-        let batches = self.batches.iter().filter(|it| it.offset.is_none_or(|at| at >= start));
+    /// How many of these offsets it may have.
+    pub fn count_in(&self, offsets: Range<Offset>) -> i64 {
+        let batches =
+            self.batches.iter().filter(|it| it.offset.is_none_or(|at| offsets.contains(&at)));
         batches.map(|it| i64::from(it.info.offsets)).sum::<i64>()
-            + self.markers.range(start..).count() as i64
+            + self.markers.range(offsets).count() as i64
     }
 
     /// Whether L0 may have the records of a hole in L1, which `next` follows.

@@ -23,6 +23,8 @@ use path::Step;
 use scan::Scan;
 
 const AT_ONCE: usize = 32;
+/// How many offsets of a hole L0 must have, for each that only the files behind the hole have.
+const GAIN_FOR_LOSS: i64 = 1000;
 
 /// One shard's files.
 #[derive(Default)]
@@ -200,16 +202,19 @@ impl Strays {
     }
 
     /// Whether `steps` begin with a hole from which on the log should come from L0, and not from the files.
-    /// That is so if a round uploaded a later file and not an earlier one. But if retention has made the
-    /// hole, all that L0 may still have of it is an upload that landed late.
+    /// That is so if a round uploaded a later file and not an earlier one. But where retention may have made the
+    /// hole, L0 must also have nearly all that the files have.
     fn is_better_in_l0(&self, steps: &[Step], end: Offset, tail: &Tail) -> bool {
         let [Step::Hole(hole), Step::New(next), ..] = steps else { return false };
         let later = || steps.iter().filter_map(Step::new_extent);
         let may_be_retention = !self.has_checkpoint || later().any(|it| it.merges > 0);
-        let in_files: i64 = later().map(|it| it.end_offset.0 - it.base_offset.0).sum();
-        hole.start >= end
-            && tail.may_fill(hole, next)
-            && !(may_be_retention && 2 * tail.offsets_from(next.base_offset) < in_files)
+        let lacking = |it: Extent| {
+            (it.end_offset.0 - it.base_offset.0 - tail.count_in(it.base_offset..it.end_offset))
+                .max(0)
+        };
+        let is_worth_it =
+            || GAIN_FOR_LOSS * later().map(lacking).sum::<i64>() <= tail.count_in(hole.clone());
+        hole.start >= end && tail.may_fill(hole, next) && (!may_be_retention || is_worth_it())
     }
 
     /// Has the metastore keep, for good, each file that has records which `is_accounted_for` denies. Returns

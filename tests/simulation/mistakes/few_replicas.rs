@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use alluvion_harness::transactor::Transactor;
+use alluvion_metadata::controller::planner::Planner;
 use alluvion_protocol::{
     NodeId,
     admin::{Obstacle, ProducerStatus, Request},
@@ -153,9 +154,7 @@ fn three_replicas_lose_two_and_so_do_the_metastore_and_the_offsets() {
     for (mode, survivor_lags) in [("object", false), ("object", true), ("replicated", false)] {
         with_brokers(5, &settings, async |world| {
             let cluster = || world.broker(0).unwrap().controller.image().clone();
-            let voters = alluvion_metadata::controller::planner::Planner::new(&cluster(), |_| true)
-                .controller()
-                .voters;
+            let voters = Planner::new(&cluster(), |_| true).controller().voters;
             let shard = |at: usize| cluster().placements[&cluster().shards[at]].nodes();
             let votes = |node: &NodeId| voters.iter().any(|replica_id| replica_id.node == *node);
             // Two replicas of a shard, of which at most one votes in the controller, and the third.
@@ -207,7 +206,8 @@ fn three_replicas_lose_two_and_so_do_the_metastore_and_the_offsets() {
 fn nothing_goes_inline_for_relief_while_a_rebuilt_partition_is_on_one_disk() {
     with_brokers(5, FAST, async |world| {
         let cluster = world.broker(0).unwrap().controller.image();
-        let voters = cluster.placements[&alluvion_metadata::controller::GROUP].nodes();
+        let voters = Planner::new(&cluster, |_| true).controller().voters;
+        let voters = Vec::from_iter(voters.iter().map(|replica_id| replica_id.node));
         let others = Vec::from_iter((0..5).filter(|node| !voters.contains(&NodeId(*node))));
         create(world, "t", &[voters[0].0, others[0], others[1]], "object-first").await;
         write(world, "t", 0..1).await;

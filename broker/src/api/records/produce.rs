@@ -130,7 +130,9 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let partitions = checked.iter().filter_map(|(_, checked)| Some(checked.as_ref().ok()?.0.0.id));
     let is_paced = acks != 0 && partitions.clone().next().is_some();
     let producer = is_paced.then(|| context.producer());
-    let needs_relief = producer.as_ref().is_some_and(|it| it.sent(size, partitions));
+    let is_transactional = request.transactional_id.is_some();
+    let needs_relief =
+        producer.as_ref().is_some_and(|it| it.sent(size, is_transactional, partitions));
     let (order, memory) = (context.session.order.clone(), context.memory.clone());
     let client = producer.as_ref().map_or(0, |it| it.client);
     let sender = Sender { order, memory, client, needs_relief, has_one_batch: checked.len() == 1 };

@@ -10,6 +10,7 @@ use alluvion_replication::{CallError, Returns, Rpc, Service};
 use alluvion_storage::l0::Span;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use metrics::counter;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Notify,
@@ -162,6 +163,19 @@ impl Writer {
         answers.all(std::future::ready).await
     }
 
+    /// Closes the window for a commit that `is_waiting` for copies, and waits for that upload.
+    async fn hurry(self: &Arc<Self>, is_waiting: impl Fn() -> bool) {
+        if !is_waiting() {
+            return;
+        }
+        let _turn = self.hurrying.acquire().await;
+        let seal = || self.seal(&mut self.state.lock(), Copies::OfLeaders);
+        if let Some(upload) = is_waiting().then(seal).flatten() {
+            counter!("alluvion_commit_uploads_total").increment(1);
+            upload.ended().await;
+        }
+    }
+
     pub(super) async fn answer(
         self: Arc<Self>,
         group: RaftGroupId,
@@ -180,9 +194,10 @@ impl Writer {
         let (end, changed) = (queue.replica.bounds().end, Arc::new(Notify::new()));
         let copied = async {
             while queue.has_inline_of(producer, end) {
-                if queue.uncopied().is_some_and(|(_, runs)| runs[0].base_offset() < end) {
-                    self.open_window();
-                }
+                self.hurry(|| {
+                    queue.uncopied().is_some_and(|(_, runs)| runs[0].base_offset() < end)
+                })
+                .await;
                 queue.replica.watch(&changed);
                 if queue.has_inline_of(producer, end) {
                     let _ = timeout(ASK_AGAIN_AFTER, changed.notified()).await;

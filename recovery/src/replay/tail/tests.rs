@@ -144,3 +144,13 @@ fn a_batch_does_not_take_the_place_of_a_lost_inline_one_that_came_before_it() {
     let later = Candidate { not_before: Offset(2), ..batch(b'b', None) };
     assert_eq!(restored(&[copy, later], None).0, "_ab");
 }
+
+#[test]
+fn of_two_copies_the_one_that_is_collected_last_is_kept() {
+    let (mut new, old) = (batch(b'a', Some(0)), batch(b'b', Some(0)));
+    new.object.id.epoch.0 += 1;
+    let batches = [old, new].map(|it| Candidate { is_copy: true, ..it }).to_vec();
+    let mut tail = Tail { batches, ..Tail::default() };
+    tail.drop_older_copies();
+    assert_eq!(restored(&tail.batches, None).0, "a");
+}
