@@ -11,7 +11,7 @@ use alluvion_storage::l1;
 use kafka_protocol::ResponseError;
 
 fn crashing_at(step: &str, count: u32) -> Broker {
-    let mut broker = Broker::new(&[FAST, &["l0.window.ms=20"]].concat());
+    let mut broker = Broker::new(&[FAST, &["l0.window.ms=20", "l0.write.behind.ms=20"]].concat());
     broker.environment.push(("ALLUVION_TEST_CRASH_AT".into(), format!("{step}:{count}")));
     broker
 }

@@ -14,7 +14,7 @@ async fn send_until(broker: &Broker, path: &str) -> (Value, usize) {
     let producer: FutureProducer = client_config(&broker.address(), &settings).create().unwrap();
     let (mut row, mut sent) = (Value::Null, 0);
     let has_path = async || {
-        row = broker.cli_json("producer list").await[0].take();
+        row = broker.cli_json("producer list").await[0].clone();
         row["path"] == path
     };
     let send = async {

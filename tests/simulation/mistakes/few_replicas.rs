@@ -214,9 +214,20 @@ fn nothing_goes_inline_for_relief_while_a_rebuilt_partition_is_on_one_disk() {
         let others = Vec::from_iter(others.into_iter().map(|node| node as usize));
         replace_disks(world, &others).await;
         pass(20_000).await;
-        others.iter().for_each(|node| world.crash(*node));
-        pass(5000).await;
-        rebuild(world, 5).await;
+        let revisions = || {
+            let cluster = world.broker(voters[0].0 as usize).unwrap().controller.image();
+            Vec::from_iter(cluster.placements.values().map(|it| it.revision))
+        };
+        let (before, repair) = (revisions(), Part::Stranded { asked: 0 });
+        let crash_before_they_join = async {
+            while revisions() == before {
+                pass(1).await;
+            }
+            others.iter().for_each(|node| world.crash(*node));
+        };
+        tokio::join!(world.verify(voters[0].0 as usize, repair, true), crash_before_they_join)
+            .0
+            .unwrap();
         pass(5000).await;
         let mut leader = world.leader("t", 0).await.unwrap();
         for _ in 0..100 {
