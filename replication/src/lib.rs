@@ -17,6 +17,7 @@ mod raft_runtime;
 mod refound;
 mod replicated;
 mod returns;
+mod spec;
 mod steer;
 mod trimming;
 mod types;
@@ -24,7 +25,6 @@ mod wal;
 
 pub use group::{Answer, CallError, Group, Progress};
 pub use leaders::Leader;
-pub use machine::{Applied, GroupSpec, StateMachine};
 pub use node::{
     Node,
     rpc::{Rpc, Service},
@@ -33,6 +33,7 @@ pub use peers::{Greeting, PeerConfig, PeerError, PeerTls, Peers, Route};
 pub use refound::{Reach, Standing};
 pub use replicated::{Machine, Replicated};
 pub use returns::Returns;
+pub use spec::{Applied, GroupSpec, StateMachine};
 pub use steer::Target;
 pub use types::ReplicaId;
 pub use wal::{Disk, EngineDisk, MemoryDisk, Op, Wal};

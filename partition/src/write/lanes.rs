@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use alluvion_protocol::{ProducerId, batch::BatchInfo};
 
-use super::writer::Sender;
+use super::order::SendOrder;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Lane {
@@ -20,9 +20,9 @@ enum Lane {
 pub(crate) struct Lanes(BTreeSet<Lane>);
 
 impl Lanes {
-    pub fn of(sender: &Sender, batch: &BatchInfo) -> Self {
-        let origin = batch.producer.map_or(Lane::Client(sender.client), |it| Lane::Producer(it.id));
-        Self([Lane::Connection(Arc::as_ptr(&sender.order).addr()), origin].into())
+    pub fn of(connection: &Arc<SendOrder>, client: u64, batch: &BatchInfo) -> Self {
+        let origin = batch.producer.map_or(Lane::Client(client), |it| Lane::Producer(it.id));
+        Self([Lane::Connection(Arc::as_ptr(connection).addr()), origin].into())
     }
 
     pub fn add(&mut self, other: Self) {

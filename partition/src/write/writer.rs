@@ -159,7 +159,7 @@ impl Writer {
         let obstacle = obstacle.or((!has_room).then_some(Obstacle::Behind));
         // A closed partition would hold no epoch for the marker that commits this batch. A window opens it.
         let must_open = batch.info.transaction.is_some() && partition.log().floor.is_none();
-        let lanes = Lanes::of(sender, &batch.info);
+        let lanes = Lanes::of(&sender.order, sender.client, &batch.info);
         let (mut state, now) = (self.state.lock(), Instant::now());
         let is_quiet = state.meter.is_quiet(mode, bytes, now);
         let obstacle = obstacle.or(state.meter.is_capped(now).then_some(Obstacle::Cap));
