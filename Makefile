@@ -9,8 +9,9 @@ cluster:
 	cargo build --release --locked -p alluvion
 	config/examples/cluster.sh target/release/alluvion
 
+# One test more than there are cores, since those with real processes mostly wait.
 test:
-	cargo test --workspace --locked
+	cargo test --workspace --locked -- --test-threads $$(($$(getconf _NPROCESSORS_ONLN) + 1))
 
 # Real clients and servers. ONLY=name runs some of them.
 compat:
@@ -41,11 +42,13 @@ steady:
 fuzz:
 	fuzz/run $(or $(FUZZ_SECONDS),300) $(ONLY)
 
-# ONLY=name runs some of the benchmarks, and ONLY=speed those against Kafka and the raw store.
+# ONLY=name runs some of the benchmarks, ONLY=speed those against Kafka and the raw store, and ONLY=wide
+# those of each feature.
 bench:
-	tests/compat/install minio kafka connect debezium postgres spark
+	tests/compat/install minio kcat kafka connect debezium postgres spark
 	cargo build --release --locked -p alluvion -p alluvion-bench
-	target/release/alluvion-bench $(ONLY)
+	old=$$(tests/upgrade/build $(LAST_RELEASE) release) && \
+	OLD_ALLUVION=$$old target/release/alluvion-bench $(ONLY)
 
 lint:
 	cargo fmt --all --check

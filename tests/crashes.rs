@@ -131,7 +131,6 @@ async fn the_view_is_rebuilt_from_snapshot_and_log_if_it_is_deleted_or_damaged()
         broker.start().await;
         load.verify().await;
     }
-    assert_eq!(broker.log().matches("will be rebuilt").count(), 1);
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ mod pace;
 mod promises;
 mod relief;
 mod restores;
+mod scale;
 mod search;
 mod stages;
 mod store;

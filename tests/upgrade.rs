@@ -2,9 +2,10 @@
 
 mod transactions;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use alluvion_client::Connection;
+use alluvion_harness::last_release;
 use alluvion_harness::{
     Broker, Cluster, binary, eventually, kafka, load::Load, transactor::Transactor,
 };
@@ -87,10 +88,6 @@ async fn move_to(cluster: &mut Cluster, node: usize, program: &Path) {
     broker.program = program.into();
     broker.start().await;
     cluster.healthy().await;
-}
-
-fn last_release() -> PathBuf {
-    std::env::var_os("OLD_ALLUVION").expect("OLD_ALLUVION names a binary").into()
 }
 
 async fn assert_refused(broker: &mut Broker, program: &Path) {

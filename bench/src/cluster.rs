@@ -1,6 +1,9 @@
-//! Three brokers: failover, many idle partitions, traffic between brokers, and a fourth joining.
+//! Failover, many topics, many idle partitions, traffic between brokers, and a fourth joining.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use alluvion_harness::{
     Broker, Cluster, Minio, eventually,
@@ -9,11 +12,13 @@ use alluvion_harness::{
 };
 use alluvion_protocol::{compression::Codec, records::Record};
 use futures::future::join_all;
+use kafka_protocol::messages::DeleteTopicsRequest;
 use tokio::time::sleep;
 
 use crate::{
     measure::{cpu_seconds, noise, peak_mib, show_at_most},
     model::Model,
+    speed::Report,
 };
 
 async fn start(model: &Model, prefix: &str) -> Cluster {
@@ -25,10 +30,10 @@ async fn start(model: &Model, prefix: &str) -> Cluster {
 /// The longest that any record waited for its ack, when the controller's leader is killed. The
 /// producer is stock librdkafka. An idempotent one sends five partitions' batches at a time, and
 /// would keep records of 1,000 partitions waiting far longer than any failover does.
-pub async fn failover() {
+pub async fn failover(report: &mut Report) {
     let model = Model::start().await;
-    for partitions in [30, 1000] {
-        let mut cluster = start(&model, &format!("failover-{partitions}")).await;
+    for (run, partitions) in [30, 1000].repeat(3).into_iter().enumerate() {
+        let mut cluster = start(&model, &format!("failover-{run}")).await;
         cluster.brokers[0].cli(&format!("topic create t --partitions {partitions}")).await;
         let victim =
             cluster.brokers[0].cli_json("cluster status").await["controller"].as_u64().unwrap();
@@ -36,16 +41,63 @@ pub async fn failover() {
         sleep(Duration::from_secs(8)).await;
         let killed = Instant::now();
         cluster.brokers[victim as usize].kill();
-        sleep(Duration::from_secs(12)).await;
+        sleep(Duration::from_secs(5)).await;
         load.finish().await;
         let stall =
             load.acks().iter().filter(|ack| ack.at > killed).map(|ack| ack.waited).max().unwrap();
-        show_at_most(
-            &format!("longest write stall after kill -9, {partitions} partitions"),
-            stall.as_secs_f64(),
-            "s",
-            5.0,
-        );
+        let name = format!("Write stall when a leader is killed, {partitions} partitions");
+        report.add(&name, stall.as_secs_f64(), "s").at_most(1.0);
+    }
+}
+
+/// Creates topics of one partition, named `t-N`, with a request for each hundred.
+pub async fn create_topics(address: &str, numbers: Range<usize>) {
+    let mut connection = kafka::connect(address).await;
+    for numbers in Vec::from_iter(numbers).chunks(100) {
+        let topic = |number| kafka::create_request(&format!("t-{number}"), 1).topics.remove(0);
+        let request = kafka::create_request("", 1).with_topics(numbers.iter().map(topic).collect());
+        let created = connection.call(7, &request).await.unwrap();
+        assert!(created.topics.iter().all(|topic| topic.error_code == 0));
+    }
+}
+
+async fn delete_topics(address: &str, numbers: Range<usize>) {
+    let mut connection = kafka::connect(address).await;
+    for numbers in Vec::from_iter(numbers).chunks(100) {
+        let names = numbers.iter().map(|number| kafka::name(&format!("t-{number}"))).collect();
+        let request =
+            DeleteTopicsRequest::default().with_timeout_ms(60_000).with_topic_names(names);
+        let deleted = connection.call(5, &request).await.unwrap();
+        assert!(deleted.responses.iter().all(|topic| topic.error_code == 0));
+    }
+}
+
+/// One broker's CPU to create topics and to delete them, each until it is idle again. Checkpoints are
+/// frequent, since a deletion ends only after one.
+pub async fn topics(report: &mut Report) {
+    let model = Model::start().await;
+    let measure = async |count| {
+        let mut broker = model.broker(&["metastore.checkpoint.interval.ms=2s"]);
+        broker.start().await;
+        let settled = async || loop {
+            let before = cpu_seconds(broker.pid());
+            sleep(Duration::from_secs(3)).await;
+            if cpu_seconds(broker.pid()) - before < 0.1 {
+                return before;
+            }
+        };
+        let before = cpu_seconds(broker.pid());
+        create_topics(&broker.address(), 0..count).await;
+        let created = settled().await;
+        delete_topics(&broker.address(), 0..count).await;
+        [created - before, settled().await - created]
+    };
+    for _ in 0..3 {
+        let (few, many) = (measure(500).await, measure(5000).await);
+        for (at, verb) in ["create", "delete"].into_iter().enumerate() {
+            let row = report.add(&format!("CPU to {verb} 5,000 topics"), many[at], "s");
+            row.against("500", few[at]).at_most(12.0);
+        }
     }
 }
 

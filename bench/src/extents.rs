@@ -3,10 +3,11 @@
 use std::{hint::black_box, path::Path, sync::Arc, time::Instant};
 
 use alluvion_metadata::{
+    checkpoints::Written,
     metastore::{Command, Metastore, ResumeState},
-    view::{SledView, View},
+    view::{SledPages, View},
 };
-use alluvion_protocol::{DiskId, Incarnation, Offset, PartitionId, Shard, envelope};
+use alluvion_protocol::{Incarnation, Offset, PartitionId, Shard, envelope};
 use alluvion_replication::{Returns, StateMachine};
 use alluvion_storage::{
     checkpoint::{Checkpoint, Series},
@@ -16,12 +17,18 @@ use alluvion_storage::{
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::measure::{MIB, resident_mib, show};
+use crate::{
+    measure::{MIB, resident_mib, show},
+    speed::Report,
+};
 
 const PARTITIONS: i32 = 1000;
 const LOOKUPS: u32 = 20_000;
-/// The view's share of the default memory limit.
-const CACHE_BYTES: usize = 10 << 20;
+/// Of the default memory limit: sled's share, and that of one of four partitions for its changes.
+const CACHE_BYTES: usize = 5 << 20;
+const CHANGES_BYTES: usize = 4 << 20;
+/// The most log that follows a snapshot of either size.
+const LOG_BYTES: usize = 2 << 20;
 
 fn any<T>() -> Returns<T> {
     Returns::bind(|_| ()).1
@@ -35,8 +42,8 @@ fn partition(index: i32) -> PartitionId {
     PartitionId { topic: Default::default(), index }
 }
 
-/// One shared file, with an extent of every partition.
-fn add_round(metastore: &Metastore, round: i64) {
+/// One shared file, with an extent of every partition. Returns the size of its commit.
+fn add_round(metastore: &Metastore, round: i64) -> usize {
     let writer = WriterId { node: Default::default(), boot: Default::default() };
     let register =
         Command::Register { incarnation: Incarnation(1), writer, count: 1, returns: any() };
@@ -55,10 +62,10 @@ fn add_round(metastore: &Metastore, round: i64) {
         merges: 0,
     };
     let extents = (0..PARTITIONS).map(|index| (extent(index), ResumeState::default(), Vec::new()));
-    apply(
-        metastore,
-        &Command::Commit { file, extents: extents.collect(), forget_before_ms: 0, returns: any() },
-    );
+    let commit =
+        Command::Commit { file, extents: extents.collect(), forget_before_ms: 0, returns: any() };
+    apply(metastore, &commit);
+    envelope::encode(&commit).len()
 }
 
 /// Returns whether it was a full one, and its bytes.
@@ -71,14 +78,15 @@ fn checkpoint(metastore: &Metastore) -> (bool, f64) {
         head.checkpoints.number + 1,
     );
     let checkpoint =
-        Checkpoint { index: head.applied, full: head.checkpoints.wants_full(), records, ..blank };
-    apply(metastore, &Command::Checkpointed(Some((&checkpoint).into())));
-    (checkpoint.full, checkpoint.record_bytes() as f64)
+        Checkpoint { index: head.applied, full: head.checkpoints.wants_full(), ..blank };
+    let bytes = checkpoint.seal_with(records).len() as u64;
+    apply(metastore, &Command::Checkpointed(Some(Written::of(&checkpoint, bytes))));
+    (checkpoint.full, bytes as f64)
 }
 
-fn open(folder: &Path) -> (Arc<SledView>, Metastore) {
-    let view = Arc::new(SledView::open(folder, DiskId(1), CACHE_BYTES).unwrap());
-    (view.clone(), Metastore::open(Shard(0), view).unwrap())
+fn open(folder: &Path) -> Metastore {
+    let pages = Arc::new(SledPages::open(folder, CACHE_BYTES).unwrap());
+    Metastore::new(Shard(0), View::new(pages, CHANGES_BYTES), || true)
 }
 
 fn disk_bytes(path: &Path) -> u64 {
@@ -94,12 +102,13 @@ fn timed<T>(what: &str, work: impl FnOnce() -> T) -> T {
     result
 }
 
-pub fn run() {
+pub fn run(report: &mut Report) {
+    let mut restarts = Vec::new();
     for rounds in [100, 1000] {
         println!("  with {} extents", rounds * i64::from(PARTITIONS));
         let (folder, idle_mib) = (tempfile::tempdir().unwrap(), resident_mib(std::process::id()));
         let (path, mut random) = (folder.path().join("sled"), StdRng::seed_from_u64(1));
-        let (view, metastore) = open(&path);
+        let metastore = open(&path);
         let mut written = 0.0;
         for round in 0..rounds - 1 {
             add_round(&metastore, round);
@@ -130,12 +139,19 @@ pub fn run() {
         apply(&metastore, &Command::Checkpointed(None));
         show("its size", timed("a full checkpoint", || checkpoint(&metastore)).1 / MIB, "MiB");
         let snapshot = timed("a Raft snapshot", || metastore.snapshot().unwrap());
-        view.close().unwrap();
-        drop((view, metastore));
+        show("its size", snapshot.len() as f64 / MIB, "MiB");
         show("sled's disk", disk_bytes(&path) as f64 / MIB, "MiB");
-        timed("a restart after a clean stop", || open(&path).1.restore(&snapshot).unwrap());
-        timed("a restart after a crash", || {
-            open(&folder.path().join("new")).1.restore(&snapshot).unwrap()
-        });
+        drop(metastore);
+        let (began, metastore, mut log_bytes) = (Instant::now(), open(&path), 0);
+        timed("loading the snapshot", || metastore.restore(&snapshot).unwrap());
+        for round in rounds.. {
+            log_bytes += add_round(&metastore, round);
+            if log_bytes > LOG_BYTES {
+                break;
+            }
+        }
+        restarts.push(began.elapsed().as_secs_f64());
     }
+    report.add("A restart with a million extents", restarts[1], "s").at_most(5.0);
+    report.add("The same, as extents grow", restarts[1], "s").against("100,000", restarts[0]);
 }

@@ -10,13 +10,15 @@ mod measure;
 mod model;
 mod search;
 mod speed;
+mod wide;
 mod zones;
 
-const OTHERS: [&str; 10] = [
+const OTHERS: [&str; 11] = [
     "zones",
     "modes",
     "failover",
     "partitions",
+    "topics",
     "growth",
     "slow",
     "busy",
@@ -27,14 +29,23 @@ const OTHERS: [&str; 10] = [
 
 #[tokio::main]
 async fn main() {
-    let (asked, all) =
-        (Vec::from_iter(std::env::args().skip(1)), [&speed::NAMES[..], &OTHERS].concat());
-    if let Some(unknown) = asked.iter().find(|name| *name != "speed" && !all.contains(&&***name)) {
-        eprintln!("there is no benchmark {unknown:?}; choose speed, or from {}", all.join(", "));
+    let (asked, all) = (
+        Vec::from_iter(std::env::args().skip(1)),
+        [&speed::NAMES[..], &OTHERS, &wide::NAMES].concat(),
+    );
+    let sets = [("speed", &speed::NAMES[..]), ("wide", &wide::NAMES)];
+    let named = |it: &String| sets.iter().find(|(set, _)| set == it).map(|(_, names)| *names);
+    if let Some(unknown) =
+        asked.iter().find(|name| named(name).is_none() && !all.contains(&&***name))
+    {
+        eprintln!(
+            "there is no benchmark {unknown:?}; choose speed, wide, or from {}",
+            all.join(", ")
+        );
         std::process::exit(2);
     }
     let is_asked = |name: &&str| {
-        let names = |it: &String| it == name || (it == "speed" && speed::NAMES.contains(name));
+        let names = |it: &String| it == name || named(it).is_some_and(|names| names.contains(name));
         asked.is_empty() || asked.iter().any(names)
     };
     println!("Store latencies come from a model of S3 in front of MinIO, not from S3 itself.");
@@ -42,7 +53,8 @@ async fn main() {
     for name in all.into_iter().filter(is_asked) {
         println!("\n{name}");
         match name {
-            "failover" => cluster::failover().await,
+            "failover" => cluster::failover(&mut report).await,
+            "topics" => cluster::topics(&mut report).await,
             "partitions" => cluster::partitions().await,
             "growth" => cluster::growth().await,
             "slow" => compaction::slow_partitions().await,
@@ -50,8 +62,9 @@ async fn main() {
             "zones" => zones::crossings().await,
             "modes" => zones::modes().await,
             "keys" => compaction::keys().await,
-            "extents" => extents::run(),
-            "search" => search::run().await,
+            "extents" => extents::run(&mut report),
+            "search" => search::run(&mut report).await,
+            _ if wide::NAMES.contains(&name) => wide::run(name, &mut report).await,
             _ => speed::run(name, &mut report).await,
         }
     }

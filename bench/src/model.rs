@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use alluvion_harness::{
-    Broker, Minio,
+    Broker, Cluster, Minio,
     proxy::{Proxy, Treatment},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -62,6 +62,13 @@ impl Model {
         let prefix = broker.port.to_string().replace([':', '.'], "-");
         Minio::attach(&mut broker, &self.proxy.port, &prefix);
         broker
+    }
+
+    /// Not started yet, in the default mode, and with a prefix of its own.
+    pub fn cluster(&self, size: usize) -> Cluster {
+        let cluster = Cluster::new(size, &[]).in_default_mode();
+        let prefix = cluster.brokers[0].port.to_string().replace([':', '.'], "-");
+        cluster.on_s3(&self.proxy.port, &prefix)
     }
 
     /// With the default settings.

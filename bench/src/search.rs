@@ -1,6 +1,6 @@
 //! Searching 10 million log records, against consuming and filtering them.
 
-mod logs;
+pub mod logs;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use crate::{
     measure::{MIB, cpu_seconds, peak_mib, show},
     model::Model,
+    speed::Report,
 };
 use logs::Logs;
 
@@ -118,7 +119,7 @@ async fn settle(broker: &Broker, setting: &str) {
     show("broker CPU", cpu_seconds(broker.pid()) - cpu, "s");
 }
 
-pub async fn run() {
+pub async fn run(table: &mut Report) {
     let (model, mut logs) = (Model::start().await, Logs::new(RECORDS));
     let mut broker = model.broker(&["reconciler.interval.ms=10s"]);
     broker.start().await;
@@ -158,6 +159,8 @@ pub async fn run() {
     let (cost, note) =
         search(&broker, &query(format!("value.trace={}", logs.last_trace), false)).await;
     report("a field with no column", cost, &note);
+    let row = table.add("A search on a field with no column", cost.time.as_secs_f64(), "s");
+    row.against("consuming", baseline.time.as_secs_f64()).at_most(0.5);
     show("peak resident memory", peak_mib(broker.pid()), "MiB");
     let (cost, _) = search(&broker, &query(first, false)).await;
     assert_eq!(cost.matches, baseline.matches);

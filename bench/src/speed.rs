@@ -1,7 +1,7 @@
 //! The side-by-side benchmarks: one broker against Apache Kafka or the raw store, with the same
 //! clients, data and machine. Each figure is the median of its runs.
 
-mod clients;
+pub mod clients;
 mod cost;
 mod cpu;
 mod footprint;
@@ -17,7 +17,7 @@ pub use report::Report;
 const RUNS: usize = 3;
 const PARTITIONS: i32 = 64;
 
-pub const NAMES: [&str; 15] = [
+pub const NAMES: [&str; 18] = [
     "java",
     "librdkafka",
     "outage",
@@ -25,8 +25,11 @@ pub const NAMES: [&str; 15] = [
     "debezium",
     "mirror",
     "cpu",
+    "cpu-three",
+    "active",
     "throughput",
     "latency",
+    "first",
     "quiet",
     "flight",
     "replicated",
@@ -41,7 +44,10 @@ pub async fn run(name: &str, report: &mut Report) {
             unchanged::run(name, report).await
         }
         "outage" => unchanged::outage(report).await,
-        "cpu" => cpu::against_kafka(report).await,
+        "cpu" => cpu::against_kafka(1, report).await,
+        "cpu-three" => cpu::against_kafka(3, report).await,
+        "active" => cpu::against_last_release(report).await,
+        "first" => latency::first(report).await,
         "throughput" => throughput::run(report).await,
         "latency" => latency::steady(report).await,
         "quiet" => latency::quiet(report).await,

@@ -158,6 +158,12 @@ fn ready(frame: anyhow::Result<Option<Frame>>) -> Reply {
     std::future::ready(frame).boxed()
 }
 
+/// Returns the client id. That is a copy, since a slice would keep the whole frame in memory until the reply.
+fn take_header(frame: &mut Bytes, version: i16) -> anyhow::Result<Option<StrBytes>> {
+    let (header, _) = frame::decode_within::<RequestHeader>(frame, version, MAX_HEADER_FIELDS)?;
+    Ok(header.client_id.map(|id| id.to_string().into()))
+}
+
 /// An error closes the connection, as it does in Kafka.
 pub(crate) async fn admit(
     broker: Arc<Broker>,
@@ -191,9 +197,7 @@ pub(crate) async fn admit(
         Some(api) if (api.versions.min..=api.versions.max).contains(&version) => {
             counter!("alluvion_requests_total", "api" => api.name).increment(1);
             let admitted = async {
-                let header_version = (api.header_version)(version);
-                let header = frame::decode_within(&mut frame, header_version, MAX_HEADER_FIELDS);
-                let (RequestHeader { client_id, .. }, _) = header?;
+                let client_id = take_header(&mut frame, (api.header_version)(version))?;
                 let budget = &broker.budget;
                 let count = |limit| (api.count_fields)(frame.clone(), version, limit);
                 let memory =
@@ -207,9 +211,22 @@ pub(crate) async fn admit(
                 .frame(&cluster::api_versions::unsupported()),
         )),
         None if (key, version) == (admin::API_KEY, 0) => {
-            frame::decode_within::<RequestHeader>(&mut frame, 1, MAX_HEADER_FIELDS)?;
+            take_header(&mut frame, 1)?;
             cluster::alluvion::admit(context("Alluvion", memory), &frame)
         }
         _ => bail!("version {version} of request {key} is not supported"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_id_does_not_keep_its_frame_in_memory() {
+        let mut frame = Bytes::from([&[0; 8][..], b"\0\x02id", &[0; 999]].concat());
+        let client_id = take_header(&mut frame, 1).unwrap();
+        assert!(frame.is_unique());
+        assert_eq!(client_id.as_deref(), Some("id"));
     }
 }

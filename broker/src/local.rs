@@ -10,11 +10,11 @@ use std::{
 
 use alluvion_admin::AdminPort;
 use alluvion_config::Settings;
-use alluvion_metadata::view::{SledView, View};
+use alluvion_metadata::view::SledPages;
 use alluvion_protocol::Incarnation;
 use alluvion_recovery::Findings;
 use alluvion_replication::EngineDisk;
-use alluvion_runtime::{Runtime, Tcp};
+use alluvion_runtime::{Budget, Runtime, Tcp};
 use alluvion_storage::{Bucket, Location, marker::Marker, partial_files};
 use anyhow::{Context, bail};
 use futures::future::LocalBoxFuture;
@@ -118,12 +118,12 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let disk = EngineDisk::open(&folder.join("raft")).context("cannot open the Raft log")?;
     let disk = Arc::new(disk);
     runtime.spawn(disk.clone().keep_erasing(settings.raft_erase_interval, runtime.clone()));
-    let open_view = Box::new(move |disk, cache_bytes| {
-        Ok(Arc::new(SledView::open(&folder.join("sled"), disk, cache_bytes)?) as Arc<dyn View>)
-    });
+    let cache_bytes = Budget::new(settings.memory_bytes()).view_cache_bytes;
+    let pages = SledPages::open(&folder.join("sled"), cache_bytes);
+    let pages = Arc::new(pages.context("cannot open the metastore's view")?);
     let network = Arc::new(Tcp);
     let store = location.store.clone();
-    let platform = Platform { runtime: runtime.clone(), network, disk, open_view, store };
+    let platform = Platform { runtime: runtime.clone(), network, disk, pages, store };
     let broker = tokio::select! {
         started = runtime.enter(crate::start(settings, platform)) => started?,
         () = signalled() => return Ok(()),
@@ -131,7 +131,17 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let sweep_interval = broker.settings.gc_sweep_interval;
     match location.folder {
         Some(bucket) => runtime.spawn(sweep_partial_files(bucket, sweep_interval, runtime.clone())),
-        None => runtime.spawn(broker.health.clone().watch_expiry_rules(location)),
+        None => {
+            let (health, bucket, token) =
+                (broker.health.clone(), broker.bucket.clone(), runtime.random());
+            runtime.spawn(async move {
+                if let Ok(Some(client)) = location.with_crc(token).await {
+                    tracing::info!("the store checks uploads by their CRC, so they are not hashed");
+                    bucket.upload_with(client);
+                }
+                health.watch_expiry_rules(location).await
+            })
+        }
     }
     admin_port.open(broker.console.clone(), broker.gauges.clone());
     let settings = &broker.settings;
@@ -144,5 +154,5 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
         () = broker.retired() => tracing::info!("stopping: this broker has been decommissioned or replaced"),
     }
     broker.stop().await;
-    broker.replicas.view.close().context("cannot close the metastore's view")
+    Ok(())
 }

@@ -3,13 +3,13 @@
 mod listeners;
 mod wiring;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use alluvion_cluster::{Controller, Formation, balance, stop_if_old_copy};
 use alluvion_config::Settings;
 use alluvion_metadata::{
     controller::{self, planner::Planner},
-    view::View,
+    view::PageStore,
 };
 use alluvion_protocol::DiskId;
 use alluvion_recovery::{Auditor, Restorer, may_be_stranded};
@@ -26,9 +26,10 @@ use tokio::{
 };
 
 use crate::Broker;
-pub(crate) use listeners::Port;
 use listeners::{bind, listen};
 use wiring::{Joined, start_stages, wire};
+
+pub(crate) use listeners::Port;
 
 /// Clients are let in after this, even if some partitions still have no leader.
 const ADMIT_AFTER: Duration = Duration::from_secs(3);
@@ -37,21 +38,18 @@ const AWAIT_REBUILD_FOR: Duration = Duration::from_secs(5);
 const AWAIT_SEEDS_FOR: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
-pub type OpenView = Box<dyn FnOnce(DiskId, usize) -> io::Result<Arc<dyn View>> + Send>;
-
 /// All that a broker touches outside itself.
 pub struct Platform {
     pub runtime: Runtime,
     pub network: Arc<dyn Network>,
     pub disk: Arc<dyn Disk>,
-    /// Given the disk's id, and the most that the view may cache.
-    pub open_view: OpenView,
+    pub pages: Arc<dyn PageStore>,
     pub store: Arc<dyn ObjectStore>,
 }
 
 /// Returns once the broker is ready. It must run inside `platform.runtime`.
 pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc<Broker>> {
-    let Platform { runtime, network, disk, open_view, store } = platform;
+    let Platform { runtime, network, disk, pages, store } = platform;
     let (settings, node_id) = (Arc::new(settings.clone()), settings.node_id);
     let logins = Authentication::start(&settings, &runtime)?;
     let (mut openers, mut listeners) = (Vec::new(), Vec::new());
@@ -91,12 +89,11 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         Controller::start(node.clone(), settings.clone(), own.replica_id(), founder).await;
     let controller = controller.context("cannot read the controller's log")?;
     let budget = Budget::new(settings.memory_bytes());
-    let view =
-        open_view(disk, budget.view_cache_bytes).context("cannot open the metastore's view")?;
+
     runtime.spawn(balance(controller.clone()));
     let is_new = formation.join(&controller, marker, own.clone()).await?;
 
-    let joined = wire!(Joined: runtime, settings, budget, node, controller, bucket, view,
+    let joined = wire!(Joined: runtime, settings, budget, node, controller, bucket, pages,
         authentication = logins);
     let running = start_stages(joined);
     await_restore(&running, marker, disk).await?;

@@ -95,7 +95,7 @@ struct Common {
 
 fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
     let threads = tokio::runtime::Builder::new_multi_thread()
-        .max_blocking_threads(32)
+        .max_blocking_threads(32 + alluvion_runtime::System::request_threads())
         .enable_all()
         .build()?;
     let (client, output) = (|| common.reach.client(), common.output);

@@ -10,6 +10,10 @@ use crate::Controller;
 
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// A plan looks at every group, so a large cluster plans less often.
+const PAUSE_PER_GROUP: Duration = Duration::from_micros(100);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+
 pub async fn balance(controller: Arc<Controller>) {
     let (mut reshapings, mut leaders) = (controller.reshapings(), controller.node.leader_changes());
     // The term and the reshaping for which there is nothing left to do.
@@ -22,7 +26,8 @@ pub async fn balance(controller: Arc<Controller>) {
                 if !is_founded || step(&controller, term).await {
                     finished = now;
                 }
-                sleep(PAUSE).await;
+                let placements = controller.image().placements.len() as u32;
+                sleep(MAX_PAUSE.min(PAUSE + PAUSE_PER_GROUP * placements)).await;
             }
             _ => tokio::select! {
                 biased;

@@ -1,20 +1,20 @@
 //! The cluster as of one entry of the controller's log. A reader keeps its image for as long as it likes,
 //! and later entries do not change it.
 
-use std::{collections::BTreeMap, ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
 use alluvion_config::{Layers, Overrides, Settings, TopicConfig};
-use alluvion_metadata::{
-    controller::{Cluster, Command, Configured, OFFSETS_TOPIC_ID, Placement, Refusal, Reply},
-    copy_on_write::CopyOnWrite,
+use alluvion_metadata::controller::{
+    Cluster, Command, Configured, OFFSETS_TOPIC_ID, Placement, Refusal, Reply,
 };
 use alluvion_protocol::{PartitionId, RaftGroupId, Shard, TopicId};
+use imbl::OrdMap;
 
 #[derive(Clone)]
 pub struct Image {
     cluster: Cluster,
     /// Each topic's settings as they apply on this broker.
-    configs: CopyOnWrite<BTreeMap<TopicId, TopicConfig>>,
+    configs: OrdMap<TopicId, TopicConfig>,
     settings: Arc<Settings>,
     has_bucket_in_data_dir: bool,
 }
@@ -29,8 +29,7 @@ impl Deref for Image {
 
 impl Image {
     pub(crate) fn new(cluster: Cluster, settings: Arc<Settings>) -> Self {
-        let (configs, has_bucket_in_data_dir) =
-            (CopyOnWrite::default(), settings.has_bucket_in_data_dir());
+        let (configs, has_bucket_in_data_dir) = (OrdMap::new(), settings.has_bucket_in_data_dir());
         let mut image = Self { cluster, configs, settings, has_bucket_in_data_dir };
         image.resolve(Vec::from_iter(image.topics.keys().copied()));
         image
@@ -74,6 +73,11 @@ impl Image {
         };
         (voters >= 3 && self.placements.get(&group).is_some_and(has_three))
             || (self.members.len() == 1 && self.has_bucket_in_data_dir)
+    }
+
+    /// Whether any broker has a rack, so that followers may serve clients.
+    pub fn has_zones(&self) -> bool {
+        self.members.values().any(|member| member.broker.rack.is_some())
     }
 
     /// All the places that a topic's settings come from.

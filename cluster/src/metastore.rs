@@ -1,10 +1,10 @@
 //! Typed calls to the metastore's partitions, wherever they are led.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use alluvion_metadata::{
     metastore::{Command, L1State, Metastore, Query},
-    partition,
+    partition::{self, Aborted},
 };
 use alluvion_protocol::{Offset, PartitionId, Shard};
 use alluvion_replication::{CallError, Replicated};
@@ -40,6 +40,21 @@ impl MetastoreClient {
         let mut l1_states =
             self.of(partition).query(|to| Query::L1States(vec![partition], to)).await?;
         l1_states.pop().ok_or(CallError::Unknown)
+    }
+
+    /// The aborted transactions that overlap `offsets`.
+    pub async fn aborted_in(
+        &self,
+        partition: PartitionId,
+        offsets: Range<Offset>,
+    ) -> Result<Vec<Aborted>, CallError> {
+        let (shard, mut all, mut next) = (self.of(partition), Vec::new(), Some(offsets.start));
+        while let Some(from) = next {
+            let page = shard.query(|to| Query::Aborted(partition, from, offsets.end, to)).await?;
+            all.extend(page.aborted);
+            next = page.next;
+        }
+        Ok(all)
     }
 
     /// Deletes a partition's oldest records. The metastore hears of it first, so that retention finishes

@@ -5,15 +5,16 @@ use std::{collections::BTreeMap, io, sync::Arc};
 use alluvion_config::Settings;
 use alluvion_coordinator::Store;
 use alluvion_metadata::{
-    controller::{self, OFFSETS_TOPIC_ID, Owner, Placement},
+    controller::{self, OFFSETS_TOPIC_ID, Owner, Placement, Placements},
     metastore::Metastore,
-    view::View,
+    view::{PageStore, View},
 };
 use alluvion_protocol::{PartitionId, RaftGroupId};
 use alluvion_replication::{Group, GroupSpec, Node, Reach, ReplicaId, StateMachine};
 use alluvion_runtime::Runtime;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use imbl::ordmap::DiffItem;
 use tokio::sync::watch;
 
 use crate::{Controller, Hosted};
@@ -39,7 +40,9 @@ pub struct Replicas<P> {
     pub settings: Arc<Settings>,
     pub node: Arc<Node>,
     pub controller: Arc<Controller>,
-    pub view: Arc<dyn View>,
+    pub pages: Arc<dyn PageStore>,
+    /// What the metastore's replicas may hold of their changes, all together.
+    pub view_changes_bytes: usize,
     pub shards: Arc<Hosted<Metastore>>,
     pub offsets: Arc<Hosted<Store>>,
     pub partitions: P,
@@ -71,13 +74,14 @@ impl<P: PartitionHost> Replicas<P> {
     async fn follow(self: &Arc<Self>) -> io::Result<()> {
         let (node, runtime) = (&self.node, &self.runtime);
         let mut reshapings = self.controller.reshapings();
-        let mut left_on_disk = node.wal.groups();
+        let (mut left_on_disk, mut followed) = (node.wal.groups(), Placements::new());
         loop {
             let turn = self.state.turn.lock().await;
-            let (reshaped, unwanted, missing) = self.compare(std::mem::take(&mut left_on_disk));
+            let (reshaped, unwanted, missing) =
+                self.compare(std::mem::take(&mut left_on_disk), &mut followed);
             let removals =
                 stream::iter(unwanted).map(|group| runtime.start(self.clone().remove(group)));
-            removals.buffered(STARTS_AT_ONCE).try_collect::<()>().await?;
+            removals.buffered(STARTS_AT_ONCE).collect::<()>().await;
             let starts = stream::iter(missing).map(|(id, replica_id, placement)| {
                 runtime.start(self.clone().add(id, replica_id, placement))
             });
@@ -140,10 +144,12 @@ impl<P: PartitionHost> Replicas<P> {
         self.add(id, replica_id, placement).await
     }
 
-    /// The groups to remove and to start, as of the reshaping returned.
+    /// The groups to remove and to start, as of the reshaping returned. It looks only at the placements that
+    /// differ from those `followed`, and brings those up to date.
     fn compare(
         &self,
         on_disk: Vec<RaftGroupId>,
+        followed: &mut Placements,
     ) -> (u64, Vec<RaftGroupId>, Vec<(RaftGroupId, ReplicaId, Placement)>) {
         let (node, cluster) = (&self.node, self.controller.image());
         let members = cluster.members.values().map(|member| &member.broker);
@@ -153,42 +159,37 @@ impl<P: PartitionHost> Replicas<P> {
         let replica_in = |group: &RaftGroupId| cluster.placements.get(group)?.replica_on(node.id);
         let mut unwanted: Vec<_> =
             on_disk.into_iter().filter(|group| replica_in(group).is_none()).collect();
-        let running = node.groups().into_iter();
-        unwanted.extend(
-            running
-                .filter(|group| replica_in(&group.id) != Some(group.replica_id))
-                .map(|group| group.id),
-        );
         unwanted.retain(|group| *group != controller::GROUP);
         let mut missing = Vec::new();
-        for (id, placement) in cluster.placements.iter() {
-            match (placement.replica_on(node.id), node.group(*id)) {
-                (Some(replica_id), Some(group)) if group.replica_id == replica_id => {
+        for change in followed.diff(&cluster.placements) {
+            let (id, placement) = match change {
+                DiffItem::Add(id, new) | DiffItem::Update { new: (id, new), .. } => {
+                    (*id, Some(new))
+                }
+                DiffItem::Remove(id, _) => (*id, None),
+            };
+            let wanted = placement.and_then(|it| Some((it.replica_on(node.id)?, it)));
+            match (wanted, node.group(id)) {
+                (Some((replica_id, placement)), Some(group)) if group.replica_id == replica_id => {
                     group.prefer(placement.nodes())
                 }
-                (Some(replica_id), _) => missing.push((*id, replica_id, placement.clone())),
-                (None, _) => {}
+                (wanted, running) => {
+                    unwanted.extend(running.map(|_| id));
+                    missing.extend(wanted.map(|(replica_id, it)| (id, replica_id, it.clone())));
+                }
             }
         }
+        *followed = cluster.placements.clone();
         (cluster.reshaped, unwanted, missing)
     }
 
-    async fn remove(self: Arc<Self>, group: RaftGroupId) -> io::Result<()> {
+    async fn remove(self: Arc<Self>, group: RaftGroupId) {
         let (machine, shard) = (self.partitions.remove(group), self.shards.remove(group));
         self.offsets.remove(group);
         self.node.remove_group(group).await;
         machine.inspect(|machine| P::release(machine));
-        // A shard that moved away while this broker was stopped has never been started here.
-        let owner = self.controller.image().placements.get(&group).map(|it| it.owner);
-        let shard = match (shard, owner) {
-            (None, Some(Owner::Shard(shard))) => {
-                Some(Arc::new(Metastore::open(shard, self.view.clone())?))
-            }
-            (shard, _) => shard,
-        };
-        match shard {
-            Some(metastore) => self.runtime.blocking(move || metastore.clear()).await,
-            None => Ok(()),
+        if let Some(metastore) = shard {
+            self.runtime.blocking(move || metastore.clear()).await;
         }
     }
 
@@ -214,7 +215,11 @@ impl<P: PartitionHost> Replicas<P> {
         };
         match placement.owner {
             Owner::Shard(shard) => {
-                let metastore = Arc::new(Metastore::open(shard, self.view.clone())?);
+                let (controller, shards) =
+                    (self.controller.clone(), self.controller.image().shards.len());
+                let view = View::new(self.pages.clone(), self.view_changes_bytes / shards);
+                let metastore =
+                    Arc::new(Metastore::new(shard, view, move || controller.is_at_version_2()));
                 start(metastore.clone()).await?;
                 self.shards.insert(id, metastore);
             }

@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use alluvion_metadata::checkpoints::{self, Chain, Tracked, Written};
+use alluvion_metadata::checkpoints::{Chain, Tracked, Written};
 use alluvion_protocol::envelope;
 use alluvion_replication::{Applied, Machine, Returns, StateMachine};
 use bytes::Bytes;
@@ -88,7 +88,7 @@ impl Store {
     }
 
     /// The next checkpoint: all records or the changed ones, as the chain wants.
-    pub fn capture(&self) -> io::Result<(Head, checkpoints::Records)> {
+    pub fn capture(&self) -> io::Result<(Head, envelope::List)> {
         let state = self.state.read();
         Ok((state.head, state.next_checkpoint(state.head.checkpoints)?))
     }
@@ -123,8 +123,8 @@ impl State {
 }
 
 impl Tracked for State {
-    fn all_records(&self) -> io::Result<checkpoints::Records> {
-        Ok(self.values.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect())
+    fn all_records(&self) -> impl Iterator<Item = io::Result<(Bytes, Bytes)>> {
+        self.values.iter().map(|(key, value)| Ok((key.clone(), value.clone())))
     }
 
     fn value(&self, key: &[u8]) -> io::Result<Option<Bytes>> {

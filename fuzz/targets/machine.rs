@@ -56,7 +56,7 @@ impl Host for Machine {
         tokio::spawn(task);
     }
 
-    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+    fn spawn_blocking(&self, _: alluvion_runtime::Work, work: Box<dyn FnOnce() + Send>) {
         work();
     }
 

@@ -5,7 +5,7 @@ use std::{cell::RefCell, sync::Arc};
 
 use alluvion_broker::Platform;
 use alluvion_config::Settings;
-use alluvion_metadata::view::{MemoryView, View};
+use alluvion_metadata::view::MemoryPages;
 use alluvion_protocol::compression::Codec;
 use alluvion_replication::MemoryDisk;
 use alluvion_runtime::Network;
@@ -60,7 +60,7 @@ fn start() -> Running {
         runtime: runtime.clone(),
         network: machine.clone(),
         disk: Arc::new(MemoryDisk::default()),
-        open_view: Box::new(|_, _| Ok(Arc::new(MemoryView::default()) as Arc<dyn View>)),
+        pages: Arc::<MemoryPages>::default(),
         store: Arc::new(InMemory::new()),
     };
     threads.block_on(runtime.enter(async {

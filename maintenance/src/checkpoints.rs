@@ -10,10 +10,8 @@ use std::{io, sync::Arc, time::Duration};
 use alluvion_cluster::{Controller, Hosted};
 use alluvion_config::Settings;
 use alluvion_coordinator::Store;
-use alluvion_metadata::{
-    checkpoints::{Chain, Records},
-    metastore::Metastore,
-};
+use alluvion_metadata::{checkpoints::Chain, metastore::Metastore};
+use alluvion_protocol::envelope::List;
 use alluvion_runtime::Runtime;
 use alluvion_storage::checkpoint::Series;
 
@@ -68,7 +66,7 @@ impl Checkpointer {
         &mut self,
         series: Series,
         chain: Chain,
-        capture: Option<impl FnOnce() -> io::Result<(Chain, u64, Records)> + Send + 'static>,
+        capture: Option<impl FnOnce() -> io::Result<(Chain, u64, List)> + Send + 'static>,
     ) -> Result<(), Error> {
         if let Some(capture) = capture {
             let (chain, index, records) = self.runtime.blocking(capture).await?;

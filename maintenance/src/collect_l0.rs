@@ -207,7 +207,7 @@ impl L0Collector {
     /// Finds uploads that landed after their epoch was collected, and those of a broker that died
     /// before it could end their epoch.
     async fn sweep(&mut self) -> Result<(), Error> {
-        let Epochs { collected, current, .. } = *self.controller.image().epochs;
+        let Epochs { collected, current, .. } = self.controller.image().epochs;
         if self.delete_before(collected, "l0").await? >= Some(current) {
             self.controller.change(&Command::RaiseEpoch { from: current }).await?;
         }

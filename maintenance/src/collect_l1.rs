@@ -14,6 +14,7 @@ use alluvion_storage::{
     Bucket, StoreError,
     l1::{self, L1Id},
 };
+use futures::{StreamExt, TryStreamExt, stream};
 use metrics::counter;
 use tokio::time::Instant;
 
@@ -85,6 +86,8 @@ impl Task for L1Collector {
 /// and the next round writes the file again.
 const REGISTRATION_LIFE: Duration = Duration::from_secs(3600);
 const FILES_PER_STEP: usize = 1000;
+/// Their entries share fsyncs.
+const TOPICS_AT_ONCE: usize = 64;
 
 impl L1Collector {
     /// A topic is dropped only once a checkpoint has its deletion: a restore must not find it without files.
@@ -93,24 +96,32 @@ impl L1Collector {
         let cluster = self.controller.image();
         let checkpointed =
             cluster.deleted.iter().filter(|(_, at)| **at <= cluster.checkpoints.index);
-        let topics = Vec::from_iter(checkpointed.map(|(topic, _)| *topic));
+        let mut topics = Vec::from_iter(checkpointed.map(|(topic, _)| *topic));
         self.state.dropped.retain(|topic, _| topics.binary_search(topic).is_ok());
         let new = Vec::from_iter(
             topics.iter().copied().filter(|topic| !self.state.dropped.contains_key(topic)),
         );
-        for &topic in &new {
-            for shard in self.metastore.shards() {
+        let (metastore, runtime, controller) = (&self.metastore, &self.runtime, &self.controller);
+        let drops = stream::iter(new.clone()).map(|topic| async move {
+            for shard in metastore.shards() {
                 while !shard.propose_for(|returns| Command::DropTopic { topic, returns }).await? {}
             }
-            self.runtime.step("collect-topic-dropped");
-        }
+            runtime.step("collect-topic-dropped");
+            Ok::<_, Error>(())
+        });
+        drops.buffer_unordered(TOPICS_AT_ONCE).try_collect::<()>().await?;
         if !topics.is_empty() {
             let heads = self.chains.heads().await?;
             self.state.dropped.extend(new.into_iter().map(|topic| (topic, heads.clone())));
-            for topic in topics.into_iter().filter(|topic| heads.cover(&self.state.dropped[topic]))
-            {
-                self.controller.change(&controller::Command::ForgetTopic(topic)).await?;
-            }
+            topics.retain(|topic| heads.cover(&self.state.dropped[topic]));
+            let forget = |topic| async move {
+                controller.change(&controller::Command::ForgetTopic(topic)).await
+            };
+            stream::iter(topics)
+                .map(forget)
+                .buffer_unordered(TOPICS_AT_ONCE)
+                .try_collect::<()>()
+                .await?;
         }
         Ok(())
     }

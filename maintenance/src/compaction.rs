@@ -1,29 +1,33 @@
-//! Compaction, where this broker leads the metastore: by key, by size, and of files that are mostly
-//! dead. It runs one job at a time.
+//! Plans compaction, where this broker leads the metastore: by key, by size, and of files that are mostly
+//! dead. Any broker may run the jobs.
 
 mod cleaning;
 mod keys;
-
 mod tiers;
+pub(crate) mod worker;
 
-use std::{collections::BTreeSet, io, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    io,
+    sync::Arc,
+};
 
-use alluvion_cluster::{Clock, Controller, Hosted, MetastoreClient};
+use alluvion_cluster::{Clock, Controller, Hosted};
 use alluvion_config::Settings;
 use alluvion_metadata::metastore::{FileState, Metastore};
-use alluvion_runtime::{Budget, Runtime};
+use alluvion_runtime::Runtime;
 use alluvion_storage::{
-    StoreError,
+    Bucket, StoreError,
     l1::{self, L1Id},
 };
+use futures::{StreamExt, future::BoxFuture, stream};
 use metrics::counter;
-use tokio::time::Instant;
 
-use crate::{
-    Error, Pace, Task,
-    rewrite::{Rewrite, RewriteInputs, Rewriter, Verbatim},
-    scheduler::Schedule,
-};
+use crate::{CompactionWorker, Error, Task, Workers, rewrite::Rewrite, scheduler::Schedule};
+use worker::Request;
+
+/// About what a plan holds for each extent that it merges.
+const PLANNED_INPUT_BYTES: usize = 256;
 
 /// An extent that is followed by no other for this many rounds has no more coming.
 const QUIET_ROUNDS: u32 = 20;
@@ -31,13 +35,15 @@ const QUIET_ROUNDS: u32 = 20;
 pub struct Compactor {
     pub runtime: Runtime,
     pub settings: Arc<Settings>,
-    pub budget: Budget,
+
     pub controller: Arc<Controller>,
     pub clock: Clock,
-    pub metastore: MetastoreClient,
+
     pub shards: Arc<Hosted<Metastore>>,
-    pub rewriter: Rewriter,
-    pub pace: Pace,
+    pub bucket: Arc<Bucket>,
+    pub workers: Workers,
+    /// Takes this broker's share of the jobs, for as long as it is held.
+    pub worker: Arc<CompactionWorker>,
     pub state: State,
 }
 
@@ -60,9 +66,8 @@ impl Task for Compactor {
             self.controller.refresh().await?;
             let cluster = self.controller.image();
             let compacted = cluster.partitions_in(metastore.shard).filter(|(_, it)| it.compacts);
-            for partition in Vec::from_iter(compacted.map(|(id, _)| id)) {
-                result = result.and(self.clean(&metastore, partition).await);
-            }
+            let partitions = Vec::from_iter(compacted.map(|(id, _)| id));
+            result = result.and(self.each(partitions, |id| self.clean(&metastore, id)).await);
             result = result.and(self.merge(&metastore).await);
             result = result.and(self.repack(&metastore, &was_sparse).await);
         }
@@ -76,24 +81,42 @@ fn report(error: &StoreError) {
 }
 
 impl Compactor {
+    /// Keeps every worker busy. An error stops no other item. Boxed, or the compiler cannot prove it `Send`.
+    fn each<'a, T: Send + 'a, F: Future<Output = Result<(), Error>> + Send + 'a>(
+        &self,
+        items: Vec<T>,
+        work: impl FnMut(T) -> F + Send + 'a,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        let results = stream::iter(items).map(work).buffer_unordered(self.workers.count());
+        Box::pin(results.fold(Ok(()), |all, result| std::future::ready(all.and(result))))
+    }
+
+    /// Goes through all the partitions, as many at a time as a plan may hold.
     async fn merge(&self, metastore: &Arc<Metastore>) -> Result<(), Error> {
-        let (cluster, metastore, now_ms) =
-            (self.controller.image(), metastore.clone(), self.clock.now_ms());
         let quiet_ms = (self.settings.reconciler_interval * QUIET_ROUNDS).as_millis() as i64;
-        let plan = move || {
-            let mut rewrites = Vec::new();
-            for (partition, config) in cluster.partitions_in(metastore.shard) {
-                let extents = metastore.extents_while(partition, |_| true)?;
-                rewrites.extend(tiers::merges(&extents, config, now_ms, quiet_ms));
-                if rewrites.iter().map(|it| it.inputs.len()).sum::<usize>()
-                    > tiers::MAX_INPUTS_PER_PASS
+        let max_inputs = self.worker.budget.key_map_bytes / PLANNED_INPUT_BYTES;
+        let cluster = self.controller.image();
+        let partitions = cluster.partitions_in(metastore.shard).map(|(id, config)| (id, *config));
+        let (mut left, mut result) = (VecDeque::from_iter(partitions), Ok(()));
+        while !left.is_empty() {
+            let (metastore, now_ms) = (metastore.clone(), self.clock.now_ms());
+            let plan = move || {
+                let (mut rewrites, mut inputs) = (Vec::new(), 0);
+                while inputs <= max_inputs
+                    && let Some((partition, config)) = left.pop_front()
                 {
-                    break;
+                    let extents = metastore.extents_while(partition, |_| true)?;
+                    let merges = tiers::merges(&extents, &config, now_ms, quiet_ms);
+                    inputs += merges.iter().map(|it| it.inputs.len()).sum::<usize>();
+                    rewrites.extend(merges);
                 }
-            }
-            io::Result::Ok(rewrites)
-        };
-        self.copy(self.runtime.blocking(plan).await?).await
+                io::Result::Ok((rewrites, left))
+            };
+            let rewrites;
+            (rewrites, left) = self.runtime.blocking(plan).await?;
+            result = result.and(self.copy(rewrites).await);
+        }
+        result
     }
 
     /// Moves the live extents out of files that are mostly dead, and were so a pass ago. A file that
@@ -113,7 +136,7 @@ impl Compactor {
                 {
                     continue;
                 }
-                match l1::read_directory(&self.rewriter.bucket, &file.to_string()).await {
+                match l1::read_directory(&self.bucket, &file.to_string()).await {
                     Err(error) if error.is_loss() => report(&error),
                     extents => {
                         for extent in extents? {
@@ -130,31 +153,9 @@ impl Compactor {
     }
 
     async fn copy(&self, rewrites: Vec<Rewrite>) -> Result<(), Error> {
-        for job in tiers::pack(rewrites, self.settings.l1_file_min_bytes) {
-            let (began, bytes) = (Instant::now(), job.iter().map(Rewrite::size).sum());
-            let inputs =
-                self.rewriter.load(job.iter().flat_map(|it| it.inputs.clone()).collect()).await?;
-            let check = move || sound(&inputs, job).map(|job| (inputs, job));
-            let (inputs, job) = self.runtime.blocking(check).await?;
-            if !job.is_empty() {
-                self.rewriter.run(inputs, &job, Verbatim).await?;
-            }
-            self.pace.rest(began, bytes).await;
-        }
-        Ok(())
+        let jobs = tiers::pack(rewrites, self.settings.l1_file_min_bytes);
+        self.each(jobs, |job| self.workers.run(|outcome| Request::Copy(job, outcome))).await
     }
-}
-
-/// The rewrites whose inputs can all be read. One damaged file holds up no other partition.
-fn sound(inputs: &RewriteInputs, job: Vec<Rewrite>) -> io::Result<Vec<Rewrite>> {
-    let mut sound = Vec::new();
-    for rewrite in job {
-        match rewrite.inputs.iter().find_map(|input| inputs.loss(input).transpose()).transpose()? {
-            Some((error, _)) => report(&error),
-            None => sound.push(rewrite),
-        }
-    }
-    Ok(sound)
 }
 
 #[cfg(test)]

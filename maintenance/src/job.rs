@@ -8,7 +8,7 @@ use alluvion_cluster::{Controller, MetastoreClient};
 use alluvion_metadata::metastore::{Command, Metastore, fragments::Change};
 use alluvion_protocol::Shard;
 use alluvion_replication::{CallError, Replicated, Returns};
-use alluvion_runtime::{Pool, Runtime};
+use alluvion_runtime::{Pool, Reservation, Runtime};
 use alluvion_storage::{Bucket, Multipart, StoreError, l0::WriterId, l1::L1Id};
 use bytes::Bytes;
 use futures::future::{OptionFuture, join_all};
@@ -47,7 +47,7 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn begin(&self, shard: Shard, steps: Steps) -> Job {
-        Job { jobs: self.clone(), shard, steps, registered: Vec::new() }
+        Job { jobs: self.clone(), shard, steps, registered: Vec::new(), more_memory: None }
     }
 
     /// Abandons the files that earlier runs of this broker registered.
@@ -64,6 +64,8 @@ pub struct Job {
     shard: Shard,
     steps: Steps,
     registered: Vec<L1Id>,
+    /// Its uploads may take from this, as well as from the usual pool.
+    pub more_memory: Option<Pool>,
 }
 
 impl Job {
@@ -111,12 +113,11 @@ impl Job {
         part_bytes: usize,
         memory_bytes: usize,
     ) -> Result<B, B::Error> {
-        let Jobs { runtime, bucket, uploads, .. } = &self.jobs;
+        let Jobs { runtime, bucket, .. } = &self.jobs;
         let (key, mut multipart, mut sent) = (file.to_string(), None, Vec::new());
         let upload = async {
             while !body.is_done() {
-                let (memory, part) =
-                    (uploads.reserve(memory_bytes).await, body.next_part(part_bytes));
+                let (memory, part) = (self.reserve(memory_bytes).await, body.next_part(part_bytes));
                 let (rest, part) = part.await?;
                 body = rest;
                 let parts = match &mut multipart {
@@ -142,6 +143,15 @@ impl Job {
             None => {}
         }
         result
+    }
+
+    async fn reserve(&self, bytes: usize) -> Reservation {
+        let more = self.more_memory.as_ref().filter(|pool| pool.capacity_bytes() >= bytes);
+        tokio::select! {
+            biased;
+            memory = self.jobs.uploads.reserve(bytes) => memory,
+            Some(memory) = OptionFuture::from(more.map(|pool| pool.reserve(bytes))) => memory,
+        }
     }
 
     /// If an object was in the way of an upload, the metastore is told to keep that object. It would

@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use alluvion_runtime::{Pool, Runtime};
+use alluvion_runtime::Runtime;
 use alluvion_storage::l1::{Extent, FileBuilder, L1Id};
 use bytes::Bytes;
 
@@ -11,7 +11,7 @@ use crate::{Body, Error, Job};
 const MIN_PART_BYTES: usize = 16 << 20;
 const MAX_PART_BYTES: usize = 32 << 20;
 /// Beginning and completing a multipart upload are billed as PUTs, so two parts go as one.
-const MAX_REQUEST_BYTES: usize = 2 * MAX_PART_BYTES;
+pub const MAX_REQUEST_BYTES: usize = 2 * MAX_PART_BYTES;
 /// About what S3 takes in over one connection.
 const CONNECTION_BYTES_PER_SECOND: f64 = 50e6;
 /// Room for what crosses the end of a part, so that the buffer seldom has to grow.
@@ -57,10 +57,10 @@ impl<F: Feed> Body for Source<F> {
 
 /// The largest requests with which a round's uploads end in half of its interval. Smaller ones cost
 /// more, but the same memory then keeps more connections busy.
-pub fn request_bytes(uploads: &Pool, interval: Duration, round_bytes: u64) -> usize {
+pub fn request_bytes(memory_bytes: usize, interval: Duration, round_bytes: u64) -> usize {
     let seconds = interval.as_secs_f64() / 2.0;
     let connections = round_bytes as f64 / seconds / CONNECTION_BYTES_PER_SECOND;
-    (uploads.capacity_bytes() as f64 / connections) as usize
+    (memory_bytes as f64 / connections) as usize
 }
 
 /// `None` for a single PUT.

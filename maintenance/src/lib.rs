@@ -1,5 +1,5 @@
 //! Background work on the bucket: one scheduler, one way to run a job, and the tasks for retention,
-//! compaction, checkpoints and collection. Each task does only what this broker leads, and is safe to run
+//! compaction, checkpoints and collection. Each task plans only what this broker leads, and is safe to run
 //! on a stale leader.
 
 mod checkpoints;
@@ -13,6 +13,7 @@ mod retention;
 pub mod rewrite;
 mod scheduler;
 mod stamper;
+mod workers;
 
 use alluvion_cluster::ControlError;
 use alluvion_replication::CallError;
@@ -23,12 +24,13 @@ pub use checkpoints::{
 };
 pub use collect_l0::L0Collector;
 pub use collect_l1::L1Collector;
-pub use compaction::Compactor;
+pub use compaction::{Compactor, worker::CompactionWorker};
 pub use job::{Body, Job, Jobs, Steps};
 pub use pace::Pace;
 pub use retention::Retention;
 pub use scheduler::{Scheduler, Since, Task};
 pub use stamper::Stamper;
+pub use workers::{Outcome, Workers};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,6 +42,8 @@ pub enum Error {
     Controller(#[from] ControlError),
     #[error("cannot use a local file: {0}")]
     Local(#[from] std::io::Error),
+    #[error("a job has failed on broker {0}: {1}")]
+    Job(alluvion_protocol::NodeId, String),
 }
 
 impl Error {

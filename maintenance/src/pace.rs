@@ -22,7 +22,7 @@ impl Pace {
         let is_pressed = |pool: &Pool| pool.used_bytes() > pool.capacity_bytes() / 4;
         let is_busy = is_pressed(requests)
             || is_pressed(replies)
-            || backlog.used_bytes() > backlog.limit_bytes / 2;
+            || backlog.leaders_exceed(backlog.limit_bytes / 2);
         let allowed = Duration::from_secs_f64(bytes as f64 / self.bytes_per_second as f64);
         let worked = began.elapsed() * if is_busy { BUSY_SHARE } else { 1 };
         sleep_until(began + allowed.max(worked)).await;

@@ -12,6 +12,7 @@ use alluvion_storage::{
     l1::{Extent, FileBuilder, Origin},
 };
 use metrics::counter;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Jobs, Steps,
@@ -28,7 +29,7 @@ const STEPS: Steps = Steps {
 };
 
 /// Consecutive extents of one partition, to become one.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rewrite {
     pub inputs: Vec<Extent>,
     pub merges: u8,

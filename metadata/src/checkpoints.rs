@@ -2,6 +2,7 @@
 
 use std::io;
 
+use alluvion_protocol::envelope::List;
 use alluvion_storage::checkpoint::Checkpoint;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -19,10 +20,10 @@ pub struct Written {
     bytes: u64,
 }
 
-impl From<&Checkpoint> for Written {
-    fn from(checkpoint: &Checkpoint) -> Self {
+impl Written {
+    pub fn of(checkpoint: &Checkpoint, bytes: u64) -> Self {
         let Checkpoint { number, index, full, .. } = *checkpoint;
-        Self { number, index, full, bytes: checkpoint.record_bytes() }
+        Self { number, index, full, bytes }
     }
 }
 
@@ -77,21 +78,21 @@ impl Chain {
     }
 }
 
-/// Keys and values. A key without a value has been deleted.
-pub type Records = Vec<(Bytes, Option<Bytes>)>;
-
 /// Records that remember which entry last changed each of them, until a checkpoint has that change.
 pub trait Tracked {
-    fn all_records(&self) -> io::Result<Records>;
+    fn all_records(&self) -> impl Iterator<Item = io::Result<(Bytes, Bytes)>>;
     fn value(&self, key: &[u8]) -> io::Result<Option<Bytes>>;
     /// The keys whose changes are remembered, each with the index of its entry.
     fn changes(&self) -> io::Result<Vec<(Bytes, u64)>>;
     fn forget_change(&mut self, key: &[u8]);
 
-    /// What the next checkpoint of `chain` holds.
-    fn next_checkpoint(&self, chain: Chain) -> io::Result<Records> {
+    /// The records of the next checkpoint of `chain`.
+    fn next_checkpoint(&self, chain: Chain) -> io::Result<List> {
         if chain.wants_full() {
-            return self.all_records();
+            return self
+                .all_records()
+                .map(|it| it.map(|(key, value)| (key, Some(value))))
+                .collect();
         }
         let record = |(key, _): (Bytes, u64)| self.value(&key).map(|value| (key, value));
         self.changes()?.into_iter().map(record).collect()

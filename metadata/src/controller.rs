@@ -22,6 +22,7 @@ use alluvion_protocol::{
 use alluvion_replication::{Machine, Returns};
 use alluvion_storage::l0::TopicDescriptor;
 use bytes::Bytes;
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -33,7 +34,7 @@ use crate::{
 pub use brokers::{Broker, Member};
 pub use configs::Configured;
 pub use epochs::Epochs;
-pub use placement::{Owner, Placement};
+pub use placement::{Owner, Placement, Placements, Shares};
 pub use records::{Inheritance, Recorded};
 pub use security::{MAX_SECURITY_ENTRIES, Security, SecurityChange};
 pub use topics::{OFFSETS_TOPIC, OFFSETS_TOPIC_ID, Topic};
@@ -163,17 +164,17 @@ pub struct Cluster {
     pub shards: Vec<RaftGroupId>,
     /// The groups of the offsets topic's partitions. Empty until a client needs a coordinator.
     pub offsets: Vec<RaftGroupId>,
-    pub topics: CopyOnWrite<BTreeMap<TopicId, Topic>>,
-    pub names: CopyOnWrite<BTreeMap<String, TopicId>>,
+    pub topics: OrdMap<TopicId, Topic>,
+    pub names: OrdMap<String, TopicId>,
     /// Altered defaults for topics, on one broker or with `None` on all.
     pub defaults: BTreeMap<Option<NodeId>, BTreeMap<String, String>>,
     pub security: CopyOnWrite<Security>,
     /// Topics that the metastore has yet to drop, each with the entry that deleted it.
-    pub deleted: BTreeMap<TopicId, u64>,
-    pub placements: CopyOnWrite<BTreeMap<RaftGroupId, Placement>>,
+    pub deleted: OrdMap<TopicId, u64>,
+    pub placements: Placements,
     last_group: RaftGroupId,
     next_producer_id: ProducerId,
-    pub epochs: CopyOnWrite<Epochs>,
+    pub epochs: Epochs,
     /// The entry that asked for a rebalance which has not been planned yet.
     pub rebalance_asked: Option<u64>,
     pub checkpoints: Chain,
@@ -186,6 +187,9 @@ pub struct Cluster {
     /// it follows the rest in a snapshot.
     #[serde(skip)]
     altered_modes: BTreeSet<Option<TopicId>>,
+    /// What `placements` add up to.
+    #[serde(skip)]
+    pub shares: Shares,
 }
 
 impl Machine for Cluster {
@@ -218,7 +222,10 @@ impl Cluster {
             AllocateProducerIds(_) | Fence(_) | FencePast(_) => (false, false),
             Grant { .. } | Report(_) | Collected(_) | Checkpointed(_) => (false, false),
         };
-        let reply = self.change(command)?;
+        let before = self.placements.clone();
+        let reply = self.change(command);
+        self.shares.follow(&before, &self.placements);
+        let reply = reply?;
         self.reshaped = if reshapes { index } else { self.reshaped };
         self.changed = if changes { index } else { self.changed };
         Ok(reply)
@@ -236,6 +243,7 @@ impl Cluster {
         if cluster.version >= 2 {
             cluster.altered_modes = envelope::decode(rest)?;
         }
+        cluster.shares.follow(&Placements::new(), &cluster.placements);
         Ok(cluster)
     }
 

@@ -6,34 +6,34 @@ pub mod fragments;
 mod keys;
 mod lookup;
 mod remove;
+mod snapshot;
 mod transaction;
 mod values;
 
 use std::{
     collections::BTreeMap,
     io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
 };
 
-use alluvion_protocol::{Incarnation, Offset, PartitionId, Shard, TopicId, envelope};
+use alluvion_protocol::{
+    Incarnation, Offset, PartitionId, Shard, TopicId,
+    envelope::{self, List},
+};
 use alluvion_replication::{Applied, Machine, Returns, StateMachine};
 use alluvion_storage::{
     l0::WriterId,
     l1::{Extent, L1Id},
 };
 use bytes::Bytes;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    checkpoints::{Records, Tracked, Written},
+    checkpoints::{Tracked, Written},
     partition::{Aborted, Log},
-    view::{MemoryView, View},
+    view::View,
 };
-use keys::Key;
 
 pub use adopt::{Adopted, Adoption};
 pub use lookup::{AbortedPage, Standing};
@@ -109,92 +109,119 @@ impl Machine for Metastore {
 
 pub struct Metastore {
     pub shard: Shard,
-    view: Arc<dyn View>,
-    /// Taken for writing while the view changes, so that readers of several keys see one state.
-    head: RwLock<Head>,
-    /// Once set, the empty view must not be taken for the truth by work that is still under way.
-    is_cleared: AtomicBool,
+    /// Readers and the one writer each work on a clone, so that none waits for another.
+    state: RwLock<State>,
+    /// Whether every broker that may be sent a snapshot reads one of pages.
+    is_at_version_2: Box<dyn Fn() -> bool + Send + Sync>,
     /// The last entry that deleted records, which a restore should not bring back.
     last_deletion: AtomicU64,
 }
 
+#[derive(Clone)]
+struct State {
+    head: Head,
+    view: View,
+    /// Once set, the empty view must not be taken for the truth by work that is still under way.
+    is_cleared: bool,
+}
+
 impl Metastore {
-    pub fn open(shard: Shard, view: Arc<dyn View>) -> io::Result<Self> {
-        let transaction = Transaction::new(shard, &*view);
-        let head = match transaction.get(Key::Head)? {
-            Some(head) => head,
-            None => transaction.replace_all(Vec::new()).map(|()| Head::default())?,
-        };
-        let (is_cleared, last_deletion) = Default::default();
-        Ok(Self { shard, view, head: RwLock::new(head), is_cleared, last_deletion })
+    pub fn new(
+        shard: Shard,
+        view: View,
+        is_at_version_2: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let state = RwLock::new(State { head: Head::default(), view, is_cleared: false });
+        let (is_at_version_2, last_deletion) = (Box::new(is_at_version_2), AtomicU64::new(0));
+        Self { shard, state, is_at_version_2, last_deletion }
+    }
+
+    /// One in memory, to read a checkpoint's records with.
+    pub fn of_records(shard: Shard, records: &BTreeMap<Bytes, Bytes>) -> io::Result<Self> {
+        let pairs = records.iter().map(|(key, value)| Ok((key.clone(), value.clone())));
+        Ok(Self::new(shard, View::in_memory().of_pairs(pairs)?, || false))
     }
 
     pub fn head(&self) -> Head {
-        *self.head.read()
+        self.state.read().head
     }
 
     pub fn last_deletion(&self) -> u64 {
         self.last_deletion.load(Ordering::Relaxed)
     }
 
-    fn transaction(&self) -> Transaction<'_> {
-        Transaction::new(self.shard, &*self.view)
+    fn current(&self) -> State {
+        self.state.read().clone()
     }
 
-    /// One in memory, to read a checkpoint's records with.
-    pub fn of_records(shard: Shard, records: &BTreeMap<Bytes, Bytes>) -> io::Result<Self> {
-        let metastore = Self::open(shard, Arc::new(MemoryView::default()))?;
-        metastore.transaction().replace_all(records.clone().into_iter().collect())?;
-        Ok(metastore)
+    /// The old state's pages are freed after the lock is.
+    fn publish(&self, state: State) {
+        let _old = std::mem::replace(&mut *self.state.write(), state);
     }
 
-    /// Reads this replica, which may be behind.
+    /// Reads one state of this replica, which may be behind.
     pub fn look<T>(&self, look: impl FnOnce(&Transaction<'_>) -> io::Result<T>) -> io::Result<T> {
-        look(&self.read()?.1)
+        self.look_with_head(|_, transaction| look(transaction))
     }
 
-    fn read(&self) -> io::Result<(RwLockReadGuard<'_, Head>, Transaction<'_>)> {
-        let head = self.head.read();
-        if self.is_cleared.load(Ordering::Relaxed) {
+    fn look_with_head<T>(
+        &self,
+        look: impl FnOnce(Head, &Transaction<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let State { head, view, is_cleared } = self.current();
+        if is_cleared {
             return Err(io::Error::other("the metastore's replica has moved to another broker"));
         }
-        Ok((head, self.transaction()))
+        look(head, &Transaction::new(self.shard, &view))
+    }
+
+    /// Makes the changes of the entry at `index`. Calls must not overlap.
+    fn change_at<T>(
+        &self,
+        index: u64,
+        change: impl FnOnce(&mut Head, &mut Transaction<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut state = self.current();
+        let mut transaction = Transaction::new(self.shard, &state.view);
+        let result = change(&mut state.head, &mut transaction)?;
+        let changes = transaction.commit(&mut state.head, index);
+        state.view.write(changes)?;
+        self.publish(state);
+        Ok(result)
     }
 
     /// The records for the next checkpoint: all of them if its chain wants a full one.
-    pub fn capture(&self) -> io::Result<(Head, Records)> {
-        let (head, transaction) = self.read()?;
-        Ok((*head, transaction.next_checkpoint(head.checkpoints)?))
+    pub fn capture(&self) -> io::Result<(Head, List)> {
+        self.look_with_head(|head, it| Ok((head, it.next_checkpoint(head.checkpoints)?)))
     }
 
     /// Frees the view of a replica that has moved to another broker.
-    pub fn clear(&self) -> io::Result<()> {
-        let mut head = self.head.write();
-        *head = Head::default();
-        self.is_cleared.store(true, Ordering::Relaxed);
-        self.transaction().replace_all(Vec::new())
+    pub fn clear(&self) {
+        let view = self.current().view.emptied();
+        self.publish(State { head: Head::default(), view, is_cleared: true });
     }
 }
 
 impl StateMachine for Metastore {
+    fn is_heavy(&self) -> bool {
+        true
+    }
+
     fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied> {
-        let mut head = self.head.write();
-        // After a restart the log is replayed from the snapshot, over a view that may be ahead.
-        if index <= head.applied {
+        // A snapshot of release 0.1.0 may reflect entries that follow it in the log.
+        if index <= self.head().applied {
             return Ok(Bytes::new().into());
         }
-        let mut transaction = self.transaction();
         let command = envelope::decode(command)?;
         if let Command::Start(..) = command {
             self.last_deletion.store(index, Ordering::Relaxed);
         }
-        let reply = transaction.apply(&mut head, index, command)?;
-        transaction.commit(&mut head, index)?;
-        Ok(reply.into())
+        self.change_at(index, |head, it| it.apply(head, index, command)).map(Applied::from)
     }
 
     fn query(&self, query: &[u8]) -> io::Result<Bytes> {
-        let (head, transaction) = (self.head.read(), self.transaction());
+        let State { head, view, .. } = self.current();
+        let transaction = Transaction::new(self.shard, &view);
         Ok(match envelope::decode(query)? {
             Query::Extents(partition, offset, returns) => {
                 let extents = transaction.extents(partition, offset, EXTENTS_PER_LOOKUP)?;
@@ -221,17 +248,16 @@ impl StateMachine for Metastore {
     }
 
     fn snapshot(&self) -> io::Result<Bytes> {
-        let head = self.head.read();
-        Ok(envelope::encode(&(*head, self.transaction().dump()?)))
+        let mut state = self.current();
+        state.view.flush()?;
+        self.publish(state.clone());
+        let encode = if (self.is_at_version_2)() { snapshot::of_pages } else { snapshot::of_pairs };
+        encode(state.head, &state.view)
     }
 
     fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
-        let (restored, pairs): (Head, _) = envelope::decode(snapshot)?;
-        let mut head = self.head.write();
-        if head.applied < restored.applied {
-            self.transaction().replace_all(pairs)?;
-            *head = restored;
-        }
+        let (head, view) = snapshot::open(snapshot, &self.current().view)?;
+        self.publish(State { head, view, is_cleared: false });
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use alluvion_metadata::partition::{Command, Log, Run, Source};
 use alluvion_protocol::{LeaderEpoch, envelope};
 use alluvion_replication::{Applied, StateMachine};
-use alluvion_runtime::{Allowance, Budget};
+use alluvion_runtime::{Allowance, Budget, Held};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
@@ -27,6 +27,15 @@ pub(crate) struct State {
     /// When an entry last opened the partition to L0, or appended from there.
     last_upload: Option<Instant>,
     pub arrivals: Arrivals,
+    is_led: bool,
+}
+
+impl State {
+    /// Of the memory for placeholders, and of that for inline batches.
+    fn held(&self) -> [Held; 2] {
+        let is_led = self.is_led;
+        [self.log.backlog_bytes, self.log.inline_bytes].map(|bytes| Held { bytes, is_led })
+    }
 }
 
 /// One that is made by `default` counts against no budget.
@@ -47,19 +56,19 @@ impl Machine {
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let before = (state.log.backlog_bytes, state.log.inline_bytes);
+        let [backlog, inline] = state.held();
         let end = state.log.end_offset;
         let result = change(&mut state);
-        self.backlog.change(before.0, state.log.backlog_bytes);
-        self.inline.change(before.1, state.log.inline_bytes);
+        self.backlog.change(backlog, state.held()[0]);
+        self.inline.change(inline, state.held()[1]);
         let watchers = state.watchers.drain(..).filter_map(|watcher| watcher.upgrade());
         watchers.for_each(|watcher| watcher.notify_one());
         let State { log, arrivals, .. } = &mut *state;
-        if let Some(grown @ 1..) = log.inline_bytes.checked_sub(before.1) {
+        if let Some(grown @ 1..) = log.inline_bytes.checked_sub(inline.bytes) {
             arrivals.add(end, Instant::now());
             drop(state);
             self.on_inline.get().inspect(|tell| tell(grown));
-        } else if log.inline_bytes < before.1 {
+        } else if log.inline_bytes < inline.bytes {
             arrivals.prune(log);
         }
         result
@@ -124,6 +133,10 @@ impl StateMachine for Machine {
 
     fn begin_term(&self, term: u64) {
         self.change(|state| state.log.begin_epoch(LeaderEpoch::of_term(term)));
+    }
+
+    fn set_leading(&self, is_led: bool) {
+        self.change(|state| state.is_led = is_led);
     }
 
     fn snapshot(&self) -> io::Result<Bytes> {

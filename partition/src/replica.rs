@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use alluvion_metadata::{controller::OFFSETS_TOPIC_ID, partition::Log};
 use alluvion_protocol::{LeaderEpoch, Offset, PartitionId};
 use alluvion_replication::{CallError, Group, Node, Replicated};
+use alluvion_runtime::Allowance;
 use alluvion_storage::StoreError;
 use metrics::counter;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -85,8 +86,15 @@ impl Replica {
     }
 
     pub fn has_inline_room(&self, bytes: usize) -> bool {
-        self.machine.inline.used_bytes() < self.machine.inline.limit_bytes
+        !self.has_filled(&self.machine.inline)
             || self.log().inline_bytes + bytes <= MIN_INLINE_BYTES
+    }
+
+    /// Whether this partition is to take no more of a share of memory. What this broker only follows holds
+    /// up no partition that it leads.
+    pub(crate) fn has_filled(&self, share: &Allowance) -> bool {
+        share.leaders_exceed(share.limit_bytes)
+            || (share.used_bytes() > share.limit_bytes && self.leader_epoch().is_none())
     }
 
     /// How long the oldest batch has been here that is still inline.

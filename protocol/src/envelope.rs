@@ -4,7 +4,7 @@
 //! its end, and any other change needs a new version.
 
 use bytes::Bytes;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
@@ -63,8 +63,36 @@ pub fn encode(value: &impl Serialize) -> Bytes {
     encode_after(Vec::new(), value).into()
 }
 
+/// A sequence that is encoded as it is built, so that its items are never all in memory.
+#[derive(Default)]
+pub struct List {
+    count: usize,
+    items: Vec<u8>,
+}
+
+impl List {
+    pub fn push(&mut self, item: &impl Serialize) {
+        self.items = encode_after(std::mem::take(&mut self.items), item);
+        self.count += 1;
+    }
+
+    /// The same bytes as those of `(head, items)`, with the items in a `Vec`.
+    pub fn after(mut self, head: &impl Serialize) -> Vec<u8> {
+        self.items.splice(..0, encode(&(head, self.count)));
+        self.items
+    }
+}
+
+impl<T: Serialize> FromIterator<T> for List {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut list = Self::default();
+        items.into_iter().for_each(|item| list.push(&item));
+        list
+    }
+}
+
 /// The value that `bytes` begin with, and what follows it.
-pub fn decode_start<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), FormatError> {
+pub fn decode_start<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), FormatError> {
     postcard::take_from_bytes(bytes).map_err(|_| FormatError::Malformed)
 }
 
@@ -75,6 +103,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     }
 }
 
+fn with_checksum(mut bytes: Vec<u8>) -> Bytes {
+    bytes.extend(checksum(&bytes).to_be_bytes());
+    bytes.into()
+}
+
 #[derive(Clone, Copy)]
 pub struct Format {
     pub magic: [u8; 4],
@@ -83,10 +116,16 @@ pub struct Format {
 
 impl Format {
     pub fn seal(self, value: &impl Serialize) -> Bytes {
-        let head = [&self.magic[..], &self.version.to_be_bytes()].concat();
-        let mut sealed = encode_after(head, value);
-        sealed.extend(checksum(&sealed).to_be_bytes());
-        sealed.into()
+        with_checksum(encode_after(Vec::new(), &(self.head(), value)))
+    }
+
+    /// Seals a value whose fields are those of `head`, and then `list`.
+    pub fn seal_list(self, head: &impl Serialize, list: List) -> Bytes {
+        with_checksum(list.after(&(self.head(), head)))
+    }
+
+    fn head(self) -> ([u8; 4], [u8; 2]) {
+        (self.magic, self.version.to_be_bytes())
     }
 
     pub fn open<T: DeserializeOwned>(self, sealed: &[u8]) -> Result<T, FormatError> {
@@ -123,6 +162,12 @@ mod tests {
             assert!(FORMAT.open::<(u64, String)>(&damaged).is_err());
             assert!(FORMAT.open::<(u64, String)>(&sealed[..bit / 8]).is_err());
         }
+    }
+
+    #[test]
+    fn a_list_is_stored_as_a_vec_is() {
+        let items = Vec::from_iter((0..300u32).map(|number| (number, number.to_string())));
+        assert_eq!(FORMAT.seal_list(&7u8, items.iter().collect()), FORMAT.seal(&(7u8, &items)));
     }
 
     #[test]

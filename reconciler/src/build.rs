@@ -4,7 +4,6 @@ use std::{collections::VecDeque, io, sync::Arc};
 
 use alluvion_maintenance::l1_file::Feed;
 use alluvion_metadata::partition::{Contents, Run};
-use alluvion_protocol::batch::{Batch, BatchInfo};
 use alluvion_storage::l1::{FileBuilder, Origin};
 
 use crate::{inputs::RoundInputs, plan::File};
@@ -36,23 +35,18 @@ impl Feed for Runs {
     fn feed(&mut self, builder: &mut FileBuilder) -> io::Result<bool> {
         let Some((origin, run)) = self.runs.pop_front() else { return Ok(false) };
         origin.inspect(|origin| builder.begin(*origin));
-        let (start, end) =
-            (run.batches[0].range().start, run.batches[run.batches.len() - 1].range().end);
         let contents = run.contents();
         let bytes = match &contents {
-            Contents::L0(object) => self.inputs.read(object.id, start..end, &mut self.buffer)?,
-            Contents::Inline(bytes) => &bytes[start..end],
+            Contents::L0(object) => self.inputs.read(object.id, run.range(), &mut self.buffer)?,
+            Contents::Inline(bytes) => &bytes[run.range()],
         };
-        for placed in &run.batches {
-            let batch =
-                Batch::first(&bytes[placed.range().start - start..placed.range().end - start]);
-            // L0 is deleted on the strength of this copy, and it has been through a local disk.
-            let header = BatchInfo { transaction: None, ..placed.info };
-            let batch = batch.filter(|batch| batch.info == header && batch.crc_matches());
-            let batch = batch
-                .ok_or_else(|| io::Error::other("the staged copy of an L0 object is damaged"))?;
-            let (base_offset, leader_epoch) = (placed.base_offset, run.leader_epoch);
-            builder.push(&Batch { base_offset, leader_epoch, ..batch });
+        // L0 is deleted on the strength of this copy, and it has been through a local disk.
+        for batch in run.checked(bytes) {
+            builder.push(
+                &batch.ok_or_else(|| {
+                    io::Error::other("the staged copy of an L0 object is damaged")
+                })?,
+            );
         }
         Ok(true)
     }

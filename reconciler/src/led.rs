@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use alluvion_cluster::{Clock, Controller};
 use alluvion_config::Settings;
 use alluvion_maintenance::Error;
-use alluvion_metadata::controller::Command;
+use alluvion_metadata::{controller::Command, partition::Run};
 use alluvion_partition::{Partition, Partitions, Writer};
 use alluvion_protocol::{ClusterEpoch, PartitionId};
 use alluvion_runtime::{Budget, Runtime};
@@ -41,8 +41,8 @@ impl Placeholders for LedPartitions {
     fn is_pressing(&self) -> bool {
         let Budget { inline, backlog, .. } = &self.budget;
         self.controller.image().is_restoring
-            || (inline.used_bytes() > inline.limit_bytes / 3 && !self.writer.copies_keep_up())
-            || backlog.used_bytes() > backlog.limit_bytes / 2
+            || (inline.leaders_exceed(inline.limit_bytes / 3) && !self.writer.copies_keep_up())
+            || backlog.leaders_exceed(backlog.limit_bytes / 2)
             || self.writer.sealed_bytes() - self.state.sealed_bytes
                 >= self.settings.reconciler_round_bytes
     }
@@ -64,7 +64,19 @@ impl Placeholders for LedPartitions {
 
     fn waiting(&mut self) -> BTreeMap<PartitionId, Waiting> {
         self.state.led = self.partitions.led().into_iter().map(|it| (it.id, it)).collect();
-        self.state.led.iter().filter_map(|(id, it)| Some((*id, Waiting::of(&it.log())?))).collect()
+        // L1 does not hold the number of a batch's transaction, so a restore needs its copy in L0.
+        let has_copies = self.controller.is_at_version_2();
+        let awaits_copy = |run: &Arc<Run>| {
+            has_copies
+                && run.is_inline()
+                && run.batches.iter().any(|it| it.info.transaction.is_some())
+        };
+        let waiting = |partition: &Partition| {
+            let mut waiting = Waiting::of(&partition.log())?;
+            waiting.runs.truncate(waiting.runs.iter().position(awaits_copy).unwrap_or(usize::MAX));
+            Some(waiting)
+        };
+        self.state.led.iter().filter_map(|(id, it)| Some((*id, waiting(it)?))).collect()
     }
 
     fn set_stuck(&self, partition: PartitionId, cause: Option<&StoreError>) {
@@ -74,7 +86,7 @@ impl Placeholders for LedPartitions {
     }
 
     async fn end_round(&mut self, l1_states: &L1States) -> Result<(), Error> {
-        let has_zones = self.controller.image().members.values().any(|it| it.broker.rack.is_some());
+        let has_zones = self.controller.image().has_zones();
         let floor = self.state.floors.next(self.writer.safe_floor(), has_zones);
         let partitions = Vec::from_iter(std::mem::take(&mut self.state.led).into_values());
         self.advance(floor, &partitions, l1_states).await

@@ -14,7 +14,7 @@ use alluvion_metadata::{
 };
 use alluvion_protocol::PartitionId;
 use alluvion_replication::Returns;
-use alluvion_runtime::Runtime;
+use alluvion_runtime::{Pool, Runtime};
 use alluvion_storage::{
     l0::L0Id,
     l1::{Extent, L1Id},
@@ -28,7 +28,7 @@ use crate::{
     plan::{self, File, Stretch},
 };
 
-const FILES_AT_ONCE: usize = 8;
+const FILES_AT_ONCE: usize = 16;
 const STEPS: Steps = Steps {
     registered: "reconcile-registered",
     uploaded: "reconcile-uploaded",
@@ -102,7 +102,7 @@ impl<S: Placeholders> Reconciler<S> {
         let objects =
             plan::take_objects(&mut backlog, room.min(self.settings.reconciler_round_bytes));
         let cut_short = count(&backlog) < all_runs;
-        let inputs = Arc::new(self.loader.load(objects).await?);
+        let inputs = Arc::new(self.loader.load(objects, &backlog).await?);
         self.state.lost = inputs.lost.keys().copied().collect();
         for Stretch { partition, runs } in &mut backlog {
             let loss = |(at, run): (_, &Arc<Run>)| Some((at, inputs.lost.get(&run.object()?.id)?));
@@ -118,9 +118,17 @@ impl<S: Placeholders> Reconciler<S> {
         let files =
             plan::files(backlog, self.metastore.shard_count(), self.settings.l1_file_min_bytes);
         let (progresses, bytes) = (!files.is_empty(), files.iter().map(File::size).sum());
-        let request_bytes =
-            l1_file::request_bytes(&self.jobs.uploads, self.settings.reconciler_interval, bytes);
-        let upload = |(job, id, file): (Job, L1Id, File)| {
+        // A round that is short of memory borrows some, before it makes its requests smaller.
+        let request_bytes = |lent: usize| {
+            let memory_bytes = self.jobs.uploads.capacity_bytes() + lent;
+            l1_file::request_bytes(memory_bytes, self.settings.reconciler_interval, bytes)
+        };
+        let loan =
+            (request_bytes(0) < l1_file::MAX_REQUEST_BYTES).then(|| self.loader.objects.lend());
+        let lent = loan.as_ref().map_or(0, |loan| loan.bytes);
+        let (request_bytes, more_memory) = (request_bytes(lent), Pool::new(lent));
+        let upload = |(mut job, id, file): (Job, L1Id, File)| {
+            job.more_memory = Some(more_memory.clone());
             let runs = Runs::new(inputs.clone(), &file);
             self.runtime.start(async move {
                 let (size, extents) = (file.size(), file.stretches.len());

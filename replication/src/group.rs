@@ -1,6 +1,12 @@
 //! A local replica of one Raft group.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use alluvion_protocol::{NodeId, RaftGroupId, envelope};
 use bytes::Bytes;
@@ -21,11 +27,9 @@ use crate::{
     trimming::Trimming, types::Command,
 };
 
-/// How long a follower refuses votes after hearing its leader, and so how long the leader may
-/// answer reads on one acknowledgement.
+/// How long a follower refuses votes after hearing its leader, unless its link to that leader ends. A leader
+/// of release 0.1.0 answers reads on the strength of it.
 pub(crate) const LEASE: Duration = Duration::from_millis(1500);
-/// The part of the lease that is used, which allows for clocks that run at different speeds.
-const TRUSTED_LEASE: Duration = Duration::from_millis(1000);
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) const COMMIT_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -76,6 +80,8 @@ pub(crate) struct Watch {
     pub seen: (u64, bool),
     /// The commit index that followers must have reached, the next such, and when that was noted.
     pub marks: Option<(u64, u64, Instant)>,
+    /// The term whose leader's lease this replica has ended.
+    pub released: Option<u64>,
     pub trimming: Trimming,
 }
 
@@ -88,15 +94,17 @@ pub struct Group {
     pub(crate) leaders: Arc<Leaders>,
     pub(crate) agenda: Arc<Agenda>,
     pub(crate) watch: Mutex<Watch>,
+    pub(crate) commits_may_wait: Arc<AtomicBool>,
+    /// The term of this replica's claim to lead, or 0.
+    pub(crate) claimed_term: AtomicU64,
 }
 
 impl Group {
     /// The term in which this replica leads: elected, caught up with its log, and in touch with a
     /// quorum. Anything that must not be stale also needs [`Self::confirm`].
     pub fn leading(&self) -> Option<u64> {
-        let term = self.elected()?;
-        let claimed = self.leaders.claimed_by(self.replica_id.node, self.id, |claim| claim.term);
-        claimed.filter(|claimed| *claimed == term)
+        let claimed = self.claimed_term.load(Ordering::Relaxed);
+        (claimed > 0 && self.elected() == Some(claimed)).then_some(claimed)
     }
 
     pub(crate) fn elected(&self) -> Option<u64> {
@@ -109,16 +117,21 @@ impl Group {
         self.raft.server_metrics().borrow_watched().membership_config.voter_ids().count()
     }
 
+    /// Says whether followers may hear of a commit only with the next entry, or else after a moment.
+    pub fn let_commits_wait(&self, may_wait: bool) {
+        self.commits_may_wait.store(may_wait, Ordering::Relaxed);
+    }
+
     /// Sets the order in which replicas stand for election.
     pub fn prefer(&self, order: Vec<NodeId>) {
         self.watch.lock().order = order;
     }
 
-    /// Checks that no other leader can exist, by the lease or else by asking a quorum, and waits
-    /// until all that is committed has been applied. Returns the index of that.
+    /// Asks a quorum whether this replica still leads, and waits until all that is committed has been
+    /// applied. Returns the index of that. Calls that overlap share their round trips.
     pub async fn confirm(&self) -> Result<u64, CallError> {
         let option =
-            LinearizerOption::new(Some(TRUSTED_LEASE), true).with_wait_timeout(CONFIRM_TIMEOUT);
+            LinearizerOption::new(Some(Duration::ZERO), true).with_wait_timeout(CONFIRM_TIMEOUT);
         match timeout(COMMIT_TIMEOUT, self.raft.ensure_linearizable(option)).await {
             Ok(Ok(read)) => Ok(read.index()),
             _ => Err(CallError::NoLeader),

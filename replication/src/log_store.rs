@@ -28,7 +28,7 @@ const ENTRY: Format = Format { magic: *b"ALVE", version: 1 };
 /// Roughly the most that one replication request carries.
 const MAX_SEND_BYTES: usize = 1 << 20;
 /// Entries that are on disk stay in memory until they are applied, up to this much. To read one back would
-/// mean reading all that was synced with it.
+/// block a thread that serves requests.
 const UNAPPLIED_BYTES: usize = 4 << 20;
 const UNAPPLIED_ENTRIES: usize = 64;
 /// So many stay after that too, for a follower that is a moment behind, if they are small.
@@ -54,6 +54,9 @@ struct State {
     flushing: usize,
     /// The index after the last entry that has been applied.
     applied: u64,
+    /// A change of members whose commit has yet to be stored. Without that, a replica that restarts could
+    /// not tell that the old voters commit nothing more, and a rebuild would wait for an operator.
+    uncommitted_members: Option<u64>,
 }
 
 impl State {
@@ -150,7 +153,14 @@ impl LogStore {
             drop(wal.write(group, vec![Op::Trim(first)]));
         }
         let last = last_stored(&*wal.disk, group)?;
-        let state = State { head, last, recent: VecDeque::new(), flushing: 0, applied: 0 };
+        let state = State {
+            head,
+            last,
+            recent: VecDeque::new(),
+            flushing: 0,
+            applied: 0,
+            uncommitted_members: None,
+        };
         Ok(Self { group, wal, agenda, keep_commit, state: Arc::new(Mutex::new(state)) })
     }
 
@@ -247,7 +257,9 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
-        if self.keep_commit {
+        let is_committed = |index: &mut u64| committed.is_some_and(|it| it.index >= *index);
+        let has_new_members = self.state.lock().uncommitted_members.take_if(is_committed).is_some();
+        if self.keep_commit || has_new_members {
             drop(self.update(None, |state| state.head.committed = committed.map(Into::into)));
         }
         Ok(())
@@ -276,6 +288,10 @@ impl RaftLogStorage<Types> for LogStore {
             ops.push(Op::Append(first.position.index, sealed.collect()));
             state.last = Some(last.position);
         }
+        let members =
+            entries.iter().rfind(|it| matches!(it.payload, codec::Payload::Membership(_)));
+        state.uncommitted_members =
+            members.map(|it| it.position.index).or(state.uncommitted_members);
         let count = entries.len();
         state.flushing += count;
         state.recent.extend(entries);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Op, StateMachine, Wal,
+    Applied, Op, StateMachine, Wal,
     agenda::Agenda,
     codec::{self, Position},
     log_store::LogStore,
@@ -23,6 +23,9 @@ use crate::{
 pub(crate) const SNAPSHOT: Format = Format { magic: *b"ALVS", version: 1 };
 /// A snapshot is due once it would free more of the log than both its own size and this.
 const MIN_LOG_BYTES: usize = 32 << 10;
+/// For a heavy machine, one is also due once it would free this much, and this part of its own size.
+const HEAVY_LOG_BYTES: usize = 2 << 20;
+const HEAVY_LOG_SHARE: usize = 32;
 const ENTRY_OVERHEAD_BYTES: usize = 64;
 /// Bytes that leave the state count this much less towards a snapshot. More of them are always on their
 /// way out, and each snapshot copies those.
@@ -105,6 +108,20 @@ impl Adapter {
         Ok(())
     }
 
+    async fn apply_command(&self, index: u64, command: Bytes) -> io::Result<Applied> {
+        if !self.machine.is_heavy() {
+            return self.machine.apply(index, &command);
+        }
+        let machine = self.machine.clone();
+        self.agenda.runtime.blocking(move || machine.apply(index, &command)).await
+    }
+
+    fn is_snapshot_due(&self) -> bool {
+        let is_long = self.log_bytes > HEAVY_LOG_BYTES.max(self.snapshot_bytes / HEAVY_LOG_SHARE);
+        self.log_bytes > self.snapshot_bytes.max(MIN_LOG_BYTES)
+            || (is_long && self.machine.is_heavy())
+    }
+
     fn last_applied(&self) -> Option<LogId> {
         self.applied.borrow().map(Into::into)
     }
@@ -142,7 +159,8 @@ impl RaftStateMachine<Types> for Adapter {
                     reshaped = true;
                 }
                 EntryPayload::Normal(command) => {
-                    let applied = self.checked(self.machine.apply(position.index, &command.0))?;
+                    let applied = self.apply_command(position.index, command.0.clone()).await;
+                    let applied = self.checked(applied)?;
                     self.log_bytes += command.0.len().saturating_sub(applied.kept_bytes);
                     self.log_bytes += applied.freed_bytes / FREED_DISCOUNT;
                     self.snapshot_bytes = (self.snapshot_bytes + applied.kept_bytes)
@@ -157,7 +175,7 @@ impl RaftStateMachine<Types> for Adapter {
             }
         }
         self.last_applied().inspect(|last| self.log.forget_applied(last.index));
-        if trim_log || self.log_bytes > self.snapshot_bytes.max(MIN_LOG_BYTES) {
+        if trim_log || self.is_snapshot_due() {
             self.agenda.snapshot(group);
         }
         if reshaped {

@@ -1,9 +1,20 @@
 //! The requests that brokers send each other, and openraft's use of them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use alluvion_protocol::{NodeId, RaftGroupId, envelope};
 use bytes::Bytes;
+use futures::{
+    FutureExt, Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
 use openraft::{
     AnyError, EmptyNode, RPCTypes, RaftNetworkFactory, RaftNetworkV2,
     errors::{RPCError, ReplicationClosed, StreamingError, Timeout, Unreachable},
@@ -14,17 +25,20 @@ use openraft::{
     },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     Group, Peers, ReplicaId,
     codec::{self, Position},
-    types::{Snapshot, Types, Vote},
+    types::{LogId, Snapshot, Types, Vote},
 };
 
 /// A dead peer is noticed by its link, so these only bound the wait for a live but stuck one.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// How long the news of a commit may wait for an entry to ride on: a window, and a slow upload.
+const COMMIT_WAITS_FOR: Duration = Duration::from_millis(600);
 
 /// What any broker may ask of a group's leader.
 #[derive(Clone, Serialize, Deserialize)]
@@ -132,9 +146,29 @@ pub(crate) struct Client {
     pub group: RaftGroupId,
     pub peers: Arc<Peers>,
     pub target: ReplicaId,
+    pub commits_may_wait: Arc<AtomicBool>,
 }
 
 impl Client {
+    /// The next request that is worth sending, after one that ended at `matched`. A request says all that
+    /// an earlier one without entries did, and its reply answers both.
+    async fn next_append(
+        &self,
+        requests: &mut (impl Stream<Item = AppendEntriesRequest<Types>> + Unpin),
+        matched: Option<LogId>,
+    ) -> Option<AppendEntriesRequest<Types>> {
+        let mut request = requests.next().await?;
+        while request.entries.is_empty()
+            && matched.is_some()
+            && request.prev_log_id == matched
+            && self.commits_may_wait.load(Ordering::Relaxed)
+            && let Ok(Some(later)) = timeout(COMMIT_WAITS_FOR, requests.next()).await
+        {
+            request = later;
+        }
+        Some(request)
+    }
+
     async fn send<T: DeserializeOwned>(
         &self,
         rpc: RaftRpc,
@@ -179,10 +213,35 @@ impl RaftNetworkFactory<Types> for Client {
     }
 }
 
-/// Appends are sent one at a time, as the trait's default does. Each carries all that gathered
+/// Appends are sent one at a time. Each carries all that gathered
 /// during the last, and a partition proposes its next entry only when the last is decided.
 impl RaftNetworkV2<Types> for Client {
     type SnapshotData = Bytes;
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<
+        's,
+        Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+    >
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + openraft::OptionalSend + Unpin + 'static,
+    {
+        let replies = stream::unfold(Some((self, requests.fuse(), None)), move |state| {
+            let option = option.clone();
+            async move {
+                let (this, mut requests, matched) = state?;
+                let request = this.next_append(&mut requests, matched).await?;
+                let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+                let reply = this.append_entries(request, option).await;
+                let goes_on = matches!(reply, Ok(Ok(matched)) if matched == last);
+                Some((reply, goes_on.then_some((this, requests, last))))
+            }
+        });
+        std::future::ready(Ok(replies.boxed())).boxed()
+    }
 
     async fn append_entries(
         &mut self,

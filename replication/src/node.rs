@@ -6,7 +6,7 @@ mod supervisor;
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -99,15 +99,31 @@ impl Node {
         let adapter =
             Adapter::open(id, machine.clone(), wal.clone(), log.clone(), agenda.clone()).await?;
         let applied = adapter.applied.subscribe();
-        let client = Client { group: id, peers: self.peers.clone(), target: replica_id };
+        let (peers, commits_may_wait) = (self.peers.clone(), Arc::<AtomicBool>::default());
+        let client = Client {
+            group: id,
+            peers,
+            target: replica_id,
+            commits_may_wait: commits_may_wait.clone(),
+        };
         let raft = Raft::new(replica_id, self.config.clone(), client, log, adapter).await;
         let raft = raft.map_err(|error| io::Error::other(error.to_string()))?;
         // Its metrics say nothing until it has handled a message.
         let _ = raft.is_initialized().await;
         let (leaders, agenda, watch) =
             (self.leaders.clone(), self.agenda.clone(), Default::default());
-        let group =
-            Arc::new(Group { id, replica_id, raft, machine, applied, leaders, agenda, watch });
+        let group = Arc::new(Group {
+            id,
+            replica_id,
+            raft,
+            machine,
+            applied,
+            leaders,
+            agenda,
+            watch,
+            commits_may_wait,
+            claimed_term: 0.into(),
+        });
         group.prefer(order);
         self.groups.write().insert(id, group.clone());
         self.awaited.lock().remove(&id);
@@ -201,10 +217,10 @@ impl Node {
         Ok(self.call(group, Call::Transfer(heir)).await?.decode()?.body)
     }
 
-    /// Has this broker and its peers each make a write. Their stamps are then beyond those of any
+    /// Has this broker and `peers` each make a write. Their stamps are then beyond those of any
     /// copy of their disks that was taken before.
-    pub async fn advance_stamps(&self) {
-        let (request, peers) = (envelope::encode(&Request::CountWrite), self.peers.linked());
+    pub async fn advance_stamps(&self, peers: Vec<NodeId>) {
+        let request = envelope::encode(&Request::CountWrite);
         let ask = |peer| self.peers.call(peer, request.clone(), AWAIT_STAMPS_FOR);
         join(self.wal.count_write(), join_all(peers.into_iter().map(ask))).await;
     }

@@ -7,10 +7,10 @@ mod relay;
 mod stamps;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     net::SocketAddr,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -80,6 +80,8 @@ pub struct Peers {
     /// Whether each member is in another zone.
     far: RwLock<BTreeMap<NodeId, bool>>,
     links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
+    /// The peers whose link has ended, unless they ran release 0.1.0.
+    lost: Mutex<BTreeSet<NodeId>>,
     /// Held while the handler hears of a link, and while one is replaced.
     events: Mutex<()>,
     /// Changes whenever a link is made.
@@ -87,6 +89,8 @@ pub struct Peers {
     refusals: Mutex<BTreeMap<NodeId, PeerError>>,
     /// A permit for each connection that this broker may relay.
     tunnels: Semaphore,
+    /// How many requests, replies and notices have been sent.
+    pub sent_messages: AtomicU64,
     boot: BootId,
     disk: Mutex<DiskId>,
     /// The last count of writes from each peer, and the run of it that sent that.
@@ -109,6 +113,8 @@ impl Peers {
             boot: BootId(runtime.random()),
             disk: config.disk.into(),
             heard: Default::default(),
+            lost: Default::default(),
+            sent_messages: AtomicU64::new(0),
             old_copy: Default::default(),
             config,
             network,
@@ -182,13 +188,14 @@ impl Peers {
         self.links.read().get(&node).map(|link| link.since)
     }
 
+    /// Whether the link to `node` has ended, and that broker is one which never relies on a lease.
+    pub(crate) fn has_lost(&self, node: NodeId) -> bool {
+        self.lost.lock().contains(&node)
+    }
+
     pub(crate) async fn await_link(&self, node: NodeId) {
         let mut new_links = self.new_links.subscribe();
         while self.linked_since(node).is_none() && new_links.changed().await.is_ok() {}
-    }
-
-    pub(crate) fn linked(&self) -> Vec<NodeId> {
-        self.links.read().keys().copied().collect()
     }
 
     /// Why peers that answered are not linked.
@@ -347,6 +354,7 @@ impl Peers {
             handler.unlinked(peer);
         }
         let link = Link::start(self.clone(), stream, &greeting, dialer);
+        self.lost.lock().remove(&peer);
         self.links.write().insert(peer, link);
         self.new_links.send_replace(());
         handler.linked(peer);
@@ -378,6 +386,7 @@ impl Peers {
     fn unlink(&self, link: &Arc<Link>, reason: &str) {
         self.deliver(link, |handler| {
             self.links.write().remove(&link.peer);
+            self.lost.lock().extend(link.boot.map(|_| link.peer));
             handler.unlinked(link.peer);
             tracing::warn!(peer = %link.peer, reason, "lost a link");
             self.count_relayed();

@@ -11,6 +11,15 @@ use crate::ReplicaId;
 pub trait StateMachine: Send + Sync + 'static {
     fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied>;
 
+    /// Whether an entry may take long to apply. Entries are then applied off the threads that serve
+    /// requests, and snapshots are taken sooner, so that a restart has few to apply.
+    fn is_heavy(&self) -> bool {
+        false
+    }
+
+    /// This replica has begun or ceased to lead.
+    fn set_leading(&self, _leads: bool) {}
+
     /// A leader's first entry has been reached.
     fn begin_term(&self, _term: u64) {}
 

@@ -15,7 +15,7 @@ use std::{
 };
 
 use alluvion_protocol::RaftGroupId;
-use alluvion_runtime::Runtime;
+use alluvion_runtime::{Runtime, Work};
 use bytes::Bytes;
 use metrics::{counter, histogram};
 use parking_lot::Mutex;
@@ -41,7 +41,8 @@ pub enum Op {
 
 /// Log storage. Calls may block.
 pub trait Disk: Send + Sync + 'static {
-    /// Applies all of `ops` or none, and returns once they are durable.
+    /// Returns once `ops` are durable. A crash may lose some from the end, but never parts neighbours that are
+    /// of one group.
     fn write(&self, ops: Vec<(RaftGroupId, Op)>) -> io::Result<()>;
     /// How many calls of `write` there have been, in the whole life of the disk.
     fn writes(&self) -> u64;
@@ -186,7 +187,7 @@ impl Wal {
                 }
             };
             let (disk, started) = (self.disk.clone(), Instant::now());
-            if let Err(error) = runtime.blocking(move || disk.write(ops)).await {
+            if let Err(error) = runtime.blocking_as(Work::Log, move || disk.write(ops)).await {
                 return runtime.fail(format!("cannot write the Raft log: {error}"));
             }
             self.writes.store(self.disk.writes(), Ordering::Relaxed);

@@ -13,9 +13,20 @@ use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 
 pub use leaky_bucket::LeakyBucket;
-pub use memory::{Allowance, Budget, Pool, Reservation};
+pub use memory::{Allowance, Budget, Held, Pool, Reservation};
 pub use network::{Listener, Network, Stream, Tcp};
 pub use system::System;
+
+/// Whose work a thread is wanted for. No kind waits for the threads of another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    /// A write of the Raft log. One is done at a time.
+    Log,
+    /// Long CPU work that clients can ask for without bound. About one is done for each core.
+    Request,
+    /// Disk or CPU work whose caller bounds it.
+    Other,
+}
 
 /// The machine, real or simulated.
 pub trait Host: Send + Sync + 'static {
@@ -23,7 +34,7 @@ pub trait Host: Send + Sync + 'static {
     fn now_ms(&self) -> i64;
     fn random(&self) -> u64;
     fn spawn(&self, task: BoxFuture<'static, ()>);
-    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);
+    fn spawn_blocking(&self, kind: Work, work: Box<dyn FnOnce() + Send>);
     /// Marks a point between two steps of a protocol, where a test may crash the broker.
     fn step(&self, name: &'static str);
     /// Stops the broker at once: its local state can no longer be trusted.
@@ -95,8 +106,16 @@ impl Runtime {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
+        self.blocking_as(Work::Other, work).await
+    }
+
+    pub async fn blocking_as<T: Send + 'static>(
+        &self,
+        kind: Work,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let (sender, receiver) = oneshot::channel();
-        self.0.spawn_blocking(Box::new(move || drop(sender.send(work()))));
+        self.0.spawn_blocking(kind, Box::new(move || drop(sender.send(work()))));
         output(receiver).await
     }
 

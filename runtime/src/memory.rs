@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
-/// `memory.limit.bytes`, divided. The shares add up to 81%; the rest is left to the allocator,
+/// `memory.limit.bytes`, divided. The shares add up to 90%; the rest is left to the allocator,
 /// Raft, the HTTP client and the binary itself.
 #[derive(Clone)]
 pub struct Budget {
@@ -28,6 +28,8 @@ pub struct Budget {
     pub backlog: Allowance,
     /// Inline batches that wait for the reconciler, in all replicas on this broker.
     pub inline: Allowance,
+    /// The metastore's changes that are not on disk yet, in all its replicas on this broker.
+    pub view_changes_bytes: usize,
     pub view_cache_bytes: usize,
     /// Extents that a rewrite holds before it spills to disk.
     pub rewrite_inputs_bytes: usize,
@@ -48,9 +50,10 @@ impl Budget {
             round_inputs_bytes: percent(2),
             tail_cache_bytes: percent(12),
             replay_cache_bytes: percent(20),
-            backlog: Allowance { limit_bytes: percent(4), used_bytes: Arc::default() },
-            inline: Allowance { limit_bytes: percent(8), used_bytes: Arc::default() },
-            view_cache_bytes: percent(1),
+            backlog: Allowance { limit_bytes: percent(4), ..Default::default() },
+            inline: Allowance { limit_bytes: percent(8), ..Default::default() },
+            view_changes_bytes: percent(3) / 2,
+            view_cache_bytes: percent(1) / 2,
             rewrite_inputs_bytes: percent(1),
             key_map_bytes: percent(5),
             key_map_turn: Arc::default(),
@@ -63,6 +66,8 @@ impl Budget {
 pub struct Allowance {
     pub limit_bytes: usize,
     used_bytes: Arc<AtomicUsize>,
+    /// The part that is in replicas which lead. This broker can free no other.
+    led_bytes: Arc<AtomicUsize>,
 }
 
 impl Allowance {
@@ -70,10 +75,25 @@ impl Allowance {
         self.used_bytes.load(Relaxed)
     }
 
-    /// Notes that one holder has gone from `before` to `after` bytes.
-    pub fn change(&self, before: usize, after: usize) {
-        self.used_bytes.fetch_add(after.wrapping_sub(before), Relaxed);
+    /// Whether more than `bytes` are used, and leaders have a quarter of that. If they have less, neither
+    /// a round nor a refusal here would help.
+    pub fn leaders_exceed(&self, bytes: usize) -> bool {
+        self.used_bytes() > bytes && self.led_bytes.load(Relaxed) > bytes / 4
     }
+
+    /// Notes that one replica has gone from `before` to `after`.
+    pub fn change(&self, before: Held, after: Held) {
+        let led = |held: Held| if held.is_led { held.bytes } else { 0 };
+        self.used_bytes.fetch_add(after.bytes.wrapping_sub(before.bytes), Relaxed);
+        self.led_bytes.fetch_add(led(after).wrapping_sub(led(before)), Relaxed);
+    }
+}
+
+/// What one replica has of an [`Allowance`].
+#[derive(Clone, Copy)]
+pub struct Held {
+    pub bytes: usize,
+    pub is_led: bool,
 }
 
 const UNIT_BYTES: usize = 256;

@@ -18,7 +18,7 @@ use alluvion_replication::CallError;
 use alluvion_storage::StoreError;
 
 pub use query::{SearchError, Searcher};
-pub use stage::{Demands, Indexer};
+pub use stage::{Demands, FragmentWorker, Indexer};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -36,6 +36,8 @@ enum Error {
     Parquet(#[from] parquet::errors::ParquetError),
     #[error(transparent)]
     Arrow(#[from] arrow_schema::ArrowError),
+    #[error(transparent)]
+    Job(#[from] alluvion_maintenance::Error),
     /// Another broker's words.
     #[error("{0}")]
     Remote(String),

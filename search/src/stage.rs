@@ -1,17 +1,18 @@
-//! The task that writes and compacts fragments, where this broker leads the metastore. It runs one job at
-//! a time. Each is planned on one state, and ends in one edit.
+//! The task that plans the writing and compaction of fragments, where this broker leads the metastore. Each
+//! job is planned on one state, is run by any broker, and ends in one edit.
 
 mod demands;
 mod index;
 mod job;
 mod merge;
 pub mod plan;
+mod worker;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use alluvion_cluster::{Clock, Controller, Hosted};
+use alluvion_cluster::{Clock, Controller, Hosted, MetastoreClient};
 use alluvion_config::{SearchConfig, Settings};
-use alluvion_maintenance::{Jobs, Pace, Task};
+use alluvion_maintenance::{Task, Workers};
 use alluvion_metadata::metastore::{
     Command, Metastore,
     fragments::{Catalog, Change, Edit},
@@ -19,18 +20,20 @@ use alluvion_metadata::metastore::{
 use alluvion_protocol::{RaftGroupId, TopicId, search::Layout};
 use alluvion_replication::Replicated;
 use alluvion_runtime::{Budget, Runtime};
-use alluvion_storage::ObjectReader;
+use futures::{FutureExt, StreamExt, stream};
 use metrics::counter;
-use tokio::time::{Instant, timeout};
+use parking_lot::Mutex;
+use tokio::{sync::MutexGuard, time::timeout};
 
 use crate::{
     Result,
     inventory::{self, Entry, Inventory},
     versions,
 };
-use job::FragmentJob;
-use merge::Merge;
 use plan::{Plan, Rules};
+use worker::{Basis, Done, Request, Work};
+
+pub use worker::FragmentWorker;
 
 pub use demands::Demands;
 
@@ -53,10 +56,11 @@ pub struct Indexer {
     pub budget: Budget,
     pub controller: Arc<Controller>,
     pub clock: Clock,
-    pub objects: Arc<ObjectReader>,
+    pub metastore: MetastoreClient,
     pub shards: Arc<Hosted<Metastore>>,
-    pub jobs: Jobs,
-    pub pace: Pace,
+    pub workers: Workers,
+    /// Takes this broker's share of the jobs, for as long as it is held.
+    pub worker: Arc<FragmentWorker>,
     pub demands: Arc<Demands>,
     pub state: State,
 }
@@ -64,7 +68,7 @@ pub struct Indexer {
 #[derive(Default)]
 pub struct State {
     /// The partition at which each slice's next indexing begins, while it has a backlog.
-    cursors: BTreeMap<(RaftGroupId, TopicId), i32>,
+    cursors: Mutex<BTreeMap<(RaftGroupId, TopicId), i32>>,
     is_idle: bool,
 }
 
@@ -97,23 +101,25 @@ impl Task for Indexer {
 
 impl Indexer {
     /// Gives each slice a turn, and returns whether any had work.
-    async fn take_turns(&mut self) -> bool {
-        let (mut has_worked, demanded) = (false, self.demands.take());
+    async fn take_turns(&self) -> bool {
+        let (demanded, mut turns) = (self.demands.take(), Vec::new());
         for (group, metastore) in self.shards.led() {
             let catalogs = metastore.look(|it| it.catalogs()).unwrap_or_default();
             for topic in self.topics(&catalogs) {
-                let is_demanded = demanded.contains(&(group, topic));
-                match self.turn(group, &metastore, topic, is_demanded).await {
-                    Ok(worked) => has_worked |= worked,
-                    Err(error) => {
-                        counter!("alluvion_background_errors_total", "task" => "search")
-                            .increment(1);
+                let (metastore, is_demanded) =
+                    (metastore.clone(), demanded.contains(&(group, topic)));
+                let turn = async move {
+                    self.turn(group, &metastore, topic, is_demanded).await.unwrap_or_else(|error| {
+                        counter!("alluvion_background_errors_total", "task" => "search").increment(1);
                         tracing::warn!(%topic, %error, "work on search fragments will be tried again");
-                    }
-                }
+                        false
+                    })
+                };
+                turns.push(turn.boxed());
             }
         }
-        has_worked
+        let turns = stream::iter(turns).buffer_unordered(self.workers.count());
+        turns.collect::<Vec<_>>().boxed().await.contains(&true)
     }
 
     /// Those that are searchable, or still have a catalog. A deleted one is the collector's.
@@ -144,16 +150,14 @@ impl Indexer {
 
     /// One job of each kind, so that neither starves the other.
     async fn turn(
-        &mut self,
+        &self,
         group: RaftGroupId,
         metastore: &Arc<Metastore>,
         topic: TopicId,
         is_demanded: bool,
     ) -> Result<bool> {
         let Some(slice) = self.slice(group, metastore, topic) else { return Ok(false) };
-        // Before the inventory, which a pass of key compaction would outdate.
-        let memory = self.budget.key_map_turn.clone().lock_owned().await;
-        let (mut inventory, mut entries) = self.inventory(&slice).await?;
+        let (inventory, entries, memory) = self.inventory(&slice).await?;
         let Some(config) =
             slice.config.as_ref().filter(|it| inventory.layout() == Some(&it.layout))
         else {
@@ -162,80 +166,96 @@ impl Indexer {
             let Some(Slice { config, .. }) = self.slice(group, metastore, topic) else {
                 return Ok(false);
             };
-            let shard = self.jobs.metastore.shard(metastore.shard);
+            let shard = self.metastore.shard(metastore.shard);
             define(shard, topic, config.as_ref().map(|it| &it.layout)).await?;
             return Ok(true);
         };
         // Fragments of different time buckets never merge, and producers choose the times.
         let has_room = entries.len() < self.budget.key_map_bytes / FRAGMENT_BYTES;
-        let indexed =
-            if has_room { self.index(&slice, config, &inventory).await } else { Ok(false) };
-        if !matches!(indexed, Ok(false)) {
-            (inventory, entries) = self.inventory(&slice).await?;
-        }
-        let (mut rules, now_ms) =
-            (Rules::new(&self.settings, &self.budget, config), self.clock.now_ms());
+        let (indexed, (inventory, entries, memory)) =
+            match self.indexing(&slice, config, &inventory) {
+                Some(work) if has_room => {
+                    drop((entries, memory));
+                    (self.run(&slice, &inventory, work).await, self.inventory(&slice).await?)
+                }
+                _ => (Ok(false), (inventory, entries, memory)),
+            };
+        let mut rules = Rules::new(&self.settings, &self.budget, config);
         if is_demanded && entries.iter().any(|entry| entry.is_stale) {
             rules.purge_ms = 0;
             self.demands.keep(group, topic);
         }
-        let job =
-            FragmentJob::new(self, &slice, &inventory).filter(|it| *it.layout == config.layout);
-        let Some((job, plan)) = job.zip(plan::next(&entries, &rules, now_ms)) else {
+        let work = plan::next(&entries, &rules, self.clock.now_ms()).map(work_of);
+        drop((entries, memory));
+        let Some(work) = work.filter(|_| inventory.layout() == Some(&config.layout)) else {
             return indexed;
         };
-        // Only compaction rests: until records are indexed, every search pays for them.
-        let (began, bytes) = (Instant::now(), plan.inputs().map(|input| input.source.size).sum());
-        let compacted = compact(job, &plan).await;
-        drop(memory);
-        self.pace.rest(began, bytes).await;
+        let compacted = self.run(&slice, &inventory, work).await;
         Ok(indexed? | compacted?)
     }
 
-    async fn inventory(&self, slice: &Slice) -> Result<(Inventory, Vec<Entry>)> {
+    /// With the memory that the entries take.
+    async fn inventory(
+        &self,
+        slice: &Slice,
+    ) -> Result<(Inventory, Vec<Entry>, MutexGuard<'_, ()>)> {
+        let memory = self.budget.key_map_turn.lock().await;
         let (metastore, topic, partitions) =
             (slice.metastore.clone(), slice.topic, slice.partitions.clone());
         let inventory = move || Inventory::with_entries(&metastore, topic, &partitions);
-        Ok(self.runtime.blocking(inventory).await?)
+        let (inventory, entries) = self.runtime.blocking(inventory).await?;
+        Ok((inventory, entries, memory))
     }
 
-    async fn index(
-        &mut self,
+    /// `None` if all is indexed.
+    fn indexing(
+        &self,
         slice: &Slice,
         config: &SearchConfig,
         inventory: &Inventory,
-    ) -> Result<bool> {
-        let cursor = self.state.cursors.remove(&(slice.group, slice.topic)).unwrap_or(0);
+    ) -> Option<Work> {
+        let cursor = self.state.cursors.lock().remove(&(slice.group, slice.topic)).unwrap_or(0);
         let partitions =
             inventory.partitions.range(cursor..).chain(inventory.partitions.range(..cursor));
         let backlog: Vec<_> = partitions
             .flat_map(|(index, state)| state.backlog().into_iter().map(|offsets| (*index, offsets)))
             .collect();
-        let Some(mut job) =
-            FragmentJob::new(self, slice, inventory).filter(|_| !backlog.is_empty())
-        else {
+        (!backlog.is_empty())
+            .then_some(Work::Index { backlog, fragment_rows: config.fragment_rows })
+    }
+
+    /// Returns whether the job's edit was made.
+    async fn run(&self, slice: &Slice, inventory: &Inventory, work: Work) -> Result<bool> {
+        let Some((catalog, layout)) = inventory.catalog.as_ref().zip(inventory.layout()) else {
             return Ok(false);
         };
-        let edit = index::run(&mut job, &backlog, config.fragment_rows).await;
-        let last = edit.as_ref().ok().map(|edit| edit.covered.last().map(|(index, _)| *index));
-        // If nothing is covered, retention has come between.
-        let is_made = if last == Some(None) { Ok(false) } else { job.commit(edit).await };
-        self.state.cursors.extend(last.flatten().map(|last| ((slice.group, slice.topic), last)));
-        is_made
+        let generations = inventory.partitions.iter().map(|(index, it)| (*index, it.l1.generation));
+        let basis = Basis {
+            shard: slice.metastore.shard,
+            topic: slice.topic,
+            layout: Arc::new(layout.clone()),
+            version: catalog.version,
+            generations: Arc::new(generations.collect()),
+        };
+        let Done { is_made, reached } = self.workers.run(|to| Request(basis, work, to)).await?;
+        self.state.cursors.lock().extend(reached.map(|last| ((slice.group, slice.topic), last)));
+        Ok(is_made)
     }
 }
 
-async fn compact(mut job: FragmentJob<'_>, plan: &Plan<'_>) -> Result<bool> {
-    let edit = match plan {
-        Plan::Drop(files) => Ok(Edit { removed: files.clone(), ..Edit::default() }),
-        Plan::Move(file) => Ok(Edit { moved: Some(*file), ..Edit::default() }),
+fn work_of(plan: Plan<'_>) -> Work {
+    let indexed_ms = plan.inputs().map(|input| input.indexed_ms).max().unwrap_or(0);
+    match plan {
+        Plan::Drop(removed) => Work::Edit(Edit { removed, ..Edit::default() }.into()),
+        Plan::Move(file) => Work::Edit(Edit { moved: Some(file), ..Edit::default() }.into()),
         Plan::Merge { runs, level, rows_each } => {
-            let indexed_ms = plan.inputs().map(|input| input.indexed_ms).max().unwrap_or(0);
-            let merge = Merge::of_runs(&job.indexer.jobs, job.layout.clone(), runs);
-            let written = job.write(merge, *level, indexed_ms, *rows_each).await;
-            let removed = plan.inputs().map(|input| input.source.file).collect();
-            written.map(|()| Edit { removed, ..Edit::default() })
+            let sources = |run: Vec<&Entry>| run.iter().map(|entry| entry.source.clone()).collect();
+            Work::Merge {
+                runs: runs.into_iter().map(sources).collect(),
+                level,
+                rows_each,
+                indexed_ms,
+            }
         }
-    };
-    job.commit(edit).await
+    }
 }

@@ -3,7 +3,12 @@
 mod multipart;
 mod streamed;
 
-use std::{ops::Range, pin::pin, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use alluvion_protocol::envelope::FormatError;
 use alluvion_runtime::Runtime;
@@ -33,6 +38,8 @@ const REMEMBER_FAILURE_FOR: Duration = Duration::from_secs(10);
 
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
+    /// Another client of the same store, which takes over the uploads once it is set.
+    uploader: OnceLock<Arc<dyn ObjectStore>>,
     runtime: Runtime,
     hedger: Mutex<Hedger>,
     failed_write: Mutex<Option<(StoreError, Instant)>>,
@@ -80,7 +87,16 @@ async fn attempt<T>(
 
 impl Bucket {
     pub fn new(store: Arc<dyn ObjectStore>, runtime: Runtime) -> Self {
-        Self { store, runtime, hedger: Mutex::new(Hedger::new()), failed_write: Mutex::default() }
+        let (uploader, failed_write) = Default::default();
+        Self { store, uploader, runtime, hedger: Mutex::new(Hedger::new()), failed_write }
+    }
+
+    pub fn upload_with(&self, client: Arc<dyn ObjectStore>) {
+        let _ = self.uploader.set(client);
+    }
+
+    fn uploader(&self) -> &dyn ObjectStore {
+        &**self.uploader.get().unwrap_or(&self.store)
     }
 
     /// Repeats a request that may yet succeed. That a key is missing is believed the second time.
@@ -121,7 +137,7 @@ impl Bucket {
     /// Returns whether it wrote the object, which only [`PutMode::Create`] may leave undone.
     async fn send(&self, key: &str, body: &Bytes, mode: PutMode) -> Result<bool, StoreError> {
         let request = async {
-            match self.store.put_opts(&key.into(), body.clone().into(), mode.into()).await {
+            match self.uploader().put_opts(&key.into(), body.clone().into(), mode.into()).await {
                 Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
                 result => result.map(|_| true),
             }

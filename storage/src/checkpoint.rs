@@ -7,7 +7,7 @@ use std::{
 
 use alluvion_protocol::{
     ClusterId, Incarnation, Shard,
-    envelope::{Format, FormatError},
+    envelope::{Format, FormatError, List},
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -212,20 +212,29 @@ impl Checkpoint {
         Self { cluster, incarnation, series, number, index: 0, full: false, records: Vec::new() }
     }
 
-    /// Writes this into the series of `of`. Returns whichever checkpoint has its number afterwards.
-    pub async fn create(self, bucket: &Bucket, of: Incarnation) -> Result<Self, StoreError> {
-        let key = self.series.key(of, self.number);
-        match bucket.create(&key, FORMAT.seal(&self)).await? {
-            Created::New => Ok(self),
-            Created::Existing(bytes) => Self::open(&key, &bytes),
-        }
+    /// Its stored form, with `records` in the place of its own.
+    pub fn seal_with(&self, records: List) -> Bytes {
+        let Self { cluster, incarnation, series, number, index, full, .. } = *self;
+        FORMAT.seal_list(&(cluster, incarnation, series, number, index, full), records)
     }
 
-    pub fn record_bytes(&self) -> u64 {
-        let sizes = self
-            .records
-            .iter()
-            .map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len));
-        sizes.sum::<usize>() as u64
+    /// Writes this into the series of `of`. Returns whichever checkpoint has its number afterwards.
+    pub async fn create(self, bucket: &Bucket, of: Incarnation) -> Result<Self, StoreError> {
+        let sealed = FORMAT.seal(&self);
+        Ok(self.create_sealed(bucket, of, sealed).await?.0)
+    }
+
+    /// As [`Self::create`], given the stored form. Also returns that checkpoint's size.
+    pub async fn create_sealed(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        sealed: Bytes,
+    ) -> Result<(Self, u64), StoreError> {
+        let (key, size) = (self.series.key(of, self.number), sealed.len() as u64);
+        match bucket.create(&key, sealed).await? {
+            Created::New => Ok((self, size)),
+            Created::Existing(bytes) => Ok((Self::open(&key, &bytes)?, bytes.len() as u64)),
+        }
     }
 }

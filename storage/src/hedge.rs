@@ -3,7 +3,9 @@
 use std::{collections::VecDeque, time::Duration};
 
 const SAMPLES: usize = 200;
-const MIN_SAMPLES: usize = 20;
+const MIN_SAMPLES: usize = 3;
+/// With fewer samples, the 96th percentile is little more than the slowest. Twice the median stands in for it.
+const TAIL_SAMPLES: usize = 100;
 const DELAY_WHILE_LEARNING: Duration = Duration::from_secs(1);
 /// Below this a twin would gain next to nothing.
 const MIN_DELAY: Duration = Duration::from_millis(50);
@@ -23,7 +25,7 @@ fn class(bytes: usize) -> usize {
 
 impl Hedger {
     pub fn new() -> Self {
-        Self { latencies: Default::default(), credit: PUTS_PER_HEDGE }
+        Self { latencies: Default::default(), credit: MAX_CREDIT }
     }
 
     /// How long to wait for a PUT of this size: the 96th percentile of its like.
@@ -32,8 +34,14 @@ impl Hedger {
         if latencies.len() < MIN_SAMPLES {
             return DELAY_WHILE_LEARNING;
         }
-        let rank = latencies.len() * 96 / 100;
-        MIN_DELAY.max(*latencies.select_nth_unstable(rank).1)
+        latencies.sort_unstable();
+        let count = latencies.len();
+        let tail = if count < TAIL_SAMPLES {
+            2 * latencies[count / 2]
+        } else {
+            latencies[count * 96 / 100]
+        };
+        MIN_DELAY.max(tail)
     }
 
     pub fn record(&mut self, bytes: usize, latency: Duration) {
@@ -59,8 +67,10 @@ mod tests {
             hedger.record(1000, Duration::from_millis(100 + put % 100));
             hedger.try_spend()
         });
-        assert_eq!(hedges.count(), 101);
+        assert_eq!(hedges.count(), 102);
         assert_eq!(hedger.delay(1000), Duration::from_millis(196));
         assert_eq!(hedger.delay(4 << 20), DELAY_WHILE_LEARNING);
+        [70, 900, 60].iter().for_each(|ms| hedger.record(4 << 20, Duration::from_millis(*ms)));
+        assert_eq!(hedger.delay(4 << 20), Duration::from_millis(140));
     }
 }

@@ -2,6 +2,7 @@
 
 mod bucket;
 pub mod checkpoint;
+mod checksums;
 mod error;
 mod hedge;
 pub mod l0;

@@ -10,7 +10,7 @@ use std::{
 
 use object_store::{
     BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey},
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, Checksum},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
     local::LocalFileSystem,
@@ -24,6 +24,8 @@ pub struct Location {
     pub folder: Option<PathBuf>,
     /// Set for S3: the whole bucket, and the prefix in it.
     pub(crate) s3: Option<(AmazonS3, String)>,
+    /// Set where uploads are hashed, and the operator has not chosen how they are checked.
+    pub(crate) s3_with_crc: Option<AmazonS3>,
 }
 
 /// `Bucket` times each request by its size, so the client's own limit is only a backstop.
@@ -49,13 +51,24 @@ impl Location {
             BackoffConfig { init_backoff: Duration::from_millis(50), ..Default::default() };
         let retry = RetryConfig { backoff, max_retries: 2, retry_timeout: Duration::from_secs(30) };
         let timeout = ClientConfigKey::Timeout;
-        let mut on_s3 = None;
+        let (mut on_s3, mut s3_with_crc) = (None, None);
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "s3" => {
-                let builder = s3()
+                let builder = AmazonS3Builder::from_env()
                     .with_bucket_name(bucket)
                     .with_retry(retry)
                     .with_config(AmazonS3ConfigKey::Client(timeout), CLIENT_TIMEOUT);
+                // TLS already protects a body in transit, so only over plain HTTP is it also checked.
+                let is_plain = is_plain_http(&builder);
+                let is_chosen = ["AWS_CHECKSUM_ALGORITHM", "AWS_UNSIGNED_PAYLOAD"]
+                    .iter()
+                    .any(|it| std::env::var_os(it).is_some());
+                if is_plain && !is_chosen {
+                    let unsigned = builder.clone().with_unsigned_payload(true);
+                    s3_with_crc =
+                        Some(unsigned.with_checksum_algorithm(Checksum::CRC64NVME).build()?);
+                }
+                let builder = if is_plain { builder } else { builder.with_unsigned_payload(true) };
                 Arc::new(on_s3.insert(builder.build()?).clone())
             }
             "gs" => Arc::new(
@@ -77,25 +90,21 @@ impl Location {
         let prefix =
             object_store::path::Path::from_url_path(url.path()).map_err(io::Error::other)?;
         let s3 = on_s3.map(|bucket| (bucket, prefix.to_string()));
-        Ok(Self { store: Arc::new(PrefixStore::new(store, prefix)), folder: None, s3 })
+        Ok(Self { store: Arc::new(PrefixStore::new(store, prefix)), folder: None, s3, s3_with_crc })
     }
 
     fn local(folder: PathBuf) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
         let store = LocalFileSystem::new_with_prefix(&folder)?;
         let store = store.with_fsync(true).with_automatic_cleanup(true);
-        Ok(Self { store: Arc::new(store), folder: Some(folder), s3: None })
+        Ok(Self { store: Arc::new(store), folder: Some(folder), s3: None, s3_with_crc: None })
     }
 }
 
-/// TLS already protects a body in transit, so only over plain HTTP is it also hashed.
-fn s3() -> AmazonS3Builder {
-    let builder = AmazonS3Builder::from_env();
-    let allow_http = AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp);
-    match builder.get_config_value(&allow_http).as_deref() {
-        None | Some("false") => builder.with_unsigned_payload(true),
-        Some(_) => builder,
-    }
+fn is_plain_http(builder: &AmazonS3Builder) -> bool {
+    let allow_http =
+        builder.get_config_value(&AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp));
+    allow_http.is_some_and(|allowed| allowed != "false")
 }
 
 /// The `name#N` files in a local store, which no listing shows: uploads that are under way, or that

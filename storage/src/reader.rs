@@ -2,7 +2,7 @@
 
 mod extents;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use alluvion_protocol::{Offset, batch::BatchInfo, chunks::Chunks};
 use alluvion_runtime::{Budget, Runtime};
@@ -75,6 +75,18 @@ pub struct ObjectReader {
     filled: Notify,
 }
 
+/// Memory of the replay cache, which that has again once this is dropped.
+pub struct Loan {
+    lender: Arc<ObjectReader>,
+    pub bytes: usize,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.lender.replay.lock().capacity_bytes += self.bytes;
+    }
+}
+
 impl ObjectReader {
     pub fn new(bucket: Arc<Bucket>, runtime: Runtime, budget: &Budget) -> Arc<Self> {
         Arc::new(Self {
@@ -89,6 +101,11 @@ impl ObjectReader {
     /// The bytes in the tail cache and in the replay cache.
     pub fn cached_bytes(&self) -> (usize, usize) {
         (self.tail.lock().used_bytes, self.replay.lock().used_bytes())
+    }
+
+    /// Half of the replay cache, or nothing while a replay needs that.
+    pub fn lend(self: &Arc<Self>) -> Loan {
+        Loan { lender: self.clone(), bytes: self.replay.lock().halve() }
     }
 
     /// Keeps an object that this broker has just uploaded. Returns those that have had to go.
@@ -113,6 +130,15 @@ impl ObjectReader {
         let bytes = self.bucket.get(&key).await?;
         object.verify(&bytes).map_err(|reason| StoreError::damaged(&key, reason))?;
         Ok(bytes)
+    }
+
+    /// The one read whose bytes the caller has to check.
+    pub async fn fetch_part_of_l0(
+        &self,
+        id: L0Id,
+        part: Range<usize>,
+    ) -> Result<Bytes, StoreError> {
+        self.bucket.get_range(&id.to_string(), part.start as u64..part.end as u64).await
     }
 
     pub fn read_l0_ahead(self: &Arc<Self>, object: L0Object) {

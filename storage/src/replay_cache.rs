@@ -102,11 +102,7 @@ impl ReplayCache {
             return false;
         }
         self.held_bytes += size;
-        while self.used_bytes() > self.capacity_bytes
-            && let Some((_, oldest)) = self.spent.pop_lru()
-        {
-            self.spent_bytes -= oldest.size;
-        }
+        self.drop_spent();
         for (key, size) in entries {
             let (sender, receiver) = oneshot::channel();
             let (value, size) = (receiver.shared(), size + ENTRY_BYTES);
@@ -114,6 +110,29 @@ impl ReplayCache {
             self.loading.insert(*key, (entry, sender));
         }
         true
+    }
+
+    fn drop_spent(&mut self) {
+        while self.used_bytes() > self.capacity_bytes
+            && let Some((_, oldest)) = self.spent.pop_lru()
+        {
+            self.spent_bytes -= oldest.size;
+        }
+    }
+
+    /// Gives up half of the capacity, unless readers need it, and returns how much that is.
+    pub fn halve(&mut self) -> usize {
+        let is_idle = |(_, entry): (&Key, &Entry)| entry.touched.elapsed() > ABANDONED_AFTER;
+        while self.fresh.peek_lru().is_some_and(is_idle)
+            && self.held_bytes > self.capacity_bytes / 4
+        {
+            self.held_bytes -= self.fresh.pop_lru().map_or(0, |(_, entry)| entry.size);
+        }
+        let bytes =
+            if self.held_bytes > self.capacity_bytes / 4 { 0 } else { self.capacity_bytes / 2 };
+        self.capacity_bytes -= bytes;
+        self.drop_spent();
+        bytes
     }
 
     /// Ends a load. An error reaches those who wait, and is not kept.

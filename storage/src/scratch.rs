@@ -1,4 +1,5 @@
 //! Objects and extents on local disk, in files that have no name, so that a crash leaves nothing behind.
+//! A file whose contents are spent is written over, which spares the kernel from preparing fresh pages.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +9,7 @@ use std::{
     os::unix::fs::FileExt,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -18,12 +19,17 @@ use parking_lot::Mutex;
 
 use crate::l0::{L0Id, L0Object};
 
-const FILE_BYTES: u64 = 256 << 20;
+const FILE_BYTES: u64 = 64 << 20;
+
+/// Files whose contents are spent, each with whether it was so already when the last round began.
+type Spares = Mutex<Vec<(Arc<File>, bool)>>;
 
 struct ScratchFile {
-    handle: File,
+    handle: Arc<File>,
     size: AtomicU64,
     all_bytes: Arc<AtomicU64>,
+    /// Where it goes afterwards, if it is to be used again.
+    spares: Weak<Spares>,
 }
 
 impl ScratchFile {
@@ -36,6 +42,7 @@ impl ScratchFile {
 impl Drop for ScratchFile {
     fn drop(&mut self) {
         self.all_bytes.fetch_sub(*self.size.get_mut(), Relaxed);
+        self.spares.upgrade().inspect(|spares| spares.lock().push((self.handle.clone(), false)));
     }
 }
 
@@ -111,24 +118,33 @@ pub struct Scratch {
     folder: PathBuf,
     round_bytes: u64,
     all_bytes: Arc<AtomicU64>,
+    spares: Arc<Spares>,
     state: Mutex<State>,
 }
 
 impl Scratch {
     pub fn new(folder: PathBuf, round_bytes: u64) -> Self {
-        Self { folder, round_bytes, all_bytes: Default::default(), state: Default::default() }
+        let (all_bytes, spares, state) = Default::default();
+        Self { folder, round_bytes, all_bytes, spares, state }
     }
 
     /// The most that may be here. The Raft log shares the disk, and the broker stops if it cannot
     /// write that, so half of the space is left to it.
     pub fn room_bytes(&self) -> u64 {
         let free = fs2::available_space(&self.folder).unwrap_or(u64::MAX);
-        free.midpoint(self.all_bytes.load(Relaxed))
+        let size = |(file, _): &(Arc<File>, _)| file.metadata().map_or(0, |it| it.len());
+        free.midpoint(
+            self.all_bytes.load(Relaxed) + self.spares.lock().iter().map(size).sum::<u64>(),
+        )
     }
 
-    fn new_file(&self) -> io::Result<Arc<ScratchFile>> {
-        let (handle, all_bytes) = (tempfile::tempfile_in(&self.folder)?, self.all_bytes.clone());
-        Ok(Arc::new(ScratchFile { handle, size: AtomicU64::new(0), all_bytes }))
+    fn new_file(&self, spares: Weak<Spares>) -> io::Result<Arc<ScratchFile>> {
+        let handle = match spares.upgrade().and_then(|spares| spares.lock().pop()) {
+            Some((handle, _)) => handle,
+            None => tempfile::tempfile_in(&self.folder)?.into(),
+        };
+        let (size, all_bytes) = (AtomicU64::new(0), self.all_bytes.clone());
+        Ok(Arc::new(ScratchFile { handle, size, all_bytes, spares }))
     }
 
     /// A place to write to: in memory up to `memory_bytes`, and otherwise in a file of its own.
@@ -139,7 +155,7 @@ impl Scratch {
         if self.all_bytes.load(Relaxed) + bytes > self.room_bytes() {
             return Err(alluvion_runtime::disk_full());
         }
-        Ok(self.new_file()?.extend(bytes))
+        Ok(self.new_file(Weak::new())?.extend(bytes))
     }
 
     /// May block.
@@ -147,7 +163,7 @@ impl Scratch {
         let mut state = self.state.lock();
         let file = match &state.open {
             Some(file) if file.size.load(Relaxed) < FILE_BYTES => file.clone(),
-            _ => state.open.insert(self.new_file()?).clone(),
+            _ => state.open.insert(self.new_file(Arc::downgrade(&self.spares))?).clone(),
         };
         let place = file.extend(object.len() as u64);
         drop(state);
@@ -191,6 +207,13 @@ impl Scratch {
     pub fn clear(&self) {
         drop(self.take(None));
         self.close_file();
+        drop(std::mem::take(&mut *self.spares.lock()));
+    }
+
+    /// For each round: frees the files that nothing has needed since the last. May block.
+    pub fn free_idle_files(&self) {
+        let is_idle = |(_, was_spare): &mut (_, bool)| std::mem::replace(was_spare, true);
+        let _idle = Vec::from_iter(self.spares.lock().extract_if(.., is_idle));
     }
 
     /// What is written from now on shares no file with what is here, and so keeps none alive.
@@ -207,6 +230,23 @@ mod tests {
     fn id(sequence: u64) -> L0Id {
         let writer = WriterId { node: Default::default(), boot: Default::default() };
         L0Id { incarnation: Default::default(), epoch: Default::default(), writer, sequence }
+    }
+
+    #[test]
+    fn a_spent_file_is_used_again_and_freed_once_a_round_has_not_needed_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (scratch, mut byte) = (Scratch::new(folder.path().into(), 200), [0]);
+        let spares = || scratch.spares.lock().len();
+        let held = scratch.write(&[1; 9]).unwrap();
+        for round in 2..5 {
+            scratch.close_file();
+            scratch.write(&[round; 9]).unwrap().read(8, &mut byte).unwrap();
+            assert_eq!((byte, spares()), ([round], 0));
+        }
+        held.read(8, &mut byte).unwrap();
+        assert_eq!(byte, [1]);
+        scratch.close_file();
+        assert_eq!([(); 2].map(|()| (scratch.free_idle_files(), spares()).1), [1, 0]);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 
 use std::fs;
 
+use alluvion_harness::Authority;
 use alluvion_harness::{Port, tool};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
@@ -14,7 +15,7 @@ use tokio::process::Command;
 
 use super::{
     PASSWORD, create_user,
-    keys::{Authority, Issuer, TOKEN_SETTINGS},
+    keys::{Issuer, TOKEN_SETTINGS},
     with_sasl,
 };
 use crate::compat::program::{go, java, run, source};

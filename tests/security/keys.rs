@@ -1,65 +1,10 @@
-//! A certificate authority and an issuer of tokens.
-
-use std::{fs, path::PathBuf};
+//! An issuer of tokens.
 
 use alluvion_runtime::Runtime;
-use alluvion_security::tls::{Connector, Files};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair};
+use rcgen::KeyPair;
 use serde_json::{Value, json};
-use tempfile::TempDir;
-
-pub struct Authority {
-    folder: TempDir,
-    issuer: rcgen::Issuer<'static, KeyPair>,
-}
-
-fn named(name: &str) -> CertificateParams {
-    // The names are those of the simulation's brokers.
-    let hosts = ["127.0.0.1", "broker-0", "broker-1", "broker-2"];
-    let mut params = CertificateParams::new(hosts.map(String::from)).unwrap();
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::OrganizationName, "Tests");
-    params.distinguished_name.push(DnType::CommonName, name);
-    params
-}
-
-impl Authority {
-    pub fn new() -> Self {
-        let (mut params, key) = (named("authority"), KeyPair::generate().unwrap());
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("ca"), params.self_signed(&key).unwrap().pem()).unwrap();
-        Self { folder, issuer: rcgen::Issuer::new(params, key) }
-    }
-
-    pub fn certificate(&self) -> PathBuf {
-        self.folder.path().join("ca")
-    }
-
-    /// One file with a key and its certificate for `CN=name,O=Tests`, as Windows would save it.
-    pub fn issue(&self, name: &str) -> PathBuf {
-        let (key, path) = (KeyPair::generate().unwrap(), self.folder.path().join(name));
-        let pem = key.serialize_pem() + &named(name).signed_by(&key, &self.issuer).unwrap().pem();
-        fs::write(&path, pem.replace('\n', "\r\n")).unwrap();
-        path
-    }
-
-    /// The settings of a broker with a certificate from here.
-    pub fn settings(&self, name: &str) -> [String; 2] {
-        [
-            format!("ssl.certificate.location={}", self.issue(name).display()),
-            format!("ssl.ca.location={}", self.certificate().display()),
-        ]
-    }
-
-    /// A client that trusts this authority, and shows the certificate in `identity`.
-    pub fn client(&self, identity: Option<PathBuf>) -> Connector {
-        let identity = identity.map(|path| (path.clone(), path));
-        Files { identity, authorities: Some(self.certificate()) }.connector().unwrap()
-    }
-}
 
 pub const TOKEN_SETTINGS: [&str; 2] =
     ["sasl.oauthbearer.expected.issuer=issuer", "sasl.oauthbearer.expected.audience=other,kafka"];

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use alluvion_client::Credentials;
 use alluvion_harness::{
-    Broker, Cluster, eventually,
+    Authority, Broker, Cluster, eventually,
     kafka::{self, Requests},
 };
 use alluvion_security::tls::Connector;
@@ -13,7 +13,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{assert_says, cli_error, connect, keys::Authority};
+use super::{assert_says, cli_error, connect};
 
 async fn https(broker: &Broker, client: &Connector, path: &str) -> Option<String> {
     let stream = Box::new(TcpStream::connect(broker.admin_port.to_string()).await.ok()?);

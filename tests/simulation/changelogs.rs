@@ -16,7 +16,7 @@ use super::{
 };
 
 const COMPACTED: &str = "changes";
-const BOUNDED: &str = "recent";
+pub const BOUNDED: &str = "recent";
 pub const TOPICS: [&str; 2] = [COMPACTED, BOUNDED];
 const RETENTION_BYTES: usize = 1500;
 const KEYS: u64 = 12;

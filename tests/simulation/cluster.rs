@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use alluvion_harness::kafka;
 use alluvion_protocol::{Offset, admin::Part};
+use alluvion_storage::l1;
 use futures::future::join_all;
 use kafka_protocol::messages::DeleteTopicsRequest;
 
@@ -73,6 +74,20 @@ async fn give_up_what_had_been_deleted(world: &Arc<World>) {
             world.verify(leader as usize, part, true).await
         };
         world.until("the topic is repaired", async || repair().await.is_ok()).await;
+    }
+    // Nor can the restore account for the files that still have some of those. It keeps and reports them.
+    let bounded = world.broker(0).unwrap().controller.image().names[changelogs::BOUNDED];
+    let mut findings = Vec::new();
+    let verify =
+        async || world.verify(0, Part::Bucket, false).await.map(|it| findings = it).is_ok();
+    world.until("the bucket is verified", verify).await;
+    for (key, file) in world.store.peek("l1/1") {
+        let is_reported =
+            findings.iter().any(|it| it.text.contains(&format!("{key:?} is an orphan")));
+        let extents = l1::open_directory(&file).unwrap();
+        if is_reported && extents.iter().any(|it| it.partition.topic == bounded) {
+            world.store.remove(&key);
+        }
     }
 }
 
@@ -155,7 +170,7 @@ async fn scenario(world: Arc<World>) {
         .await
         || !world.until("the cluster is healthy", async || world.is_healthy().await).await
     {
-        return;
+        return world.note(format!("health says: {}", world.problems().await));
     }
     let check_all = async || {
         join_all((0..PARTITIONS).map(|partition| promises::check_partition(&workload, partition)))

@@ -104,7 +104,7 @@ impl Host for Machine {
     }
 
     /// A disk that is mostly quick, and now and then stalls.
-    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+    fn spawn_blocking(&self, _: alluvion_runtime::Work, work: Box<dyn FnOnce() + Send>) {
         let world = self.world();
         let longest_ms = if world.is_faulty() && world.chance(0.005) { 1500 } else { 3 };
         let delay = Duration::from_millis(world.between(1..longest_ms));

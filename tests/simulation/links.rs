@@ -11,7 +11,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use super::world::{self, World, pass};
-use crate::security::keys::Authority;
+use alluvion_harness::Authority;
 
 const PARTITIONS: i32 = 6;
 const SETTINGS: &[&str] =

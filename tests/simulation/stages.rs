@@ -13,7 +13,7 @@ use alluvion_maintenance::Jobs;
 use alluvion_metadata::{
     controller::{self, Command},
     metastore::Metastore,
-    view::MemoryView,
+    view::MemoryPages,
 };
 use alluvion_protocol::{
     Address, ClusterId, DiskId, Incarnation, NodeId, PartitionId, RaftGroupId, TopicId, envelope,
@@ -137,7 +137,8 @@ impl Parts {
             settings: settings.clone(),
             node: node.clone(),
             controller: controller.clone(),
-            view: Arc::<MemoryView>::default(),
+            pages: Arc::<MemoryPages>::default(),
+            view_changes_bytes: budget.view_changes_bytes,
             shards: shards.clone(),
             offsets: Arc::new(Hosted::new(&node)),
             partitions: NoLogs,

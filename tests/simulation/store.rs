@@ -58,6 +58,7 @@ pub struct Store {
     /// Every request so far.
     pub requests: Arc<Mutex<Vec<(Verb, String)>>>,
     pub deletions: Arc<AtomicU64>,
+    pub l0_bytes_read: Arc<AtomicU64>,
     /// Set while it lacks something that an operator has deleted.
     pub is_tampered: Arc<AtomicBool>,
     /// The keys that it has falsely denied, which it does only once each.
@@ -70,6 +71,7 @@ impl Store {
     pub fn new() -> Self {
         let (objects, requests, deletions, overwritten, is_tampered, denied) = Default::default();
         Self {
+            l0_bytes_read: Default::default(),
             is_tampered,
             denied,
             overwritten,
@@ -176,8 +178,12 @@ impl ObjectStore for Store {
 
     async fn get_opts(&self, key: &Path, options: GetOptions) -> Result<GetResult> {
         let (objects, path) = (self.objects.clone(), key.clone());
-        self.request(Verb::Get, key.as_ref(), async move { objects.get_opts(&path, options).await })
-            .await
+        let get = async move { objects.get_opts(&path, options).await };
+        let result = self.request(Verb::Get, key.as_ref(), get).await?;
+        if key.as_ref().starts_with("l0") {
+            self.l0_bytes_read.fetch_add(result.range.end - result.range.start, Ordering::Relaxed);
+        }
+        Ok(result)
     }
 
     fn delete_stream(

@@ -13,7 +13,7 @@ use std::{
 use alluvion_broker::{Broker, Platform};
 use alluvion_client::{Client, Connection};
 use alluvion_config::Settings;
-use alluvion_metadata::view::{MemoryView, View};
+use alluvion_metadata::view::MemoryPages;
 use alluvion_protocol::admin::{ClusterStatus, Finding, Part, Request, Verified};
 use alluvion_replication::MemoryDisk;
 use alluvion_runtime::Runtime;
@@ -36,7 +36,7 @@ const PATIENCE: Duration = Duration::from_secs(300);
 #[derive(Default)]
 struct Slot {
     disk: Arc<MemoryDisk>,
-    view: Arc<MemoryView>,
+
     machine: Option<Arc<Machine>>,
     broker: Option<Arc<Broker>>,
 }
@@ -238,12 +238,12 @@ impl World {
         let (runtime, mut slots) = (Runtime::new(machine.clone()), self.slots.lock());
         let slot = slots.entry(node).or_default();
         (slot.machine, slot.broker) = (Some(machine), None);
-        let view: Arc<dyn View> = slot.view.clone();
+
         let platform = Platform {
             runtime: runtime.clone(),
             network: Arc::new(Socket { world: self.clone(), host }),
             disk: slot.disk.clone(),
-            open_view: Box::new(|_, _| Ok(view)),
+            pages: Arc::<MemoryPages>::default(),
             store: Arc::new(self.store.clone()),
         };
         let (world, host) = (self.clone(), runtime.clone());
@@ -269,10 +269,8 @@ impl World {
         self.slots.lock()[&node].disk.clone()
     }
 
-    /// As on a real machine, the view does not outlive a crash.
     pub fn crash(&self, node: usize) {
         self.machine(node).inspect(|machine| machine.crash());
-        self.slots.lock().entry(node).or_default().view = Default::default();
     }
 
     pub fn wipe(&self, node: usize) {

@@ -8,6 +8,7 @@ use alluvion_protocol::{
     records::{self, Field, Limits, RecordError},
     search::Hit,
 };
+use alluvion_runtime::Work;
 use alluvion_storage::{Gather, Urgency};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
@@ -174,7 +175,7 @@ impl Inquiry {
                     let _memory = memory;
                     page.take(&gather.records.to_vec(), isolation).map(|()| page)
                 };
-                page = self.runtime.blocking(decode).await?;
+                page = self.runtime.blocking_as(Work::Request, decode).await?;
                 if !page.is_full() {
                     page.next = page.next.max(gather.next);
                 }

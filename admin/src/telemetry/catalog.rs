@@ -59,6 +59,7 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Gauge, "l1_bytes", "Bytes in L1, of the partitions led here."),
     (Counter, "reconciled_bytes_total", "Bytes of the L1 files that the reconciler wrote."),
     (Histogram, "reconciler_round_seconds", "The time of each of its rounds."),
+    (Counter, "jobs_total", "Jobs of compaction and of search that this broker has run."),
     (Counter, "rewritten_bytes_total", "Bytes that compaction wrote."),
     (Counter, "key_compaction_passes_total", "Passes of key compaction."),
     (Counter, "searches_total", "Pages of searches."),

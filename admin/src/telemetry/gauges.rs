@@ -31,7 +31,7 @@ impl Gauges {
             producers.iter().map(|it| it.inline_bytes_per_second * it.zone_crossings as u64);
         gauge!("alluvion_inline_cross_zone_bytes_per_second").set(crossing.sum::<u64>() as f64);
         gauge!("alluvion_write_behind_lag_seconds").set(self.uncopied.lag());
-        let Epochs { current, collected, .. } = *self.controller.image().epochs;
+        let Epochs { current, collected, .. } = self.controller.image().epochs;
         for (name, value) in [
             ("alluvion_ready", self.status.is_ready().into()),
             ("alluvion_memory_limit_bytes", self.settings.memory_bytes()),

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use alluvion_harness::Kafka;
+use alluvion_harness::{Broker, Kafka, binary, last_release};
 use tokio::time::sleep;
 
 use super::{
     PARTITIONS, RUNS, Report,
     clients::{Pace, Topic},
+    unchanged::start_kafka,
 };
 use crate::{
     measure::{cpu_seconds, peak_mib},
@@ -20,37 +21,71 @@ const RUN: Duration = Duration::from_secs(30);
 const WARM_UP: Duration = Duration::from_secs(55);
 const RECORDS_PER_SECOND: u32 = 40 << 10;
 
+fn cpu_of(pids: &[u32]) -> f64 {
+    pids.iter().copied().map(cpu_seconds).sum()
+}
+
 /// CPU seconds per GiB in each run.
-async fn tailed(bootstrap: String, pid: u32) -> Vec<f64> {
+async fn tailed(bootstrap: String, pids: &[u32]) -> Vec<f64> {
     let topic = Topic::create(bootstrap, "t", PARTITIONS, &[]).await;
     let (mut reader, mut writer) =
         (topic.consume(None), topic.produce(Pace::of(RECORDS_PER_SECOND)));
     sleep(WARM_UP).await;
     let mut runs = Vec::new();
     for _ in 0..RUNS {
-        let (cpu, mib) = (cpu_seconds(pid), reader.mib());
+        let (cpu, mib) = (cpu_of(pids), reader.mib());
         sleep(RUN).await;
-        runs.push((cpu_seconds(pid) - cpu) / (reader.mib() - mib) * 1024.0);
+        runs.push((cpu_of(pids) - cpu) / (reader.mib() - mib) * 1024.0);
     }
     writer.stop().await;
     reader.stop().await;
     runs
 }
 
-pub async fn against_kafka(report: &mut Report) {
+pub async fn against_kafka(brokers: usize, report: &mut Report) {
     let theirs = {
-        let mut kafka = Kafka::as_shipped();
-        kafka.ready().await;
-        tailed(kafka.port.to_string(), kafka.pid()).await
+        let (nodes, bootstrap) = start_kafka(brokers).await;
+        tailed(bootstrap, &Vec::from_iter(nodes.iter().map(Kafka::pid))).await
     };
     let model = Model::start().await;
-    let broker = model.started().await;
-    for (ours, theirs) in tailed(broker.address(), broker.pid()).await.into_iter().zip(theirs) {
-        let name = "CPU to produce, tail and reconcile";
-        report.add(name, ours, "s/GiB").against("Kafka", theirs).at_most(1.0);
+    let mut cluster = model.cluster(brokers);
+    cluster.start().await;
+    let pids = Vec::from_iter(cluster.brokers.iter().map(Broker::pid));
+    let on = on(brokers);
+    for (ours, theirs) in tailed(cluster.bootstrap(), &pids).await.into_iter().zip(theirs) {
+        let name = format!("CPU to produce, tail and reconcile, {on}");
+        report.add(&name, ours, "s/GiB").against("Kafka", theirs).at_most(0.45);
     }
-    report.add("Peak memory meanwhile", peak_mib(broker.pid()), "MiB");
-    report.by_placeholder("at 40 MiB/s", &broker).await;
+    report.add(&format!("Peak memory meanwhile, {on}"), peak_mib(pids[0]), "MiB");
+    report.by_placeholder(&format!("at 40 MiB/s {on}"), &cluster.brokers[0]).await;
+}
+
+fn on(brokers: usize) -> &'static str {
+    if brokers == 1 { "on one broker" } else { "on three brokers" }
+}
+
+/// 4 MiB/s, with a record for each of 1,000 partitions in every window.
+pub async fn against_last_release(report: &mut Report) {
+    let model = Model::start().await;
+    let cores = async |brokers, program: std::path::PathBuf| {
+        let mut cluster = model.cluster(brokers);
+        cluster.brokers.iter_mut().for_each(|broker| broker.program = program.clone());
+        cluster.start().await;
+        let pids = Vec::from_iter(cluster.brokers.iter().map(Broker::pid));
+        let topic = Topic::create(cluster.bootstrap(), "t", 1000, &[]).await;
+        let mut writer = topic.produce(Pace { is_spread: true, ..Pace::of(4 << 10) });
+        sleep(RUN / 3).await;
+        let before = cpu_of(&pids);
+        sleep(RUN).await;
+        let used = cpu_of(&pids) - before;
+        writer.stop().await;
+        used / RUN.as_secs_f64()
+    };
+    for brokers in [1, 3] {
+        let name = format!("CPU for 1,000 active partitions, {}", on(brokers));
+        let (ours, theirs) = (cores(brokers, binary()).await, cores(brokers, last_release()).await);
+        report.add(&name, ours, "cores").against("0.1.0", theirs).at_most(0.4);
+    }
 }
 
 /// The same bytes a second, to few partitions and to many.

@@ -19,6 +19,7 @@ use crate::{
 /// The reconciler's interval, so that each run has one round.
 const RUN: Duration = Duration::from_secs(30);
 const PER_SECOND: u32 = 1000;
+const TARGETS_MS: [(usize, f64); 2] = [(50, 200.0), (99, 350.0)];
 const HISTORY_MIB: f64 = 1024.0;
 
 pub async fn steady(report: &mut Report) {
@@ -33,7 +34,7 @@ pub async fn steady(report: &mut Report) {
         let (before, ..) = (model.proxy.counts(), writer.ages(), reader.ages());
         sleep(RUN).await;
         let (after, mut acks, mut ends) = (model.proxy.counts(), writer.ages(), reader.ages());
-        for (percent, bound) in [(50, 220.0), (99, 400.0)] {
+        for (percent, bound) in TARGETS_MS {
             let (ack, end) = (percentile_ms(&mut acks, percent), percentile_ms(&mut ends, percent));
             report
                 .add(&format!("Ack at 1,000 records a second, p{percent}"), ack, "ms")
@@ -61,6 +62,26 @@ pub async fn steady(report: &mut Report) {
         report.add("Ack to the Java producer, p99", phase.p99_ms, "ms");
     }
     report.by_placeholder("at 1,000 records a second", &broker).await;
+}
+
+/// A broker's first 15 s: with the default window, and with one that makes a quarter more PUTs.
+pub async fn first(report: &mut Report) {
+    let model = Model::start().await;
+    for (settings, with) in
+        [(&[][..], ""), (&["l0.window.ms=200"], ", with windows of 200 ms")].repeat(RUNS)
+    {
+        let mut broker = model.broker(settings);
+        broker.start().await;
+        let topic = Topic::create(broker.address(), "t", PARTITIONS, &[]).await;
+        let mut writer = topic.produce(Pace::of(PER_SECOND));
+        sleep(RUN / 2).await;
+        writer.stop().await;
+        let mut acks = writer.ages();
+        for (percent, bound) in TARGETS_MS {
+            let name = format!("Ack in a broker's first 15 s, p{percent}{with}");
+            report.add(&name, percentile_ms(&mut acks, percent), "ms").at_most(bound);
+        }
+    }
 }
 
 /// Three records at a time, after a pause in which the partitions' leases run out.

@@ -128,7 +128,7 @@ pub async fn run(report: &mut Report) {
         };
         let (mib, ingest) = usage(&model, &broker, flood).await;
         let row = report.add("Ingest, until all is in L1", ingest.mib_per_second, "MiB/s");
-        row.against("raw PUTs", raw.put).at_least(0.35);
+        row.against("raw PUTs", raw.put).at_least(0.4);
         report.add("Ingest: PUTs, L0 and L1 together", ingest.puts_per_gib, "a GiB").at_most(350.0);
         report.add("Ingest: GETs", ingest.gets_per_gib, "a GiB");
         add_cpu(report, "Ingest", ingest.cpu);
@@ -136,7 +136,7 @@ pub async fn run(report: &mut Report) {
 
         let all = replay(&model, &mut broker, consume(&topic, mib)).await;
         let row = report.add("Cold replay", all.mib_per_second, "MiB/s");
-        row.against("raw GETs", raw.get).at_least(0.6);
+        row.against("raw GETs", raw.get).at_least(0.65);
         report.add("Cold replay: GETs", all.gets_per_gib, "a GiB").at_most(150.0);
         add_cpu(report, "Cold replay", all.cpu);
         report.add("Cold replay: peak memory", peak_mib(broker.pid()), "MiB").at_most(1024.0);

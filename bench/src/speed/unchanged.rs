@@ -121,17 +121,23 @@ async fn measure(client: &str, bootstrap: &str, other: &str) -> Figures {
     }
 }
 
-async fn on_kafka(client: &str, brokers: usize, other: &str) -> Figures {
+/// One broker or three, and their addresses.
+pub(super) async fn start_kafka(brokers: usize) -> (Vec<Kafka>, String) {
     let mut nodes =
         if brokers == 1 { vec![Kafka::as_shipped()] } else { Kafka::three_as_shipped().await };
     nodes[0].ready().await;
     let bootstrap = Vec::from_iter(nodes.iter().map(|node| node.port.to_string())).join(",");
+    (nodes, bootstrap)
+}
+
+async fn on_kafka(client: &str, brokers: usize, other: &str) -> Figures {
+    let (_nodes, bootstrap) = start_kafka(brokers).await;
     Topic::create(bootstrap.clone(), "warm", 3, &[]).await.java(&WARM_UP).await;
     measure(client, &bootstrap, other).await
 }
 
 async fn three_brokers(model: &Model) -> Cluster {
-    let mut cluster = Cluster::new(3, &[]).in_default_mode().on_s3(&model.proxy.port, "unchanged");
+    let mut cluster = model.cluster(3);
     cluster.start().await;
     cluster
 }

@@ -101,12 +101,11 @@ impl Broker {
         cluster: &Cluster,
         new: &[Vec<NodeId>],
     ) -> Result<(), Failure> {
-        let mut replicas = BTreeMap::<NodeId, u64>::new();
-        new.iter().flatten().for_each(|node| *replicas.entry(*node).or_default() += 1);
-        for replica_id in cluster.placements.values().flat_map(|placement| &placement.replicas) {
-            replicas.entry(replica_id.node).and_modify(|count| *count += 1);
+        let (mut replicas, held) = (BTreeMap::new(), &cluster.shares.replicas);
+        for node in new.iter().flatten() {
+            *replicas.entry(*node).or_insert(held.get(node).copied().unwrap_or(0)) += 1;
         }
-        let limit = self.settings.memory_bytes() / REPLICA_BYTES;
+        let limit = (self.settings.memory_bytes() / REPLICA_BYTES) as i64;
         let Some((node, count)) = replicas.into_iter().find(|(_, count)| *count > limit) else {
             return Ok(());
         };

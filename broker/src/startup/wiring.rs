@@ -9,10 +9,10 @@ use alluvion_cluster::{
 };
 use alluvion_config::Settings;
 use alluvion_maintenance::{
-    Chains, Checkpointer, Compactor, ControllerCheckpointer, Jobs, L0Collector, L1Collector, Pace,
-    Retention, Scheduler, SeriesWriter, Stamper, rewrite::Rewriter,
+    Chains, Checkpointer, CompactionWorker, Compactor, ControllerCheckpointer, Jobs, L0Collector,
+    L1Collector, Pace, Retention, Scheduler, SeriesWriter, Stamper, Workers, rewrite::Rewriter,
 };
-use alluvion_metadata::view::View;
+use alluvion_metadata::view::PageStore;
 use alluvion_partition::{
     Grants, Markers, Outcomes, PartitionBuilder, Partitions, Uncopied, Uploader, Writer,
 };
@@ -21,7 +21,7 @@ use alluvion_reconciler::{InputLoader, LedPartitions, Reconciler};
 use alluvion_recovery::{Auditor, Rebuilder, Responder, StrandedGroups, Verifier};
 use alluvion_replication::Node;
 use alluvion_runtime::{Budget, Runtime};
-use alluvion_search::{Demands, Indexer, Searcher};
+use alluvion_search::{Demands, FragmentWorker, Indexer, Searcher};
 use alluvion_security::settings::Authentication;
 use alluvion_storage::{Bucket, Lease, ObjectReader, Scratch, l0::WriterId};
 
@@ -47,13 +47,13 @@ pub(super) struct Joined {
     pub node: Arc<Node>,
     pub controller: Arc<Controller>,
     pub bucket: Arc<Bucket>,
-    pub view: Arc<dyn View>,
+    pub pages: Arc<dyn PageStore>,
     pub authentication: Authentication,
 }
 
 /// Starts all but the coordinators, which must not run during a restore.
 pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
-    let Joined { runtime, settings, budget, node, controller, bucket, view, authentication } =
+    let Joined { runtime, settings, budget, node, controller, bucket, pages, authentication } =
         joined;
     let (peers, producer_expiration) = (node.peers.clone(), settings.producer_expiration);
     let clock = wire!(Clock: peers, producer_expiration);
@@ -71,8 +71,8 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let grants = Grants::new(runtime.clone(), controller.clone());
     let builder = wire!(PartitionBuilder: runtime, budget, node, clock, metastore, objects, grants,
         outcomes, uncopied, partitions);
-    let replicas = Arc::new(wire!(Replicas: runtime, settings, node, controller, view, shards,
-        offsets, partitions = builder, state));
+    let replicas = Arc::new(wire!(Replicas: runtime, settings, node, controller, pages, shards,
+        offsets, partitions = builder, view_changes_bytes = budget.view_changes_bytes, state));
     runtime.spawn(replicas.clone().run());
     runtime.spawn(wire!(Steering: runtime, settings, node, controller).run());
     let uploader = wire!(Uploader: runtime, node, controller, clock, lease, objects, scratch,
@@ -97,8 +97,11 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     tasks.spawn(wire!(Reconciler: runtime, settings, clock, metastore, source = led, loader, jobs,
         state));
     tasks.spawn(wire!(Retention: runtime, settings, controller, clock, metastore, shards, state));
-    tasks.spawn(wire!(Compactor: runtime, settings, budget, controller, clock, metastore, shards,
-        rewriter, pace, state));
+    let workers = wire!(Workers: runtime, node, controller, state);
+    let worker = wire!(CompactionWorker: runtime, settings, budget, controller, clock, metastore,
+        rewriter, pace, state);
+    tasks.spawn(wire!(Compactor: runtime, settings, controller, clock, shards, bucket, workers,
+        worker = worker.start(&node), state));
     let series = || wire!(SeriesWriter: runtime, controller, bucket, chains, state);
     let interval = settings.checkpoint_interval;
     tasks.spawn(ControllerCheckpointer::new(controller.clone(), interval, series()));
@@ -112,8 +115,9 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
 
     // Search.
     let demands = Arc::<Demands>::default();
-    tasks.spawn(wire!(Indexer: runtime, settings, budget, controller, clock, objects, shards,
-        jobs, pace, demands, state));
+    let worker = wire!(FragmentWorker: runtime, budget, clock, objects, jobs, pace).start(&node);
+    tasks.spawn(wire!(Indexer: runtime, settings, budget, controller, clock, metastore, shards,
+        workers, worker, demands, state));
     let searcher = wire!(Searcher: runtime, settings, budget, node, controller, bucket, shards,
         partitions, demands, state);
     let searcher = searcher.start();

@@ -48,16 +48,19 @@ impl Task for ControllerCheckpointer {
         let chain = cluster.checkpoints;
         let interval = if pressing > chain.index { Duration::ZERO } else { self.interval };
         if self.writer.is_due(series, cluster.changed, chain, interval) {
-            let (index, records) = (cluster.applied, cluster.records());
-            let base = self.base.take();
+            let (index, base) = (cluster.applied, self.base.take());
             let base = base.filter(|it| {
                 (it.number, it.index) == (chain.number, chain.index) && !chain.wants_full()
             });
             let (full, base) = (base.is_none(), base.unwrap_or_default().records);
-            let changed = records.iter().filter(|(key, value)| base.get(*key) != Some(value));
-            let changed = changed.map(|(key, value)| (key.clone(), Some(value.clone())));
-            let deleted = base.keys().filter(|key| !records.contains_key(*key));
-            let changes = changed.chain(deleted.map(|key| (key.clone(), None))).collect();
+            let compare = move || {
+                let records = cluster.records();
+                let changed = records.iter().filter(|(key, value)| base.get(*key) != Some(value));
+                let changed = changed.map(|(key, value)| (key, Some(value)));
+                let deleted = base.keys().filter(|key| !records.contains_key(*key));
+                (changed.chain(deleted.map(|key| (key, None))).collect(), records)
+            };
+            let (changes, records) = self.writer.runtime.blocking(compare).await;
             self.writer.write(series, chain.number + 1, index, full, changes).await?;
             self.base = Some(Base { number: chain.number + 1, index, records });
         }

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use alluvion_cluster::Controller;
 use alluvion_metadata::{
-    checkpoints::{Chain, Records},
+    checkpoints::{Chain, Written},
     controller::Cluster,
 };
+use alluvion_protocol::envelope::List;
 use alluvion_runtime::Runtime;
 use alluvion_storage::{
     Bucket,
@@ -53,11 +54,13 @@ impl SeriesWriter {
         number: u64,
         index: u64,
         full: bool,
-        records: Records,
+        records: List,
     ) -> Result<(), Error> {
         let Cluster { id: cluster, incarnation, .. } = **self.controller.image();
-        let checkpoint = Checkpoint { cluster, incarnation, series, number, index, full, records };
-        let stored = checkpoint.create(&self.bucket, incarnation).await?;
+        let head =
+            Checkpoint { cluster, incarnation, series, number, index, full, records: Vec::new() };
+        let (sealed, head) = self.runtime.blocking(|| (head.seal_with(records), head)).await;
+        let (stored, bytes) = head.create_sealed(&self.bucket, incarnation, sealed).await?;
         let objection = if (stored.cluster, stored.incarnation) != (cluster, incarnation) {
             let Checkpoint { cluster, incarnation, .. } = stored;
             Some(format!(
@@ -77,7 +80,7 @@ impl SeriesWriter {
         }
         self.runtime.step("checkpoint-written");
         self.state.last_written.insert(series, Instant::now());
-        self.chains.record(series, Some((&stored).into())).await
+        self.chains.record(series, Some(Written::of(&stored, bytes))).await
     }
 
     pub(super) async fn prune(&mut self, series: Series, chain: Chain) -> Result<(), Error> {

@@ -5,22 +5,15 @@ use std::{io, ops::Range, sync::Arc};
 
 use alluvion_config::TopicConfig;
 use alluvion_metadata::{
-    metastore::{Cleaned, Command, Metastore},
+    metastore::{Cleaned, Metastore},
     partition::Producers,
 };
 use alluvion_protocol::{Offset, PartitionId};
 use alluvion_storage::l1::Extent;
-use metrics::counter;
-use tokio::time::Instant;
+use serde::{Deserialize, Serialize};
 
-use super::{
-    keys::{KeyFilter, KeyMap},
-    tiers,
-};
-use crate::{
-    Compactor, Error,
-    rewrite::{Rewrite, RewriteInputs},
-};
+use super::{keys::KeyFilter, tiers, worker::Request};
+use crate::{Compactor, Error, rewrite::Rewrite};
 
 /// Dropping a horizon only makes its tombstones wait for the next.
 const MAX_HORIZONS: usize = 64;
@@ -28,6 +21,7 @@ const MAX_HORIZONS: usize = 64;
 /// left. It calls for a pass once the log has grown past it.
 const HELD_OVER_MS: i64 = 0;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Plan {
     pub dirty: Range<Offset>,
     /// Tombstones and spent markers before this have had their time.
@@ -123,78 +117,10 @@ impl Compactor {
             let planned = move || plan(&store, partition, &config, now_ms, goal.is_some());
             let Some(plan) = self.runtime.blocking(planned).await? else { return Ok(()) };
             let end = *goal.get_or_insert(plan.dirty.end);
-            if self.pass(metastore, partition, plan).await?.is_none_or(|reached| reached >= end) {
+            let pass = |outcome| Request::Clean(partition, Box::new(plan), outcome);
+            if self.workers.run(pass).await?.is_none_or(|reached| reached >= end) {
                 return Ok(());
             }
         }
-    }
-
-    /// Fails if any of the extents is damaged or missing.
-    async fn load(&self, extents: Vec<Extent>) -> Result<Arc<RewriteInputs>, Error> {
-        let inputs = self.rewriter.load(extents.clone()).await?;
-        let check = move || match extents.iter().find_map(|it| inputs.loss(it).transpose()) {
-            Some(loss) => Err(loss?.0.into()),
-            None => Ok(inputs),
-        };
-        self.runtime.blocking(check).await
-    }
-
-    /// Returns how far it came, or `None` if the extents changed under it.
-    async fn pass(
-        &self,
-        metastore: &Arc<Metastore>,
-        partition: PartitionId,
-        plan: Plan,
-    ) -> Result<Option<Offset>, Error> {
-        let aborted_in = |group: &Rewrite| {
-            let (metastore, offsets) = (metastore.clone(), group.offsets());
-            self.runtime.blocking(move || metastore.aborted_in(partition, offsets))
-        };
-        let _turn = self.budget.key_map_turn.lock().await;
-        let memory_bytes = self.budget.key_map_bytes.min(self.settings.dedupe_buffer_bytes);
-        let (max_plain_bytes, salt) =
-            (self.budget.key_map_bytes as u64 / 2, self.runtime.random_u128());
-        let mut map = KeyMap::new(plan.dirty.clone(), memory_bytes, max_plain_bytes, salt);
-        for group in plan.groups.iter().filter(|group| group.offsets().end > plan.dirty.start) {
-            if group.offsets().start >= map.end {
-                break;
-            }
-            let mut new = group.inputs.clone();
-            new.retain(|it| it.end_offset > plan.dirty.start);
-            let (began, bytes) = (Instant::now(), new.iter().map(|it| it.size).sum());
-            let (inputs, aborted) = (self.load(new.clone()).await?, aborted_in(group).await?);
-            map = self
-                .runtime
-                .blocking(move || map.add(&inputs, &new, &aborted).map(|()| map))
-                .await?;
-            self.pace.rest(began, bytes).await;
-        }
-
-        let mut filter =
-            KeyFilter::new(map, plan.expired_before, plan.last, plan.producers.clone());
-        for group in &plan.groups {
-            if group.offsets().start >= filter.map.end {
-                break;
-            }
-            let (began, swapped);
-            began = Instant::now();
-            filter.begin(&aborted_in(group).await?);
-            let inputs = self.load(group.inputs.clone()).await?;
-            (filter, swapped) =
-                self.rewriter.run(inputs, std::slice::from_ref(group), filter).await?;
-            // A tombstone may only go after all that it hides.
-            if swapped != [true] {
-                return Ok(None);
-            }
-            self.pace.rest(began, group.size()).await;
-        }
-
-        let cleaned = plan.outcome(&filter, self.clock.now_ms());
-        self.metastore.of(partition).propose(&Command::Cleaned(partition, cleaned)).await?;
-        counter!("alluvion_key_compaction_passes_total").increment(1);
-        self.metastore
-            .report_rewrite(partition, metastore.look(|it| it.l1_state(partition))?)
-            .await?;
-        Ok(Some(filter.map.end))
     }
 }

@@ -11,9 +11,8 @@ const FINAL_BYTES: u64 = 64 << 20;
 const MANY: usize = 64;
 /// The fewest that are worth merging while their time bucket is still open.
 const FEW: usize = 4;
-/// The most extents in one swap's Raft entry, and below, in one pass's plan.
+/// The most extents in one swap's Raft entry.
 pub(super) const MAX_INPUTS: usize = 4096;
-pub(super) const MAX_INPUTS_PER_PASS: usize = 200_000;
 
 /// Extents merge only within a bucket, so that none keeps a record long past its retention.
 pub(super) fn bucket(config: &TopicConfig, at_ms: i64) -> i64 {

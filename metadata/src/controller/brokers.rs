@@ -102,7 +102,11 @@ impl Cluster {
         let old = std::mem::replace(&mut member.broker, broker);
         if old.disk != member.broker.disk {
             self.retired.insert((node, old.disk));
-            self.placements.values_mut().for_each(|placement| placement.renumber(node));
+            for (group, _) in
+                self.placements.clone().iter().filter(|(_, it)| it.replica_on(node).is_some())
+            {
+                self.placements[group].renumber(node);
+            }
         }
         Ok(())
     }

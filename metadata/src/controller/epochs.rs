@@ -1,8 +1,7 @@
 //! The cluster epoch, and the fence below which L0 may be collected.
 
-use std::collections::BTreeMap;
-
 use alluvion_protocol::{ClusterEpoch, RaftGroupId};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use crate::partition::{Grant, Ticket};
@@ -18,7 +17,7 @@ pub struct Epochs {
     /// The objects from before this have been deleted.
     pub collected: ClusterEpoch,
     /// For each open partition: its last grant's ticket, and the oldest epoch that it may hold.
-    pub holds: BTreeMap<RaftGroupId, Grant>,
+    pub holds: OrdMap<RaftGroupId, Grant>,
 }
 
 impl Epochs {

@@ -1,10 +1,11 @@
 //! Which brokers hold a group. A change sets the target; the group's leader then reaches it through
 //! Raft and says so, and only then may the old replicas go.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_protocol::{NodeId, PartitionId, RaftGroupId, Shard};
 use alluvion_replication::ReplicaId;
+use imbl::{OrdMap, ordmap::DiffItem};
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Refusal};
@@ -29,6 +30,52 @@ pub struct Placement {
     pub moving_from: Option<Vec<NodeId>>,
     /// Counts changes of target, and numbers the replicas that each adds.
     pub revision: u32,
+}
+
+pub type Placements = OrdMap<RaftGroupId, Placement>;
+
+/// How many groups each broker is to hold, and to lead.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Shares {
+    pub replicas: BTreeMap<NodeId, i64>,
+    pub leaders: BTreeMap<NodeId, i64>,
+    /// How many groups each two brokers have in common.
+    common: OrdMap<(NodeId, NodeId), i64>,
+}
+
+impl Shares {
+    pub(super) fn follow(&mut self, before: &Placements, after: &Placements) {
+        for change in before.diff(after) {
+            match change {
+                DiffItem::Add(_, new) => self.add(new, 1),
+                DiffItem::Remove(_, old) => self.add(old, -1),
+                DiffItem::Update { old: (_, old), new: (_, new) } => {
+                    self.add(old, -1);
+                    self.add(new, 1);
+                }
+            }
+        }
+    }
+
+    /// The other brokers that have a group in common with `node`.
+    pub fn partners(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        let pairs = self.common.range((node, NodeId(i32::MIN))..=(node, NodeId(i32::MAX)));
+        pairs.map(|((_, other), _)| *other)
+    }
+
+    fn add(&mut self, placement: &Placement, change: i64) {
+        let nodes = || placement.replica_ids().map(|replica_id| replica_id.node);
+        for pair in nodes().flat_map(|a| nodes().map(move |b| (a, b))).filter(|(a, b)| a != b) {
+            let count = self.common.remove(&pair).unwrap_or(0) + change;
+            self.common.extend((count != 0).then_some((pair, count)));
+        }
+        for (counts, most) in [(&mut self.replicas, usize::MAX), (&mut self.leaders, 1)] {
+            for ReplicaId { node, .. } in placement.replicas.iter().take(most) {
+                let count = counts.remove(node).unwrap_or(0) + change;
+                counts.extend((count != 0).then_some((*node, count)));
+            }
+        }
+    }
 }
 
 impl Placement {

@@ -13,7 +13,6 @@ use super::Cluster;
 const CONTROLLER_VOTERS: usize = 3;
 
 /// How many replicas, or leaders, each broker has: of the topic at hand, and in all.
-#[derive(Default)]
 struct Load(BTreeMap<NodeId, (i64, i64)>);
 
 impl Load {
@@ -44,11 +43,8 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(cluster: &'a Cluster, is_live: impl Fn(NodeId) -> bool) -> Self {
         let live = cluster.members.keys().copied().filter(|node| is_live(*node)).collect();
-        let (mut replicas, mut leaders) = (Load::default(), Load::default());
-        for nodes in cluster.placements.values().map(|placement| placement.nodes()) {
-            replicas.add(&nodes, 1);
-            leaders.add(&nodes[..1], 1);
-        }
+        let [replicas, leaders] = [&cluster.shares.replicas, &cluster.shares.leaders]
+            .map(|counts| Load(counts.iter().map(|(node, all)| (*node, (0, *all))).collect()));
         Self { cluster, live, replicas, leaders }
     }
 
@@ -126,7 +122,7 @@ impl<'a> Planner<'a> {
             let planned = groups
                 .iter()
                 .zip(partitions)
-                .filter(|(group, nodes)| cluster.placements[group].nodes() != *nodes);
+                .filter(|(group, nodes)| cluster.placements[*group].nodes() != *nodes);
             moves.extend(
                 planned.map(|(group, nodes)| (*group, cluster.placements[group].revision, nodes)),
             );

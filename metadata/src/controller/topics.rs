@@ -42,12 +42,27 @@ impl Cluster {
             .group(partition.index)
     }
 
+    /// A topic whose name differs from `name` in nothing but '.' for '_', or '_' for '.'.
+    fn namesake(&self, name: &str) -> Option<&String> {
+        let mut starts = vec![String::new()];
+        while let Some(start) = starts.pop() {
+            let rest = &name[start.len()..];
+            let Some(at) = rest.find(['.', '_']) else {
+                match self.names.get_key_value(&(start + rest)) {
+                    Some((other, _)) => return Some(other),
+                    None => continue,
+                }
+            };
+            let longer = ['.', '_'].map(|separator| format!("{start}{}{separator}", &rest[..at]));
+            starts.extend(longer.into_iter().filter(|start| {
+                self.names.get_next(start).is_some_and(|(other, _)| other.starts_with(start))
+            }));
+        }
+        None
+    }
+
     pub fn check_new_topic(&self, name: &str, partitions: usize) -> Result<(), Refusal> {
-        let unified = |letter: u8| if letter == b'.' { b'_' } else { letter };
-        let collides = |other: &&String| {
-            other.len() == name.len() && other.bytes().map(unified).eq(name.bytes().map(unified))
-        };
-        match self.names.keys().find(collides) {
+        match self.namesake(name) {
             Some(other) if other == name => Err(Refusal::TopicExists),
             Some(other) => Err(Refusal::NameCollides(other.clone())),
             None => self.check_room(partitions),

@@ -98,10 +98,7 @@ impl Metastore {
         &self,
         change: impl FnOnce(&mut Transaction<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut head, mut transaction) = (self.head.write(), self.transaction());
-        change(&mut transaction)?;
-        let applied = head.applied;
-        transaction.commit(&mut head, applied)
+        self.change_at(self.head().applied, |_, transaction| change(transaction))
     }
 
     pub fn adopt(&self, Adoption { partitions, sizes, next_file }: Adoption) -> io::Result<()> {
@@ -119,15 +116,14 @@ impl Metastore {
 
     /// All that a checkpoint would hold.
     pub fn records(&self) -> io::Result<BTreeMap<Bytes, Bytes>> {
-        let records = self.look(|it| it.all_records())?.into_iter();
-        Ok(records.filter_map(|(key, value)| Some((key, value?))).collect())
+        self.look(|it| it.all_records().collect())
     }
 
     /// One with the same live records, for a group that is founded again at entry `index`. Its numbers
     /// go on from `margin` above these, since the lost replicas may have given out more.
     pub fn successor(&self, index: u64, checkpoints: Chain, margin: u64) -> io::Result<Self> {
         let successor = Self::of_records(self.shard, &BTreeMap::new())?;
-        *successor.head.write() = Head { applied: index, changed: index, checkpoints };
+        successor.state.write().head = Head { applied: index, changed: index, checkpoints };
         successor.change(|it| it.load(self.records()?.into_iter().collect()))?;
         successor.change(|it| {
             it.put(Key::NextFile, &(it.next_file()? + margin));

@@ -11,7 +11,7 @@ use alluvion_storage::{l0::WriterId, l1::L1Id};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{FileState, Key, Transaction};
+use super::{FileState, Transaction, keys::Key};
 
 pub use values::{Catalog, Coverage, Footer, Fragment, Share, Stretch};
 

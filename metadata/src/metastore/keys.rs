@@ -14,8 +14,6 @@ pub(super) const UNSETTLED_TAG: u8 = b'u';
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Key {
-    /// The `Head`.
-    Head,
     /// An `Aborted` transaction, by the offset of its marker.
     Aborted(PartitionId, Offset),
     /// What is `ResumeState` for a partition.
@@ -71,7 +69,6 @@ impl Key {
                 .concat()
         };
         match self {
-            Self::Head => vec![b'H'],
             Self::Aborted(partition, last) => of(b'a', partition, &ordered(last.0)),
             Self::ResumeState(partition) => of(b'c', partition, &[]),
             Self::Dropped(topic) => [b"d", &topic.0.as_bytes()[..]].concat(),

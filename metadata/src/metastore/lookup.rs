@@ -1,4 +1,4 @@
-//! Reading the metastore. A lookup sees one state of it, and holds up changes while it lasts.
+//! Reading the metastore. A lookup sees one state of it.
 
 use std::{io, ops::Range};
 
@@ -15,7 +15,7 @@ use crate::{
 const ABORTED_PER_LOOKUP: usize = 256;
 const FILES_PER_LOOKUP: usize = 1000;
 const LOSSES_PER_LOOKUP: usize = 1000;
-/// A lookup holds up the metastore's changes, so a long scan is made of several, which grow in size.
+/// Most scans end at their first few extents, so they begin with a small lookup.
 const FIRST_PAGE: usize = 4;
 const MAX_PAGE: usize = 1024;
 const END: Offset = Offset(i64::MAX);

@@ -10,10 +10,15 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::*;
-use crate::{checkpoints::Tracked, view::MemoryView};
+use crate::view::MemoryPages;
 
 fn empty() -> Metastore {
-    Metastore::open(Shard(1), Arc::new(MemoryView::default())).unwrap()
+    empty_at_version_2(true)
+}
+
+fn empty_at_version_2(is_at_version_2: bool) -> Metastore {
+    let view = View::new(std::sync::Arc::<MemoryPages>::default(), 2000);
+    Metastore::new(Shard(1), view, move || is_at_version_2)
 }
 
 fn any<T>() -> Returns<T> {
@@ -110,7 +115,7 @@ fn a_swap_needs_its_inputs_unchanged_and_may_be_repeated() {
 fn a_replica_that_has_moved_away_is_not_read_as_empty() {
     let store = empty();
     let file = register(&store);
-    store.clear().unwrap();
+    store.clear();
     assert!(store.look(|it| it.standing(file, true)).is_err() && store.capture().is_err());
 }
 
@@ -198,13 +203,14 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
 
             if random.random_bool(0.5) {
                 let (head, records) = store.capture().unwrap();
+                let records: Vec<(Bytes, Option<Bytes>)> =
+                    envelope::decode(&records.after(&())).unwrap();
                 let (number, full) = (head.checkpoints.number + 1, head.checkpoints.wants_full());
                 restored.retain(|_, _| !full);
                 restored.extend(records.clone());
                 restored.retain(|_, value| value.is_some());
-                assert!(
-                    restored.clone().into_iter().eq(store.transaction().all_records().unwrap())
-                );
+                let all = store.records().unwrap().into_iter().map(|(key, it)| (key, Some(it)));
+                assert!(restored.clone().into_iter().eq(all));
                 // A change that comes while the checkpoint is uploaded belongs to the next one.
                 run::<()>(&store, Command::Purge(vec![file]));
                 let (cluster, incarnation, series) =
@@ -212,56 +218,26 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
                 let index = head.applied;
                 let checkpoint =
                     Checkpoint { cluster, incarnation, series, number, index, full, records };
-                run::<()>(&store, Command::Checkpointed(Some((&checkpoint).into())));
+                run::<()>(&store, Command::Checkpointed(Some(Written::of(&checkpoint, 9000))));
             } else if random.random_bool(0.2) {
                 let snapshot = store.snapshot().unwrap();
-                store = empty();
+                store = empty_at_version_2(random.random());
                 store.restore(&snapshot).unwrap();
             }
         }
     }
 }
 
-/// Takes only so many more writes, as when the broker stops.
-struct Stopping(Arc<MemoryView>, parking_lot::Mutex<u32>);
-
-impl View for Stopping {
-    fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        self.0.get(key)
-    }
-
-    fn scan(
-        &self,
-        keys: std::ops::Range<Vec<u8>>,
-        limit: usize,
-    ) -> io::Result<Vec<(Vec<u8>, Bytes)>> {
-        self.0.scan(keys, limit)
-    }
-
-    fn write(&self, changes: crate::view::Changes) -> io::Result<()> {
-        let mut left = self.1.lock();
-        *left = left.checked_sub(1).ok_or(io::ErrorKind::Interrupted)?;
-        self.0.write(changes)
-    }
-}
-
 #[test]
-fn a_stop_in_the_middle_of_loading_a_snapshot_leaves_no_half_view() {
-    let source = empty();
-    let many = registration(5000);
-    run::<Vec<L1Id>>(&source, many);
-    register(&source);
-    let snapshot = source.snapshot().unwrap();
-    for writes in 0.. {
-        let view = Arc::new(MemoryView::default());
-        register(&Metastore::open(Shard(1), view.clone()).unwrap());
-        let stopping = Arc::new(Stopping(view.clone(), writes.into()));
-        let is_whole = Metastore::open(Shard(1), stopping).unwrap().restore(&snapshot).is_ok();
-        let reopened = Metastore::open(Shard(1), view).unwrap();
-        reopened.restore(&snapshot).unwrap();
-        assert!(reopened.snapshot().unwrap() == snapshot, "after {writes} writes");
-        if is_whole {
-            return;
-        }
-    }
+fn a_long_read_such_as_a_checkpoint_holds_up_no_entry_and_sees_none() {
+    let store = empty();
+    let first = register(&store);
+    let during = |it: &Transaction<'_>| {
+        commit(&store, first, &[extent(first, partition(1), 0, 0)]);
+        run::<Vec<L1Id>>(&store, registration(500));
+        store.snapshot()?;
+        it.unsettled_files(0)
+    };
+    assert_eq!(store.look(during).unwrap().len(), 1);
+    assert_eq!(store.look(|it| it.unsettled_files(0)).unwrap().len(), 500);
 }

@@ -1,6 +1,6 @@
-//! One command's changes to the view. All shards share the view, each under its number.
+//! One command's changes to the view.
 
-use std::io;
+use std::{io, ops::Range};
 
 use alluvion_protocol::{Shard, envelope};
 use bytes::Bytes;
@@ -11,55 +11,46 @@ use super::{
     keys::{CHANGED_TAG, Key, RECORD_TAGS, UNSETTLED_TAG},
 };
 use crate::{
-    checkpoints::{Records, Tracked},
-    view::{Changes, View},
+    checkpoints::Tracked,
+    view::{Changes, Pair, View},
 };
-
-/// Keeps each write small while a snapshot is loaded.
-const KEYS_PER_WRITE: usize = 4096;
-
-type Pairs = Vec<(Bytes, Bytes)>;
 
 /// `get` sees the changes made so far, and scans do not.
 pub struct Transaction<'a> {
     pub(super) shard: Shard,
-    view: &'a dyn View,
+    view: &'a View,
     changes: Changes,
 }
 
 impl<'a> Transaction<'a> {
-    pub(super) fn new(shard: Shard, view: &'a dyn View) -> Self {
+    pub(super) fn new(shard: Shard, view: &'a View) -> Self {
         Self { shard, view, changes: Changes::new() }
-    }
-
-    fn in_view(&self, key: &[u8]) -> Vec<u8> {
-        [&self.shard.0.to_be_bytes(), key].concat()
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
         let key = key.to_bytes();
-        let value = match self.changes.get(&key) {
+        let value = match self.changes.get(&key[..]) {
             Some(value) => value.clone(),
-            None => self.view.get(&self.in_view(&key))?,
+            None => self.view.get(&key)?,
         };
         Ok(value.map(|value| envelope::decode(&value)).transpose()?)
     }
 
     pub(super) fn put(&mut self, key: Key, value: &impl Serialize) {
-        self.changes.insert(key.to_bytes(), Some(envelope::encode(value)));
+        self.changes.insert(key.to_bytes().into(), Some(envelope::encode(value)));
     }
 
     pub(super) fn delete(&mut self, key: Key) {
-        self.changes.insert(key.to_bytes(), None);
+        self.changes.insert(key.to_bytes().into(), None);
     }
 
-    fn pairs(&self, from: &[u8], before: &[u8], limit: usize) -> io::Result<Pairs> {
-        let pairs = self.view.scan(self.in_view(from)..self.in_view(before), limit)?;
-        Ok(pairs.into_iter().map(|(key, value)| (Bytes::from(key).split_off(4), value)).collect())
+    fn tagged(&self, tags: Range<u8>) -> impl Iterator<Item = io::Result<Pair>> {
+        self.view.scan(vec![tags.start].into()..vec![tags.end].into())
     }
 
-    fn pairs_between(&self, first: Key, last: Key, limit: usize) -> io::Result<Pairs> {
-        self.pairs(&first.to_bytes(), &[last.to_bytes(), vec![0]].concat(), limit)
+    fn pairs_between(&self, first: Key, last: Key, limit: usize) -> io::Result<Vec<Pair>> {
+        let after_last = [last.to_bytes(), vec![0]].concat();
+        self.view.scan(first.to_bytes().into()..after_last.into()).take(limit).collect()
     }
 
     pub(super) fn scan<T: DeserializeOwned>(
@@ -76,12 +67,13 @@ impl<'a> Transaction<'a> {
     pub(super) fn drain(&mut self, first: Key, last: Key, limit: usize) -> io::Result<Vec<Bytes>> {
         let (keys, values): (Vec<_>, _) =
             self.pairs_between(first, last, limit)?.into_iter().unzip();
-        self.changes.extend(keys.into_iter().map(|key| (key.into(), None)));
+        self.changes
+            .extend(keys.into_iter().map(|key: Bytes| (Bytes::copy_from_slice(&key), None)));
         Ok(values)
     }
 
     pub(super) fn keys_tagged(&self, tag: u8) -> io::Result<Vec<Bytes>> {
-        Ok(self.pairs(&[tag], &[tag + 1], usize::MAX)?.into_iter().map(|(key, _)| key).collect())
+        self.tagged(tag..tag + 1).map(|pair| Ok(Bytes::copy_from_slice(&pair?.0))).collect()
     }
 
     /// Takes in another incarnation's records, and overwrites none. Its files that were not live are
@@ -91,62 +83,44 @@ impl<'a> Transaction<'a> {
             key.first().is_some_and(|tag| RECORD_TAGS.contains(tag) && *tag != UNSETTLED_TAG)
         };
         for (key, value) in records.into_iter().filter(|(key, _)| is_wanted(key)) {
-            if self.view.get(&self.in_view(&key))?.is_none() {
-                self.changes.insert(key.into(), Some(value));
+            if self.view.get(&key)?.is_none() {
+                self.changes.insert(key, Some(value));
             }
         }
         Ok(())
     }
 
-    pub(super) fn dump(&self) -> io::Result<Pairs> {
-        self.pairs(&[], &[u8::MAX], usize::MAX)
-    }
-
-    /// It takes many writes, and the broker may stop between two. So the head goes first and comes
-    /// last: a view without one is never taken for up to date.
-    pub(super) fn replace_all(self, pairs: Pairs) -> io::Result<()> {
-        let head_key = Key::Head.to_bytes();
-        self.view.write([(self.in_view(&head_key), None)].into())?;
-        while let old @ [_, ..] = &self.pairs(&[], &[u8::MAX], KEYS_PER_WRITE)?[..] {
-            self.view.write(old.iter().map(|(key, _)| (self.in_view(key), None)).collect())?;
-        }
-        let (head, rest): (Pairs, Pairs) = pairs.into_iter().partition(|(key, _)| *key == head_key);
-        rest.chunks(KEYS_PER_WRITE).chain([&head[..]]).try_for_each(|pairs| {
-            self.view.write(
-                pairs.iter().map(|(key, value)| (self.in_view(key), Some(value.clone()))).collect(),
-            )
-        })
-    }
-
-    pub(super) fn commit(mut self, head: &mut Head, index: u64) -> io::Result<()> {
+    /// All that the view is to change, for the entry at `index`.
+    pub(super) fn commit(mut self, head: &mut Head, index: u64) -> Changes {
         let records = self.changes.keys().filter(|key| RECORD_TAGS.contains(&key[0]));
-        let marks: Vec<_> = records.map(|key| [&[CHANGED_TAG], &key[..]].concat()).collect();
+        let marks: Vec<_> = records.map(|key| mark_of(key)).collect();
         head.changed = if marks.is_empty() { head.changed } else { index };
         head.applied = index;
-        self.changes.extend(marks.into_iter().map(|mark| (mark, Some(envelope::encode(&index)))));
-        self.put(Key::Head, head);
-        let changes = std::mem::take(&mut self.changes);
-        self.view
-            .write(changes.into_iter().map(|(key, value)| (self.in_view(&key), value)).collect())
+        let index = envelope::encode(&index);
+        self.changes.extend(marks.into_iter().map(|mark| (mark, Some(index.clone()))));
+        self.changes
     }
 }
 
+fn mark_of(key: &[u8]) -> Bytes {
+    [&[CHANGED_TAG], key].concat().into()
+}
+
 impl Tracked for Transaction<'_> {
-    fn all_records(&self) -> io::Result<Records> {
-        let pairs = self.pairs(&[RECORD_TAGS.start], &[RECORD_TAGS.end], usize::MAX)?;
-        Ok(pairs.into_iter().map(|(key, value)| (key, Some(value))).collect())
+    fn all_records(&self) -> impl Iterator<Item = io::Result<Pair>> {
+        self.tagged(RECORD_TAGS)
     }
 
     fn value(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        self.view.get(&self.in_view(key))
+        self.view.get(key)
     }
 
     fn changes(&self) -> io::Result<Vec<(Bytes, u64)>> {
-        let marks = self.pairs(&[CHANGED_TAG], &[CHANGED_TAG + 1], usize::MAX)?.into_iter();
-        marks.map(|(mark, index)| Ok((mark.slice(1..), envelope::decode(&index)?))).collect()
+        let change = |(mark, index): Pair| Ok((mark.slice(1..), envelope::decode(&index)?));
+        self.tagged(CHANGED_TAG..CHANGED_TAG + 1).map(|pair| pair.and_then(change)).collect()
     }
 
     fn forget_change(&mut self, key: &[u8]) {
-        self.changes.insert([&[CHANGED_TAG], key].concat(), None);
+        self.changes.insert(mark_of(key), None);
     }
 }

@@ -54,7 +54,7 @@ pub enum FileState {
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
-    /// The last entry in the view, written in the same batch as its changes.
+    /// The last entry that the view reflects.
     pub applied: u64,
     /// The last entry that changed something which checkpoints hold.
     pub changed: u64,

@@ -102,6 +102,23 @@ impl Run {
         self.batches[self.batches.len() - 1].end_offset()
     }
 
+    /// Where its batches lie in its [`Contents`].
+    pub fn range(&self) -> std::ops::Range<usize> {
+        self.batches[0].range().start..self.batches[self.batches.len() - 1].range().end
+    }
+
+    /// Its batches at their offsets, given the bytes of [`Self::range`]. One that is damaged is `None`.
+    pub fn checked<'a>(&self, bytes: &'a [u8]) -> impl Iterator<Item = Option<Batch<'a>>> {
+        let (start, leader_epoch) = (self.range().start, self.leader_epoch);
+        self.batches.iter().map(move |placed| {
+            let batch =
+                Batch::first(&bytes[placed.range().start - start..placed.range().end - start])?;
+            let is_sound =
+                batch.info == BatchInfo { transaction: None, ..placed.info } && batch.crc_matches();
+            is_sound.then_some(Batch { base_offset: placed.base_offset, leader_epoch, ..batch })
+        })
+    }
+
     pub fn size(&self) -> u64 {
         self.batches.iter().map(|batch| u64::from(batch.info.size)).sum()
     }

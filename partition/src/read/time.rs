@@ -2,6 +2,7 @@
 
 use alluvion_metadata::metastore::Query;
 use alluvion_protocol::{LeaderEpoch, Offset, batch::Batch, envelope::FormatError};
+use alluvion_runtime::Work;
 use alluvion_storage::{StoreError, Urgency};
 
 use super::{ReadError, Reader};
@@ -55,7 +56,7 @@ impl Reader {
             let from = Offset(start.0 - placed.base_offset.0);
             let search =
                 move || Batch::first(&bytes?[placed.range()])?.find_time(timestamp, from).ok();
-            let found = self.runtime.blocking(search).await;
+            let found = self.runtime.blocking_as(Work::Request, search).await;
             let key = || run.object().map(|object| object.id.to_string()).unwrap_or_default();
             if let Some((delta, timestamp)) =
                 found.ok_or_else(|| StoreError::damaged(key(), FormatError::Malformed))?

@@ -13,7 +13,7 @@ type Request = (RaftGroupId, ClusterEpoch, oneshot::Sender<Grant>);
 
 pub struct Grants {
     runtime: Runtime,
-    controller: Arc<Controller>,
+    pub(crate) controller: Arc<Controller>,
     /// `None` while no task is asking.
     waiting: Mutex<Option<Vec<Request>>>,
 }

@@ -10,7 +10,7 @@ mod slot;
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use alluvion_cluster::Clock;
-use alluvion_metadata::partition::{Command, Log, Placeholder, Verdict};
+use alluvion_metadata::partition::{Command, Log, Placeholder, Source, Verdict};
 use alluvion_protocol::{LeaderEpoch, Offset, batch::BatchInfo};
 use alluvion_replication::CallError;
 use alluvion_runtime::Runtime;
@@ -261,6 +261,11 @@ impl Queue {
         if self.replica.is_internal() {
             Err(CallError::NoLeader)
         } else if self.replica.leader_epoch().is_some() {
+            // Followers need to know at once of records that they may have to serve, or to copy.
+            let is_uploaded = matches!(command, Command::Append { placeholders, .. }
+                if placeholders.iter().all(|it| matches!(it.source, Source::L0(_))));
+            let has_zones = self.grants.controller.image().has_zones();
+            self.replica.group.let_commits_wait(is_uploaded && !has_zones);
             Ok(self.replica.group.propose_here::<Log>(command).await?.body)
         } else if admitted.is_some() && admitted == self.replica.followed_epoch() {
             Ok(self.replica.leader().propose(command).await?.body)

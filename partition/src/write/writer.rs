@@ -148,8 +148,7 @@ impl Writer {
         let (partition, bytes) = (&queue.replica, batch.bytes.len());
         let (order, memory, group) =
             (sender.order.clone(), sender.memory.clone(), partition.group.id);
-        if self.backlog.used_bytes() > self.backlog.limit_bytes
-            && partition.log().backlog_bytes > MIN_BACKLOG_BYTES
+        if partition.has_filled(&self.backlog) && partition.log().backlog_bytes > MIN_BACKLOG_BYTES
         {
             order.fail(group);
             let _ = reply.send(Err(AppendError::Backlog));
@@ -226,7 +225,9 @@ impl Writer {
             && self.uploader.controller.is_at_version_2()
         {
             let node = self.uploader.node.clone();
-            let stamped = self.uploader.runtime.start(async move { node.advance_stamps().await });
+            let peers = self.uploader.controller.image().shares.partners(node.id).collect();
+            let stamped =
+                self.uploader.runtime.start(async move { node.advance_stamps(peers).await });
             state.stamped = Some(Box::pin(stamped));
         }
         state.window.add(admitted.batch.bytes.len(), Instant::now());
@@ -320,9 +321,14 @@ impl Writer {
             _memory,
         };
         let mut position = 0;
-        for ((group, leader_epoch), Share { queue, admitted, lanes }) in
-            std::mem::take(&mut state.admitted)
-        {
+        // Each leader's partitions lie together, so that its reconciler can fetch just those.
+        let mut shares = Vec::from_iter(std::mem::take(&mut state.admitted));
+        if cluster.has_zones() {
+            shares.sort_by_cached_key(|((group, _), _)| {
+                cluster.placements.get(group).map(|it| it.nodes())
+            });
+        }
+        for ((group, leader_epoch), Share { queue, admitted, lanes }) in shares {
             let batches = admitted.iter().map(|admitted| admitted.batch.info).collect();
             let (partition, follows_inline) = (queue.replica.id, queue.has_inlined());
             sealed.spans.push(Span { partition, leader_epoch, position, batches, follows_inline });

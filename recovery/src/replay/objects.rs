@@ -47,10 +47,15 @@ pub(crate) struct Marked {
     pub written_at_ms: i64,
 }
 
+pub(crate) type Within = (alluvion_protocol::ProducerId, alluvion_protocol::TransactionNumber);
+
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Tail {
     pub batches: Vec<Candidate>,
     pub markers: BTreeMap<Offset, Marked>,
+    /// The transactions that are open where L1 ends, and whose numbers nothing tells. Each has the least that
+    /// it can be, so a commit of that number may be of an earlier transaction.
+    pub unnumbered: BTreeSet<Within>,
 }
 
 impl Tail {
@@ -64,6 +69,17 @@ impl Tail {
         }
         self.batches
             .retain(|it| !it.is_copy || newest[&(it.leader_epoch, it.offset)] == it.object.id);
+    }
+
+    /// Whether it surely has every one of these offsets.
+    pub fn has_all(&self, offsets: Range<Offset>) -> bool {
+        let batches =
+            self.batches.iter().filter_map(|it| Some(it.offset?..it.offset? + it.info.offsets));
+        let mut known = Vec::from_iter(batches.chain(self.markers.keys().map(|at| *at..*at + 1)));
+        known.sort_by_key(|it| it.start);
+        let reach =
+            |end: Offset, it: &Range<Offset>| if it.start <= end { end.max(it.end) } else { end };
+        known.iter().fold(offsets.start, reach) >= offsets.end
     }
 
     /// How many of these offsets it may have.

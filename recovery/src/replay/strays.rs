@@ -18,7 +18,7 @@ use alluvion_storage::{
 };
 use futures::{StreamExt, stream};
 
-use super::{objects::Tail, tail::Within};
+use super::objects::{Tail, Within};
 use path::Step;
 use scan::Scan;
 

@@ -12,13 +12,11 @@ use std::{
 };
 
 use alluvion_metadata::partition::{Log, Source, Verdict};
-use alluvion_protocol::{Offset, ProducerId, TransactionNumber};
+use alluvion_protocol::{Offset, ProducerId};
 use alluvion_storage::l0::{L0Id, WriterId};
 
-use super::objects::{Candidate, Marked, Tail};
+use super::objects::{Candidate, Marked, Tail, Within};
 pub(crate) use markers::Decisions;
-
-pub(crate) type Within = (ProducerId, TransactionNumber);
 
 /// Where the log differs from the one that was lost, or may.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -28,6 +26,8 @@ pub(crate) struct Doubts {
     pub gaps: Vec<Range<Offset>>,
     /// The producers of the transactions that were aborted for want of a commit.
     pub aborted: BTreeSet<ProducerId>,
+    /// Those of them for which there is a commit, which may or may not be of that transaction.
+    pub unnumbered: BTreeSet<ProducerId>,
     /// The transactions that committed with more batches than have been found.
     pub incomplete: BTreeSet<Within>,
 }
@@ -42,6 +42,7 @@ struct Replay<'a> {
     log: &'a mut Log,
     decisions: &'a Decisions,
     markers: BTreeMap<Offset, Marked>,
+    unnumbered: BTreeSet<Within>,
     undecided: Vec<Undecided>,
     /// How many batches of each transaction are still to come.
     ahead: BTreeMap<Within, usize>,
@@ -88,7 +89,7 @@ impl Candidate {
 /// `log` ends where L1 does, and `sources` are the last objects whose batches are in that.
 pub(crate) fn replay(
     log: &mut Log,
-    Tail { batches, mut markers }: Tail,
+    Tail { batches, mut markers, unnumbered }: Tail,
     sources: &[L0Id],
     decisions: &Decisions,
     expiration_ms: i64,
@@ -119,8 +120,17 @@ pub(crate) fn replay(
     let undecided =
         undecided.into_iter().map(|batch| Undecided { batch, had_room: false }).collect();
     let doubts = Doubts::default();
-    let mut replay =
-        Replay { log, decisions, markers, undecided, ahead, expiration_ms, now_ms, doubts };
+    let mut replay = Replay {
+        log,
+        decisions,
+        markers,
+        unnumbered,
+        undecided,
+        ahead,
+        expiration_ms,
+        now_ms,
+        doubts,
+    };
     for (anchor, offset) in anchors.iter().filter_map(|anchor| Some((anchor, anchor.offset?))) {
         if offset.0 - known_end.0 > marked.range(known_end..offset.max(known_end)).count() as i64 {
             let may_precede = |batch: &Candidate| {

@@ -119,8 +119,8 @@ impl Findings {
         let (expiration_ms, now_ms) =
             (settings.producer_expiration.as_millis() as i64, runtime.now_ms());
         let finish = move || {
-            findings.rebuild(&stores, tails, decisions, expiration_ms, now_ms)?;
-            findings.keep_the_rest(&stores)?;
+            findings.rebuild(&stores, &tails, decisions, expiration_ms, now_ms)?;
+            findings.keep_the_rest(&stores, &tails)?;
             Ok(findings)
         };
         runtime.blocking(finish).await
@@ -175,7 +175,11 @@ impl Findings {
         }
     }
 
-    fn keep_the_rest(&mut self, stores: &[(Strays, Metastore)]) -> Result<(), Error> {
+    fn keep_the_rest(
+        &mut self,
+        stores: &[(Strays, Metastore)],
+        tails: &BTreeMap<PartitionId, Tail>,
+    ) -> Result<(), Error> {
         for (strays, store) in stores {
             let is_accounted_for = |extent: &Extent| {
                 let (id, end) = (extent.partition, extent.end_offset);
@@ -184,6 +188,8 @@ impl Findings {
                         .look(|it| it.first_unaccounted(&[*extent]))
                         .is_ok_and(|it| it.is_none())
                     || self.sound_ends.get(&id).is_some_and(|sound_end| end <= *sound_end)
+                    || (self.sound_ends.contains_key(&id)
+                        && tails.get(&id).is_some_and(|tail| tail.has_all(extent.base_offset..end)))
             };
             let kept = strays.keep_the_rest(store, is_accounted_for)?;
             self.report.warnings.extend(kept);
@@ -218,7 +224,7 @@ impl Findings {
     fn rebuild(
         &mut self,
         stores: &[(Strays, Metastore)],
-        tails: BTreeMap<PartitionId, Tail>,
+        tails: &BTreeMap<PartitionId, Tail>,
         mut decisions: Decisions,
         expiration_ms: i64,
         now_ms: i64,
@@ -265,6 +271,9 @@ impl Findings {
                     let doubt = "may have moved to later offsets";
                     warnings.push(format!("{name}: the records from offset {at} on {doubt}"));
                 }
+                warnings.extend(doubts.unnumbered.iter().map(|producer| {
+                    format!("{name}: the last transaction of producer {producer} is torn if it was the one that committed elsewhere")
+                }));
                 for (first, last) in doubts.gaps.iter().map(|it| (it.start, it.end.0 - 1)) {
                     warnings
                         .push(format!("{name}: nothing was found for offsets {first} to {last}"));

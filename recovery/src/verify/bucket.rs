@@ -23,7 +23,7 @@ impl Check<'_> {
         verifier.controller.refresh().await?;
         let cluster = verifier.controller.image();
         let (incarnation, shards) = (cluster.incarnation, cluster.shards.len());
-        let Epochs { current, collected, .. } = *cluster.epochs;
+        let Epochs { current, collected, .. } = cluster.epochs;
         let (mut standings, mut by_shard) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for key in l0_keys {
             standings.push(match l0::parse_key(&key) {

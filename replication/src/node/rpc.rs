@@ -22,6 +22,8 @@ pub enum Service {
     Recovery,
     Health,
     Writer,
+    Compaction,
+    Fragments,
 }
 
 /// The requests of one service. Each names its reply in a [`Returns`] field.

@@ -1,9 +1,13 @@
 //! Does for all groups what their timers would: starts elections, chases followers, and announces
 //! leaders. It looks only at groups on its agenda, so a group at rest costs nothing.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use openraft::async_runtime::WatchReceiver;
+use openraft::{async_runtime::WatchReceiver, raft::TransferLeaderRequest};
 use tokio::time::Instant;
 
 use crate::{
@@ -12,6 +16,7 @@ use crate::{
     group::{LEASE, Watch},
     leaders::Claims,
     trimming::Trim,
+    types::Vote,
 };
 
 /// A follower leaves the in-sync set when it lacks what was committed this long ago.
@@ -20,11 +25,15 @@ const MAX_LAG: Duration = Duration::from_secs(3);
 const TURN: Duration = Duration::from_millis(500);
 /// A new group has no writes waiting on a failover, so its preferred leader gets longer.
 const FIRST_TURN: Duration = Duration::from_secs(4);
+/// How long the other followers are given to notice that a leader has gone.
+const NOTICE_WITHIN: Duration = Duration::from_millis(30);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 
 enum Action {
     /// Asks for votes.
     Campaign { pre_vote: bool },
+    /// Ends the lease of the leader with this vote, so that this replica may stand and vote at once.
+    Release(Vote),
     /// Sends a heartbeat, and tries these followers again at once.
     Chase(Vec<ReplicaId>),
     /// Ends the wait that follows failed appends.
@@ -44,11 +53,15 @@ pub(crate) async fn run(node: Arc<Node>) {
         for (id, wants_snapshot) in node.agenda.next().await {
             let group = node.group(id);
             let verdict = group.as_ref().map(|group| judge(&node, group)).unwrap_or_default();
+            let term = verdict.claim.as_ref().map_or(0, |claim| claim.term);
             let unchanged = |claim: &Leader| Some(claim) == verdict.claim.as_ref();
             if !node.leaders.claimed_by(node.id, id, unchanged).unwrap_or(verdict.claim.is_none()) {
                 claims.push((id, verdict.claim));
             }
             let Some(group) = group else { continue };
+            if group.claimed_term.swap(term, Ordering::Relaxed) != term {
+                group.machine.set_leading(term > 0);
+            }
             let applied = group.applied.borrow().map(|applied| applied.index);
             let (trims, trim_again) = {
                 let trimming = &mut group.watch.lock().trimming;
@@ -79,6 +92,11 @@ async fn act(group: Arc<Group>, action: Option<Action>, trims: Vec<Trim>) {
     }
     match action {
         Some(Action::Campaign { pre_vote }) => drop(trigger.elect(pre_vote).await),
+        // A follower that hears of a handover to another replica does just that.
+        Some(Action::Release(vote)) => {
+            let handover = TransferLeaderRequest::new(vote, vote.leader_id.voted_for, None);
+            let _ = group.raft.handle_transfer_leader(handover).await;
+        }
         Some(Action::Chase(replica_ids)) => {
             let _ = trigger.reset_backoff(replica_ids).await;
             let _ = trigger.heartbeat().await;
@@ -215,6 +233,13 @@ fn judge_follower(node: &Node, group: &Group, watch: &mut Watch) -> Verdict {
         watch.next_try = None;
         return Verdict::default();
     }
+    let is_deserted =
+        metrics.vote.committed && node.peers.has_lost(metrics.vote.leader_id.voted_for.node);
+    if is_deserted && watch.released.replace(term) != Some(term) {
+        watch.next_try = None;
+        let action = Some(Action::Release(metrics.vote));
+        return Verdict { claim: None, action, again: Some(Instant::now()) };
+    }
     let alone = voters.iter().flatten().all(|replica_id| *replica_id == group.replica_id);
     let ahead = watch.order.iter().take_while(|other| **other != node.id);
     let rank = ahead.filter(|other| node.is_live(**other)).count() as u32;
@@ -223,7 +248,8 @@ fn judge_follower(node: &Node, group: &Group, watch: &mut Watch) -> Verdict {
         // With no contact on record but a vote, an election is under way, or we have restarted.
         let idle = heard.or((term > 0).then_some(Duration::ZERO)).unwrap_or(LEASE);
         let turn = if term == 0 { FIRST_TURN } else { TURN };
-        let wait = LEASE.saturating_sub(idle) + turn * rank + node.agenda.runtime.jitter(TURN / 10);
+        let lease = if is_deserted { NOTICE_WITHIN } else { LEASE.saturating_sub(idle) };
+        let wait = lease + turn * rank + node.agenda.runtime.jitter(TURN / 10);
         let unopposed =
             (alone && (term == 0 || metrics.vote.committed)) || (term == 0 && rank == 0);
         Instant::now() + if unopposed { Duration::ZERO } else { wait }

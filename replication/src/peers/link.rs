@@ -48,7 +48,7 @@ pub(super) struct Link {
     pub peer: NodeId,
     pub disk: DiskId,
     /// `None` if the peer sends no stamps.
-    boot: Option<BootId>,
+    pub boot: Option<BootId>,
     pub dialer: NodeId,
     /// The broker that the link goes through, if any.
     pub relay: Option<NodeId>,
@@ -213,12 +213,15 @@ async fn write_loop(
             ping_at = Instant::now() + PING_INTERVAL;
             Some((PING, peers.runtime.now_ms() as u64, envelope::encode(&peers.directly_linked())))
         });
+        // The other partitions of a window are about to send theirs, and all can share one write.
+        tokio::task::yield_now().await;
         let mut batch = Vec::new();
         while let Some(frame) = next {
             let writes = peers.config.wal.writes();
             if std::mem::replace(&mut stamped, writes) != writes {
                 put_frame(&mut batch, (STAMP, writes, Bytes::new()))?;
             }
+            peers.sent_messages.fetch_add((frame.0 != PING).into(), Ordering::Relaxed);
             put_frame(&mut batch, frame)?;
             next = if batch.len() < BATCH_BYTES { queue.try_recv().ok() } else { None };
         }

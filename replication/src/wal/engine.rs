@@ -27,6 +27,11 @@ const HEAD: &[u8] = b"head";
 /// The key, in group 0, of the count of writes so far.
 const WRITES: &[u8] = b"writes";
 const FILE_BYTES: u64 = 16 << 20;
+/// To read one entry, the engine reads all of its batch. So a write of many groups is made of many batches.
+const BATCH_BYTES: usize = 8 << 10;
+/// A batch that replaces anything has an fsync of its own, since the engine may delete what it replaces as
+/// soon as it is written. So it may be larger.
+const REPLACING_BATCH_BYTES: usize = 256 << 10;
 /// A read fails if the engine rewrites and drops the file between finding and reading it.
 const READ_ATTEMPTS: usize = 4;
 
@@ -105,10 +110,17 @@ impl EngineDisk {
         Ok(Self { engine, writes: AtomicU64::new(writes), witness, writing, rewriting })
     }
 
-    fn batch(&self, ops: Vec<(RaftGroupId, Op)>) -> raft_engine::Result<LogBatch> {
-        let mut batch = LogBatch::default();
+    /// The last batch has the count of writes, and its fsync covers all.
+    fn write_batches(&self, ops: Vec<(RaftGroupId, Op)>, count: u64) -> raft_engine::Result<()> {
+        let (mut batch, mut last_group, mut replaces) = (LogBatch::default(), None, false);
         let mut last_snapshots = BTreeMap::new();
         for (group, op) in ops {
+            let max_bytes = if replaces { REPLACING_BATCH_BYTES } else { BATCH_BYTES };
+            if last_group.replace(group) != Some(group) && batch.approximate_size() >= max_bytes {
+                self.engine
+                    .write(&mut std::mem::take(&mut batch), std::mem::take(&mut replaces))?;
+            }
+            replaces |= !matches!(op, Op::Append(..));
             match op {
                 Op::Head(head) => batch.put(log(group), HEAD.to_vec(), head.to_vec())?,
                 Op::Append(first, entries) => {
@@ -131,7 +143,8 @@ impl EngineDisk {
                 }
             }
         }
-        Ok(batch)
+        batch.put(0, WRITES.to_vec(), count.to_be_bytes().to_vec())?;
+        self.engine.write(&mut batch, true).map(drop)
     }
 }
 
@@ -139,11 +152,7 @@ impl Disk for EngineDisk {
     fn write(&self, ops: Vec<(RaftGroupId, Op)>) -> io::Result<()> {
         let _writing = self.writing.lock();
         let count = self.writes.fetch_add(1, Ordering::Relaxed) + 1;
-        let written = self.batch(ops).and_then(|mut batch| {
-            batch.put(0, WRITES.to_vec(), count.to_be_bytes().to_vec())?;
-            self.engine.write(&mut batch, true)
-        });
-        written.map_err(io_error)?;
+        self.write_batches(ops, count).map_err(io_error)?;
         self.witness.note_writes(count)
     }
 
@@ -201,5 +210,26 @@ impl Disk for EngineDisk {
         let _rewriting = self.rewriting.lock();
         self.engine.purge_expired_files().map_err(io_error)?;
         self.witness.note_rewrites()
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn bytes_read_by_this_thread() -> usize {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok()).unwrap()
+    }
+
+    #[test]
+    fn an_entry_is_read_without_all_that_was_synced_with_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = EngineDisk::open(folder.path()).unwrap();
+        let append = |group| (RaftGroupId(group), Op::Append(0, vec![vec![7; 100].into()]));
+        disk.write((1..=5000).map(append).collect()).unwrap();
+        let before = bytes_read_by_this_thread();
+        assert_eq!(disk.entries(RaftGroupId(2500), 0..1, usize::MAX).unwrap(), [vec![7; 100]]);
+        assert!(bytes_read_by_this_thread() - before < 2 * BATCH_BYTES);
     }
 }

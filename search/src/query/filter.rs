@@ -2,8 +2,9 @@
 
 use alluvion_protocol::{
     records::Record,
-    search::{Layout, MAX_PREDICATES, Place, Predicate, Query},
+    search::{Field, Layout, MAX_PREDICATES, Place, Predicate, Query},
 };
+use memchr::memmem::Finder;
 use parquet::file::{metadata::RowGroupMetaData, statistics::Statistics};
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,20 @@ impl Filter {
             && self.before.is_none_or(|before| place < before)
     }
 
+    /// A quick test of a record's value, which is false only if the record does not satisfy the filter. A
+    /// JSON value that has a text must have its bytes too, unless it has written some as escapes.
+    pub fn sieve(&self) -> impl Fn(Option<&[u8]>) -> bool {
+        let in_json = self.predicates.iter().filter(|it| matches!(it.field, Field::Json(_)));
+        let finders = Vec::from_iter(in_json.map(|Predicate { text, .. }| {
+            let has_short_escape = text.contains(|it: char| it < ' ' || "\"\\/".contains(it));
+            [text.as_str(), if has_short_escape { "\\" } else { "\\u" }].map(Finder::new)
+        }));
+        move |value| {
+            let has = |finder: &Finder<'_>| value.and_then(|value| finder.find(value)).is_some();
+            finders.iter().all(|either| either.iter().any(has))
+        }
+    }
+
     pub fn holds_for(&self, record: &Record) -> bool {
         let mut fields = Fields::of(record);
         self.predicates.iter().all(|it| it.holds_for(fields.get(&it.field).as_deref()))
@@ -99,4 +114,28 @@ pub fn times_of(layout: &Layout, group: &RowGroupMetaData) -> (i64, i64) {
         _ => None,
     };
     bounds.unwrap_or((i64::MIN, i64::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sieve_lets_every_match_through_however_it_is_written() {
+        for (predicate, value, is_match) in [
+            ("value.a=ann", r#"{"a":"ann"}"#, true),
+            ("value.a=ann", r#"{"a":"a\u006en"}"#, true),
+            ("value.a^=a/b", r#"{"a":"a\/bc"}"#, true),
+            ("value.a=a\tb", r#"{"a":"a\tb"}"#, true),
+            ("value.a=1.50", r#"{"a":1.50}"#, true),
+            ("value.a=", r#"{"a":""}"#, true),
+            ("value.a=ann", r#"{"a":"bob","b":"\n"}"#, false),
+        ] {
+            let query = Query { predicates: vec![predicate.to_owned()], ..Query::default() };
+            let filter = Filter::new(&query).unwrap();
+            let record = Record { value: Some(value.into()), ..Default::default() };
+            assert_eq!(filter.holds_for(&record), is_match, "{value}");
+            assert_eq!(filter.sieve()(record.value.as_deref()), is_match, "{value}");
+        }
+    }
 }

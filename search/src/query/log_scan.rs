@@ -10,6 +10,7 @@ use alluvion_protocol::{
     search::{Hit, Place, Tally},
 };
 use alluvion_replication::CallError;
+use alluvion_runtime::Work;
 use alluvion_storage::{Gather, Urgency};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -50,13 +51,17 @@ pub(super) struct Scanned {
 
 impl Scanned {
     /// Returns false if it has no room.
-    fn take(&mut self, scan: &TailScan, partition: i32, record: Record) -> bool {
+    fn take(&mut self, scan: &TailScan, partition: i32, record: Record, may_match: bool) -> bool {
         if self.hit_bytes >= REPLY_BYTES {
             return false;
         }
         self.read.count += 1;
         let place = Place { timestamp: record.timestamp, partition, offset: record.offset };
-        if Some(place) > scan.floor && scan.filter.admits(place) && scan.filter.holds_for(&record) {
+        if may_match
+            && Some(place) > scan.floor
+            && scan.filter.admits(place)
+            && scan.filter.holds_for(&record)
+        {
             if scan.filter.counts {
                 self.counted += 1;
             } else {
@@ -125,10 +130,13 @@ impl Searcher {
             let (_memory, batches) = (memory, gather.records.to_vec());
             scanned.read.bytes += batches.len() as u64;
             let offsets = range.start..gather.next.min(range.end);
-            let next =
-                committed::scan(&batches, &aborted, offsets, |it| scanned.take(&scan, index, it))?;
+            let sieve = scan.filter.sieve();
+            let next = committed::scan(&batches, &aborted, offsets, |record| {
+                let may_match = sieve(record.value.as_deref());
+                scanned.take(&scan, index, record, may_match)
+            })?;
             Ok((scanned, next))
         };
-        self.runtime.blocking(look).await
+        self.runtime.blocking_as(Work::Request, look).await
     }
 }

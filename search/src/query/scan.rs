@@ -1,11 +1,14 @@
 //! Scanning a fragment. Of each row group that may match it reads the predicates' columns first,
-//! and the records only if some do.
+//! and the records only if some do. If a predicate needs the records, neighbouring row groups share a GET.
 
 use std::{cmp::Reverse, ops::RangeInclusive, sync::Arc};
 
-use alluvion_protocol::search::{Hit, Layout, Place};
+use alluvion_protocol::search::{Field, Hit, Layout, Place};
 use alluvion_runtime::Reservation;
+use alluvion_runtime::Work;
+use alluvion_storage::Streamed;
 use arrow_array::RecordBatch;
+use bytes::Bytes;
 
 use super::{
     Search, each,
@@ -18,6 +21,7 @@ use crate::{
 };
 
 const GROUPS_AT_ONCE: usize = 8;
+const RUNS_AT_ONCE: usize = 2;
 /// A row group this small costs less to read whole than with a second GET.
 const WHOLE_BYTES: u64 = 64 << 10;
 
@@ -36,6 +40,10 @@ fn select(batch: &RecordBatch, layout: &Layout, filter: &Filter, source: &Source
         } else {
             needs_records = true;
         }
+    }
+    if needs_records {
+        let (values, sieve) = (bytes_of(batch, &Field::Value), filter.sieve());
+        rows.retain(|row| sieve(Columns::value(&values, *row)));
     }
     let records = needs_records.then(|| Columns::of(batch));
     let placed = rows.into_iter().map(|row| (row, places.get(row)));
@@ -68,7 +76,39 @@ impl Search<'_> {
         let opened = Arc::new(Opened::open(&searcher.bucket, &searcher.runtime, source).await?);
         let mut groups = Vec::from_iter(0..opened.groups().len());
         groups.sort_by_key(|group| Reverse(times_of(&layout, &opened.groups()[*group]).1));
-        each(groups, GROUPS_AT_ONCE, |group| self.scan_group(&layout, &opened, group)).await
+        let (layout, opened) = (&layout, &opened);
+        let scan = |group| self.scan_group(layout, opened, group, None);
+        // The newest few may fill the page, and the others are then mostly ruled out by their times.
+        let mut rest = groups.split_off(GROUPS_AT_ONCE.min(groups.len()));
+        each(groups, GROUPS_AT_ONCE, scan).await?;
+        let value = *Leaves(layout).contents().end();
+        let mut leaves = self.filter.predicates.iter().map(|it| Leaves(layout).of(&it.field));
+        if self.page.lock().floor.is_some() || leaves.all(|leaf| leaf.is_some_and(|it| it != value))
+        {
+            return each(rest, GROUPS_AT_ONCE, scan).await;
+        }
+        rest.retain(|group| self.first_leaves(layout, opened, *group).is_some());
+        rest.sort_unstable();
+        let runs = rest.chunk_by(|a, b| a + 1 == *b).map(<[_]>::to_vec).collect();
+        each(runs, RUNS_AT_ONCE, |run| self.scan_run(layout, opened, run)).await
+    }
+
+    /// Scans consecutive row groups, with one GET.
+    async fn scan_run(
+        &self,
+        layout: &Arc<Layout>,
+        opened: &Arc<Opened>,
+        run: Vec<usize>,
+    ) -> Result<()> {
+        let whole = |group: usize| opened.range(group, opened.all_leaves());
+        let range = whole(run[0]).start..whole(run[run.len() - 1]).end;
+        self.page.lock().explanation.gets.add(1, range.end - range.start);
+        let mut body = Streamed::new(&*self.searcher.bucket, opened.source.file.to_string(), range);
+        for group in run {
+            let bytes = body.read((whole(group).end - whole(group).start) as usize).await?;
+            self.scan_group(layout, opened, group, Some(bytes)).await?;
+        }
+        Ok(())
     }
 
     /// The columns to read first, or `None` if the row group is ruled out.
@@ -93,11 +133,13 @@ impl Search<'_> {
         Some(first..=if is_small { end } else { last })
     }
 
+    /// `fetched` has the whole row group, if that has been read already.
     async fn scan_group(
         &self,
         layout: &Arc<Layout>,
         opened: &Arc<Opened>,
         group: usize,
+        fetched: Option<Bytes>,
     ) -> Result<()> {
         let Some(leaves) = self.first_leaves(layout, opened, group) else { return Ok(()) };
         let contents = Leaves(layout).contents();
@@ -108,7 +150,7 @@ impl Search<'_> {
             rows.retain(|(_, place)| Some(*place) > floor);
             if takes_hits { (hits(&batch, rows), Vec::new()) } else { (Vec::new(), rows) }
         };
-        let ((found, mut rows), memory) = self.read(opened, group, leaves, first).await?;
+        let ((found, mut rows), memory) = self.read(opened, group, leaves, &fetched, first).await?;
         {
             let mut page = self.page.lock();
             found.into_iter().for_each(|hit| page.add(hit));
@@ -119,7 +161,7 @@ impl Search<'_> {
         drop(memory);
         if !rows.is_empty() {
             let second = move |batch: RecordBatch, _: &Source| hits(&batch, rows);
-            let (found, _memory) = self.read(opened, group, contents, second).await?;
+            let (found, _memory) = self.read(opened, group, contents, &fetched, second).await?;
             let mut page = self.page.lock();
             found.into_iter().for_each(|hit| page.add(hit));
         }
@@ -131,6 +173,7 @@ impl Search<'_> {
         opened: &Arc<Opened>,
         group: usize,
         leaves: RangeInclusive<usize>,
+        fetched: &Option<Bytes>,
         look: impl FnOnce(RecordBatch, &Source) -> T + Send + 'static,
     ) -> Result<(T, Reservation)> {
         let (searcher, opened, range) =
@@ -138,10 +181,18 @@ impl Search<'_> {
         let memory = searcher
             .reserve(&searcher.shares().scans, opened.memory_for(group, leaves.clone()))
             .await;
-        self.page.lock().explanation.gets.add(1, range.end - range.start);
-        let bytes = Opened::get(&searcher.bucket, &opened.source, range).await?;
+        let bytes = match fetched {
+            Some(whole) => {
+                let start = opened.range(group, opened.all_leaves()).start;
+                whole.slice((range.start - start) as usize..(range.end - start) as usize)
+            }
+            None => {
+                self.page.lock().explanation.gets.add(1, range.end - range.start);
+                Opened::get(&searcher.bucket, &opened.source, range).await?
+            }
+        };
         let decode =
             move || Ok((look(opened.decode(group, leaves, bytes)?, &opened.source), memory));
-        searcher.runtime.blocking(decode).await
+        searcher.runtime.blocking_as(Work::Request, decode).await
     }
 }

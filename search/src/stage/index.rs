@@ -3,7 +3,10 @@
 
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
-use alluvion_metadata::metastore::fragments::{Edit, Stretch};
+use alluvion_metadata::metastore::{
+    Query,
+    fragments::{Edit, Stretch},
+};
 use alluvion_protocol::{Offset, PartitionId, records::Record, search::Layout};
 use alluvion_storage::{Gather, Urgency, l1::Extent};
 use futures::future::join_all;
@@ -51,12 +54,12 @@ pub async fn run(
     backlog: &[(i32, Range<Offset>)],
     fragment_rows: u64,
 ) -> Result<Edit> {
-    let (indexer, layout, mut covered) = (job.indexer, job.layout.clone(), Vec::new());
+    let (worker, layout, mut covered) = (job.worker, job.basis.layout.clone(), Vec::new());
     let mut intake = Intake {
         builder: Builder::new(layout.clone()),
         buckets: BTreeSet::new(),
         // Columns grow by doubling, and the rows' keys come on top.
-        max_bytes: indexer.budget.key_map_bytes / 3,
+        max_bytes: worker.budget.key_map_bytes / 3,
         rows_left: MAX_FULL_FRAGMENTS * fragment_rows,
         is_full: false,
         layout: layout.clone(),
@@ -67,27 +70,32 @@ pub async fn run(
         }
         let end;
         (intake, end) = read(job, *index, offsets.clone(), intake).await?;
-        let stretch = Stretch { offsets: offsets.start..end, generation: job.generations[index] };
+        let stretch =
+            Stretch { offsets: offsets.start..end, generation: job.basis.generations[index] };
         covered.extend((offsets.start < end).then_some((*index, stretch)));
         if intake.is_full {
             break;
         }
     }
     let sort = move || Result::<_>::Ok(Rows::of(intake.builder.finish()?, &layout).sorted(&layout));
-    let now_ms = indexer.clock.now_ms();
-    for bucket in indexer.runtime.blocking(sort).await? {
-        let merge = Merge::of_rows(&indexer.jobs, job.layout.clone(), bucket);
+    let now_ms = worker.clock.now_ms();
+    for bucket in worker.runtime.blocking(sort).await? {
+        let merge = Merge::of_rows(&worker.jobs, job.basis.layout.clone(), bucket);
         job.write(merge, 0, now_ms, fragment_rows).await?;
     }
     Ok(Edit { covered, ..Edit::default() })
 }
 
 /// None if retention has taken the first meanwhile.
-fn extents(job: &FragmentJob<'_>, index: i32, offsets: &Range<Offset>) -> Result<Vec<Extent>> {
-    let partition = PartitionId { topic: job.slice.topic, index };
-    let look =
-        job.slice.metastore.look(|it| it.extents(partition, offsets.start, EXTENTS_PER_READ));
-    let mut extents = look?;
+async fn extents(
+    job: &FragmentJob<'_>,
+    index: i32,
+    offsets: &Range<Offset>,
+) -> Result<Vec<Extent>> {
+    let partition = PartitionId { topic: job.basis.topic, index };
+    let query = |to| Query::Extents(partition, offsets.start, to);
+    let (_, mut extents) = job.worker.jobs.metastore.of(partition).query(query).await?;
+    extents.truncate(EXTENTS_PER_READ);
     let is_there = extents.first().is_some_and(|first| first.base_offset <= offsets.start);
     extents.retain(|extent| is_there && extent.base_offset < offsets.end);
     Ok(extents)
@@ -95,10 +103,10 @@ fn extents(job: &FragmentJob<'_>, index: i32, offsets: &Range<Offset>) -> Result
 
 /// Brings a small first extent into the cache. An error is met again by the read.
 async fn prefetch(job: &FragmentJob<'_>, (index, offsets): &(i32, Range<Offset>)) {
-    let extents = extents(job, *index, offsets).unwrap_or_default();
+    let extents = extents(job, *index, offsets).await.unwrap_or_default();
     if let Some(first) = extents.first().filter(|it| it.size <= READ_BYTES as u64) {
         let mut nothing = Gather::new(offsets.start, 0, false);
-        let _ = job.indexer.objects.read_l1(&[*first], &mut nothing, Urgency::Optional).await;
+        let _ = job.worker.objects.read_l1(&[*first], &mut nothing, Urgency::Optional).await;
     }
 }
 
@@ -110,20 +118,20 @@ async fn read(
     mut intake: Intake,
 ) -> Result<(Intake, Offset)> {
     while !offsets.is_empty() && !intake.is_full {
-        let extents = extents(job, index, &offsets)?;
+        let extents = extents(job, index, &offsets).await?;
         let Some(&Extent { partition, .. }) = extents.first() else { break };
         let mut gather = Gather::new(offsets.start, READ_BYTES, true);
         gather.before = offsets.end;
-        job.indexer.objects.read_l1(&extents, &mut gather, Urgency::Needed).await?;
+        job.worker.objects.read_l1(&extents, &mut gather, Urgency::Needed).await?;
         let end = gather.next.min(offsets.end);
-        let (metastore, gathered) = (job.slice.metastore.clone(), offsets.start..end);
+        let gathered = offsets.start..end;
+        let aborted = job.worker.jobs.metastore.aborted_in(partition, gathered.clone()).await?;
         let take = move || {
-            let aborted = metastore.aborted_in(partition, gathered.clone())?;
             let batches = gather.records.to_vec();
             let end = committed::scan(&batches, &aborted, gathered, |it| intake.take(index, &it))?;
             Result::<_>::Ok((intake, end))
         };
-        (intake, offsets.start) = job.indexer.runtime.blocking(take).await?;
+        (intake, offsets.start) = job.worker.runtime.blocking(take).await?;
     }
     Ok((intake, offsets.start))
 }

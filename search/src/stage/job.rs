@@ -1,20 +1,20 @@
 //! New fragments' way into the bucket: each is registered and uploaded, and one edit takes them all.
 
-use std::{collections::BTreeMap, sync::Arc};
-
 use alluvion_maintenance::{Body, Job, Steps};
 use alluvion_metadata::metastore::{
     Command,
     fragments::{Change, Edit, Fragment},
 };
-use alluvion_protocol::search::Layout;
 use alluvion_runtime::Budget;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use metrics::counter;
 
-use super::{Indexer, Slice, merge::Merge};
-use crate::{Error, Result, fragment::Writer, inventory::Inventory};
+use super::{
+    merge::Merge,
+    worker::{Basis, FragmentWorker},
+};
+use crate::{Error, Result, fragment::Writer};
 
 const PART_BYTES: usize = 8 << 20;
 const MAX_GROUP_BYTES: usize = 2 << 20;
@@ -50,7 +50,7 @@ impl Body for Output<'_> {
     type Error = Error;
 
     async fn next_part(mut self, size: usize) -> Result<(Self, Bytes)> {
-        let runtime = &self.job.indexer.runtime;
+        let runtime = &self.job.worker.runtime;
         while let Some((mut writer, batch)) = self.writing.take() {
             if writer.output.len() >= size {
                 let rest = writer.output.split_off(size);
@@ -61,7 +61,7 @@ impl Body for Output<'_> {
             match self.merge.next(self.max_rows - writer.rows, self.job.piece_bytes()).await? {
                 Some(batch) => self.writing = Some((writer, batch)),
                 None => {
-                    let generations = self.job.generations.clone();
+                    let generations = self.job.basis.generations.clone();
                     let (fragment, rest) =
                         runtime.blocking(move || writer.finish(&generations)).await?;
                     (self.written, self.rest) = (Some(fragment), rest.into());
@@ -78,33 +78,19 @@ impl Body for Output<'_> {
 }
 
 pub struct FragmentJob<'a> {
-    pub indexer: &'a Indexer,
-    pub slice: &'a Slice,
-    pub layout: Arc<Layout>,
-    version: u64,
-    /// Each partition's, in the state that the job was planned on.
-    pub generations: Arc<BTreeMap<i32, u64>>,
+    pub worker: &'a FragmentWorker,
+    pub basis: Basis,
     job: Job,
     written: Vec<Fragment>,
 }
 
 impl<'a> FragmentJob<'a> {
-    /// `None` unless the inventory has a layout.
-    pub fn new(indexer: &'a Indexer, slice: &'a Slice, inventory: &Inventory) -> Option<Self> {
-        let generations = inventory.partitions.iter().map(|(index, it)| (*index, it.l1.generation));
-        Some(Self {
-            indexer,
-            slice,
-            layout: Arc::new(inventory.layout()?.clone()),
-            version: inventory.catalog.as_ref()?.version,
-            generations: Arc::new(generations.collect()),
-            job: indexer.jobs.begin(slice.metastore.shard, STEPS),
-            written: Vec::new(),
-        })
+    pub fn new(worker: &'a FragmentWorker, basis: Basis) -> Self {
+        Self { worker, job: worker.jobs.begin(basis.shard, STEPS), basis, written: Vec::new() }
     }
 
     fn piece_bytes(&self) -> usize {
-        group_bytes(&self.indexer.budget) / PIECES_PER_GROUP
+        group_bytes(&self.worker.budget) / PIECES_PER_GROUP
     }
 
     /// Uploads all the rows of a merge.
@@ -117,12 +103,13 @@ impl<'a> FragmentJob<'a> {
     ) -> Result<()> {
         while let Some(first) = merge.next(max_rows, self.piece_bytes()).await? {
             let file = self.job.register_fragment().await?;
-            let writer = Writer::new(file, self.layout.clone(), group_bytes(&self.indexer.budget))?;
+            let writer =
+                Writer::new(file, self.basis.layout.clone(), group_bytes(&self.worker.budget))?;
             let (merge, writing, rest) = (&mut merge, Some((writer, first)), Bytes::new());
             let output = Output { job: self, merge, max_rows, writing, written: None, rest };
             // The writer's buffer grows by doubling.
             let written = self.job.upload(file, output, PART_BYTES, 2 * PART_BYTES).await?.written;
-            let written_ms = self.indexer.clock.now_ms();
+            let written_ms = self.worker.clock.now_ms();
             self.written.extend(written.map(|it| Fragment { level, indexed_ms, written_ms, ..it }));
         }
         Ok(())
@@ -131,11 +118,11 @@ impl<'a> FragmentJob<'a> {
     /// Adds what has been written to the edit, or gives it up. Returns whether the edit was made,
     /// which it is not if another has come between.
     pub async fn commit(self, edit: Result<Edit>) -> Result<bool> {
-        let Self { slice, version, job, written: added, .. } = self;
+        let Self { basis: Basis { topic, version, .. }, job, written: added, .. } = self;
         let rows = added.iter().map(|fragment| fragment.rows).sum();
         let is_merge = edit.as_ref().is_ok_and(|it| it.covered.is_empty());
         let kind = if is_merge { "compacted" } else { "indexed" };
-        let edit = edit.map(|edit| Edit { topic: slice.topic, version, added, ..edit });
+        let edit = edit.map(|edit| Edit { topic, version, added, ..edit });
         let is_made =
             job.commit(edit.map(|edit| |to| Command::Fragments(Change::Edit(edit, to)))).await?;
         counter!("alluvion_search_written_rows_total", "kind" => kind).increment(rows);

@@ -17,7 +17,7 @@ use futures::future::try_join_all;
 use crate::{
     Result,
     fragment::{Columns, Places, Sequence, bytes_of},
-    inventory::{Entry, Source},
+    inventory::Source,
     row_key,
 };
 
@@ -120,12 +120,9 @@ impl Run {
 }
 
 impl Merge {
-    pub fn of_runs(jobs: &Jobs, layout: Arc<Layout>, runs: &[Vec<&Entry>]) -> Self {
-        let run = |entries: &Vec<&Entry>| Run {
-            waiting: entries.iter().map(|entry| entry.source.clone()).collect(),
-            ..Run::default()
-        };
-        let runs = runs.iter().map(run).collect();
+    pub fn of_runs(jobs: &Jobs, layout: Arc<Layout>, runs: Vec<Vec<Source>>) -> Self {
+        let runs =
+            runs.into_iter().map(|it| Run { waiting: it.into(), ..Run::default() }).collect();
         Self { runtime: jobs.runtime.clone(), bucket: jobs.bucket.clone(), layout, runs }
     }
 

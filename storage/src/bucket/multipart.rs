@@ -13,7 +13,7 @@ impl Bucket {
             return Err(StoreError::Taken { key: key.to_owned() });
         }
         let path = Path::from(key);
-        let begin = || attempt("put", key, BASE_TIMEOUT, self.store.put_multipart(&path));
+        let begin = || attempt("put", key, BASE_TIMEOUT, self.uploader().put_multipart(&path));
         Ok(Multipart { upload: self.retry(begin).await?, key: key.to_owned() })
     }
 }

@@ -7,6 +7,7 @@ use alluvion_protocol::{
     batch::{Batch, HEADER_BYTES},
     envelope::FormatError,
 };
+use alluvion_runtime::Work;
 use bytes::Bytes;
 use futures::FutureExt;
 
@@ -122,7 +123,7 @@ impl ObjectReader {
                     Some(found.map(|(offset, timestamp)| (offset, timestamp, batch.leader_epoch)))
                 })
             };
-            if let Some(found) = self.runtime.blocking(search).await {
+            if let Some(found) = self.runtime.blocking_as(Work::Request, search).await {
                 return found.map(Some).map_err(|_| malformed());
             }
         }

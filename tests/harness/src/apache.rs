@@ -90,7 +90,12 @@ impl Kafka {
 
     /// With Kafka's own defaults. It returns as the broker's process begins.
     pub fn as_shipped() -> Self {
-        Self::spawn("AAAAAAAAAAAAAAAAAAAAFA", &[], "", SHIPPED_JVM)
+        Self::as_shipped_but(&[], "")
+    }
+
+    /// `listener` is empty, or ends in a comma.
+    pub fn as_shipped_but(settings: &[&str], listener: &str) -> Self {
+        Self::spawn("AAAAAAAAAAAAAAAAAAAAFA", settings, listener, SHIPPED_JVM)
     }
 
     /// Three brokers with Kafka's own defaults, but that topics get three replicas as ours do.

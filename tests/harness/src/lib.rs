@@ -5,6 +5,7 @@
 
 mod apache;
 mod application;
+mod authority;
 mod broker;
 mod cluster;
 pub mod frameworks;
@@ -25,6 +26,7 @@ use tokio::time::{Instant, sleep};
 
 pub use apache::Kafka;
 pub use application::{Application, java_with};
+pub use authority::Authority;
 pub use broker::{Broker, FAST, binary};
 pub use cluster::Cluster;
 pub use minio::Minio;
@@ -41,6 +43,11 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         sleep(Duration::from_millis(25)).await;
     }
+}
+
+/// A binary of the last release, which `make` builds.
+pub fn last_release() -> PathBuf {
+    std::env::var_os("OLD_ALLUVION").expect("OLD_ALLUVION names a binary").into()
 }
 
 /// A path in the repository.

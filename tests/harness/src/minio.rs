@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use futures::TryStreamExt;
 use object_store::{
     ObjectMeta, ObjectStore, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder},
+    aws::{AmazonS3, AmazonS3Builder, Checksum},
 };
 use tempfile::TempDir;
 
@@ -66,11 +66,13 @@ impl Minio {
         broker.environment.extend(variables(endpoint));
     }
 
-    /// A client of the bucket, set up as a broker's is.
+    /// A client of the bucket. Like a broker's, it sends a CRC with each upload, and no hash.
     pub fn client(endpoint: &Port) -> AmazonS3 {
         install_tls_provider();
         let builder = AmazonS3Builder::new()
             .with_bucket_name(BUCKET)
+            .with_unsigned_payload(true)
+            .with_checksum_algorithm(Checksum::CRC64NVME)
             .with_retry(RetryConfig { max_retries: 0, ..Default::default() });
         let set = |builder: AmazonS3Builder, (name, value): (String, String)| {
             builder.with_config(name.to_lowercase().parse().unwrap(), value)

@@ -317,3 +317,22 @@ fn a_late_upload_from_before_the_first_file_does_not_take_the_place_of_the_files
         assert!((1..20).all(|offset| back.contains(&(offset, offset.to_string()))), "{back:?}");
     });
 }
+
+#[test]
+fn an_open_transaction_that_only_l1_has_is_not_taken_for_an_earlier_one_that_committed() {
+    with_brokers(1, FAST, async |world| {
+        let (mut broker, mut one) = (world.connect(0).await, Transactor::new("one", "t", true));
+        broker.create("t", 2).await.unwrap();
+        one.coordinator(&mut broker).await.unwrap();
+        one.init(&mut broker).await.unwrap();
+        one.write(&mut broker, 0, "committed").await.unwrap();
+        one.end(&mut broker, true).await.unwrap();
+        one.write(&mut broker, 1, "open").await.unwrap();
+        collected(world).await;
+        world.wipe(0);
+        delete(world, SERIES, true);
+        let mut broker = restore(world, "1").await;
+        assert_eq!(values(&mut broker, "t", 0).await, [(0, "committed".into())]);
+        assert_eq!(values(&mut broker, "t", 1).await, []);
+    });
+}

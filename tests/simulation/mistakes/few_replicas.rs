@@ -237,3 +237,16 @@ fn nothing_goes_inline_for_relief_while_a_rebuilt_partition_is_on_one_disk() {
         assert_eq!(status[0].held_by, Some(Obstacle::Replicas));
     });
 }
+
+#[test]
+fn a_survivor_that_has_restarted_still_knows_that_it_was_in_every_quorum() {
+    with_brokers(3, FAST, async |world| {
+        create(world, "t", &[1, 2], "replicated").await;
+        replace_disks(world, &[2]).await;
+        healthy(world).await;
+        world.wipe(1);
+        world.crash(2);
+        [1, 2].into_iter().for_each(|node| world.start(node));
+        healthy(world).await;
+    });
+}

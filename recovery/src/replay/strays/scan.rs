@@ -21,10 +21,7 @@ use alluvion_protocol::{
 };
 use alluvion_storage::{Bucket, StoreError, l1::Extent};
 
-use crate::replay::{
-    objects::{Candidate, Tail},
-    tail::Within,
-};
+use crate::replay::objects::{Candidate, Tail, Within};
 
 pub(super) struct Scan {
     log: Log,
@@ -149,7 +146,13 @@ impl Scan {
                 .filter_map(Candidate::within)
                 .chain(markers)
                 .filter(|it| it.0 == id && it.1 >= least);
-            numbers.min().inspect(|(_, number)| self.log.producers.renumber(id, *number));
+            match numbers.min() {
+                Some((_, number)) => self.log.producers.renumber(id, number),
+                None => {
+                    let open = self.log.producers.open_of(id);
+                    self.tail.unnumbered.extend(open.map(|(_, open)| (id, open.number)))
+                }
+            }
         }
         let resume =
             ResumeState { epochs: self.log.epochs, producers: self.log.producers, ..self.resume };

@@ -120,7 +120,11 @@ impl Replay<'_> {
 
     /// Writes a marker in the place of one that has not reached the bucket, or was never written.
     fn close(&mut self, producer: ProducerIdAndEpoch, Open { number, .. }: Open) {
-        let decision = self.decisions.of((producer.id, number)).unwrap_or_else(|| {
+        let (within, mut known) = ((producer.id, number), self.decisions.of((producer.id, number)));
+        if known.take_if(|it| it.commits() && self.unnumbered.contains(&within)).is_some() {
+            self.doubts.unnumbered.insert(producer.id);
+        }
+        let decision = known.unwrap_or_else(|| {
             self.doubts.aborted.insert(producer.id);
             abort(number)
         });

@@ -1,3 +1,4 @@
+use alluvion_protocol::TransactionNumber;
 use alluvion_protocol::{
     BootId, LeaderEpoch,
     batch::{BatchInfo, Producer},

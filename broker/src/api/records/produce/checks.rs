@@ -10,6 +10,7 @@ use alluvion_protocol::{
     records::{MAX_PLAIN_BYTES, RecordError},
     validate::{BatchError, Rules, ValidBatch, validate},
 };
+use alluvion_runtime::Work;
 use tokio::time::Duration;
 
 use super::{Checked, Refusal};
@@ -118,14 +119,14 @@ async fn prepare(
     // Compressing can be slow at any size.
     let first = prepare.clone();
     let first_try = match config.compression {
-        Some(_) => broker.runtime.blocking(move || first(rules)).await,
+        Some(_) => broker.runtime.blocking_as(Work::Request, move || first(rules)).await,
         None => first(rules),
     };
     match first_try {
         Err(BatchError::Record(RecordError::TooLarge(_))) => {
             let _turn = broker.state.large_batches.lock().await;
             let rules = Rules { max_plain_bytes: MAX_PLAIN_BYTES, ..rules };
-            broker.runtime.blocking(move || prepare(rules)).await
+            broker.runtime.blocking_as(Work::Request, move || prepare(rules)).await
         }
         result => result,
     }
