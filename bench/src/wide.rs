@@ -74,8 +74,8 @@ fn add(
     peer: Option<(&'static str, [f64; 2])>,
 ) {
     for (at, count) in [small, 10 * small].into_iter().enumerate() {
-        let row = report.add(&format!("{what}: {count}"), ours[at], "s");
-        peer.inspect(|(name, theirs)| row.against(name, theirs[at]).at_most(1.0));
+        let row = report.add(&format!("{what}: {count}"), 1000.0 * ours[at], "ms");
+        peer.inspect(|(name, theirs)| row.against(name, 1000.0 * theirs[at]).at_most(1.0));
     }
     report.add(&format!("{what}: growth"), ours[1] / ours[0], "times").at_most(MAX_GROWTH);
 }

@@ -49,9 +49,13 @@ async fn compact(address: &str, keys: usize) -> f64 {
     seconds(eventually("the topic is compacted", is_done)).await
 }
 
-/// Both brokers look for work ten times a second, and Alluvion reconciles every second.
+/// Both brokers look for work ten times a second, and Alluvion reconciles every 400 ms. Like Kafka, it has no cap on its rate.
 pub async fn compaction(report: &mut Report) {
-    let ours = ["log.retention.check.interval.ms=100", "reconciler.interval.ms=400"];
+    let ours = [
+        "log.retention.check.interval.ms=100",
+        "reconciler.interval.ms=400",
+        "compaction.bytes.per.second=100GiB",
+    ];
     let pair = Pair::start(&ours, &["log.cleaner.backoff.ms=100"]).await;
     pair.compare(report, "Compacting keys", 100_000, compact).await;
 }

@@ -61,7 +61,12 @@ pub async fn kcat_on_both(report: &mut Report) {
     for (kind, small, writing, both) in [
         ("lines", LINES, "", ""),
         ("lines in zstd", LINES, "-z zstd", ""),
-        ("lines in batches of one", LINES / 10, "-X batch.num.messages=1", ""),
+        (
+            "lines in batches of one",
+            LINES / 10,
+            "-X batch.num.messages=1 -X sticky.partitioning.linger.ms=0",
+            "",
+        ),
         ("lines over TLS", LINES, "", &tls),
     ] {
         let (files, mut times) = ([lines(small), lines(10 * small)], [[[0.0; 2]; 2]; 2]);

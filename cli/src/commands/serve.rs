@@ -11,9 +11,6 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::output::{Output, table};
 
-/// Longer than the time between rounds, so that each finds the buffers of the last.
-const KEEP_FREE_MEMORY_MS: std::ffi::c_long = 40_000;
-
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
@@ -85,7 +82,6 @@ impl Serve {
             });
         }
         start_logging(&settings);
-        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREE_MEMORY_MS);
         // A broker that had lost a task would look healthy and do nothing.
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {

@@ -1,6 +1,6 @@
 //! Whether the wait for L0 holds a producer back, so that it should go inline. Time is an argument.
 //!
-//! The sign is that its requests come only when we answer one. The check is a trial: it stays inline only
+//! The sign is that its requests come only when we answer one, or that it falls silent until we do. The check is a trial: it stays inline only
 //! if its rate rises there. It returns to L0 once it sends less than L0 has been seen to carry for it.
 
 use std::time::Duration;
@@ -21,6 +21,8 @@ const DOUBT_FOR: Duration = Duration::from_secs(60);
 /// A producer that waits for each request, and goes from broker to broker, is judged by so many of them.
 const SERIAL_REQUESTS: u32 = 8;
 const SERIAL_GAP: Duration = Duration::from_secs(1);
+/// A producer with more requests in flight has no small limit on them. If it falls silent, its queue is full.
+const FEW_IN_FLIGHT: u32 = 5;
 const TRIAL: Duration = Duration::from_secs(1);
 /// Of the rate through L0: what a trial must reach, and what a producer must fall below to return.
 const RISE: f64 = 1.3;
@@ -93,6 +95,11 @@ pub(crate) struct Relief {
     /// Requests that each came with none in flight, and how many of them came at once after an answer.
     serial: Streak,
     immediate: u32,
+    /// Requests in bursts, each of which ended a silence just after an answer. Those count as its rounds.
+    bursts: Streak,
+    /// When the last request came, how many were in flight with it, and when the last burst began.
+    last_sent: (Instant, u32),
+    burst_began: Instant,
     /// Whether the last request would have gone inline had it asked to.
     may_inline: bool,
     stay: Duration,
@@ -116,6 +123,9 @@ impl Relief {
             largest: 0,
             serial: streak,
             immediate: 0,
+            bursts: streak,
+            last_sent: (now, 0),
+            burst_began: now,
             may_inline: false,
             stay: MIN_STAY,
             returned: None,
@@ -130,7 +140,9 @@ impl Relief {
     /// Whether it shows the sign, and no trial has just proved that wrong.
     pub fn is_held(&self, now: Instant) -> bool {
         let is_sending = self.in_flight > 0 || now - self.answered.0 < SERIAL_GAP;
-        is_sending && !self.is_paused(now) && self.backlogged.lasts(NOTICE_AFTER, now)
+        let shows_sign =
+            [self.backlogged, self.bursts].iter().any(|it| it.lasts(NOTICE_AFTER, now));
+        is_sending && !self.is_paused(now) && shows_sign
     }
 
     fn is_paused(&self, now: Instant) -> bool {
@@ -140,6 +152,7 @@ impl Relief {
     /// Notes a request, and says whether it should go inline.
     pub fn sent(&mut self, bytes: usize, now: Instant) -> bool {
         self.observe(bytes, now);
+        self.observe_bursts(bytes, now);
         self.in_flight += 1;
         self.phase = match self.phase {
             Phase::Window => self.begin_trial(now).unwrap_or(Phase::Window),
@@ -205,10 +218,25 @@ impl Relief {
         self.immediate += u32::from(gap <= soon);
     }
 
+    fn observe_bursts(&mut self, bytes: usize, now: Instant) {
+        let (last_at, in_flight) =
+            std::mem::replace(&mut self.last_sent, (now, self.in_flight + 1));
+        let (answered_at, waited) = self.answered;
+        let was_silent = now - last_at >= (waited / 4).max(3 * MIN_REACTION);
+        let is_woken = answered_at > last_at && now - answered_at <= 2 * MIN_REACTION;
+        self.bursts.add(bytes);
+        if was_silent && is_woken && in_flight > FEW_IN_FLIGHT {
+            (self.bursts.rounds, self.burst_began) = (self.bursts.rounds.saturating_add(1), now);
+        } else if was_silent || now - self.burst_began > 2 * waited {
+            self.bursts = Streak::new(now);
+        }
+    }
+
     fn begin_trial(&mut self, now: Instant) -> Option<Phase> {
         let is_serial = self.serial.requests >= SERIAL_REQUESTS && self.immediate >= 2;
         let signs = [
             (self.backlogged, self.backlogged.lasts(NOTICE_AFTER, now)),
+            (self.bursts, self.bursts.lasts(NOTICE_AFTER, now)),
             (self.prompted, self.prompted.lasts(DOUBT_FOR, now)),
             (self.serial, is_serial && self.serial.lasts(NOTICE_AFTER, now)),
         ];
@@ -241,7 +269,7 @@ impl Relief {
     fn forget_signs(&mut self, now: Instant) {
         (self.prompted, self.backlogged, self.serial) =
             (Streak::new(now), Streak::new(now), Streak::new(now));
-        (self.largest, self.immediate) = (0, 0);
+        (self.bursts, self.largest, self.immediate) = (Streak::new(now), 0, 0);
     }
 }
 

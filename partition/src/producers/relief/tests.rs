@@ -156,3 +156,28 @@ fn a_producer_that_may_not_go_inline_counts_as_held_back_until_it_may() {
     model.obstacle = Some(Obstacle::Behind);
     assert_eq!((model.run(20, FLAT_OUT).switches, model.is_held()), (0, true));
 }
+
+/// It takes 100 ms to fill its queue, with a request every few of those. `wake_ms` is when it begins again.
+fn bursts_are_relieved(seed: u64, wake_ms: impl Fn(u64) -> u64) -> bool {
+    let (began, mut random) = (Instant::now(), StdRng::seed_from_u64(seed));
+    let (mut relief, at) = (Relief::new(began), |ms| began + Duration::from_millis(ms));
+    (0..7).any(|round| {
+        let (mut ms, mut sent, mut is_relieved) = (250 * round + wake_ms(round), Vec::new(), false);
+        while ms < 250 * round + wake_ms(round) + 100 {
+            is_relieved |= relief.sent(random.random_range(1000..200_000), at(ms));
+            sent.push(ms);
+            ms += random.random_range(2..8);
+        }
+        let end = 250 * (round + 1);
+        sent.iter().for_each(|ms| relief.answered(Path::Window(None), at(end) - at(*ms), at(end)));
+        is_relieved
+    })
+}
+
+#[test]
+fn a_producer_whose_queue_fills_gets_a_trial_and_one_that_keeps_its_own_time_does_not() {
+    for seed in 0..20 {
+        assert!(bursts_are_relieved(seed, |_| 6));
+        assert!(!bursts_are_relieved(seed, |round| 30 + round % 2 * 60));
+    }
+}
