@@ -207,12 +207,7 @@ async fn a_broker_joins_takes_its_share_and_another_leaves_without_a_record_bein
     load.progresses().await;
     load.finish().await;
     for node in [0, 2, 3] {
-        assert_eq!(
-            cluster.brokers[node]
-                .metric("alluvion_store_requests_total", &["\"get\"", "\"l0\""])
-                .await,
-            0.0
-        );
+        assert_eq!(cluster.brokers[node].reads("l0").await, 0.0);
     }
     load.verify().await;
     let upgraded = cluster.brokers[2].cli_json("cluster upgrade --yes").await;

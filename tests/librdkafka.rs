@@ -19,17 +19,15 @@ async fn one_history_from_the_cache_from_l0_and_from_l1() {
         load.progresses().await;
     }
     load.verify().await;
-    let gets = async |broker: &Broker, tier| {
-        broker.metric("alluvion_store_requests_total", &["\"get\"", tier]).await
-    };
-    assert_eq!(gets(&broker, "\"l0\"").await, 0.0);
+
+    assert_eq!(broker.reads("l0").await, 0.0);
 
     broker.kill();
     broker.start().await;
-    let for_stamps = gets(&broker, "\"l0\"").await;
+    let for_stamps = broker.reads("l0").await;
     load.verify().await;
     assert_eq!(
-        gets(&broker, "\"l0\"").await - for_stamps,
+        broker.reads("l0").await - for_stamps,
         broker.objects("l0").len() as f64,
         "one GET serves all partitions"
     );
@@ -41,7 +39,7 @@ async fn one_history_from_the_cache_from_l0_and_from_l1() {
     broker.stop().await;
     broker.start().await;
     load.verify().await;
-    assert!(gets(&broker, "\"l1\"").await > 0.0);
+    assert!(broker.reads("l1").await > 0.0);
 }
 
 #[tokio::test]

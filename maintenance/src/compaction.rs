@@ -15,6 +15,7 @@ use std::{
 use alluvion_cluster::{Clock, Controller, Hosted};
 use alluvion_config::Settings;
 use alluvion_metadata::metastore::{FileState, Metastore};
+use alluvion_protocol::PartitionId;
 use alluvion_runtime::Runtime;
 use alluvion_storage::{
     Bucket, StoreError,
@@ -89,6 +90,25 @@ impl Compactor {
     ) -> BoxFuture<'a, Result<(), Error>> {
         let results = stream::iter(items).map(work).buffer_unordered(self.workers.count());
         Box::pin(results.fold(Ok(()), |all, result| std::future::ready(all.and(result))))
+    }
+
+    /// Compacts a partition by key.
+    async fn clean(&self, metastore: &Arc<Metastore>, partition: PartitionId) -> Result<(), Error> {
+        // Passes follow each other until they have done what the first set out to.
+        let mut goal = None;
+        loop {
+            let config = self.controller.image().config(partition.topic).copied();
+            let Some(config) = config.filter(|config| config.compacts) else { return Ok(()) };
+            let (store, now_ms) = (metastore.clone(), self.clock.now_ms());
+            let planned =
+                move || cleaning::plan(&store, partition, &config, now_ms, goal.is_some());
+            let Some(plan) = self.runtime.blocking(planned).await? else { return Ok(()) };
+            let end = *goal.get_or_insert(plan.dirty.end);
+            let pass = |outcome| Request::Clean(partition, Box::new(plan), outcome);
+            if self.workers.run(pass).await?.is_none_or(|reached| reached >= end) {
+                return Ok(());
+            }
+        }
     }
 
     /// Goes through all the partitions, as many at a time as a plan may hold.

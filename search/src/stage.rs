@@ -30,10 +30,11 @@ use crate::{
     inventory::{self, Entry, Inventory},
     versions,
 };
+use job::Basis;
 use plan::{Plan, Rules};
-use worker::{Basis, Done, Request, Work};
+use worker::{Done, Request, Work};
 
-pub use worker::FragmentWorker;
+pub use job::FragmentWorker;
 
 pub use demands::Demands;
 

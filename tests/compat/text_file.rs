@@ -20,10 +20,6 @@ async fn broker_on_minio(settings: &[&str]) -> (Broker, Minio) {
     (broker, minio)
 }
 
-async fn gets(broker: &Broker, tier: &str) -> f64 {
-    broker.metric("alluvion_store_requests_total", &["\"get\"", &format!("\"{tier}\"")]).await
-}
-
 /// Lets the broker reconcile and collect all of L0, then restarts it with nothing cached.
 async fn move_to_l1(broker: &mut Broker, minio: &Minio) {
     broker.kill();
@@ -56,17 +52,17 @@ async fn comes_back_from_every_tier(client: Client) {
         client.write(&broker, "text", &text, &[]),
         client.read(&broker, "text", &text)
     );
-    assert_eq!((partitions, gets(&broker, "l0").await), (64, 0.0));
+    assert_eq!((partitions, broker.reads("l0").await), (64, 0.0));
 
     broker.kill();
     broker.start().await;
     assert_eq!(client.read(&broker, "text", &text).await, 64);
-    assert!(gets(&broker, "l0").await > 0.0);
+    assert!(broker.reads("l0").await > 0.0);
     assert_eq!(minio.list("text/l1").await, []);
 
     move_to_l1(&mut broker, &minio).await;
     assert_eq!(client.read(&broker, "text", &text).await, 64);
-    assert!(gets(&broker, "l1").await > 0.0);
+    assert!(broker.reads("l1").await > 0.0);
 }
 
 async fn four_partitions_get_files_of_their_own(client: Client) {

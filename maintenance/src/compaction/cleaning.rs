@@ -1,7 +1,7 @@
 //! Key compaction of one partition. A pass maps the keys that are new since the last, as many as
 //! fit in memory, and then rewrites the log from its start up to there.
 
-use std::{io, ops::Range, sync::Arc};
+use std::{io, ops::Range};
 
 use alluvion_config::TopicConfig;
 use alluvion_metadata::{
@@ -12,8 +12,8 @@ use alluvion_protocol::{Offset, PartitionId};
 use alluvion_storage::l1::Extent;
 use serde::{Deserialize, Serialize};
 
-use super::{keys::KeyFilter, tiers, worker::Request};
-use crate::{Compactor, Error, rewrite::Rewrite};
+use super::{keys::KeyFilter, tiers};
+use crate::rewrite::Rewrite;
 
 /// Dropping a horizon only makes its tombstones wait for the next.
 const MAX_HORIZONS: usize = 64;
@@ -99,28 +99,5 @@ impl Plan {
             horizons.remove(closest.unwrap_or(1) - 1);
         }
         Cleaned { offset, horizons }
-    }
-}
-
-impl Compactor {
-    pub(super) async fn clean(
-        &self,
-        metastore: &Arc<Metastore>,
-        partition: PartitionId,
-    ) -> Result<(), Error> {
-        // Passes follow each other until they have done what the first set out to.
-        let mut goal = None;
-        loop {
-            let config = self.controller.image().config(partition.topic).copied();
-            let Some(config) = config.filter(|config| config.compacts) else { return Ok(()) };
-            let (store, now_ms) = (metastore.clone(), self.clock.now_ms());
-            let planned = move || plan(&store, partition, &config, now_ms, goal.is_some());
-            let Some(plan) = self.runtime.blocking(planned).await? else { return Ok(()) };
-            let end = *goal.get_or_insert(plan.dirty.end);
-            let pass = |outcome| Request::Clean(partition, Box::new(plan), outcome);
-            if self.workers.run(pass).await?.is_none_or(|reached| reached >= end) {
-                return Ok(());
-            }
-        }
     }
 }

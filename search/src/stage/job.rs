@@ -1,19 +1,22 @@
 //! New fragments' way into the bucket: each is registered and uploaded, and one edit takes them all.
 
-use alluvion_maintenance::{Body, Job, Steps};
+use std::{collections::BTreeMap, sync::Arc};
+
+use alluvion_cluster::Clock;
+use alluvion_maintenance::{Body, Job, Jobs, Pace, Steps};
 use alluvion_metadata::metastore::{
     Command,
     fragments::{Change, Edit, Fragment},
 };
-use alluvion_runtime::Budget;
+use alluvion_protocol::{Shard, TopicId, search::Layout};
+use alluvion_runtime::{Budget, Runtime};
+use alluvion_storage::ObjectReader;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use metrics::counter;
+use serde::{Deserialize, Serialize};
 
-use super::{
-    merge::Merge,
-    worker::{Basis, FragmentWorker},
-};
+use super::merge::Merge;
 use crate::{Error, Result, fragment::Writer};
 
 const PART_BYTES: usize = 8 << 20;
@@ -75,6 +78,28 @@ impl Body for Output<'_> {
     fn is_done(&self) -> bool {
         self.writing.is_none() && self.rest.is_empty()
     }
+}
+
+/// All that a job uses of the broker that runs it.
+pub struct FragmentWorker {
+    pub runtime: Runtime,
+    pub budget: Budget,
+    pub clock: Clock,
+    pub objects: Arc<ObjectReader>,
+    pub jobs: Jobs,
+    pub pace: Pace,
+}
+
+/// The state of a topic's slice that a job was planned on.
+#[derive(Serialize, Deserialize)]
+pub struct Basis {
+    pub shard: Shard,
+    pub topic: TopicId,
+    pub layout: Arc<Layout>,
+    /// The catalog's.
+    pub version: u64,
+    /// Each partition's.
+    pub generations: Arc<BTreeMap<i32, u64>>,
 }
 
 pub struct FragmentJob<'a> {

@@ -1,35 +1,24 @@
 //! Runs the jobs on fragments, for whichever broker has planned them. It runs one at a time.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
-use alluvion_cluster::Clock;
-use alluvion_maintenance::{Jobs, Outcome, Pace, Workers};
+use alluvion_maintenance::{Outcome, Workers};
 use alluvion_metadata::metastore::{Query, fragments::Edit};
-use alluvion_protocol::{Offset, PartitionId, RaftGroupId, Shard, TopicId, search::Layout};
+use alluvion_protocol::{Offset, PartitionId, RaftGroupId};
 use alluvion_replication::{CallError, Node, Rpc, Service};
-use alluvion_runtime::{Budget, Runtime};
-use alluvion_storage::ObjectReader;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::{index, job::FragmentJob, merge::Merge};
+use super::{
+    index,
+    job::{Basis, FragmentJob, FragmentWorker},
+    merge::Merge,
+};
 use crate::{Result, inventory::Source};
 
 /// A pass of key compaction can hold it for long. The job is then planned again, perhaps for another broker.
 const AWAIT_MEMORY_FOR: Duration = Duration::from_secs(5);
-
-/// The state of a topic's slice that a job was planned on.
-#[derive(Serialize, Deserialize)]
-pub struct Basis {
-    pub shard: Shard,
-    pub topic: TopicId,
-    pub layout: Arc<Layout>,
-    /// The catalog's.
-    pub version: u64,
-    /// Each partition's.
-    pub generations: Arc<BTreeMap<i32, u64>>,
-}
 
 #[derive(Serialize, Deserialize)]
 pub enum Work {
@@ -54,15 +43,6 @@ pub struct Request(pub Basis, pub Work, pub Outcome<Done>);
 
 impl Rpc for Request {
     const SERVICE: Service = Service::Fragments;
-}
-
-pub struct FragmentWorker {
-    pub runtime: Runtime,
-    pub budget: Budget,
-    pub clock: Clock,
-    pub objects: Arc<ObjectReader>,
-    pub jobs: Jobs,
-    pub pace: Pace,
 }
 
 impl FragmentWorker {

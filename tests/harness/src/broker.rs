@@ -212,6 +212,15 @@ impl Broker {
         series.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
     }
 
+    /// How many GETs it has made in `tier`, beyond those that hedges explain. A hedged upload that meets its
+    /// twin reads the object back.
+    pub async fn reads(&self, tier: &str) -> f64 {
+        let labels = ["\"get\"", &format!("\"{tier}\"")];
+        let gets = self.metric("alluvion_store_requests_total", &labels).await;
+        let hedges = self.metric("alluvion_store_hedges_total", &[]).await;
+        if tier == "l0" { (gets - hedges).max(0.0) } else { gets }
+    }
+
     /// Waits until `count` of its links go through a third broker.
     pub async fn has_relayed_links(&self, count: u8) {
         eventually(&format!("{count} links are relayed"), async || {
