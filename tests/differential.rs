@@ -34,6 +34,16 @@ const SHARED_SETTINGS: &[&str] = &[
     "group.consumer.assignment.interval.ms=0",
     "group.consumer.heartbeat.interval.ms=120000",
     "group.consumer.session.timeout.ms=600000",
+    "group.consumer.max.heartbeat.interval.ms=120000",
+    "group.consumer.max.session.timeout.ms=900000",
+    "group.share.assignment.interval.ms=0",
+    "group.share.session.timeout.ms=600000",
+    "group.share.max.session.timeout.ms=600000",
+    "group.share.record.lock.duration.ms=60000",
+    "group.streams.assignment.interval.ms=0",
+    "group.streams.initial.rebalance.delay.ms=0",
+    "group.streams.session.timeout.ms=600000",
+    "group.streams.max.session.timeout.ms=600000",
 ];
 /// With all records in L0, no fetch stops short at the end of an object.
 const IN_L0: &str = "reconciler.interval.ms=1h";

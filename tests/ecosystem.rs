@@ -18,7 +18,13 @@ use crate::compat::{
     text::Text,
 };
 
-const SETTINGS: &[&str] = &["group.initial.rebalance.delay.ms=0", "offsets.topic.num.partitions=3"];
+const SETTINGS: &[&str] = &[
+    "group.initial.rebalance.delay.ms=0",
+    "group.streams.session.timeout.ms=10000",
+    "group.streams.heartbeat.interval.ms=1000",
+    "group.streams.num.standby.replicas=1",
+    "offsets.topic.num.partitions=3",
+];
 
 async fn cluster_on_minio() -> (Cluster, Minio) {
     let minio = Minio::start().await;

@@ -30,6 +30,8 @@ mod s3_faults;
 mod samples;
 mod search;
 mod security;
+mod settings;
+mod shares;
 mod simulation;
 mod startup;
 mod transactions;

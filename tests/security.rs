@@ -4,6 +4,7 @@ mod access;
 mod clients;
 mod console;
 mod guide;
+mod identities;
 pub mod keys;
 mod limits;
 mod logins;

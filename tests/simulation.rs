@@ -16,6 +16,7 @@ mod modes;
 mod network;
 mod pace;
 mod promises;
+mod queue;
 mod relief;
 mod restores;
 mod scale;

@@ -1,6 +1,7 @@
 //! Prometheus metrics. The stages count for themselves; this gathers and renders what they count.
 
 mod catalog;
+pub(crate) mod clients;
 mod gauges;
 mod lag;
 
@@ -33,6 +34,7 @@ pub struct Gauges {
     pub inquiry: Arc<Inquiry>,
     pub producers: Arc<Producers>,
     pub uncopied: Arc<Uncopied>,
+    pub client_metrics: Arc<clients::ClientMetrics>,
 }
 
 /// Set once the broker has started.
@@ -77,6 +79,9 @@ impl Exporter {
         let Some(gauges) = self.gauges.get() else { return self.recorder.render() };
         let group_lag = self.group_lag.render(&gauges.inquiry).await;
         gauges.set();
-        self.recorder.render() + &lag::of_collection(&gauges.controller.image()) + &group_lag
+        self.recorder.render()
+            + &lag::of_collection(&gauges.controller.image())
+            + &group_lag
+            + &gauges.client_metrics.render()
     }
 }

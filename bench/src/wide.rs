@@ -5,6 +5,7 @@
 mod background;
 mod coordination;
 mod records;
+mod shares;
 
 use std::time::Instant;
 
@@ -12,8 +13,8 @@ use alluvion_harness::{Authority, Broker, Kafka, Port};
 
 use crate::speed::{Report, clients::Topic};
 
-pub const NAMES: [&str; 7] =
-    ["records", "cli", "groups", "transactions", "metadata", "compacting", "recovery"];
+pub const NAMES: [&str; 8] =
+    ["records", "cli", "groups", "shares", "transactions", "metadata", "compacting", "recovery"];
 
 /// Ten times the work may take this many times as long.
 const MAX_GROWTH: f64 = 12.0;
@@ -97,6 +98,7 @@ pub async fn run(name: &str, report: &mut Report) {
         "records" => records::kcat_on_both(report).await,
         "cli" => records::cli_beside_kcat(report).await,
         "groups" => coordination::groups(report).await,
+        "shares" => shares::one_partition(report).await,
         "transactions" => coordination::transactions(report).await,
         "metadata" => coordination::metadata(report).await,
         "compacting" => background::compaction(report).await,

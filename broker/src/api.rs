@@ -2,12 +2,15 @@
 
 mod access;
 mod cluster;
+mod configs;
 mod groups;
 mod locate;
 mod prelude;
 mod records;
 mod rules;
 mod security;
+mod shares;
+mod throttle;
 mod topics;
 mod transactions;
 mod zones;
@@ -30,6 +33,7 @@ use metrics::counter;
 
 use crate::{Broker, session::Session};
 use rules::{PartitionRule, Verdict};
+use throttle::Throttled;
 
 const MAX_HEADER_FIELDS: usize = 1000;
 
@@ -71,7 +75,7 @@ struct Context {
 }
 
 /// A request that is answered in one go. It cannot be served without an access rule.
-trait Serve: Request<Response: Send> + Send + 'static {
+trait Serve: Request<Response: Send + Throttled> + Send + 'static {
     /// Whether it changes something that the connection's next request may count on.
     const BLOCKS: bool = false;
     /// Whether clients find their way by it. A broker that is cut off from the others answers as
@@ -117,13 +121,13 @@ impl Api {
                         context.session.order.close();
                     }
                     let amend = match request.screen(&context) {
-                        Verdict::Refuse(response) => return context.frame(&response),
+                        Verdict::Refuse(response) => return context.frame(response),
                         Verdict::Amend(amend) => Some(amend),
                         Verdict::Pass => None,
                     };
                     let mut response = request.serve(&context).await;
                     amend.into_iter().for_each(|amend| amend(&context, &mut response));
-                    context.frame(&response)
+                    context.frame(response)
                 };
                 Ok(if R::BLOCKS { ready(reply.await) } else { reply.boxed() })
             })
@@ -141,8 +145,9 @@ impl Context {
         frame::encode(&header, R::header_version(self.version), response, self.version)
     }
 
-    fn frame<R: Encodable + HeaderVersion>(&self, response: &R) -> anyhow::Result<Option<Frame>> {
-        Ok(Some(self.encode(response)?.freeze().into()))
+    fn frame(&self, mut response: impl Throttled + HeaderVersion) -> anyhow::Result<Option<Frame>> {
+        self.note_request_time(&mut response);
+        Ok(Some(self.encode(&response)?.freeze().into()))
     }
 }
 
@@ -202,13 +207,18 @@ pub(crate) async fn admit(
                 let count = |limit| (api.count_fields)(frame.clone(), version, limit);
                 let memory =
                     memory.with(session.reserve_decoded(budget, key, frame.len(), count).await?);
-                (api.admit)(Context { client_id, ..context(api.name, memory) }, frame).await
+                let context = Context { client_id, ..context(api.name, memory) };
+                let Some(stopwatch) = context.stopwatch() else {
+                    return (api.admit)(context, frame).await;
+                };
+                let reply = stopwatch.clone().time((api.admit)(context, frame)).await?;
+                Ok(stopwatch.time(reply).boxed())
             };
             admitted.await.with_context(|| format!("{} version {version}", api.name))
         }
         Some(_) if key == ApiVersionsRequest::KEY => Ok(ready(
             Context { version: 0, ..context("ApiVersions", memory) }
-                .frame(&cluster::api_versions::unsupported()),
+                .frame(cluster::api_versions::unsupported()),
         )),
         None if (key, version) == (admin::API_KEY, 0) => {
             take_header(&mut frame, 1)?;

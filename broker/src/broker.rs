@@ -1,14 +1,13 @@
 //! A running broker, and its orderly stop.
 
-use alluvion_partition::Producers;
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use alluvion_admin::{Backend, Gauges, Health, Status};
+use alluvion_admin::{Backend, ClientMetrics, Gauges, Health, Status};
 use alluvion_cluster::{Access, Clock, Controller, Coordinators, MetastoreClient, Replicas};
 use alluvion_config::Settings;
 use alluvion_maintenance::Stamper;
 use alluvion_metadata::controller::{GROUP, Member};
-use alluvion_partition::{PartitionBuilder, Partitions, Writer};
+use alluvion_partition::{PartitionBuilder, Partitions, Producers, Shares, Writer};
 use alluvion_protocol::ProducerId;
 use alluvion_recovery::{Responder, Verifier};
 use alluvion_replication::Node;
@@ -21,7 +20,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{connection_counts::ConnectionCounts, fetch_sessions::Sessions};
+use crate::{
+    connection_counts::ConnectionCounts, failure::Failure, fetch_sessions::Sessions,
+    logging::Loggers, share_sessions::ShareSessions,
+};
 
 const HAND_OVER_FOR: Duration = Duration::from_secs(15);
 const ASK_IF_RETIRED_EVERY: Duration = Duration::from_millis(250);
@@ -44,6 +46,8 @@ pub struct Broker {
     pub(crate) writer: Arc<Writer>,
     pub(crate) producers: Arc<Producers>,
     pub(crate) coordinators: Arc<Coordinators>,
+    pub(crate) shares: Arc<Shares>,
+    pub(crate) client_metrics: Arc<ClientMetrics>,
     pub(crate) searcher: Arc<Searcher>,
     pub(crate) access: Arc<Access>,
     pub(crate) status: Status,
@@ -63,6 +67,8 @@ pub(crate) struct State {
     /// Ids that the controller has given this broker to hand out.
     pub producer_ids: Mutex<Range<ProducerId>>,
     pub fetch_sessions: parking_lot::Mutex<Sessions>,
+    pub share_sessions: parking_lot::Mutex<ShareSessions>,
+    pub loggers: parking_lot::Mutex<Loggers>,
     /// Held while a batch that decompresses to a great deal is validated.
     pub large_batches: Mutex<()>,
     /// Each connection holds a receiver, and stops admitting once this is true.
@@ -73,6 +79,14 @@ impl Broker {
     /// Whether Kafka requests can succeed, the store permitting.
     pub fn is_ready(&self) -> bool {
         self.status.is_ready()
+    }
+
+    /// For what stores something that release 0.1.0 could not read.
+    pub(crate) fn check_upgraded(&self) -> Result<(), Failure> {
+        let message = "this needs cluster version 2; run `alluvion cluster upgrade`";
+        let is_upgraded = self.controller.is_at_version_2().then_some(());
+        is_upgraded
+            .ok_or_else(|| Failure::new(kafka_protocol::ResponseError::UnsupportedVersion, message))
     }
 
     /// Whether this broker sees no controller, and no majority of the members.

@@ -4,10 +4,11 @@
 mod read;
 mod write;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use alluvion_config::Listener;
 use alluvion_runtime::Stream;
+use alluvion_security::quota::Quota;
 use anyhow::Context;
 use metrics::counter;
 use tokio::{
@@ -31,6 +32,7 @@ const LOG_IN_WITHIN: Duration = Duration::from_secs(30);
 const STALL: Duration = Duration::from_secs(30);
 /// A client is cut off after only this long if it holds memory that others wait for and moves less than a step.
 const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(5);
+const MAX_DELAY: Duration = Duration::from_secs(1);
 const STEP_BYTES: usize = 64 << 10;
 const READ_BUFFER_BYTES: usize = 4 << 10;
 /// Closing a socket with unread input resets it, which can destroy replies on their way.
@@ -50,9 +52,12 @@ pub(crate) async fn accept(
         };
         match accepted {
             Ok((stream, client)) => {
-                match Counted::new(&broker.state.connections, &broker.settings, client) {
-                    Ok(place) => {
+                let settings = broker.controller.settings();
+                let place = Counted::new(&broker.state.connections, &settings, client);
+                match place.and_then(|place| Ok((place, delay_for(&broker, client)?))) {
+                    Ok((place, delay)) => {
                         let session = Session::new(client, listener.clone(), &broker.budget);
+                        session.pace.lock().muted_until += delay;
                         broker.runtime.spawn(serve(broker.clone(), stream, session.into(), place));
                     }
                     Err(limit) => {
@@ -62,6 +67,11 @@ pub(crate) async fn accept(
                         }
                     }
                 }
+                let rate = Quota::new(settings.max_connection_rate.into(), ());
+                let wait = broker.state.meter.lock().charge(rate, 1.0, Instant::now());
+                if !wait.is_zero() {
+                    sleep(wait).await;
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -69,6 +79,19 @@ pub(crate) async fn accept(
             }
         }
     }
+}
+
+/// How long a connection waits for its address's quota. As in Kafka, one that would wait long is refused.
+fn delay_for(broker: &Broker, client: SocketAddr) -> Result<Duration, &'static str> {
+    let quota = broker.controller.image().security.quotas.of_address(client.ip().to_canonical());
+    let Some(quota) = quota else { return Ok(Duration::ZERO) };
+    let (mut meter, now) = (broker.state.meter.lock(), Instant::now());
+    let delay = meter.charge(quota, 1.0, now);
+    if delay > MAX_DELAY {
+        meter.charge(quota, -1.0, now);
+        return Err("connection_creation_rate");
+    }
+    Ok(delay)
 }
 
 /// Starts TLS, if the listener has it. Without SASL, that also settles who the client is.
@@ -92,7 +115,18 @@ async fn greet(
         },
     };
     if session.listener.mechanisms.is_empty() {
-        session.user.get_or_init(|| subject.unwrap_or("ANONYMOUS".to_owned()));
+        let mapping = &broker.access.authentication.mapping;
+        let Some(user) =
+            subject.as_ref().map_or(Some("ANONYMOUS".to_owned()), |it| mapping.user(it))
+        else {
+            session.note_refused_login(
+                "TLS",
+                subject.as_deref(),
+                "no rule of ssl.principal.mapping.rules matches",
+            );
+            return None;
+        };
+        session.user.get_or_init(|| user);
     }
     Some(stream)
 }
@@ -127,7 +161,9 @@ async fn serve(
         },
     }
     session.order.close();
-    if written.await.is_ok() {
+    let written = written.await;
+    broker.close_share_sessions_of(session.client).await;
+    if written.is_ok() {
         let _ = timeout(LINGER, tokio::io::copy_buf(&mut reader, &mut tokio::io::sink())).await;
     }
 }
@@ -163,7 +199,7 @@ async fn admit_requests(
 
 /// Waits for a request's first byte, and for the end of any throttling.
 async fn await_request(broker: &Broker, session: &Session, reader: &mut Reader) -> io::Result<()> {
-    let max_idle = broker.settings.max_idle;
+    let max_idle = broker.controller.settings().max_idle;
     let mut idle_since = Instant::now();
     while timeout_at(idle_since + max_idle, reader.fill_buf()).await.is_err() {
         let pace = *session.pace.lock();

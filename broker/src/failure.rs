@@ -2,7 +2,7 @@
 
 use alluvion_cluster::ControlError;
 use alluvion_metadata::controller::Refusal;
-use alluvion_partition::{AppendError, ReadError};
+use alluvion_partition::{AppendError, ReadError, ShareError};
 use alluvion_protocol::{records::RecordError, validate::BatchError};
 use kafka_protocol::{
     ResponseError::{self, *},
@@ -99,14 +99,14 @@ impl From<AppendError> for Failure {
 
 impl From<ReadError> for Failure {
     fn from(error: ReadError) -> Self {
-        let code = match &error {
-            // Clients retry a storage error in silence, and show this one to the application.
-            ReadError::Store(error) if error.is_loss() => CorruptMessage,
-            ReadError::Store(_) | ReadError::Metastore(_) | ReadError::NoExtent(_) => {
-                KafkaStorageError
-            }
-        };
-        Self::new(code, error)
+        Self::new(error.code(), error)
+    }
+}
+
+impl From<ShareError> for Failure {
+    fn from(ShareError(code, message): ShareError) -> Self {
+        let error = ResponseError::try_from_code(code).unwrap_or(UnknownServerError);
+        message.map_or(error.into(), |message| Self::new(error, message))
     }
 }
 
@@ -117,7 +117,7 @@ impl From<Refusal> for Failure {
             TopicExists => TopicAlreadyExists,
             NameCollides(_) | Internal => InvalidTopicException,
             UnknownTopic => UnknownTopicOrPartition,
-            TooManyPartitions | TooManySecurityEntries => PolicyViolation,
+            TooManyPartitions | TooManySecurityEntries | TooManyNamed => PolicyViolation,
             UnknownBroker(_) | BadReplicas => InvalidReplicaAssignment,
             Outdated => InvalidPartitions,
             NotReassigning => return NoReassignmentInProgress.into(),

@@ -9,10 +9,13 @@ mod failure;
 mod fetch_sessions;
 mod fields;
 mod local;
+mod logging;
 mod session;
+mod share_sessions;
 mod startup;
 
 pub use broker::Broker;
 pub use doctor::{Check, Grade, examine};
 pub use local::{plan_restore, serve};
+pub use logging::start_logging;
 pub use startup::{Platform, start};

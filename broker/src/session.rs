@@ -39,6 +39,7 @@ pub(crate) struct Session {
     pub pace: Mutex<Pace>,
     /// What the client's library calls itself.
     pub software: OnceLock<String>,
+    pub software_version: OnceLock<String>,
     /// Set by the first request that waits for its batches' answer.
     pub producer: OnceLock<Arc<Producer>>,
     /// Memory for small requests, outside the budget.
@@ -76,6 +77,7 @@ impl Session {
             order,
             pace,
             software: OnceLock::new(),
+            software_version: OnceLock::new(),
             producer: OnceLock::new(),
             own,
             requests,

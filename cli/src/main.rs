@@ -9,7 +9,6 @@ mod member;
 mod offsets;
 mod output;
 mod progress;
-mod properties;
 mod reach;
 mod retry;
 mod units;

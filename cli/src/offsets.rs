@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use alluvion_client::{Client, Connection, check};
+use alluvion_client::{Client, Connection, check, only};
 use alluvion_protocol::Address;
 use anyhow::Context;
 use kafka_protocol::{
     messages::{
-        BrokerId, FindCoordinatorRequest, GroupId, ListOffsetsRequest, OffsetCommitRequest,
+        AlterShareGroupOffsetsRequest, BrokerId, DescribeShareGroupOffsetsRequest,
+        FindCoordinatorRequest, GroupId, ListOffsetsRequest, OffsetCommitRequest,
         OffsetFetchRequest,
+        alter_share_group_offsets_request::{
+            AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
+        },
+        describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup,
         list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
         metadata_response::MetadataResponseTopic,
         offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
@@ -107,6 +112,45 @@ impl Coordinator {
             (topic.name.to_string(), offsets.collect())
         });
         Ok(topics.collect())
+    }
+
+    /// Where a share group begins in each partition, by topic, and its lag there.
+    pub async fn share_offsets(&mut self) -> anyhow::Result<BTreeMap<String, (Offsets, Offsets)>> {
+        let group =
+            DescribeShareGroupOffsetsRequestGroup::default().with_group_id(self.group.clone());
+        let request =
+            DescribeShareGroupOffsetsRequest::default().with_groups(vec![group.with_topics(None)]);
+        let group = only(self.connection.call(1, &request).await?.groups, "group")?;
+        check(group.error_code, group.error_message.as_ref())?;
+        let mut topics = BTreeMap::<_, (Offsets, Offsets)>::new();
+        for topic in group.topics {
+            let (starts, lags) = topics.entry(topic.topic_name.to_string()).or_default();
+            for partition in topic.partitions.iter().filter(|it| it.start_offset >= 0) {
+                check(partition.error_code, partition.error_message.as_ref())?;
+                starts.insert(partition.partition_index, partition.start_offset);
+                lags.insert(partition.partition_index, partition.lag);
+            }
+        }
+        Ok(topics)
+    }
+
+    /// Makes a share group begin anew at these offsets. It must have no members.
+    pub async fn set_share_offsets(
+        &mut self,
+        topic: &str,
+        offsets: &Offsets,
+    ) -> anyhow::Result<()> {
+        let at =
+            |index| AlterShareGroupOffsetsRequestPartition::default().with_partition_index(index);
+        let partitions = offsets.iter().map(|(index, it)| at(*index).with_start_offset(*it));
+        let topic = AlterShareGroupOffsetsRequestTopic::default()
+            .with_topic_name(StrBytes::from_string(topic.to_owned()).into())
+            .with_partitions(partitions.collect());
+        let request = AlterShareGroupOffsetsRequest::default().with_group_id(self.group.clone());
+        let response = self.connection.call(0, &request.with_topics(vec![topic])).await?;
+        check(response.error_code, response.error_message.as_ref())?;
+        let mut partitions = response.responses.iter().flat_map(|it| &it.partitions);
+        partitions.try_for_each(|it| check(it.error_code, it.error_message.as_ref()))
     }
 
     /// `member` is an id and its epoch. Without one, the group must have no members.

@@ -3,14 +3,12 @@
 use std::{path::PathBuf, sync::Arc};
 
 use alluvion_client::{Client, Credentials, Sasl};
-use alluvion_config::{Mechanism, Protocol};
+use alluvion_config::{Mechanism, Properties, Protocol};
 use alluvion_protocol::Address;
 use alluvion_runtime::Tcp;
 use alluvion_security::{files, scram::Hash, tls};
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::{ArgMatches, Args, Command, parser::ValueSource};
-
-use crate::properties::Properties;
 
 const PASSWORD_VARIABLE: &str = "ALLUVION_SASL_PASSWORD";
 
@@ -69,11 +67,17 @@ fn parse<T: std::str::FromStr<Err = String>>(
 
 impl Reach {
     pub fn client(self) -> anyhow::Result<Client> {
-        let file =
-            self.command_config.as_deref().map(Properties::read).transpose()?.unwrap_or_default();
+        let file = self.command_config.as_deref().map(files::read).transpose()?;
+        let file = Properties::parse(&file.unwrap_or_default());
         let protocol: Option<Protocol> = parse(&file, &["security.protocol"])?;
-        let secure =
-            ["sasl.jaas.config", "sasl.username", "ssl.ca.location", "ssl.truststore.location"];
+        let secure = [
+            "sasl.jaas.config",
+            "sasl.username",
+            "ssl.ca.location",
+            "ssl.truststore.location",
+            "ssl.truststore.certificates",
+            "ssl.ca.pem",
+        ];
         ensure!(
             protocol.is_some() || file.get(&secure).is_none(),
             "the properties file has TLS or SASL settings, but no security.protocol"
@@ -102,19 +106,18 @@ impl Reach {
         {
             return Ok(None);
         }
-        for key in ["ssl.truststore.certificates", "ssl.keystore.key", "ssl.ca.pem", "ssl.key.pem"]
-        {
-            ensure!(file.get(&[key]).is_none(), "{key} is not supported; name a PEM file instead");
-        }
-        let path =
-            |given: &Option<PathBuf>, keys| given.clone().or(file.get(keys).map(PathBuf::from));
-        let chain = path(&self.tls_cert, &["ssl.certificate.location", "ssl.keystore.location"]);
-        let identity = match (chain, path(&self.tls_key, &["ssl.key.location"])) {
-            (None, Some(_)) => bail!("there is a TLS key, but no certificate"),
-            (chain, key) => chain.map(|chain| (chain.clone(), key.unwrap_or(chain))),
+        let get = |key: &str| {
+            let flag = match key {
+                "ssl.certificate.location" => &self.tls_cert,
+                "ssl.key.location" => &self.tls_key,
+                "ssl.ca.location" => &self.tls_ca,
+                _ => &None,
+            };
+            flag.as_ref()
+                .map(|path| path.display().to_string())
+                .or(file.get(&[key]).map(str::to_owned))
         };
-        let authorities = path(&self.tls_ca, &["ssl.ca.location", "ssl.truststore.location"]);
-        tls::Files { identity, authorities }.connector().map(Some)
+        tls::Keys::from_settings(get)?.connector().map(Some)
     }
 
     fn sasl(&self, file: &Properties, protocol: Protocol) -> anyhow::Result<Option<Sasl>> {

@@ -70,8 +70,9 @@ impl StateMachine for Replica {
 
     fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
         let image = Image::new(Cluster::from_snapshot(snapshot)?, self.settings.clone());
-        self.pressing.send_replace(image.changed);
+        let changed = image.changed;
         *self.image.write() = Arc::new(image);
+        self.pressing.send_replace(changed);
         self.publish();
         Ok(())
     }
@@ -122,6 +123,23 @@ impl Controller {
     /// Follows the last entry that is to be checkpointed at once.
     pub fn pressing(&self) -> watch::Receiver<u64> {
         self.replica.pressing.subscribe()
+    }
+
+    /// The broker's settings, with those that have been altered while it ran.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.replica.image.read().live.clone()
+    }
+
+    /// Calls `apply` with the settings now, and whenever they have been altered.
+    pub async fn follow_settings(self: Arc<Self>, apply: impl Fn(&Settings)) {
+        let (mut changes, mut applied) = (self.pressing(), None);
+        loop {
+            let settings = self.settings();
+            if applied.replace(settings.clone()).is_none_or(|old| !Arc::ptr_eq(&old, &settings)) {
+                apply(&settings);
+            }
+            let _ = changes.changed().await;
+        }
     }
 
     pub fn is_led_here(&self) -> bool {

@@ -121,10 +121,13 @@ impl Coordinators {
     /// Gathers from every coordinator here. It fails rather than leave one out.
     pub async fn list<T: Send + 'static>(
         self: &Arc<Self>,
-        list: fn(&Coordinator) -> Vec<T>,
+        list: fn(&Coordinator, World<'_>) -> Vec<T>,
     ) -> Result<Vec<T>, ResponseError> {
         let lists = self.offsets.led().into_iter().map(|(partition, _)| async move {
-            self.ask(Some(partition), move |coordinator, _| list(coordinator)).await.answer().await
+            self.ask(Some(partition), move |coordinator, world| list(coordinator, world))
+                .await
+                .answer()
+                .await
         });
         let lists = futures::future::try_join_all(lists)
             .await

@@ -3,9 +3,9 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use alluvion_config::{Layers, Overrides, Settings, TopicConfig};
+use alluvion_config::{GroupConfig, Layers, Overrides, Settings, TopicConfig};
 use alluvion_metadata::controller::{
-    Cluster, Command, Configured, OFFSETS_TOPIC_ID, Placement, Refusal, Reply,
+    Cluster, Command, Configured, Named, OFFSETS_TOPIC_ID, Placement, Refusal, Reply,
 };
 use alluvion_protocol::{PartitionId, RaftGroupId, Shard, TopicId};
 use imbl::OrdMap;
@@ -16,6 +16,8 @@ pub struct Image {
     /// Each topic's settings as they apply on this broker.
     configs: OrdMap<TopicId, TopicConfig>,
     settings: Arc<Settings>,
+    /// The same, under those that have been altered for the cluster and for this broker.
+    pub live: Arc<Settings>,
     has_bucket_in_data_dir: bool,
 }
 
@@ -30,24 +32,41 @@ impl Deref for Image {
 impl Image {
     pub(crate) fn new(cluster: Cluster, settings: Arc<Settings>) -> Self {
         let (configs, has_bucket_in_data_dir) = (OrdMap::new(), settings.has_bucket_in_data_dir());
-        let mut image = Self { cluster, configs, settings, has_bucket_in_data_dir };
+        let live = settings.clone();
+        let mut image = Self { cluster, configs, settings, live, has_bucket_in_data_dir };
+        image.resolve_live();
         image.resolve(Vec::from_iter(image.topics.keys().copied()));
         image
     }
 
     pub(crate) fn apply(&mut self, index: u64, command: Command) -> Result<Reply, Refusal> {
+        let alters_brokers = matches!(
+            command,
+            Command::Configure { of: Configured::Brokers(_), .. } | Command::Inherit(_)
+        );
         let outdated = match &command {
             Command::CreateTopic { descriptor, .. } => vec![descriptor.id],
             Command::DeleteTopic(id) | Command::Configure { of: Configured::Topic(id), .. } => {
                 vec![*id]
             }
             Command::CreateOffsetsTopic(_) => vec![OFFSETS_TOPIC_ID],
-            Command::Configure { .. } | Command::Inherit(_) => {
-                self.topics.keys().copied().collect()
-            }
+            _ if alters_brokers => self.topics.keys().copied().collect(),
             _ => Vec::new(),
         };
-        self.cluster.apply(index, command).inspect(|_| self.resolve(outdated))
+        let reply = self.cluster.apply(index, command)?;
+        self.resolve(outdated);
+        alters_brokers.then(|| self.resolve_live());
+        Ok(reply)
+    }
+
+    fn resolve_live(&mut self) {
+        let Layers { broker, cluster, .. } = self.layers(None);
+        self.live = Arc::new(self.settings.altered(cluster.into_iter().chain(broker)));
+    }
+
+    pub fn group_config(&self, group: &str) -> GroupConfig<'_> {
+        let own = self.named.get(&Named::Group).and_then(|groups| groups.get(group));
+        GroupConfig { own, settings: &self.live }
     }
 
     fn resolve(&mut self, topics: Vec<TopicId>) {

@@ -29,6 +29,8 @@ pub trait PartitionHost: Send + Sync + 'static {
 
     fn new_machine(&self) -> Arc<Self::Machine>;
     fn add(&self, id: PartitionId, group: Arc<Group>, machine: Arc<Self::Machine>);
+    /// Shows clients a partition of the offsets topic.
+    fn add_offsets(&self, id: PartitionId, group: Arc<Group>, store: Arc<Store>);
     /// Serves the partition no longer.
     fn remove(&self, group: RaftGroupId) -> Option<Arc<Self::Machine>>;
     /// For the machine of a partition that has been removed, once its group has stopped.
@@ -227,9 +229,9 @@ impl<P: PartitionHost> Replicas<P> {
                 // Before it can lead, since that is when its coordinator looks for it.
                 let store = Arc::new(Store::default());
                 self.offsets.insert(id, store.clone());
-                let group = start(store).await?;
+                let group = start(store.clone()).await?;
                 let shown = PartitionId { topic: OFFSETS_TOPIC_ID, index: index as i32 };
-                self.partitions.add(shown, group, self.partitions.new_machine());
+                self.partitions.add_offsets(shown, group, store);
             }
             Owner::Partition(partition) => {
                 let machine = self.partitions.new_machine();

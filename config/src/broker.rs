@@ -5,8 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use alluvion_protocol::{Address, NodeId};
 
 use crate::{
-    Assignor, ClientAuth, ConfigError, Endpoint, LogFormat, LogLevel, Mechanism, MigrationPolicy,
-    Protocol, Secret, Seed, StorageMode, TopicKey,
+    Assignor, ClientAuth, Endpoint, LogFormat, LogLevel, Mechanism, MigrationPolicy, Protocol,
+    Secret, Seed, Setting, StorageMode,
     listeners::*,
     registry::registry,
     value::{duration, list, number, optional, size, *},
@@ -58,6 +58,10 @@ registry! {
         log_level: LogLevel = "logging.level", "info", parsed;
         /// `text`, or `json` for one object a line. Logs go to standard error.
         log_format: LogFormat = "logging.format", "text", parsed;
+        /// The largest push of a client's metrics.
+        telemetry_max_bytes: usize = "telemetry.max.bytes", "1MiB", size(1..=4 << 20);
+        /// The most series of clients' metrics that `/metrics` shows. Further ones are dropped.
+        telemetry_max_series: usize = "telemetry.max.series", "10000", number(0..=1_000_000);
         /// The memory that the broker keeps within. If not set, half the container's limit, or
         /// 1 GiB without one.
         memory_limit_bytes: Option<u64> = "memory.limit.bytes", "", optional(size(128 << 20..=MAX));
@@ -78,13 +82,32 @@ registry! {
         protocol_map: Option<Vec<(String, Protocol)>> = "listener.security.protocol.map", "", optional(list(named_protocol));
         /// Allow a listener off loopback that lets clients in without a login.
         allow_anonymous: bool = "allow.anonymous", "false", flag;
-        /// The PEM file with this broker's certificate chain. Changes to the three TLS files need
+        /// The PEM file with this broker's certificate chain. Changes to TLS files need
         /// no restart.
         certificate: Option<PathBuf> = "ssl.certificate.location", "", optional(parsed);
-        /// The PEM file with its private key, not encrypted. If not set, the certificate's file.
+        /// The PEM file with its private key. If not set, the certificate's file.
         key: Option<PathBuf> = "ssl.key.location", "", optional(parsed);
         /// The PEM file with the authorities that sign the certificates of clients and peers.
         authorities: Option<PathBuf> = "ssl.ca.location", "", optional(parsed);
+        /// In the place of the first two: a PKCS #12 or PEM file with the key and its chain.
+        key_store: Option<PathBuf> = "ssl.keystore.location", "", optional(parsed);
+        /// That file's password.
+        key_store_password: Option<Secret> = "ssl.keystore.password", "", optional(secret);
+        /// The password of an encrypted PEM key.
+        key_password: Option<Secret> = "ssl.key.password", "", optional(secret);
+        /// The certificate chain itself, as PEM text.
+        inline_chain: Option<String> = "ssl.keystore.certificate.chain", "", optional(parsed);
+        /// Its key, as PEM text.
+        inline_key: Option<Secret> = "ssl.keystore.key", "", optional(secret);
+        /// In the place of `ssl.ca.location`: a PKCS #12 or PEM file with the authorities.
+        trust_store: Option<PathBuf> = "ssl.truststore.location", "", optional(parsed);
+        /// That file's password.
+        trust_store_password: Option<Secret> = "ssl.truststore.password", "", optional(secret);
+        /// The authorities themselves, as PEM text.
+        inline_authorities: Option<String> = "ssl.truststore.certificates", "", optional(parsed);
+        /// How a certificate's subject becomes a user's name: `RULE:PATTERN/REPLACEMENT/[LU]` or
+        /// `DEFAULT`, between commas.
+        principal_rules: String = "ssl.principal.mapping.rules", "DEFAULT", parsed;
         /// Whether clients of an `SSL` listener show a certificate: `none`, `requested` or
         /// `required`.
         client_auth: ClientAuth = "ssl.client.auth", "none", parsed;
@@ -103,7 +126,7 @@ registry! {
         jwks_refresh: Duration = "sasl.oauthbearer.jwks.endpoint.refresh.ms", "1h", duration(100);
         /// A token's `iss`. Required with a JWKS.
         token_issuer: Option<String> = "sasl.oauthbearer.expected.issuer", "", optional(parsed);
-        /// A token's `aud` must have one of these. Required with a JWKS.
+        /// A token's `aud` must have one of these. If not set, a token must have no `aud`.
         token_audiences: Option<Vec<String>> = "sasl.oauthbearer.expected.audience", "", optional(list(parsed));
         /// The claim that names the user.
         token_subject_claim: String = "sasl.oauthbearer.sub.claim.name", "sub", parsed;
@@ -128,6 +151,8 @@ registry! {
         max_connections: Option<usize> = "max.connections", "", optional(number(1..=MAX_INT));
         /// The most client connections from one address.
         max_connections_per_ip: usize = "max.connections.per.ip", "2147483647", number(1..=MAX_INT);
+        /// The most connections that are accepted in a second. Further ones wait.
+        max_connection_rate: u32 = "max.connection.creation.rate", "2147483647", number(1..=MAX_INT);
         /// A connection with no request under way is closed after this long.
         max_idle: Duration = "connections.max.idle.ms", "10m", duration(1);
 
@@ -221,7 +246,7 @@ registry! {
         offsets_retention_minutes: i64 = "offsets.retention.minutes", "10080", number(1..=MAX_INT);
         /// How often expired offsets, and groups with neither members nor offsets, are removed.
         offsets_retention_check_interval: Duration = "offsets.retention.check.interval.ms", "10m", duration(1);
-        /// The most metadata that may be committed with an offset.
+        /// The most characters of metadata that may be committed with an offset.
         offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", "4096", size(0..=32_767);
         /// How long an empty classic group waits for more members before it assigns.
         group_initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", "3s", duration(0);
@@ -244,6 +269,92 @@ registry! {
         /// Which way a group with members may change protocol: `bidirectional`, `upgrade`,
         /// `downgrade` or `disabled`.
         consumer_migration_policy: MigrationPolicy = "group.consumer.migration.policy", "bidirectional", parsed;
+        /// The least that a group may set its `consumer.session.timeout.ms` to.
+        min_consumer_session_timeout: Duration = "group.consumer.min.session.timeout.ms", "45s", duration(1);
+        /// The most that a group may set its `consumer.session.timeout.ms` to.
+        max_consumer_session_timeout: Duration = "group.consumer.max.session.timeout.ms", "60s", duration(1);
+        /// The least that a group may set its `consumer.heartbeat.interval.ms` to.
+        min_consumer_heartbeat_interval: Duration = "group.consumer.min.heartbeat.interval.ms", "5s", duration(1);
+        /// The most that a group may set its `consumer.heartbeat.interval.ms` to.
+        max_consumer_heartbeat_interval: Duration = "group.consumer.max.heartbeat.interval.ms", "15s", duration(1);
+        /// The least that a group may set its `consumer.assignment.interval.ms` to.
+        min_consumer_assignment_interval: Duration = "group.consumer.min.assignment.interval.ms", "0", duration(0);
+        /// The most that a group may set its `consumer.assignment.interval.ms` to.
+        max_consumer_assignment_interval: Duration = "group.consumer.max.assignment.interval.ms", "15s", duration(0);
+
+        /// How long a member of a share group may be silent.
+        share_session_timeout: Duration = "group.share.session.timeout.ms", "45s", duration(1);
+        /// How often such a member is told to send a heartbeat.
+        share_heartbeat_interval: Duration = "group.share.heartbeat.interval.ms", "5s", duration(1);
+        /// The least time between two assignments of a share group.
+        share_assignment_interval: Duration = "group.share.assignment.interval.ms", "1s", duration(0);
+        /// The least that a group may set its `share.session.timeout.ms` to.
+        min_share_session_timeout: Duration = "group.share.min.session.timeout.ms", "45s", duration(1);
+        /// The most that a group may set its `share.session.timeout.ms` to.
+        max_share_session_timeout: Duration = "group.share.max.session.timeout.ms", "60s", duration(1);
+        /// The least that a group may set its `share.heartbeat.interval.ms` to.
+        min_share_heartbeat_interval: Duration = "group.share.min.heartbeat.interval.ms", "5s", duration(1);
+        /// The most that a group may set its `share.heartbeat.interval.ms` to.
+        max_share_heartbeat_interval: Duration = "group.share.max.heartbeat.interval.ms", "15s", duration(1);
+        /// The least that a group may set its `share.assignment.interval.ms` to.
+        min_share_assignment_interval: Duration = "group.share.min.assignment.interval.ms", "0", duration(0);
+        /// The most that a group may set its `share.assignment.interval.ms` to.
+        max_share_assignment_interval: Duration = "group.share.max.assignment.interval.ms", "15s", duration(0);
+        /// The most members in a share group.
+        share_max_size: usize = "group.share.max.size", "200", number(1..=1000);
+        /// How long a member of a share group has a record to itself.
+        share_lock_duration: Duration = "group.share.record.lock.duration.ms", "30s", duration(1000);
+        /// The least that a group may set its `share.record.lock.duration.ms` to.
+        min_share_record_lock_duration: Duration = "group.share.min.record.lock.duration.ms", "15s", duration(1000);
+        /// The most that a group may set its `share.record.lock.duration.ms` to.
+        max_share_record_lock_duration: Duration = "group.share.max.record.lock.duration.ms", "60s", duration(1000);
+        /// How often a share group delivers a record before it gives up on it.
+        share_delivery_limit: u8 = "group.share.delivery.count.limit", "5", number(2..=25);
+        /// The least that a group may set its `share.delivery.count.limit` to.
+        min_share_delivery_count_limit: u8 = "group.share.min.delivery.count.limit", "2", number(2..=25);
+        /// The most that a group may set its `share.delivery.count.limit` to.
+        max_share_delivery_count_limit: u8 = "group.share.max.delivery.count.limit", "10", number(2..=25);
+        /// How far a share group reads in a partition past its oldest record that is not done.
+        share_max_locks: u32 = "group.share.partition.max.record.locks", "2000", number(100..=10_000);
+        /// The least that a group may set its `share.partition.max.record.locks` to.
+        min_share_partition_max_record_locks: u32 = "group.share.min.partition.max.record.locks", "100", number(100..=10_000);
+        /// The most that a group may set its `share.partition.max.record.locks` to.
+        max_share_partition_max_record_locks: u32 = "group.share.max.partition.max.record.locks", "4000", number(100..=10_000);
+        /// The most share sessions on one broker. Each member has one on each broker that it reads from.
+        share_max_sessions: usize = "group.share.max.share.sessions", "2000", number(1..=MAX_INT);
+        /// Create a share group's topic for dead letters if it does not exist.
+        creates_dead_letter_topics: bool = "errors.deadletterqueue.auto.create.topics.enable", "false", flag;
+        /// What the name of a topic for dead letters must begin with.
+        dead_letter_prefix: Option<String> = "errors.deadletterqueue.topic.name.prefix", "dlq.", optional(parsed);
+
+        /// How long a member of a streams group may be silent.
+        streams_session_timeout: Duration = "group.streams.session.timeout.ms", "45s", duration(1);
+        /// How often such a member is told to send a heartbeat.
+        streams_heartbeat_interval: Duration = "group.streams.heartbeat.interval.ms", "5s", duration(1);
+        /// The least time between two assignments of a streams group.
+        streams_assignment_interval: Duration = "group.streams.assignment.interval.ms", "1s", duration(0);
+        /// The least that a group may set its `streams.session.timeout.ms` to.
+        min_streams_session_timeout: Duration = "group.streams.min.session.timeout.ms", "45s", duration(1);
+        /// The most that a group may set its `streams.session.timeout.ms` to.
+        max_streams_session_timeout: Duration = "group.streams.max.session.timeout.ms", "60s", duration(1);
+        /// The least that a group may set its `streams.heartbeat.interval.ms` to.
+        min_streams_heartbeat_interval: Duration = "group.streams.min.heartbeat.interval.ms", "5s", duration(1);
+        /// The most that a group may set its `streams.heartbeat.interval.ms` to.
+        max_streams_heartbeat_interval: Duration = "group.streams.max.heartbeat.interval.ms", "15s", duration(1);
+        /// The least that a group may set its `streams.assignment.interval.ms` to.
+        min_streams_assignment_interval: Duration = "group.streams.min.assignment.interval.ms", "0", duration(0);
+        /// The most that a group may set its `streams.assignment.interval.ms` to.
+        max_streams_assignment_interval: Duration = "group.streams.max.assignment.interval.ms", "15s", duration(0);
+        /// The most members in a streams group.
+        streams_max_size: usize = "group.streams.max.size", "2147483647", number(1..=MAX_INT);
+        /// How long an empty streams group waits for more members before it assigns.
+        streams_initial_delay: Duration = "group.streams.initial.rebalance.delay.ms", "3s", duration(0);
+        /// How many standbys each task with state gets.
+        streams_standbys: usize = "group.streams.num.standby.replicas", "0", number(0..=100);
+        /// The most that a group may set its `streams.num.standby.replicas` to.
+        max_streams_standbys: usize = "group.streams.max.standby.replicas", "2", number(0..=100);
+        /// The client tags in which a task's standbys should differ from it, between commas.
+        streams_tags: Option<Vec<String>> = "group.streams.rack.aware.assignment.tags", "", optional(list(parsed));
 
         /// The longest timeout that a producer may ask for its transactions.
         transaction_max_timeout: Duration = "transaction.max.timeout.ms", "15m", duration(1);
@@ -255,13 +366,14 @@ registry! {
 }
 
 impl Settings {
-    pub fn set(&mut self, key: &str, value: &str) -> Result<(), ConfigError> {
-        self.parse(key, value)?;
-        if let Some(default_of) = TopicKey::of_broker_setting(key) {
-            let value = default_of.check(&self.given[key])?;
-            self.given.insert(key.to_owned(), value);
-        }
-        Ok(())
+    pub fn named(name: &str) -> Option<&'static Setting> {
+        Self::ALL.iter().find(|setting| setting.name == name)
+    }
+
+    /// The value of one of [`Self::ALL`], as Kafka would report it.
+    pub fn value(&self, name: &str) -> String {
+        let default = || Self::named(name).map(|setting| setting.plain(setting.default));
+        self.given.get(name).cloned().or_else(default).unwrap_or_default()
     }
 
     pub fn connection_limit(&self) -> usize {

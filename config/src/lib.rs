@@ -1,22 +1,32 @@
 //! Every setting, declared once. The registry feeds files, the environment, flags and the docs.
 
 mod broker;
+mod group;
+mod kafka_keys;
+mod key;
 mod listeners;
+mod live;
 #[cfg(test)]
 mod page;
+mod properties;
 mod registry;
 mod sources;
+mod subscription;
 mod topic;
 mod topic_keys;
 mod value;
 
 pub use broker::Settings;
+pub use group::{GROUP_KEYS, GroupConfig, Reset, Timing};
+pub use key::{Key, Kind, items};
 pub use listeners::{Endpoint, Listener};
-pub use registry::{ConfigError, Overrides, Setting};
+pub use properties::Properties;
+pub use registry::{ConfigError, Overrides, Setting, is_secret};
 pub use sources::Sources;
+pub use subscription::{SELECTORS, SUBSCRIPTION_KEYS, Subscription};
 pub use topic::{Layers, SearchConfig, Source, TopicConfig};
-pub use topic_keys::{Kind, TOPIC_KEYS, TopicKey, items};
+pub use topic_keys::TOPIC_KEYS;
 pub use value::{
-    Assignor, ClientAuth, LogFormat, LogLevel, Mechanism, MigrationPolicy, Protocol, Secret, Seed,
-    StorageMode, parse_duration, parse_size,
+    Assignor, ClientAuth, LogFormat, LogLevel, Mechanism, MigrationPolicy, NO_KERBEROS, Protocol,
+    Secret, Seed, StorageMode, parse_duration, parse_size,
 };

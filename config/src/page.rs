@@ -1,6 +1,6 @@
 //! Writes the tables of `docs/settings.md` from the registry.
 
-use crate::{Setting, Settings, TOPIC_KEYS};
+use crate::{GROUP_KEYS, Key, SUBSCRIPTION_KEYS, Setting, Settings, TOPIC_KEYS};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 const HEADER: &str = "| Name | Default | Meaning |\n|---|---|---|\n";
@@ -14,8 +14,17 @@ fn row(Setting { name, default, doc }: &Setting) -> String {
 fn the_settings_page_is_as_the_registry_has_it() {
     let topic_settings = TOPIC_KEYS.iter().map(|key| &key.setting);
     let (inert, active): (Vec<_>, Vec<_>) = topic_settings.partition(|it| it.doc.is_empty());
-    let tables: [String; 2] =
-        [Settings::ALL.iter().map(row).collect(), active.into_iter().map(row).collect()];
+    let own = Settings::ALL.iter().map(|setting| {
+        let mark = if Settings::is_live(setting.name) { "` ↻ |" } else { "` |" };
+        row(setting).replacen("` |", mark, 1)
+    });
+    let rows = |keys: &[Key]| keys.iter().map(|key| row(&key.setting)).collect();
+    let tables: [String; 4] = [
+        own.collect(),
+        active.into_iter().map(row).collect(),
+        rows(GROUP_KEYS),
+        rows(SUBSCRIPTION_KEYS),
+    ];
     let page = std::fs::read_to_string(PAGE).unwrap();
     let parts: Vec<_> = page.split(HEADER).collect();
     assert_eq!(parts.len(), 1 + tables.len());

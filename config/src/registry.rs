@@ -14,11 +14,12 @@ pub struct Setting {
     pub doc: &'static str,
 }
 
-impl Setting {
-    pub fn is_secret(&self) -> bool {
-        self.name.ends_with(".secret") || self.name.ends_with(".password")
-    }
+/// Whether a setting's value is never to be shown.
+pub fn is_secret(name: &str) -> bool {
+    [".secret", ".password", ".passphrase", ".keystore.key"].iter().any(|end| name.ends_with(end))
+}
 
+impl Setting {
     /// Its environment variable.
     pub fn variable(&self) -> String {
         format!("ALLUVION_{}", self.name.replace('.', "_").to_uppercase())
@@ -50,10 +51,10 @@ pub enum ConfigError {
 }
 
 impl ConfigError {
-    pub(crate) fn unknown<'a>(key: &str, known: impl IntoIterator<Item = &'a Setting>) -> Self {
+    pub(crate) fn unknown(key: &str, names: impl Iterator<Item = &'static str>) -> Self {
         // Only the start is compared, which bounds the work that a client can ask for.
         let typed = key.chars().take(100).collect::<String>().to_lowercase();
-        let names = known.into_iter().map(|setting| setting.name);
+
         let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &typed));
         Self::Unknown { key: key.to_owned(), nearest: nearest.unwrap_or_default() }
     }
@@ -88,7 +89,7 @@ macro_rules! registry {
                 $crate::Setting { name: $name, default: $default, doc: concat!($($doc),+) },
             )*];
 
-            fn parse(&mut self, key: &str, value: &str) -> Result<(), $crate::ConfigError> {
+            pub(crate) fn parse(&mut self, key: &str, value: &str) -> Result<(), $crate::ConfigError> {
                 match key {
                     $($name => {
                         let value = value.trim();
@@ -98,7 +99,7 @@ macro_rules! registry {
                         let setting = $crate::Setting { name: $name, default: $default, doc: "" };
                         self.given.insert($name.to_owned(), setting.plain(value));
                     })*
-                    _ => return Err($crate::ConfigError::unknown(key, Self::ALL)),
+                    _ => return Err($crate::ConfigError::unknown(key, Self::ALL.iter().map(|it| it.name))),
                 }
 
                 Ok(())

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use toml::{Table, Value};
 
-use crate::{ConfigError, Settings};
+use crate::{ConfigError, Properties, Settings, is_secret, kafka_keys::precedence};
 
 /// Where settings come from, weakest first.
 #[derive(Default)]
@@ -19,7 +19,12 @@ impl Sources {
         let mut settings = Settings::default();
         if let Some(path) = &self.file {
             let text = std::fs::read_to_string(path).map_err(invalid);
-            let applied = text.and_then(|text| apply_toml(&mut settings, &text));
+            let is_kafkas =
+                path.extension().is_some_and(|it| it.eq_ignore_ascii_case("properties"));
+            let applied = text.and_then(|text| match is_kafkas {
+                true => apply(&mut settings, Properties::parse(&text).0.into_iter().collect()),
+                false => apply_toml(&mut settings, &text),
+            });
             applied.map_err(|error| error.within(path.display()))?;
         }
         // Only known names are looked up: Kubernetes injects ALLUVION_PORT and its like.
@@ -29,15 +34,17 @@ impl Sources {
                 settings.set(setting.name, value).map_err(|error| error.within(variable))?;
             }
         }
-        for (key, value) in &self.flags {
-            if let Some(secret) = Settings::ALL.iter().find(|it| it.name == key && it.is_secret()) {
-                return Err(invalid(format!(
-                    "other users can read a process's arguments; give {key} as {key}.file, or in {}",
-                    secret.variable()
-                )));
-            }
-            settings.set(key, value)?;
+        if let Some((key, _)) = self.flags.iter().find(|(key, _)| is_secret(key)) {
+            let file =
+                Settings::named(&format!("{key}.file")).map_or("the --config file", |it| it.name);
+            let variable = Settings::named(key).map(|it| format!(", or in {}", it.variable()));
+            return Err(invalid(format!(
+                "other users can read a process's arguments; give {key} in {file}{}",
+                variable.unwrap_or_default()
+            )));
         }
+        apply(&mut settings, self.flags.clone())?;
+        settings.check_kafka_keys()?;
         settings.memory_limit_bytes = settings.memory_limit_bytes.or_else(half_the_container);
         Ok(settings)
     }
@@ -54,14 +61,20 @@ fn apply_toml(settings: &mut Settings, text: &str) -> Result<(), ConfigError> {
         let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
         invalid(format!("line {line} is not valid TOML: {}", error.message()))
     })?;
-    apply_table(settings, "", &table)
+    apply(settings, flatten("", &table))
 }
 
-fn apply_table(settings: &mut Settings, prefix: &str, table: &Table) -> Result<(), ConfigError> {
-    table.iter().try_for_each(|(key, value)| match value {
-        Value::Table(inner) => apply_table(settings, &format!("{prefix}{key}."), inner),
-        value => settings.set(&format!("{prefix}{key}"), &text_of(value)),
-    })
+fn flatten(prefix: &str, table: &Table) -> Vec<(String, String)> {
+    let pairs = table.iter().flat_map(|(key, value)| match value {
+        Value::Table(inner) => flatten(&format!("{prefix}{key}."), inner),
+        value => vec![(format!("{prefix}{key}"), text_of(value))],
+    });
+    pairs.collect()
+}
+
+fn apply(settings: &mut Settings, mut pairs: Vec<(String, String)>) -> Result<(), ConfigError> {
+    pairs.sort_by_key(|(key, _)| precedence(key));
+    pairs.iter().try_for_each(|(key, value)| settings.set(key, value))
 }
 
 fn text_of(value: &Value) -> String {
@@ -118,6 +131,51 @@ mod tests {
         apply_toml(&mut settings, text).unwrap();
         assert_eq!((settings.window.as_millis(), settings.window_bytes), (9, 2 << 20));
         assert_eq!((settings.window_early_close, settings.rack), (false, Some("zürich".into())));
+    }
+
+    fn from_properties(text: &str) -> Result<Settings, ConfigError> {
+        let mut settings = Settings::default();
+        apply(&mut settings, Properties::parse(text).0.into_iter().collect())?;
+        settings.check_kafka_keys().map(|()| settings)
+    }
+
+    #[test]
+    fn kafkas_synonyms_take_effect_and_its_other_keys_are_kept() {
+        let text = "\u{feff}# Kafka\r\n\r\nlisteners=PLAINTEXT://:9092,\\\r\n  CONTROLLER://:9093\r\nbroker.id = 7\r\n\
+                    controller.listener.names=CONTROLLER\r\nlog.retention.minutes=3\r\n\
+                    log.retention.hours=72\r\nmin.insync.replicas=2\r\nnum.io.threads=8\r\nlog.dirs=a,b";
+        let settings = from_properties(text).unwrap();
+        let values =
+            ["listen", "node.id", "log.retention.ms", "data.dir"].map(|it| settings.value(it));
+        assert_eq!(values, ["PLAINTEXT://0.0.0.0:9092", "7", "180000", "a"]);
+        let inert = ["controller.listener.names", "min.insync.replicas", "num.io.threads"];
+        assert_eq!(Vec::from_iter(settings.inert_keys()), inert);
+        let exact = from_properties("log.retention.ms=5\nlog.retention.hours=-1").unwrap();
+        assert_eq!(exact.value("log.retention.ms"), "5");
+    }
+
+    #[test]
+    fn a_key_that_would_have_protected_a_kafka_broker_is_refused_by_name() {
+        let standard =
+            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+        for line in [
+            standard,
+            "authorizer.class.name=com.example.Own\nlisteners=SASL_SSL://:9092",
+            "listener.name.inside.ssl.client.auth=required",
+            "security.inter.broker.protocol=SSL\nseeds=1@a:1",
+            "controller.quorum.voters=1@a:1,2@b:1",
+            "create.topic.policy.class.name=com.example.Policy",
+            "ssl.enabled.protocols=TLSv1.3",
+            "sasl.kerberos.service.name=kafka",
+            "delegation.token.secret.key=hunter2",
+        ] {
+            let error = from_properties(line).err().expect(line).to_string();
+            let key = line.split_once('=').unwrap().0;
+            assert!(
+                error.starts_with(&format!("{key} is refused: ")) && !error.contains("hunter2")
+            );
+        }
+        assert!(from_properties(&format!("{standard}\nlisteners=SASL_SSL://:9092")).is_ok());
     }
 
     #[test]

@@ -5,7 +5,7 @@ mod search;
 
 use alluvion_protocol::compression::Codec;
 
-use crate::{Overrides, Settings, StorageMode, TopicKey, items, topic_keys::CODECS};
+use crate::{Key, Overrides, Settings, StorageMode, items, topic_keys::CODECS};
 
 pub use search::SearchConfig;
 
@@ -17,9 +17,12 @@ pub enum Source {
     Cluster = 3,
     Static = 4,
     Default = 5,
+    Logger = 6,
+    Subscription = 7,
+    Group = 8,
 }
 
-/// The layers hold only values that [`TopicKey::check`] has returned.
+/// The layers hold only values that [`Key::check`] has returned.
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
     pub topic: Option<&'a Overrides>,
@@ -52,15 +55,13 @@ pub struct TopicConfig {
     pub min_lag_ms: i64,
     pub max_lag_ms: i64,
     pub is_protected: bool,
+    pub takes_dead_letters: bool,
     pub mode: StorageMode,
 }
 
 impl<'a> Layers<'a> {
     /// Every value that `key` has been given, the one in force first and the default last.
-    pub fn chain(
-        self,
-        key: &'static TopicKey,
-    ) -> impl Iterator<Item = (&'static str, &'a str, Source)> {
+    pub fn chain(self, key: &'static Key) -> impl Iterator<Item = (&'static str, &'a str, Source)> {
         let layers = [
             (self.topic, Some(key.setting.name), Source::Topic),
             (self.broker, key.broker_name, Source::Broker),
@@ -76,14 +77,14 @@ impl<'a> Layers<'a> {
         given.chain([(name, default, Source::Default)])
     }
 
-    pub fn value(self, key: &'static TopicKey) -> (&'a str, Source) {
+    pub fn value(self, key: &'static Key) -> (&'a str, Source) {
         self.chain(key)
             .next()
             .map_or((key.setting.default, Source::Default), |(_, value, source)| (value, source))
     }
 
     pub fn resolve(self) -> TopicConfig {
-        let text = |name| TopicKey::named(name).map_or("", |key| self.value(key).0);
+        let text = |name| Key::of_topic(name).map_or("", |key| self.value(key).0);
         let number = |name| text(name).parse::<i64>().unwrap_or_default();
         let codec =
             CODECS.iter().zip(Codec::ALL).find(|(name, _)| **name == text("compression.type"));
@@ -110,6 +111,7 @@ impl<'a> Layers<'a> {
             min_lag_ms: number("min.compaction.lag.ms"),
             max_lag_ms: number("max.compaction.lag.ms"),
             mode: text("storage.mode").parse().unwrap_or_default(),
+            takes_dead_letters: text("errors.deadletterqueue.group.enable") == "true",
             is_protected: text("deletion.protection") == "true",
         }
     }
@@ -141,7 +143,7 @@ mod tests {
         let layers =
             Layers { topic, broker: None, cluster, settings: &settings, default_mode: "object" };
         let chain: Vec<_> = layers
-            .chain(TopicKey::named("max.message.bytes").unwrap())
+            .chain(Key::of_topic("max.message.bytes").unwrap())
             .map(|(_, value, _)| value)
             .collect();
         assert_eq!(chain, ["7", "5", "2048", "1048588"]);

@@ -1,56 +1,18 @@
 //! Kafka's topic settings: their names, types, defaults and ranges.
 
-use alluvion_protocol::search::Field;
+use crate::{
+    ConfigError, Key,
+    Kind::*,
+    key::{GZIP_LEVEL, MAX_INT, key},
+};
 
-use crate::{ConfigError, Setting, value::flag};
-
-const MAX_INT: i64 = i32::MAX as i64;
-const GZIP_LEVEL: &str = "compression.gzip.level";
 const FOREVER: &str = "9223372036854775807";
-
-#[derive(Debug, Clone, Copy)]
-pub enum Kind {
-    Boolean,
-    /// An integer within these bounds.
-    Int(i64, i64),
-    /// A long integer of at least this.
-    Long(i64),
-    Ratio,
-    OneOf(&'static [&'static str]),
-    SomeOf(&'static [&'static str]),
-    /// `*`, or `PARTITION:BROKER,...`.
-    Replicas,
-    /// Up to this many fields of a record.
-    Fields(usize),
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct TopicKey {
-    /// Its `doc` is empty if the setting is only stored and reported.
-    pub setting: Setting,
-    pub kind: Kind,
-    /// The broker setting that gives its default.
-    pub broker_name: Option<&'static str>,
-}
-
-const fn key(
-    name: &'static str,
-    kind: Kind,
-    default: &'static str,
-    broker_name: &'static str,
-    doc: &'static str,
-) -> TopicKey {
-    let broker_name = if broker_name.is_empty() { None } else { Some(broker_name) };
-    TopicKey { setting: Setting { name, default, doc }, kind, broker_name }
-}
-
-use Kind::*;
 
 pub(crate) const CODECS: &[&str] = &["uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"];
 
 /// Sorted by name.
 #[rustfmt::skip]
-pub const TOPIC_KEYS: &[TopicKey] = &[
+pub const TOPIC_KEYS: &[Key] = &[
     key("cleanup.policy", SomeOf(&["compact", "delete"]), "delete", "log.cleanup.policy",
         " `delete` applies retention, and allows DeleteRecords. `compact` keeps each key's last record, and demands keys."),
     key(GZIP_LEVEL, Int(-1, 9), "-1", "compression.gzip.level",
@@ -64,7 +26,8 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
         " How long a tombstone stays after compaction has first reached it."),
     key("deletion.protection", Boolean, "false", "",
         " Refuse to delete the topic. Kafka has no such setting."),
-    key("errors.deadletterqueue.group.enable", Boolean, "false", "", ""),
+    key("errors.deadletterqueue.group.enable", Boolean, "false", "",
+        " Let share groups write their [dead letters](share-groups.md#dead-letters) to this topic."),
     key("file.delete.delay.ms", Long(0), "60000", "log.segment.delete.delay.ms", ""),
     key("flush.messages", Long(1), FOREVER, "log.flush.interval.messages", ""),
     key("flush.ms", Long(0), FOREVER, "log.flush.interval.ms", ""),
@@ -122,19 +85,12 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
     key("unclean.leader.election.enable", Boolean, "false", "unclean.leader.election.enable", ""),
 ];
 
-/// The items of a list setting.
-pub fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-impl TopicKey {
-    pub fn named(name: &str) -> Result<&'static Self, ConfigError> {
-        let found = TOPIC_KEYS
-            .binary_search_by_key(&name, |key| key.setting.name)
-            .map(|at| &TOPIC_KEYS[at]);
-        found.map_err(|_| ConfigError::unknown(name, TOPIC_KEYS.iter().map(|key| &key.setting)))
+impl Key {
+    pub fn of_topic(name: &str) -> Result<&'static Self, ConfigError> {
+        Self::among(TOPIC_KEYS, name)
     }
 
+    /// The topic's setting that a broker's is the default for.
     pub fn of_broker_setting(name: &str) -> Option<&'static Self> {
         TOPIC_KEYS.iter().find(|key| key.broker_name == Some(name))
     }
@@ -145,70 +101,4 @@ impl TopicKey {
         let unset = ["flush.ms", "retention.ms", "segment.jitter.ms", "segment.ms"];
         self.broker_name.is_some() && !unset.contains(&self.setting.name)
     }
-
-    pub fn is_list(&self) -> bool {
-        matches!(self.kind, SomeOf(_) | Replicas | Fields(_))
-    }
-
-    /// Returns the value as Kafka reports it.
-    pub fn check(&self, value: &str) -> Result<String, ConfigError> {
-        let text = value.trim();
-        let number = |min: i64, max: i64| {
-            let number = text.parse::<i64>().ok().filter(|number| (min..=max).contains(number));
-            number
-                .map(|number| number.to_string())
-                .ok_or_else(|| format!("expected a whole number from {min} to {max}"))
-        };
-        let list = |fits: &dyn Fn(&str) -> bool, expected: String| {
-            items(text).all(fits).then(|| items(text).collect::<Vec<_>>().join(",")).ok_or(expected)
-        };
-        let checked = match self.kind {
-            Boolean => flag(text).map(|flag| flag.to_string()),
-            Int(..) if self.setting.name == GZIP_LEVEL && text.parse() == Ok(0) => {
-                Err("expected 1 to 9, or -1 for gzip's default".to_owned())
-            }
-            Int(min, max) => number(min, max),
-            Long(min) => number(min, i64::MAX),
-            Ratio => {
-                let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
-                ratio
-                    .map(|ratio| format!("{ratio:?}"))
-                    .ok_or_else(|| "expected a number from 0 to 1".to_owned())
-            }
-            OneOf(choices) if choices.contains(&text) => Ok(text.to_owned()),
-            OneOf(choices) => Err(format!("expected one of {}", choices.join(", "))),
-            SomeOf(choices) => list(
-                &|item| choices.contains(&item),
-                format!("expected some of {}", choices.join(", ")),
-            ),
-            Fields(most) => check_fields(text, most),
-            Replicas => {
-                let is_pair = |item: &str| {
-                    item.split_once(':')
-                        .is_some_and(|(a, b)| a.parse::<u32>().and(b.parse::<u32>()).is_ok())
-                };
-                list(
-                    &|item| text == "*" || is_pair(item),
-                    "expected * or PARTITION:BROKER,...".to_owned(),
-                )
-            }
-        };
-        let key = self.setting.name;
-        checked.map_err(|reason| ConfigError::Value { key, value: value.to_owned(), reason })
-    }
-}
-
-fn check_fields(list: &str, most: usize) -> Result<String, String> {
-    let mut names = Vec::new();
-    for name in items(list) {
-        name.parse::<Field>().map_err(|error| error.to_string())?;
-        if names.contains(&name) {
-            return Err(format!("{name} is named twice"));
-        }
-        if names.len() == most {
-            return Err(format!("expected {most} fields at most"));
-        }
-        names.push(name);
-    }
-    Ok(names.join(","))
 }

@@ -4,6 +4,9 @@ use std::{fmt, ops::RangeInclusive, str::FromStr, time::Duration};
 
 use alluvion_protocol::{Address, NodeId};
 
+pub const NO_KERBEROS: &str =
+    "Kerberos is not supported; use SCRAM, OAUTHBEARER or client certificates";
+
 type Parsed<T> = Result<T, String>;
 
 pub(crate) fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Parsed<T> {
@@ -111,6 +114,9 @@ pub(crate) fn listener_zone(text: &str) -> Parsed<(String, String)> {
 }
 
 fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    if text.eq_ignore_ascii_case("GSSAPI") {
+        return Err(NO_KERBEROS.to_owned());
+    }
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     chosen.map(|(_, value)| *value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();

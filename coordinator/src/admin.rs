@@ -6,6 +6,7 @@ use kafka_protocol::{
         consumer_group_describe_response as modern,
         describe_groups_response::{DescribedGroup, DescribedGroupMember},
         list_groups_response::ListedGroup,
+        streams_group_describe_response as streams,
     },
 };
 
@@ -23,6 +24,8 @@ impl Coordinator {
             let (kind, protocol_type, state) = match &group.protocol {
                 Protocol::Classic(it) => ("classic", it.protocol_type.as_deref(), it.state()),
                 Protocol::Consumer(it) => ("consumer", Some(CONSUMER), it.state()),
+                Protocol::Share(it) => ("share", Some("share"), it.state()),
+                Protocol::Streams(it) => ("streams", Some("streams"), it.state()),
             };
             ListedGroup::default()
                 .with_group_id(text(id).into())
@@ -68,7 +71,7 @@ impl Coordinator {
         group_id: &str,
     ) -> Result<modern::DescribedGroup, Refusal> {
         let Protocol::Consumer(consumer) = self.protocol(group_id)? else {
-            return refuse(GroupIdNotFound, "it is a classic group");
+            return refuse(GroupIdNotFound, "it is not a consumer group");
         };
         let members = consumer.members.iter().map(|(id, member)| {
             modern::Member::default()
@@ -92,6 +95,13 @@ impl Coordinator {
             .with_assignment_epoch(consumer.header.assignment_epoch)
             .with_assignor_name(text(&consumer.assignor(world).to_string()))
             .with_members(members.collect()))
+    }
+
+    pub fn describe_streams(&self, group_id: &str) -> Result<streams::DescribedGroup, Refusal> {
+        match self.protocol(group_id)? {
+            Protocol::Streams(streams) => Ok(streams.describe()),
+            _ => refuse(GroupIdNotFound, "it is not a streams group"),
+        }
     }
 
     pub fn delete(&mut self, world: World<'_>, group_id: &str) -> Result<(), ResponseError> {

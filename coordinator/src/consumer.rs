@@ -23,10 +23,6 @@ use subscriptions::Matches;
 
 pub(crate) use subscriptions::check_regex;
 
-/// The epoch of a static member that has left and means to come back.
-pub(crate) const AWAY: i32 = -2;
-pub(crate) const LEAVING: i32 = -1;
-
 impl Member {
     pub fn held(&self) -> impl Iterator<Item = &Partition> {
         self.assigned.keys().chain(self.revoking.keys())
@@ -39,9 +35,9 @@ impl Member {
         names.map(String::len).sum::<usize>() + protocols
     }
 
-    fn session_timeout_ms(&self, world: World<'_>) -> i64 {
+    fn session_timeout_ms(&self, turn: &Turn<'_>) -> i64 {
         let own = self.classic.as_ref().map(|classic| classic.session_timeout_ms.into());
-        own.unwrap_or(millis(world.settings.consumer_session_timeout))
+        own.unwrap_or(millis(turn.config().consumer().session_timeout))
     }
 
     fn stale_epoch(&self) -> ResponseError {
@@ -76,8 +72,7 @@ pub(crate) struct Consumer {
 
 impl Consumer {
     pub fn create(epoch: i32, turn: &mut Turn<'_>) -> Self {
-        let header =
-            Header { epoch, assignment_epoch: epoch, assigned_ms: 0, topics: BTreeMap::new() };
+        let header = Header::new(epoch);
         turn.write(Key::Group, Some(Value::Consumer(header.clone())));
         Self::replay(header)
     }
@@ -98,7 +93,7 @@ impl Consumer {
             return;
         };
         member.held().for_each(|partition| *self.holders.entry(*partition).or_default() += 1);
-        let session_ends = turn.after(member.session_timeout_ms(turn.world));
+        let session_ends = turn.after(member.session_timeout_ms(turn));
         let timers = self.timers.entry(id.to_owned());
         let timers = timers.or_insert(Timers { session_ends, step_by: None, repeat_at: None });
         if member.classic.is_none() {
@@ -161,7 +156,7 @@ impl Consumer {
 
     fn keep_alive(&mut self, id: &str, turn: &Turn<'_>) -> &mut Timers {
         let timers = self.timers.get_mut(id).expect("each member has timers");
-        timers.session_ends = turn.after(self.members[id].session_timeout_ms(turn.world));
+        timers.session_ends = turn.after(self.members[id].session_timeout_ms(turn));
         timers
     }
 

@@ -3,6 +3,7 @@
 pub(crate) mod migration;
 pub(crate) mod offsets;
 mod pending;
+pub(crate) mod shares;
 pub(crate) mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,8 @@ use crate::{
     classic::Classic,
     consumer::Consumer,
     records::{Key, Value},
+    share::Share,
+    streams::Streams,
     turn::{Turn, millis},
 };
 use offsets::Offsets;
@@ -30,6 +33,31 @@ pub fn partition_of(group_id: &str, partitions: usize) -> usize {
 pub(crate) enum Protocol {
     Classic(Classic),
     Consumer(Consumer),
+    Share(Share),
+    Streams(Streams),
+}
+
+impl Protocol {
+    fn replay(&mut self, key: Key, value: Value, turn: &Turn<'_>) -> Result<(), FormatError> {
+        match (self, key, value) {
+            (Self::Consumer(it), Key::Member(id), Value::Member(member)) => {
+                it.replay_member(&id, Some(member), turn)
+            }
+            (Self::Share(it), Key::Member(id), Value::ShareMember(member)) => {
+                it.members.replay(&id, member);
+                it.members.keep_alive(&id, turn.config().share().session_timeout, turn);
+            }
+            (Self::Share(it), Key::Deliveries(partition), Value::Deliveries(kept)) => {
+                it.partitions.insert(partition, kept);
+            }
+            (Self::Streams(it), Key::Member(id), Value::StreamsMember(member)) => {
+                it.replay_member(&id, member, turn)
+            }
+            (Self::Streams(it), Key::Topology, Value::Topology(topology)) => it.topology = topology,
+            _ => return Err(FormatError::Malformed),
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Group {
@@ -40,19 +68,53 @@ pub(crate) struct Group {
 impl Group {
     /// A group begins as a classic one with no members, which is all that offsets need.
     pub fn create(turn: &mut Turn<'_>) -> Self {
-        Self { protocol: Protocol::Classic(Classic::create(turn)), offsets: Offsets::default() }
+        Self::new(Protocol::Classic(Classic::create(turn)))
+    }
+
+    fn new(protocol: Protocol) -> Self {
+        Self { protocol, offsets: Offsets::default() }
     }
 
     pub fn is_empty(&self) -> bool {
         match &self.protocol {
             Protocol::Classic(classic) => classic.is_empty(),
             Protocol::Consumer(consumer) => consumer.members.is_empty(),
+            Protocol::Share(share) => share.members.is_empty(),
+            Protocol::Streams(streams) => streams.members.is_empty(),
+        }
+    }
+
+    /// Whether it has nothing that is worth keeping.
+    fn is_spent(&self) -> bool {
+        let has_read = |share: &Share| !share.partitions.is_empty();
+        self.is_empty()
+            && self.offsets.is_empty()
+            && !matches!(&self.protocol, Protocol::Share(share) if has_read(share))
+    }
+
+    /// Deletes the records that an empty group has because of its protocol.
+    pub fn leave_protocol(&mut self, turn: &mut Turn<'_>) {
+        match &mut self.protocol {
+            Protocol::Share(share) => share.forget(|_| true, turn),
+            Protocol::Streams(_) => turn.write(Key::Topology, None),
+            Protocol::Classic(_) | Protocol::Consumer(_) => {}
+        }
+    }
+
+    fn follow_topics(&mut self, turn: &mut Turn<'_>) {
+        let topics = turn.world.topics;
+        self.offsets.drop_deleted_topics(turn);
+        match &mut self.protocol {
+            Protocol::Share(share) => share.forget(|topic| topics.name(topic).is_none(), turn),
+            Protocol::Streams(streams) => streams.follow_topics(topics),
+            Protocol::Classic(_) | Protocol::Consumer(_) => {}
         }
     }
 
     pub fn delete(mut self, turn: &mut Turn<'_>) {
         self.offsets.pending.delete_where(turn, |_| true);
         self.offsets.delete_where(turn, |_, _| true);
+        self.leave_protocol(turn);
         turn.write(Key::Group, None);
     }
 
@@ -60,19 +122,24 @@ impl Group {
         match &self.protocol {
             Protocol::Classic(classic) => classic.deadline(),
             Protocol::Consumer(consumer) => consumer.deadline(),
+            Protocol::Share(share) => share.members.deadline(),
+            Protocol::Streams(streams) => streams.deadline(),
         }
     }
 
     fn unstored_bytes(&self) -> usize {
         match &self.protocol {
             Protocol::Classic(classic) => classic.weight(),
-            Protocol::Consumer(_) => 0,
+            Protocol::Streams(streams) => streams.unstored_bytes(),
+            Protocol::Consumer(_) | Protocol::Share(_) => 0,
         }
     }
 
     fn time_out(&mut self, turn: &mut Turn<'_>) {
         match &mut self.protocol {
             Protocol::Classic(classic) => classic.time_out(turn),
+            Protocol::Share(share) => share.time_out(turn),
+            Protocol::Streams(streams) => streams.time_out(turn),
             Protocol::Consumer(consumer) => {
                 consumer.time_out(turn);
                 migration::downgrade(&mut self.protocol, turn);
@@ -115,12 +182,16 @@ impl Coordinator {
                 (Key::Group, Value::Consumer(header), None) => {
                     Protocol::Consumer(Consumer::replay(header))
                 }
+                (Key::Group, Value::Share(header), None) => Protocol::Share(Share::replay(header)),
+                (Key::Group, Value::Streams(header), None) => {
+                    Protocol::Streams(Streams::replay(header))
+                }
                 (
-                    Key::Member(id),
-                    Value::Member(member),
-                    Some(Group { protocol: Protocol::Consumer(consumer), .. }),
+                    key @ (Key::Member(_) | Key::Deliveries(_) | Key::Topology),
+                    value,
+                    Some(group),
                 ) => {
-                    consumer.replay_member(&id, Some(member), turn);
+                    group.protocol.replay(key, value, turn)?;
                     continue;
                 }
                 (Key::Offset(topic, partition), Value::Offset(committed), Some(group)) => {
@@ -141,7 +212,7 @@ impl Coordinator {
                 }
                 _ => return Err(FormatError::Malformed),
             };
-            coordinator.groups.insert(group_id, Group { protocol, offsets: Offsets::default() });
+            coordinator.groups.insert(group_id, Group::new(protocol));
         }
         for (id, group) in &coordinator.groups {
             coordinator.deadlines.extend(group.deadline().map(|at| (at, id.clone())));
@@ -191,7 +262,7 @@ impl Coordinator {
         let version = Some(world.topics.version());
         if std::mem::replace(&mut self.topics_version, version) != version {
             self.visit_all(world, |group, turn| {
-                group.iter_mut().for_each(|group| group.offsets.drop_deleted_topics(turn));
+                group.iter_mut().for_each(|group| group.follow_topics(turn));
             });
         }
         let due = self.deadlines.iter().take_while(|(at, _)| *at <= world.steady_ms);
@@ -211,7 +282,7 @@ impl Coordinator {
                 world.steady_ms + millis(world.settings.offsets_retention_check_interval);
             self.visit_all(world, |group, turn| {
                 group.iter_mut().for_each(|group| group.expire_offsets(turn));
-                if let Some(spent) = group.take_if(|it| it.is_empty() && it.offsets.is_empty()) {
+                if let Some(spent) = group.take_if(|it| it.is_spent()) {
                     spent.delete(turn);
                 }
             });

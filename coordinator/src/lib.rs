@@ -1,4 +1,4 @@
-//! Consumer groups, their offsets and transactions, as state machines that do no I/O and read no clock.
+//! Groups of every kind, their offsets and transactions, as state machines that do no I/O and read no clock.
 //!
 //! A partition of the offsets topic is a [`Store`] of records, which Raft replicates. Its leader
 //! loads a [`Coordinator`] from them, which runs ahead of the log: a handler yields records and
@@ -9,12 +9,16 @@ mod admin;
 mod classic;
 mod consumer;
 mod coordinator;
+pub mod deliveries;
 mod embedded;
+mod journal;
 mod membership;
 mod records;
-mod regex;
 mod restored;
+mod roster;
+mod share;
 mod store;
+mod streams;
 mod transaction;
 mod turn;
 
@@ -22,10 +26,13 @@ pub use coordinator::{
     Coordinator,
     offsets::Commit,
     partition_of,
+    shares::{Claim, ShareOffset},
     transactions::{Described, STATES},
 };
-pub use records::{Committed, Records};
-pub use regex::compile_regex;
+pub use records::{
+    Committed, Records,
+    streams::{InternalTopic, Topology},
+};
 pub use restored::RestoredOffsets;
 pub use store::{Command, Head, Query, Store};
 pub use transaction::{Ending, Participants};

@@ -5,17 +5,23 @@ use kafka_protocol::{
     ResponseError::{self, *},
     messages::{
         ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, JoinGroupRequest,
-        JoinGroupResponse, SyncGroupRequest, SyncGroupResponse,
-        leave_group_request::MemberIdentity, leave_group_response::MemberResponse,
+        JoinGroupResponse, StreamsGroupHeartbeatRequest, StreamsGroupHeartbeatResponse,
+        SyncGroupRequest, SyncGroupResponse, leave_group_request::MemberIdentity,
+        leave_group_response::MemberResponse,
     },
 };
 
 use crate::{
     Caller, Coordinator, Identity, Refusal, Reply, World,
     classic::{Classic, join_error, sync_error},
-    consumer::{LEAVING, check_regex},
+    consumer::check_regex,
     coordinator::{Group, Protocol, migration},
-    turn::{code, refuse, text},
+    records::{
+        LEAVING,
+        streams::{InternalTopic, Topology},
+    },
+    streams::Streams,
+    turn::{code, no_room, refuse, text},
 };
 
 impl Coordinator {
@@ -36,13 +42,18 @@ impl Coordinator {
                     return turn.output.answer(reply, join_error(id, error));
                 }
             };
-            if is_new && group.is_empty() && matches!(group.protocol, Protocol::Consumer(_)) {
+            let can_change = matches!(group.protocol, Protocol::Consumer(_) | Protocol::Streams(_));
+            if is_new && group.is_empty() && can_change {
+                group.leave_protocol(turn);
                 group.protocol = Protocol::Classic(Classic::create(turn));
             }
             let joined = match &mut group.protocol {
                 Protocol::Classic(classic) => return classic.join(request, caller, reply, turn),
                 Protocol::Consumer(consumer) if consumer.members.is_empty() => {
                     Ok(join_error(id, UnknownMemberId))
+                }
+                Protocol::Share(_) | Protocol::Streams(_) => {
+                    Ok(join_error(id, InconsistentGroupProtocol))
                 }
                 _ if world.settings.consumer_migration_policy == MigrationPolicy::Disabled => {
                     Err(InconsistentGroupProtocol)
@@ -74,7 +85,7 @@ impl Coordinator {
                     return classic.sync(sender, request, reply, turn);
                 }
                 Some(Protocol::Consumer(consumer)) => consumer.classic_sync(sender, request, turn),
-                None => Err(UnknownMemberId),
+                _ => Err(UnknownMemberId),
             };
             turn.output.answer(reply, synced.unwrap_or_else(sync_error));
         })
@@ -90,6 +101,7 @@ impl Coordinator {
             match &mut group.as_mut().ok_or(UnknownMemberId)?.protocol {
                 Protocol::Classic(classic) => classic.heartbeat(sender, turn),
                 Protocol::Consumer(consumer) => consumer.classic_heartbeat(sender, turn),
+                Protocol::Share(_) | Protocol::Streams(_) => Err(UnknownMemberId),
             }
         })
     }
@@ -110,7 +122,7 @@ impl Coordinator {
                         it.leave(id, instance_id, turn).map(|()| id.into())
                     }
                     Some(Protocol::Consumer(consumer)) => consumer.leaver(id, instance_id),
-                    None => Err(UnknownMemberId),
+                    _ => Err(UnknownMemberId),
                 };
                 let response = MemberResponse::default().with_error_code(code(&result));
                 let response = response.with_member_id(member.member_id);
@@ -121,6 +133,7 @@ impl Coordinator {
                 match protocol {
                     Protocol::Classic(classic) => classic.after_departures(turn),
                     Protocol::Consumer(consumer) => consumer.remove(&left, turn),
+                    Protocol::Share(_) | Protocol::Streams(_) => {}
                 }
                 migration::downgrade(protocol, turn);
             }
@@ -141,10 +154,7 @@ impl Coordinator {
                 // So that a join which is bound to fail leaves the group as it was.
                 check_regex(request.subscribed_topic_regex.as_deref().unwrap_or_default())?;
                 if !world.has_room {
-                    return refuse(
-                        GroupMaxSizeReached,
-                        "groups have used up their share of the broker's memory",
-                    );
+                    return no_room();
                 }
                 let protocol = &mut group.get_or_insert_with(|| Group::create(turn)).protocol;
                 if let Protocol::Classic(classic) = protocol {
@@ -155,7 +165,7 @@ impl Coordinator {
                 return refuse(GroupIdNotFound, "there is no such group");
             };
             let Protocol::Consumer(consumer) = protocol else {
-                return refuse(GroupIdNotFound, "it is a classic group");
+                return refuse(GroupIdNotFound, "it is not a consumer group");
             };
             if request.member_epoch > LEAVING {
                 return consumer.heartbeat(request, caller, turn);
@@ -163,6 +173,39 @@ impl Coordinator {
             let response = consumer.leave(request, turn)?;
             migration::downgrade(protocol, turn);
             Ok(response)
+        })
+    }
+
+    /// The request must be well-formed for its epoch, and has a `topology` if it joins. Also returns the
+    /// internal topics that are to be created.
+    pub fn streams_heartbeat(
+        &mut self,
+        world: World<'_>,
+        request: &StreamsGroupHeartbeatRequest,
+        topology: Option<Topology>,
+        caller: &Caller,
+    ) -> Result<(StreamsGroupHeartbeatResponse, Vec<InternalTopic>), Refusal> {
+        self.visit(&request.group_id, world, |group, turn| {
+            // An empty classic group hands over its offsets.
+            let is_vacant =
+                |it: &Group| it.is_empty() && matches!(it.protocol, Protocol::Classic(_));
+            if let Some(topology) =
+                topology.clone().filter(|_| group.as_ref().is_none_or(is_vacant))
+            {
+                if !world.has_room {
+                    return no_room();
+                }
+                let group = group.get_or_insert_with(|| Group::create(turn));
+                group.protocol = Protocol::Streams(Streams::create(topology, turn));
+            }
+            let Some(Group { protocol: Protocol::Streams(streams), .. }) = group else {
+                return refuse(GroupIdNotFound, "there is no such streams group");
+            };
+            streams.follow_topics(world.topics);
+            match request.member_epoch {
+                ..=LEAVING => Ok((streams.leave(request, turn)?, Vec::new())),
+                _ => streams.heartbeat(request, topology.as_ref(), caller, turn),
+            }
         })
     }
 }

@@ -1,7 +1,13 @@
 //! What is stored. A record's key is an id followed by a [`Key`], so a group's records are
 //! adjacent, and its own comes first.
 
-use std::collections::{BTreeMap, BTreeSet};
+pub(crate) mod share;
+pub(crate) mod streams;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use alluvion_protocol::{ProducerId, TopicId, TransactionNumber};
 use bytes::Bytes;
@@ -24,6 +30,9 @@ pub(crate) enum Key {
     Transaction,
     /// Under the empty id.
     Fence(ProducerId),
+    /// This and what follows it are from cluster version 2.
+    Deliveries(Partition),
+    Topology,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,6 +44,12 @@ pub(crate) enum Value {
     Pending(Vec<Proposal>),
     Transaction(Transaction),
     Fence(TransactionNumber, i64),
+    Share(share::ShareHeader),
+    ShareMember(share::ShareMember),
+    Deliveries(share::Kept),
+    Streams(streams::StreamsHeader),
+    StreamsMember(streams::StreamsMember),
+    Topology(streams::Topology),
 }
 
 /// The ways of assigning that a member knows, the best first, each with what it tells the leader.
@@ -106,6 +121,37 @@ pub(crate) struct Header {
     pub assigned_ms: i64,
     /// The partition counts of the subscribed topics, as of `epoch`.
     pub topics: BTreeMap<TopicId, i32>,
+}
+
+/// As in Kafka, the epochs of a new group's members start above this.
+pub(crate) const FIRST_EPOCH: i32 = 1;
+/// The epoch of a static member that has left and means to come back.
+pub(crate) const AWAY: i32 = -2;
+pub(crate) const LEAVING: i32 = -1;
+
+impl Header {
+    pub fn new(epoch: i32) -> Self {
+        Self { epoch, assignment_epoch: epoch, assigned_ms: 0, topics: BTreeMap::new() }
+    }
+
+    /// The next epoch. A group without members needs no assignment for it.
+    pub fn next(&self, topics: BTreeMap<TopicId, i32>, is_empty: bool) -> Self {
+        let epoch = self.epoch.saturating_add(1);
+        match is_empty {
+            true => Self { topics, ..Self::new(epoch) },
+            false => Self { epoch, topics, ..*self },
+        }
+    }
+
+    /// Whether the epoch calls for new targets, and the last are old enough.
+    pub fn is_due(&self, wall_ms: i64, interval: Duration) -> bool {
+        let resting = 0..interval.as_millis() as i64;
+        self.assignment_epoch != self.epoch && !resting.contains(&(wall_ms - self.assigned_ms))
+    }
+
+    pub fn assigned(&self, wall_ms: i64) -> Self {
+        Self { assignment_epoch: self.epoch, assigned_ms: wall_ms, ..self.clone() }
+    }
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use alluvion_protocol::{
-    ProducerId,
+    PartitionId, ProducerId,
     envelope::{self, FormatError},
     transaction::Decision,
 };
@@ -12,9 +12,10 @@ use bytes::Bytes;
 
 use crate::{
     Committed,
+    deliveries::Saved,
     embedded::CONSUMER,
     partition_of,
-    records::{Key, Proposal, Stored, Value, Within},
+    records::{Key, Proposal, Stored, Value, Within, share::Kept},
     transaction::Phase,
 };
 
@@ -24,6 +25,8 @@ type Place = (String, String, i32);
 pub struct RestoredOffsets {
     /// The committed offset of each group, topic and partition.
     pub offsets: BTreeMap<Place, Committed>,
+    /// How far each share group had come in each partition.
+    pub shares: BTreeMap<(String, PartitionId), Saved>,
     pending: Vec<(Place, Proposal)>,
     /// Each producer's transactional id, and its last decision.
     pub producers: BTreeMap<ProducerId, (String, Decision)>,
@@ -39,6 +42,10 @@ impl RestoredOffsets {
                 ((group, Key::Pending(topic, index)), Value::Pending(proposals)) => {
                     let place: Place = (group, topic, index);
                     self.pending.extend(proposals.into_iter().map(|it| (place.clone(), it)));
+                }
+                ((group, Key::Deliveries((topic, index))), Value::Deliveries(kept)) => {
+                    self.shares
+                        .extend(kept.saved.map(|it| ((group, PartitionId { topic, index }), it)));
                 }
                 ((id, _), Value::Transaction(stored)) => {
                     let holder = match stored.phase {
@@ -73,6 +80,22 @@ impl RestoredOffsets {
             let offset = envelope::encode(&Value::Offset(committed.clone()));
             records.insert(key(Key::Offset(topic.clone(), *index)), offset);
         }
+        for ((group, PartitionId { topic, index }), saved) in &self.shares {
+            let kept = Kept { saved: Some(saved.clone()), ..Kept::default() };
+            let both = [
+                (Key::Group, Value::Share(Default::default())),
+                (Key::Deliveries((*topic, *index)), Value::Deliveries(kept)),
+            ];
+            let both = both
+                .map(|(key, value)| (envelope::encode(&(group, key)), envelope::encode(&value)));
+            records[partition_of(group, partitions)].extend(both);
+        }
         records
+    }
+
+    /// The names of the groups that have anything to restore.
+    pub fn groups(&self) -> std::collections::BTreeSet<&String> {
+        let with_offsets = self.offsets.keys().map(|(group, ..)| group);
+        with_offsets.chain(self.shares.keys().map(|(group, _)| group)).collect()
     }
 }

@@ -3,17 +3,20 @@
 use std::{
     collections::BTreeMap,
     io,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use alluvion_metadata::checkpoints::{Chain, Tracked, Written};
-use alluvion_protocol::envelope;
+use alluvion_protocol::{Offset, envelope, records::Record};
 use alluvion_replication::{Applied, Machine, Returns, StateMachine};
 use bytes::Bytes;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use crate::{Coordinator, Records, World};
+use crate::{Coordinator, Records, World, journal::Journal};
 
 /// What a record takes beyond its bytes, here and in the leader's coordinator.
 const RECORD_OVERHEAD_BYTES: usize = 256;
@@ -27,6 +30,8 @@ pub enum Command {
     Checkpointed(Option<Written>),
     /// Some records of the incarnation that is being restored. No coordinator runs yet.
     Load(Vec<(Bytes, Bytes)>),
+    /// From version 2: begins the log that clients read, with the values that there are.
+    StartJournal,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,15 +63,35 @@ struct State {
     values: BTreeMap<Bytes, Bytes>,
     /// The keys that the last checkpoint lacks the value of, each with the entry that wrote it.
     unsaved: BTreeMap<Bytes, u64>,
+    /// If there is one, it follows the rest in a snapshot.
+    #[serde(skip)]
+    journal: Option<Journal>,
 }
 
 #[derive(Default)]
 pub struct Store {
     state: RwLock<State>,
     unstored_bytes: AtomicUsize,
+    on_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Store {
+    /// Has `tell` called after each change.
+    pub fn report_changes(&self, tell: impl Fn() + Send + Sync + 'static) {
+        self.on_change.get_or_init(|| Box::new(tell));
+    }
+
+    /// The end of the log that clients read. `None` until that has been started.
+    pub fn journal_end(&self) -> Option<Offset> {
+        self.state.read().journal.as_ref().map(|journal| Offset(journal.end))
+    }
+
+    /// Hands that log's records to `take`, until it returns false.
+    pub fn read_journal(&self, from: Offset, take: impl FnMut(Record) -> bool) {
+        let state = self.state.read();
+        state.journal.iter().flat_map(|journal| journal.read(from.0, &state.values)).all(take);
+    }
+
     pub fn head(&self) -> Head {
         self.state.read().head
     }
@@ -97,7 +122,11 @@ impl Store {
     pub fn used_bytes(&self) -> usize {
         let state = self.state.read();
         let unsaved_bytes = state.unsaved.len() * RECORD_OVERHEAD_BYTES / 2;
-        state.head.bytes + unsaved_bytes + self.unstored_bytes.load(Ordering::Relaxed)
+        let journal_bytes = state.journal.as_ref().map_or(0, Journal::used_bytes);
+        state.head.bytes
+            + unsaved_bytes
+            + journal_bytes
+            + self.unstored_bytes.load(Ordering::Relaxed)
     }
 
     /// Takes [`Coordinator::unstored_bytes`] into account.
@@ -111,11 +140,14 @@ impl State {
         for (key, value) in records {
             let size = |value: &Bytes| 2 * (key.len() + value.len()) + RECORD_OVERHEAD_BYTES;
             self.head.bytes += value.as_ref().map_or(0, size);
-            let old = match value {
+            let old = match value.clone() {
                 Some(value) => self.values.insert(key.clone(), value),
                 None => self.values.remove(&key),
             };
             self.head.bytes -= old.as_ref().map_or(0, size);
+            if let Some(journal) = &mut self.journal {
+                journal.note(&key, old, value.as_ref());
+            }
             self.unsaved.insert(key, index);
         }
         self.head.version = index;
@@ -142,7 +174,8 @@ impl Tracked for State {
 
 impl StateMachine for Store {
     fn apply(&self, index: u64, command: &[u8]) -> io::Result<Applied> {
-        let (command, state) = (envelope::decode(command)?, &mut *self.state.write());
+        let (command, mut guard) = (envelope::decode(command)?, self.state.write());
+        let state = &mut *guard;
         let applies = match command {
             Command::Write { version, .. } if version != state.head.version => false,
             Command::Write { topics_version, records, .. } => {
@@ -156,12 +189,25 @@ impl StateMachine for Store {
                 state.write(index, records);
                 true
             }
+            Command::StartJournal => {
+                state.journal.get_or_insert_with(|| {
+                    let mut journal = Journal::default();
+                    state
+                        .values
+                        .iter()
+                        .for_each(|(key, value)| journal.note(key, None, Some(value)));
+                    journal
+                });
+                true
+            }
             Command::Checkpointed(written) => {
                 let extends = state.head.checkpoints.extend(written);
                 state.mark_checkpointed(state.head.checkpoints)?;
                 extends
             }
         };
+        drop(guard);
+        self.on_change.get().inspect(|tell| tell());
         Ok(envelope::encode(&applies).into())
     }
 
@@ -175,11 +221,17 @@ impl StateMachine for Store {
     }
 
     fn snapshot(&self) -> io::Result<Bytes> {
-        Ok(envelope::encode(&*self.state.read()))
+        let state = self.state.read();
+        Ok(match &state.journal {
+            Some(journal) => envelope::encode(&(&*state, journal)),
+            None => envelope::encode(&*state),
+        })
     }
 
     fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
-        *self.state.write() = envelope::decode(snapshot)?;
+        let (state, rest) = envelope::decode_start(snapshot)?;
+        let journal = (!rest.is_empty()).then(|| envelope::decode(rest)).transpose()?;
+        *self.state.write() = State { journal: journal.map(Journal::indexed), ..state };
         Ok(())
     }
 }

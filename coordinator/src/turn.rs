@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use alluvion_config::Settings;
-use alluvion_metadata::controller::Cluster;
+use alluvion_config::{GroupConfig, Overrides, Settings};
+use alluvion_metadata::controller::{Cluster, Named};
 use alluvion_protocol::{TopicId, envelope};
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 use uuid::Uuid;
@@ -13,7 +13,7 @@ use crate::{
     records::{Key, Records, Value},
 };
 
-/// The cluster's topics.
+/// The cluster's topics, and the settings that it keeps for groups.
 pub trait Topics {
     /// Grows whenever a topic is created, deleted or given partitions.
     fn version(&self) -> u64;
@@ -21,6 +21,10 @@ pub trait Topics {
     fn find(&self, name: &str) -> Option<(TopicId, i32)>;
     fn name(&self, id: TopicId) -> Option<&str>;
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+
+    fn group_settings(&self, _group_id: &str) -> Option<&Overrides> {
+        None
+    }
 }
 
 impl Topics for Cluster {
@@ -38,6 +42,10 @@ impl Topics for Cluster {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.names.keys().map(String::as_str))
+    }
+
+    fn group_settings(&self, group_id: &str) -> Option<&Overrides> {
+        self.named.get(&Named::Group)?.get(group_id)
     }
 }
 
@@ -77,6 +85,27 @@ pub(crate) fn refuse<T>(error: ResponseError, message: &'static str) -> Result<T
     Err(Refusal { error, message })
 }
 
+pub(crate) fn no_room<T>() -> Result<T, Refusal> {
+    refuse(
+        ResponseError::GroupMaxSizeReached,
+        "groups have used up their share of the broker's memory",
+    )
+}
+
+pub(crate) fn fenced<T>() -> Result<T, Refusal> {
+    let message = "that is not the member's epoch; give up all partitions and join again";
+    refuse(ResponseError::FencedMemberEpoch, message)
+}
+
+/// Explains why a request's member was not found.
+pub(crate) fn unknown(error: ResponseError) -> Refusal {
+    let message = match error {
+        ResponseError::FencedInstanceId => "another member now has this instance id",
+        _ => "the group has no such member",
+    };
+    Refusal { error, message }
+}
+
 #[derive(Default)]
 pub struct Output {
     pub records: Records,
@@ -101,7 +130,14 @@ pub(crate) struct Turn<'a> {
     pub output: &'a mut Output,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    pub fn config(&self) -> GroupConfig<'a> {
+        GroupConfig {
+            own: self.world.topics.group_settings(self.id),
+            settings: self.world.settings,
+        }
+    }
+
     pub fn write(&mut self, key: Key, value: Option<Value>) {
         let key = envelope::encode(&(self.id, key));
         let value = value.map(|value| envelope::encode(&value));
@@ -120,6 +156,10 @@ impl Turn<'_> {
 
 pub(crate) fn millis(duration: Duration) -> i64 {
     duration.as_millis() as i64
+}
+
+pub(crate) fn interval_ms(duration: Duration) -> i32 {
+    millis(duration).try_into().unwrap_or(i32::MAX)
 }
 
 pub(crate) fn text(text: &str) -> StrBytes {

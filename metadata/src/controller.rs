@@ -32,7 +32,7 @@ use crate::{
 };
 
 pub use brokers::{Broker, Member};
-pub use configs::Configured;
+pub use configs::{Configured, MAX_NAMED, Named};
 pub use epochs::Epochs;
 pub use placement::{Owner, Placement, Placements, Shares};
 pub use records::{Inheritance, Recorded};
@@ -148,6 +148,8 @@ pub enum Refusal {
     Internal,
     #[error("a cluster holds at most {MAX_SECURITY_ENTRIES} each of users, ACLs and quotas")]
     TooManySecurityEntries,
+    #[error("at most {MAX_NAMED} groups can have settings of their own")]
+    TooManyNamed,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +189,9 @@ pub struct Cluster {
     /// it follows the rest in a snapshot.
     #[serde(skip)]
     altered_modes: BTreeSet<Option<TopicId>>,
+    /// The settings of groups and subscriptions. They follow `altered_modes` in a snapshot.
+    #[serde(skip)]
+    pub named: BTreeMap<Named, OrdMap<String, BTreeMap<String, String>>>,
     /// What `placements` add up to.
     #[serde(skip)]
     pub shares: Shares,
@@ -234,14 +239,14 @@ impl Cluster {
     pub fn snapshot(&self) -> Bytes {
         match self.version {
             ..2 => envelope::encode(self),
-            _ => envelope::encode(&(self, &self.altered_modes)),
+            _ => envelope::encode(&(self, &self.altered_modes, &self.named)),
         }
     }
 
     pub fn from_snapshot(snapshot: &[u8]) -> Result<Self, FormatError> {
         let (mut cluster, rest): (Self, _) = envelope::decode_start(snapshot)?;
         if cluster.version >= 2 {
-            cluster.altered_modes = envelope::decode(rest)?;
+            (cluster.altered_modes, cluster.named) = envelope::decode(rest)?;
         }
         cluster.shares.follow(&Placements::new(), &cluster.placements);
         Ok(cluster)

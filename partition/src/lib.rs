@@ -7,12 +7,15 @@ mod partition;
 mod producers;
 mod read;
 mod replica;
+mod shares;
+mod watchers;
 mod write;
 
 pub use partition::{Partition, PartitionBuilder, Partitions};
 pub use producers::{Producer, ProducerName, Producers};
 pub use read::{ReadError, Reader};
 pub use replica::{Bounds, Replica};
+pub use shares::{Handout, Operation, Receipt, ShareError, Shares, Visit};
 pub use write::{
     grants::Grants,
     markers::Markers,

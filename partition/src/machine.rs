@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, OnceLock},
 };
 
 use alluvion_metadata::partition::{Command, Log, Run, Source};
@@ -11,9 +11,9 @@ use alluvion_replication::{Applied, StateMachine};
 use alluvion_runtime::{Allowance, Budget, Held};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 
-use crate::{arrivals::Arrivals, extents::Extents};
+use crate::{arrivals::Arrivals, extents::Extents, watchers::Watchers};
 
 /// How many of the runs that were last reconciled stay readable from the tail cache.
 const RECENT_RUNS: usize = 32;
@@ -23,7 +23,7 @@ pub(crate) struct State {
     pub log: Log,
     /// So that a tailing reader that is a moment behind the reconciler makes no GET.
     pub recent: Vec<Arc<Run>>,
-    pub watchers: Vec<Weak<Notify>>,
+    pub watchers: Watchers,
     /// When an entry last opened the partition to L0, or appended from there.
     last_upload: Option<Instant>,
     pub arrivals: Arrivals,
@@ -41,6 +41,8 @@ impl State {
 /// One that is made by `default` counts against no budget.
 #[derive(Default)]
 pub struct Machine {
+    /// For a partition of the offsets topic, whose log stays empty: the store that has its records.
+    pub(crate) offsets: OnceLock<Arc<alluvion_coordinator::Store>>,
     pub(crate) state: Mutex<State>,
     pub(crate) extents: Mutex<Extents>,
     backlog: Allowance,
@@ -61,8 +63,7 @@ impl Machine {
         let result = change(&mut state);
         self.backlog.change(backlog, state.held()[0]);
         self.inline.change(inline, state.held()[1]);
-        let watchers = state.watchers.drain(..).filter_map(|watcher| watcher.upgrade());
-        watchers.for_each(|watcher| watcher.notify_one());
+        state.watchers.wake();
         let State { log, arrivals, .. } = &mut *state;
         if let Some(grown @ 1..) = log.inline_bytes.checked_sub(inline.bytes) {
             arrivals.add(end, Instant::now());
@@ -79,6 +80,10 @@ impl Machine {
         let tell = self.on_inline.get_or_init(|| Box::new(tell));
         let bytes = self.state.lock().log.inline_bytes;
         (bytes > 0).then(|| tell(bytes));
+    }
+
+    pub(crate) fn wake_readers(&self) {
+        self.state.lock().watchers.wake();
     }
 
     /// For a replica that has been removed: frees its backlog and wakes its readers.

@@ -3,6 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use alluvion_cluster::{Clock, Hosted, MetastoreClient, PartitionHost};
+use alluvion_coordinator::Store;
 use alluvion_protocol::{PartitionId, RaftGroupId};
 use alluvion_replication::{Group, Node};
 use alluvion_runtime::{Budget, Runtime};
@@ -75,6 +76,14 @@ impl PartitionHost for PartitionBuilder {
         let partition =
             Partition { queue, reader: Reader { replica, runtime, objects, metastore } };
         self.partitions.0.insert(partition.group.id, Arc::new(partition));
+    }
+
+    fn add_offsets(&self, id: PartitionId, group: Arc<Group>, store: Arc<Store>) {
+        let machine = self.new_machine();
+        let _ = machine.offsets.set(store.clone());
+        let watched = Arc::downgrade(&machine);
+        store.report_changes(move || watched.upgrade().iter().for_each(|it| it.wake_readers()));
+        self.add(id, group, machine);
     }
 
     fn remove(&self, group: RaftGroupId) -> Option<Arc<Machine>> {

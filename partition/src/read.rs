@@ -1,6 +1,7 @@
 //! The read path: L1 up to the reconciled offset; past it, the cache or else L0.
 
 mod aborted;
+mod offsets;
 mod time;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use alluvion_replication::{CallError, Replicated};
 use alluvion_runtime::Runtime;
 use alluvion_storage::{Gather, ObjectReader, StoreError, Urgency, l1::Extent};
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 
 use crate::Replica;
 
@@ -34,6 +36,16 @@ pub enum ReadError {
     /// The topic has just been deleted.
     #[error("the metastore has no extent for offset {0}")]
     NoExtent(Offset),
+}
+
+impl ReadError {
+    /// What a consumer is told. Clients retry a storage error in silence, and show the other to the application.
+    pub fn code(&self) -> ResponseError {
+        match self {
+            Self::Store(error) if error.is_loss() => ResponseError::CorruptMessage,
+            _ => ResponseError::KafkaStorageError,
+        }
+    }
 }
 
 /// The runs from the one that holds `gather.next`, as far as the gather will reach.
@@ -137,6 +149,10 @@ impl Reader {
         gather: &mut Gather,
         urgency: Urgency,
     ) -> Result<(), ReadError> {
+        if let Some(store) = self.replica.machine.offsets.get() {
+            offsets::read(store, gather);
+            return Ok(());
+        }
         let reader = &self.objects;
         let recent = {
             let runs = &self.replica.machine.state.lock().recent;

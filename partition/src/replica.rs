@@ -45,7 +45,7 @@ impl Replica {
         Self { id, group, node, machine, loss: Mutex::default(), stuck: Mutex::default() }
     }
 
-    /// Whether it only stands for a partition of the offsets topic, and so is empty for good.
+    /// Whether it stands for a partition of the offsets topic, which only coordinators write to.
     pub fn is_internal(&self) -> bool {
         self.id.topic == OFFSETS_TOPIC_ID
     }
@@ -107,16 +107,26 @@ impl Replica {
         MutexGuard::map(self.machine.state.lock(), |state| &mut state.log)
     }
 
+    /// At most so many bytes lie between an offset and the end.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let log = self.log();
+        match self.is_internal() {
+            true => u64::MAX,
+            false => log.l0_bytes + if offset < log.reconciled_offset { log.l1_bytes } else { 0 },
+        }
+    }
+
     pub fn bounds(&self) -> Bounds {
+        if let Some(end) = self.machine.offsets.get().and_then(|store| store.journal_end()) {
+            return Bounds { start: Offset(0), stable: end, end };
+        }
         let log = self.log();
         Bounds { start: log.start_offset, stable: log.stable_offset(), end: log.end_offset }
     }
 
     /// Wakes `watcher` once, at the next change.
     pub fn watch(&self, watcher: &Arc<Notify>) {
-        let (watchers, new) = (&mut self.machine.state.lock().watchers, Arc::downgrade(watcher));
-        watchers.retain(|old| old.strong_count() > 0 && !old.ptr_eq(&new));
-        watchers.push(new);
+        self.machine.state.lock().watchers.add(watcher);
     }
 
     /// Logs a damaged or missing object, and keeps its name for `storage status`.

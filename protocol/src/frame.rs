@@ -1,6 +1,6 @@
 //! Kafka frames: decoding within a bound, and encoding without copying records.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range, str::Utf8Error};
 
 use anyhow::Context;
 use bytes::{Buf, Bytes, BytesMut};
@@ -13,6 +13,9 @@ use crate::{builder::put_unsigned_varint, chunks::Chunks};
 
 /// The most fields in one request. A fetch of 100,000 partitions has 700,000.
 pub const MAX_FIELDS: usize = 1_000_000;
+
+/// Each string that is not UTF-8 has its message decoded once more. This bounds the fields of all those tries.
+const MAX_TRIED_FIELDS: usize = 2 * MAX_FIELDS;
 
 /// Decodes a message that a client sent. A one-byte field can decode to a hundred bytes, so the
 /// number of fields is bounded as well as the frame.
@@ -27,17 +30,37 @@ pub fn decode_within<T: Decodable>(
     max_fields: usize,
 ) -> anyhow::Result<(T, usize)> {
     let limit = max_fields.min(MAX_FIELDS);
-    let mut metered = Metered { bytes, fields_left: limit };
-    let message = T::decode(&mut metered, version);
-    let message =
-        message.with_context(|| format!("it is malformed, or has more than {limit} fields"))?;
-    Ok((message, limit - metered.fields_left))
+    let (mut not_utf8, mut tried_fields) = (BTreeSet::new(), 0);
+    loop {
+        let mut rest = bytes.clone();
+        let mut metered =
+            Metered { bytes: &mut rest, fields_left: limit, not_utf8: &not_utf8, last_place: 0 };
+        let message = T::decode(&mut metered, version);
+        let (fields, place) = (limit - metered.fields_left, metered.last_place);
+        tried_fields += fields;
+        // Only its failure tells a string from a field of bytes.
+        if message.as_ref().is_err_and(|error| error.is::<Utf8Error>())
+            && tried_fields < MAX_TRIED_FIELDS
+            && not_utf8.insert(place)
+        {
+            continue;
+        }
+        *bytes = rest;
+        let message =
+            message.with_context(|| format!("it is malformed, or has more than {limit} fields"))?;
+        return Ok((message, fields));
+    }
 }
 
 /// Understates what remains, which is how the decoder bounds an array before it allocates one.
 struct Metered<'a> {
     bytes: &'a mut Bytes,
     fields_left: usize,
+    /// The places of the strings that get U+FFFD for their bad bytes, as in Kafka. A place is the number of
+    /// bytes from there to the end.
+    not_utf8: &'a BTreeSet<usize>,
+    /// The place of the last string, or field of bytes.
+    last_place: usize,
 }
 
 impl Buf for Metered<'_> {
@@ -65,7 +88,12 @@ impl ByteBuf for Metered<'_> {
     }
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
-        ByteBuf::try_get_bytes(self.bytes, size)
+        self.last_place = self.bytes.len();
+        let field = ByteBuf::try_get_bytes(self.bytes, size)?;
+        let is_text = self.not_utf8.contains(&self.last_place);
+        let text = is_text.then(|| String::from_utf8_lossy(&field).into_owned());
+        // A longer one could not be sent back in every version.
+        Ok(text.filter(|text| text.len() <= i16::MAX as usize).map_or(field, Bytes::from))
     }
 }
 
@@ -116,6 +144,18 @@ mod tests {
     use kafka_protocol::messages::MetadataRequest;
 
     use super::*;
+
+    #[test]
+    fn strings_that_are_not_utf8_are_mended_and_bytes_are_not() {
+        let body = b"\0\x04caf\xe9\0\0\0\x01\0\x02\xff\x80\0\0\0\x01\0\x01m\0\0\0\x01\xff";
+        let mut body = Bytes::from_static(body);
+        let request: kafka_protocol::messages::SyncGroupRequest = decode(&mut body, 0).unwrap();
+        assert_eq!(
+            [request.group_id.as_str(), &request.member_id],
+            ["caf\u{fffd}", "\u{fffd}\u{fffd}"]
+        );
+        assert_eq!((&request.assignments[0].assignment[..], body.len()), (&b"\xff"[..], 0));
+    }
 
     #[test]
     fn an_array_of_too_many_elements_is_refused() {

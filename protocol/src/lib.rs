@@ -11,6 +11,7 @@ pub mod filter;
 pub mod frame;
 mod ids;
 pub mod isolation;
+pub mod pattern;
 pub mod recompress;
 pub mod records;
 pub mod search;

@@ -112,6 +112,10 @@ impl Restorer {
             self.controller.planner(&cluster).place(partitions, replicas)
         };
         self.controller.change(&Command::Inherit(findings.inheritance.clone())).await?;
+        for (of, after) in findings.named.iter().cloned() {
+            let before = self.controller.image().configs(&of).cloned().unwrap_or_default();
+            self.controller.change(&Command::Configure { of, before, after }).await?;
+        }
         for mut descriptor in findings.topics.live.values().cloned() {
             let brokers = self.controller.image().staying().count();
             if let Some(wanted) =
@@ -126,7 +130,7 @@ impl Restorer {
             let replicas = place(descriptor.partitions as usize, descriptor.replication_factor);
             self.controller.change(&Command::CreateTopic { descriptor, replicas }).await?;
         }
-        if !findings.restored.offsets.is_empty() {
+        if !findings.restored.groups().is_empty() {
             let replicas = place(self.settings.offsets_partitions, None);
             self.controller.change(&Command::CreateOffsetsTopic(replicas)).await?;
         }

@@ -206,7 +206,7 @@ mod tests {
                 assert!(accepts(&expression, prefix, true), "seed {seed}: {prefix:?}");
             }
             // A library must read the expression the same way, with a character for each byte.
-            let regex = regex_lite::RegexBuilder::new(&format!("(?s)^{expression}$"))
+            let regex = regex::RegexBuilder::new(&format!("(?s)^{expression}$"))
                 .nest_limit(1000)
                 .build()
                 .unwrap();

@@ -3,11 +3,13 @@
 
 pub mod acl;
 pub mod files;
+pub mod keys;
 pub mod oauth;
 pub mod plain;
 pub mod quota;
 pub mod scram;
 pub mod settings;
+pub mod subject;
 pub mod tls;
 mod tokens;
 
@@ -20,6 +22,8 @@ pub enum LoginError {
     Impersonation,
     #[error("the user does not exist, or has no credential for this mechanism")]
     UnknownUser,
+    #[error("delegation tokens are not supported; log in with a SCRAM password, or by OAUTHBEARER")]
+    DelegationToken,
     #[error("the password is wrong")]
     WrongPassword,
     #[error("a renewed login names another user or mechanism")]

@@ -31,6 +31,7 @@ pub fn parse(message: &str) -> Result<(Option<String>, &str), LoginError> {
 pub struct Expected {
     pub issuer: String,
     /// Any one of these.
+    /// If there are none, a token must have no `aud`: one that has is meant for another service.
     pub audiences: Vec<String>,
     pub subject_claim: String,
     pub clock_skew_ms: i64,
@@ -76,8 +77,11 @@ impl Keys {
         }
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&expected.issuer]);
-        validation.set_audience(&expected.audiences);
-        validation.set_required_spec_claims(&["iss", "aud"]);
+        validation.set_required_spec_claims(&["iss"]);
+        if !expected.audiences.is_empty() {
+            validation.set_audience(&expected.audiences);
+            validation.set_required_spec_claims(&["iss", "aud"]);
+        }
         // Times are checked below, by the caller's clock.
         validation.validate_exp = false;
         let mut claims = Err(UnknownKey);

@@ -1,9 +1,10 @@
-//! Limits on the bytes a second that clients produce to a broker, and fetch from it.
+//! Limits on what clients may ask of each broker in a second.
 
 use std::{
     collections::BTreeMap,
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
+    net::IpAddr,
     time::Duration,
 };
 
@@ -11,7 +12,8 @@ use alluvion_runtime::LeakyBucket;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-/// Kafka's names for the two parts of an entity.
+/// Kafka's names for the parts of an entity.
+pub const IP: &str = "ip";
 pub const USER: &str = "user";
 pub const CLIENT_ID: &str = "client-id";
 /// A client may run this far ahead of its quota, as with Kafka's default windows.
@@ -21,16 +23,43 @@ const BURST_SECONDS: f64 = 10.0;
 pub enum Traffic {
     Produce,
     Fetch,
+    /// The time spent on requests, in percent of one thread. This and those below are from version 2.
+    Requests,
+    /// Partitions that are created or deleted.
+    Mutations,
+    /// New connections from one address.
+    Connections,
 }
 
 impl Traffic {
-    pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
+    pub const ALL: [Self; 5] =
+        [Self::Produce, Self::Fetch, Self::Requests, Self::Mutations, Self::Connections];
 
     pub fn key(self) -> &'static str {
         match self {
             Self::Produce => "producer_byte_rate",
             Self::Fetch => "consumer_byte_rate",
+            Self::Requests => "request_percentage",
+            Self::Mutations => "controller_mutation_rate",
+            Self::Connections => "connection_creation_rate",
         }
+    }
+
+    fn has_fractions(self) -> bool {
+        matches!(self, Self::Requests | Self::Mutations)
+    }
+
+    /// A rate as it is stored, if it is a valid one: a whole number as itself, and a fraction as its bits.
+    pub fn stored(self, rate: f64) -> Option<u64> {
+        let most = if self == Self::Connections { i32::MAX as f64 } else { i64::MAX as f64 };
+        match self.has_fractions() {
+            true => (rate > 0.0 && rate.is_finite()).then(|| rate.to_bits()),
+            false => ((1.0..=most).contains(&rate) && rate.fract() == 0.0).then_some(rate as u64),
+        }
+    }
+
+    pub fn rate(self, stored: u64) -> f64 {
+        if self.has_fractions() { f64::from_bits(stored) } else { stored as f64 }
     }
 }
 
@@ -42,6 +71,8 @@ pub enum Whose {
     Default,
     /// All share the quota.
     Unsaid,
+    /// In the place of the user: an address, or with `None` each that has no quota of its own.
+    Address(Option<String>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +89,7 @@ impl Entity {
             (kind, Whose::Named(name)) => Some((kind, Some(name.as_str()))),
             (kind, Whose::Default) => Some((kind, None)),
             (_, Whose::Unsaid) => None,
+            (_, Whose::Address(address)) => Some((IP, address.as_deref())),
         })
     }
 }
@@ -70,14 +102,14 @@ impl fmt::Display for Entity {
     }
 }
 
-/// Bytes a second.
+/// Rates, as [`Traffic::stored`] gives them.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quotas(pub BTreeMap<Entity, BTreeMap<Traffic, u64>>);
 
 /// A rate, and the account of those who share it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Quota {
-    bytes_per_second: f64,
+    per_second: f64,
     account: u64,
 }
 
@@ -101,18 +133,34 @@ impl Quotas {
             choices(client_id).map(|client_id| Entity { user: user.clone(), client_id })
         });
         entities.find_map(|entity| {
-            let (rate, mut account) = (*self.0.get(&entity)?.get(&traffic)?, DefaultHasher::new());
             let user = (entity.user != Whose::Unsaid).then_some(user);
-            (traffic, user, (entity.client_id != Whose::Unsaid).then_some(client_id))
-                .hash(&mut account);
-            Some(Quota { bytes_per_second: rate as f64, account: account.finish() })
+            let client_id = (entity.client_id != Whose::Unsaid).then_some(client_id);
+            self.quota(&entity, traffic, (user, client_id))
         })
+    }
+
+    pub fn of_address(&self, address: IpAddr) -> Option<Quota> {
+        [Some(address.to_string()), None].into_iter().find_map(|name| {
+            let entity = Entity { user: Whose::Address(name), client_id: Whose::Unsaid };
+            self.quota(&entity, Traffic::Connections, address)
+        })
+    }
+
+    fn quota(&self, entity: &Entity, traffic: Traffic, sharers: impl Hash) -> Option<Quota> {
+        Some(Quota::new(traffic.rate(*self.0.get(entity)?.get(&traffic)?), (traffic, sharers)))
     }
 }
 
 impl Quota {
-    pub fn burst_bytes(self) -> f64 {
-        self.bytes_per_second * BURST_SECONDS
+    /// All quotas with the same `sharers` draw on one account.
+    pub fn new(per_second: f64, sharers: impl Hash) -> Self {
+        let mut account = DefaultHasher::new();
+        sharers.hash(&mut account);
+        Self { per_second, account: account.finish() }
+    }
+
+    pub fn burst(self) -> f64 {
+        self.per_second * BURST_SECONDS
     }
 }
 
@@ -124,16 +172,16 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// Counts `bytes`, and returns how long the client must now hold off.
-    pub fn charge(&mut self, quota: Quota, bytes: usize, now: Instant) -> Duration {
+    /// Counts `amount`, and returns how long the client must now hold off.
+    pub fn charge(&mut self, quota: Quota, amount: f64, now: Instant) -> Duration {
         if self.accounts.len() > self.sweep_at {
             self.accounts.retain(|_, account| account.level(now) > 0.0);
             self.sweep_at = 2 * self.accounts.len();
         }
         let before = self.accounts.get(&quota.account).map_or(0.0, |account| account.level(now));
-        let (bytes, bytes_per_second) = (before + bytes as f64, quota.bytes_per_second);
-        self.accounts.insert(quota.account, LeakyBucket::new(bytes_per_second, bytes, now));
-        let wait_ms = 1000.0 * (bytes - quota.burst_bytes()) / bytes_per_second;
+        let level = before + amount;
+        self.accounts.insert(quota.account, LeakyBucket::new(quota.per_second, level, now));
+        let wait_ms = 1000.0 * (level - quota.burst()) / quota.per_second;
         Duration::from_millis(wait_ms.clamp(0.0, i32::MAX.into()) as u64)
     }
 }
@@ -152,10 +200,7 @@ mod tests {
         set(Default, Unsaid, 2);
         set(named("ann"), Default, 3);
         let find = |user, client_id| quotas.find(user, client_id, Traffic::Fetch).unwrap();
-        assert_eq!(
-            [find("bob", "app"), find("ann", "app")].map(|it| it.bytes_per_second),
-            [2.0, 3.0]
-        );
+        assert_eq!([find("bob", "app"), find("ann", "app")].map(|it| it.per_second), [2.0, 3.0]);
         assert_eq!(find("bob", "app"), find("bob", "other"));
         assert_ne!(find("bob", "app"), find("eve", "app"));
         assert_ne!(find("ann", "app"), find("ann", "other"));
@@ -165,10 +210,10 @@ mod tests {
     #[test]
     fn a_client_waits_off_what_exceeds_its_burst() {
         let (mut meter, now, second) = (Meter::default(), Instant::now(), Duration::from_secs(1));
-        let quota = Quota { bytes_per_second: 100.0, account: 1 };
-        assert_eq!(meter.charge(quota, 1000, now), Duration::ZERO);
-        assert_eq!(meter.charge(quota, 300, now), 3 * second);
-        assert_eq!(meter.charge(quota, 0, now + second), 2 * second);
-        assert_eq!(meter.charge(quota, 1100, now + 3600 * second), second);
+        let quota = Quota::new(100.0, ());
+        assert_eq!(meter.charge(quota, 1000.0, now), Duration::ZERO);
+        assert_eq!(meter.charge(quota, 300.0, now), 3 * second);
+        assert_eq!(meter.charge(quota, 0.0, now + second), 2 * second);
+        assert_eq!(meter.charge(quota, 1100.0, now + 3600 * second), second);
     }
 }

@@ -149,6 +149,9 @@ impl<'a> Hello<'a> {
         match acting {
             _ if user.is_empty() || nonce.is_empty() => Err(Malformed),
             Some(acting) if acting != user => Err(Impersonation),
+            _ if bare.split(',').any(|it| it == "tokenauth=true") => {
+                Err(LoginError::DelegationToken)
+            }
             _ => Ok(Self { user, header, bare, nonce }),
         }
     }

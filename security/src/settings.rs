@@ -8,7 +8,8 @@ use anyhow::{Context, bail, ensure};
 
 use crate::{
     files::{self, Watched},
-    tls::{Acceptor, ClientCertificates, Connector, Files},
+    subject::Mapping,
+    tls::{Acceptor, ClientCertificates, Connector, Keys},
     tokens::Tokens,
 };
 
@@ -21,6 +22,7 @@ pub struct Authentication {
     /// The TLS acceptor of each listener that has one, by its name.
     pub acceptors: BTreeMap<String, Arc<Watched<Acceptor>>>,
     pub tokens: Option<Arc<Tokens>>,
+    pub mapping: Mapping,
 }
 
 impl Authentication {
@@ -48,6 +50,8 @@ impl Authentication {
             enforces_acls: listeners.iter().any(Listener::authenticates),
             acceptors,
 
+            mapping: Mapping::parse(&settings.principal_rules)
+                .context("ssl.principal.mapping.rules")?,
             tokens: takes_tokens.then(|| Tokens::start(settings, runtime)).transpose()?,
         })
     }
@@ -76,14 +80,15 @@ pub fn admin_tls(
     acceptor.transpose().context("admin.ssl")
 }
 
-fn tls_files(settings: &Settings, clients: ClientAuth) -> anyhow::Result<Files> {
-    let chain = settings.certificate.clone().context("TLS needs ssl.certificate.location")?;
-    let key = settings.key.clone().unwrap_or(chain.clone());
+fn tls_keys(settings: &Settings, clients: ClientAuth) -> anyhow::Result<Keys> {
+    let keys =
+        Keys::from_settings(|key| settings.given.get(key).filter(|it| !it.is_empty()).cloned())?;
+    ensure!(keys.identity.is_some(), "TLS needs ssl.certificate.location or ssl.keystore.location");
     ensure!(
-        clients == ClientAuth::None || settings.authorities.is_some(),
-        "mutual TLS needs ssl.ca.location"
+        clients == ClientAuth::None || keys.authorities.is_some(),
+        "mutual TLS needs ssl.ca.location or ssl.truststore.location"
     );
-    Ok(Files { identity: Some((chain, key)), authorities: settings.authorities.clone() })
+    Ok(keys)
 }
 
 fn acceptor(
@@ -91,7 +96,7 @@ fn acceptor(
     clients: ClientAuth,
     runtime: &Runtime,
 ) -> anyhow::Result<Arc<Watched<Acceptor>>> {
-    let files = tls_files(settings, clients)?;
+    let files = tls_keys(settings, clients)?;
     let clients = match clients {
         ClientAuth::None => ClientCertificates::Ignored,
         ClientAuth::Requested => ClientCertificates::Optional,
@@ -110,7 +115,7 @@ pub fn peer_tls(
     if !settings.peer_tls {
         return Ok(None);
     }
-    let files = tls_files(settings, ClientAuth::Required).context("peer.ssl")?;
+    let files = tls_keys(settings, ClientAuth::Required).context("peer.ssl")?;
     let paths = files.paths();
     let load = move || Ok((files.acceptor(ClientCertificates::Required)?, files.connector()?));
     Watched::start(paths, runtime, load).map(Some)

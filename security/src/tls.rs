@@ -1,30 +1,30 @@
-//! TLS for both ends of a connection, from PEM files.
+//! TLS for both ends of a connection.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::PathBuf, sync::Arc};
 
+use alluvion_config::Secret;
 use alluvion_runtime::Stream;
 use anyhow::{Context, bail, ensure};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    ClientConfig, RootCertStore, ServerConfig, crypto::CryptoProvider, pki_types::ServerName,
     server::WebPkiClientVerifier,
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_cert::{Certificate, der::Decode};
 
-use crate::files;
+use crate::{
+    keys::{Place, Source},
+    subject,
+};
+
+const OLD_CERTIFICATE: &str = "the certificate is of X.509 version 1; issue it again with an extension, as `openssl x509 -req -extfile` does";
 
 #[derive(Debug, Clone, Default)]
-pub struct Files {
+pub struct Keys {
     /// One's own chain, and the key of its first certificate. They may be the same file.
-    pub identity: Option<(PathBuf, PathBuf)>,
+    pub identity: Option<(Source, Source)>,
     /// The authorities that the other end's certificate must come from.
-    pub authorities: Option<PathBuf>,
+    pub authorities: Option<Source>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,31 +34,14 @@ pub enum ClientCertificates {
     Required,
 }
 
-fn pem(path: &Path) -> anyhow::Result<String> {
-    if std::fs::read(path).is_ok_and(|bytes| str::from_utf8(&bytes).is_err()) {
-        bail!("{} is not PEM; convert a DER, JKS or PKCS #12 file first", path.display());
-    }
-    files::read(path)
+/// Names the cause, where the library has only a code for it.
+fn explained(error: &impl std::fmt::Debug) -> Option<&'static str> {
+    format!("{error:?}").contains("UnsupportedCertVersion").then_some(OLD_CERTIFICATE)
 }
 
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect();
-    let chain = chain.ok().filter(|chain| !chain.is_empty());
-    chain.with_context(|| format!("{} holds no PEM certificate", path.display()))
-}
-
-fn key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
-    let text = pem(path)?;
-    let is_encrypted = text.contains("BEGIN ENCRYPTED") || text.contains(",ENCRYPTED");
-    let path = path.display();
-    ensure!(!is_encrypted, "the key in {path} is encrypted; decrypt it with `openssl pkey`");
-    // The parser's own message may quote a line of the key.
-    let key = PrivateKeyDer::from_pem_slice(text.as_bytes()).ok();
-    key.with_context(|| format!("{path} holds no PEM private key"))
-}
-
-fn mismatch(chain: &Path, key: &Path) -> String {
-    format!("cannot use the key in {} with the certificate in {}", key.display(), chain.display())
+fn mismatch(error: rustls::Error, chain: &Source, key: &Source) -> anyhow::Error {
+    let cause = explained(&error).map_or_else(|| error.into(), anyhow::Error::msg);
+    cause.context(format!("cannot use the key in {key} with the certificate in {chain}"))
 }
 
 fn provider() -> Arc<CryptoProvider> {
@@ -67,19 +50,54 @@ fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-impl Files {
+impl Keys {
+    /// From settings with the names that Java or librdkafka gives them.
+    pub fn from_settings(get: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        let first = |keys: &[&'static str], passwords: &[&str]| {
+            let (key, value) = keys.iter().find_map(|key| Some((*key, get(key)?)))?;
+            let place = match key.ends_with(".location") {
+                true => Place::File(value.into()),
+                false => Place::Inline(key, Secret(value)),
+            };
+            Some(Source { place, password: passwords.iter().find_map(|key| get(key)).map(Secret) })
+        };
+        let passwords = ["ssl.keystore.password", "ssl.key.password"];
+        let chains = [
+            "ssl.certificate.location",
+            "ssl.certificate.pem",
+            "ssl.keystore.certificate.chain",
+            "ssl.keystore.location",
+        ];
+        let key = first(&["ssl.key.location", "ssl.key.pem", "ssl.keystore.key"], &passwords[1..]);
+        let identity = match (first(&chains, &passwords), key) {
+            (None, Some(key)) => bail!("there is a TLS key in {key}, but no certificate"),
+            (chain, key) => chain.map(|chain| (chain.clone(), key.unwrap_or(chain))),
+        };
+        let authorities = [
+            "ssl.ca.location",
+            "ssl.ca.pem",
+            "ssl.truststore.certificates",
+            "ssl.truststore.location",
+        ];
+        Ok(Self { identity, authorities: first(&authorities, &["ssl.truststore.password"]) })
+    }
+
     pub fn paths(&self) -> Vec<PathBuf> {
         let identity = self.identity.iter().flat_map(|(chain, key)| [chain, key]);
-        identity.chain(&self.authorities).cloned().collect()
+        let files = identity.chain(&self.authorities).filter_map(|source| match &source.place {
+            Place::File(path) => Some(path.clone()),
+            Place::Inline(..) => None,
+        });
+        files.collect()
     }
 
     fn roots(&self) -> anyhow::Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
         match &self.authorities {
-            Some(path) => {
-                for certificate in certificates(path)? {
+            Some(source) => {
+                for certificate in source.certificates(false)? {
                     let added = roots.add(certificate);
-                    added.with_context(|| format!("{} holds a bad certificate", path.display()))?;
+                    added.with_context(|| format!("{source} holds a bad certificate"))?;
                 }
             }
             None => {
@@ -90,7 +108,7 @@ impl Files {
     }
 
     pub fn acceptor(&self, clients: ClientCertificates) -> anyhow::Result<Acceptor> {
-        let (chain, key_path) = self.identity.as_ref().context("TLS needs a certificate")?;
+        let (chain, key) = self.identity.as_ref().context("TLS needs a certificate")?;
         let verifier = || {
             // The system's authorities would let anyone with a web site in.
             ensure!(self.authorities.is_some(), "client certificates need an authority");
@@ -104,8 +122,8 @@ impl Files {
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(certificates(chain)?, key(key_path)?)
-            .with_context(|| mismatch(chain, key_path))?;
+            .with_single_cert(chain.certificates(true)?, key.key()?)
+            .map_err(|error| mismatch(error, chain, key))?;
         Ok(Acceptor(Arc::new(config).into()))
     }
 
@@ -116,9 +134,9 @@ impl Files {
             .with_root_certificates(self.roots()?);
         let config = match &self.identity {
             None => builder.with_no_client_auth(),
-            Some((chain, key_path)) => builder
-                .with_client_auth_cert(certificates(chain)?, key(key_path)?)
-                .with_context(|| mismatch(chain, key_path))?,
+            Some((chain, key)) => builder
+                .with_client_auth_cert(chain.certificates(true)?, key.key()?)
+                .map_err(|error| mismatch(error, chain, key))?,
         };
         Ok(config)
     }
@@ -131,16 +149,22 @@ impl Files {
 pub struct Acceptor(TlsAcceptor);
 
 impl Acceptor {
-    /// Also returns the subject of the client's certificate, as RFC 4514 writes it.
+    /// Also returns the subject of the client's certificate, as Kafka writes it.
     pub async fn accept(
         &self,
         stream: Box<dyn Stream>,
     ) -> io::Result<(Box<dyn Stream>, Option<String>)> {
-        let stream = self.0.accept(stream).await?;
+        let stream = self.0.accept(stream).await.map_err(|error| {
+            explained(&error)
+                .map_or(error, |cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+        })?;
         let presented = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
         let parsed = presented.map(|der| Certificate::from_der(der)).transpose();
         let parsed = parsed.map_err(|error| io::Error::other(error.to_string()))?;
-        Ok((Box::new(stream), parsed.map(|parsed| parsed.tbs_certificate.subject.to_string())))
+        Ok((
+            Box::new(stream),
+            parsed.map(|parsed| subject::written(&parsed.tbs_certificate.subject)),
+        ))
     }
 }
 

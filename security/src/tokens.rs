@@ -48,14 +48,11 @@ fn is_loopback(url: &Url) -> bool {
 
 impl Tokens {
     pub fn start(settings: &Settings, runtime: &Runtime) -> anyhow::Result<Arc<Self>> {
-        // Without the last two, a token that the issuer made for any other service would do.
-        let (Some(url), Some(issuer), Some(audiences)) =
-            (&settings.jwks_url, settings.token_issuer.clone(), settings.token_audiences.clone())
-        else {
-            bail!(
-                "OAUTHBEARER needs {URL}, sasl.oauthbearer.expected.issuer and sasl.oauthbearer.expected.audience"
-            );
+        // Without an issuer, a token that was made for any other service would do.
+        let (Some(url), Some(issuer)) = (&settings.jwks_url, settings.token_issuer.clone()) else {
+            bail!("OAUTHBEARER needs {URL} and sasl.oauthbearer.expected.issuer");
         };
+        let audiences = settings.token_audiences.clone().unwrap_or_default();
         let url = Url::parse(url).with_context(|| format!("{URL} is not a URL"))?;
         ensure!(
             url.password().is_none(),
@@ -100,8 +97,7 @@ impl Web {
     fn start(url: Url, interval: Duration, runtime: &Runtime) -> anyhow::Result<Arc<Self>> {
         // A redirect could lead off TLS.
         let client = reqwest::Client::builder().timeout(FETCH_TIMEOUT).redirect(Policy::none());
-        let client =
-            client.tls_backend_preconfigured(crate::tls::Files::default().client_config()?);
+        let client = client.tls_backend_preconfigured(crate::tls::Keys::default().client_config()?);
         let client = if is_loopback(&url) { client.no_proxy() } else { client }.build()?;
         let web =
             Arc::new(Self { client, url, keys: Default::default(), fetched: Default::default() });

@@ -30,9 +30,9 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::program::{go, java, source};
+use super::program::{go, java, python, source};
 
-struct Player {
+pub struct Player {
     child: Child,
     output: BufReader<ChildStdout>,
     /// Its standard error, which is shown if the test fails.
@@ -40,7 +40,7 @@ struct Player {
 }
 
 impl Player {
-    fn start(mut command: Command) -> Self {
+    pub fn start(mut command: Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen().unwrap());
         let mut child = command.kill_on_drop(true).spawn().unwrap();
@@ -52,7 +52,7 @@ impl Player {
         input.write_all(format!("{verb} {number}\n").as_bytes()).await.unwrap();
     }
 
-    async fn line(&mut self) -> String {
+    pub async fn line(&mut self) -> String {
         let mut line = String::new();
         let size = timeout(PATIENCE, self.output.read_line(&mut line)).await;
         assert_ne!(size.expect("the client is silent").unwrap(), 0, "the client has stopped");
@@ -145,14 +145,8 @@ async fn every_broker_finds_the_coordinator(cluster: &Cluster) {
     }
 }
 
-#[derive(PartialEq)]
-enum Groups {
-    CanBeDeleted,
-    CannotBeDeleted,
-}
-
-/// `program` is given the bootstrap servers, and then `variant`.
-async fn play(program: impl Fn() -> Command, variant: &str, groups: Groups) {
+/// `program` is given the bootstrap servers, and then `variant`. `lacks` is a verb that its library has no call for.
+async fn play(program: impl Fn() -> Command, variant: &str, lacks: &str) {
     let mut cluster = Cluster::new(3, FAST).in_default_mode();
     if std::env::var_os("ZONES").is_some() {
         // Clients are then in one broker's zone, and on a budget that their records keep crossing.
@@ -206,20 +200,16 @@ async fn play(program: impl Fn() -> Command, variant: &str, groups: Groups) {
     admin.sees("members", "").await;
     assert_eq!(admin.ask("committed", 0).await, "1200");
 
-    assert_eq!(admin.ask("trim", 150).await, "150");
-    if groups == Groups::CanBeDeleted {
+    if lacks != "trim" {
+        assert_eq!(admin.ask("trim", 150).await, "150");
+    }
+    if lacks != "delete-group" {
         admin.does("delete-group", 0).await;
         admin.sees("groups", "").await;
     }
     admin.does("delete", 0).await;
     admin.sees("topics", "").await;
     admin.finish().await;
-}
-
-fn python(client: &str) -> Command {
-    let mut python = Command::new(tool("python/bin/python"));
-    python.arg("-B").arg(source(&format!("python/with_{client}.py")));
-    python
 }
 
 fn node() -> Command {
@@ -229,25 +219,26 @@ fn node() -> Command {
 }
 
 macro_rules! players {
-    ($($name:ident: $program:expr, $variant:literal, $groups:ident;)*) => {$(
+    ($($name:ident: $program:expr, $variant:literal, $lacks:literal;)*) => {$(
         #[tokio::test]
         #[ignore = "needs this client; make compat runs it"]
         async fn $name() {
-            play(|| $program, $variant, Groups::$groups).await;
+            play(|| $program, $variant, $lacks).await;
         }
     )*};
 }
 
 players! {
-    java_4: java("kafka", "Scenario"), "classic", CanBeDeleted;
-    java_4_with_kip_848: java("kafka", "Scenario"), "consumer", CanBeDeleted;
-    java_2: java("kafka2", "Scenario"), "classic", CanBeDeleted;
-    confluent_kafka: python("confluent_kafka"), "classic", CanBeDeleted;
-    confluent_kafka_with_kip_848: python("confluent_kafka"), "consumer", CanBeDeleted;
-    kafka_python: python("kafka_python"), "", CanBeDeleted;
-    aiokafka: python("aiokafka"), "", CannotBeDeleted;
-    franz_go: go(), "franz-go", CanBeDeleted;
-    franz_go_with_kip_848: go(), "franz-go-848", CanBeDeleted;
-    sarama: go(), "sarama", CanBeDeleted;
-    kafkajs: node(), "", CanBeDeleted;
+    java_4: java("kafka", "Scenario"), "classic", "";
+    java_4_with_kip_848: java("kafka", "Scenario"), "consumer", "";
+    java_2: java("kafka2", "Scenario"), "classic", "";
+    confluent_kafka: python("with_confluent_kafka"), "classic", "";
+    confluent_kafka_with_kip_848: python("with_confluent_kafka"), "consumer", "";
+    kafka_python: python("with_kafka_python"), "", "";
+    aiokafka: python("with_aiokafka"), "", "delete-group";
+    franz_go: go(), "franz-go", "";
+    franz_go_with_kip_848: go(), "franz-go-848", "";
+    sarama: go(), "sarama", "";
+    kafka_go: go(), "kafka-go", "trim";
+    kafkajs: node(), "", "";
 }

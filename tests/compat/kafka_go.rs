@@ -14,7 +14,7 @@ async fn write(broker: &Broker, key: &str) {
 }
 
 async fn read(broker: &Broker) -> String {
-    run(go().args(["kafka-go", &broker.address(), "t"])).await
+    run(go().args(["read", &broker.address(), "t"])).await
 }
 
 #[tokio::test]

@@ -30,13 +30,22 @@ pub fn java(jars: &str, class: &str) -> Command {
         build(
             "java",
             javac
-                .args(["java/Lines.java", "java/Logins.java", "java/Scenario.java"].map(source))
+                .args(
+                    ["Lines", "Logins", "Scenario", "Worker"]
+                        .map(|it| source(&format!("java/{it}.java"))),
+                )
                 .arg("-d"),
         )
     });
     let mut java = java_with(&[&CLASSES, &tool(jars).join("*")]);
     java.arg(class);
     java
+}
+
+pub fn python(script: &str) -> Command {
+    let mut python = Command::new(tool("python/bin/python"));
+    python.arg("-B").arg(source(&format!("python/{script}.py")));
+    python
 }
 
 pub fn go() -> Command {

@@ -29,18 +29,23 @@ fn sorted(text: &str) -> Vec<&str> {
 }
 
 /// The sum of a column in the table that a tool prints.
-fn total(table: &str, column: &str) -> u64 {
+pub fn total(table: &str, column: &str) -> u64 {
     let mut rows = table.lines().skip_while(|line| !line.contains(column));
     let at = rows.next().expect(table).split_whitespace().position(|name| name == column).unwrap();
     let cells = rows.filter_map(|row| row.split_whitespace().nth(at));
     cells.map(|cell| cell.parse::<u64>().expect(table)).sum()
 }
 
-struct Tools(Cluster);
+pub struct Tools(pub Cluster);
 
 impl Tools {
-    async fn start() -> Self {
-        let settings = [FAST, &["group.initial.rebalance.delay.ms=0"]].concat();
+    pub async fn start() -> Self {
+        let groups = [
+            "group.initial.rebalance.delay.ms=0",
+            "group.share.heartbeat.interval.ms=1000",
+            "group.share.session.timeout.ms=10000",
+        ];
+        let settings = [FAST, &groups].concat();
         Self(Cluster::started(3, &settings).await)
     }
 
@@ -51,7 +56,7 @@ impl Tools {
         run(tool.stdin(input)).await
     }
 
-    async fn run(&self, class: &str, arguments: &str) -> String {
+    pub async fn run(&self, class: &str, arguments: &str) -> String {
         self.run_on(class, arguments, Stdio::null()).await
     }
 }
@@ -100,6 +105,22 @@ async fn kafkas_topic_and_config_tools() {
     let broker = configs("--describe --broker 1 --all").await;
     assert!(broker.contains(" num.partitions=1 "), "{broker}");
 
+    configs("--alter --broker-logger 1 --add-config root=WARN").await;
+    assert!(configs("--describe --broker-logger 1").await.contains("root=WARN"));
+
+    let plan =
+        file(r#"{"version":1,"partitions":[{"topic":"events","partition":0,"replicas":[2,1]}]}"#);
+    let reassign = async |action| {
+        let arguments = format!("--reassignment-json-file {} {action}", plan.path().display());
+        tools.run("reassign.ReassignPartitionsCommand", &arguments).await
+    };
+    reassign("--execute --throttle 5000000").await;
+    eventually("it has moved", async || {
+        reassign("--verify").await.contains("Clearing topic-level throttles")
+    })
+    .await;
+    assert!(!configs("--describe --topic events").await.contains("throttled"));
+
     let listed = async || topics("--list").await.lines().any(|name| name == "events");
     assert!(listed().await);
     topics("--delete --topic events").await;
@@ -128,6 +149,15 @@ async fn kafkas_console_and_group_tools() {
     };
     assert_eq!(groups("--list").await, "readers\n");
     assert_eq!(progress().await, (600, 0));
+    let monitor = "--topic __consumer_offsets --from-beginning --timeout-ms 10000 \
+                   --formatter org.apache.kafka.tools.consumer";
+    let commits =
+        tools.run("consumer.ConsoleConsumer", &format!("{monitor}.OffsetsMessageFormatter")).await;
+    assert!(commits.contains(r#""group":"readers","topic":"events","partition":5"#), "{commits}");
+    let members = tools
+        .run("consumer.ConsoleConsumer", &format!("{monitor}.GroupMetadataMessageFormatter"))
+        .await;
+    assert!(members.contains(r#""clientId":"console-consumer""#), "{members}");
     groups("--reset-offsets --group readers --topic events --shift-by -10 --execute").await;
     assert_eq!(progress().await, (540, 60));
     groups("--delete --group readers").await;
@@ -177,4 +207,39 @@ async fn kafkas_transaction_tool() {
     let producers = transactions("describe-producers --topic events --partition 0").await;
     assert_eq!(total(&producers, "ProducerId"), total(&described, "ProducerId"));
     assert_eq!(transactions("find-hanging --broker-id 0").await.lines().count(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Java and kcat; make compat runs it"]
+async fn kafkas_client_metrics_tool_has_clients_push_within_a_limit() {
+    let tools = Tools::start().await;
+    tools.0.brokers[0].cli("topic create events").await;
+    tools
+        .run("ConfigCommand", "--alter --broker-defaults --add-config telemetry.max.series=5")
+        .await;
+    tools
+        .run(
+            "ClientMetricsCommand",
+            "--alter --name writers --interval 500 --metrics org.apache.kafka.producer.record",
+        )
+        .await;
+    assert_eq!(tools.run("ClientMetricsCommand", "--list").await, "writers\n");
+    tools
+        .run(
+            "ProducerPerformance",
+            "--topic events --num-records 500 --record-size 10 --throughput 100",
+        )
+        .await;
+    let (mut pushed, mut dropped) = (Vec::new(), 0.0);
+    for broker in &tools.0.brokers {
+        let page = broker.http("/metrics").await.1;
+        let series = Vec::from_iter(
+            page.lines().filter(|line| line.contains("client_instance_id")).map(str::to_owned),
+        );
+        assert!(series.len() <= 5, "{series:?}");
+        pushed.extend(series);
+        dropped += broker.metric("alluvion_client_samples_dropped_total", &[]).await;
+    }
+    let are_asked_for = pushed.iter().all(|line| line.contains("org_apache_kafka_producer_record"));
+    assert!(pushed.len() >= 5 && are_asked_for && dropped > 0.0, "{pushed:?}");
 }

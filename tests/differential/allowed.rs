@@ -41,6 +41,7 @@ differences! {
     }
     "Internal topics" {
         "*", "*__transaction_state]": "present" => "absent";
+        "*", "*__share_group_state]": "present" => "absent";
         "internal.*: its *", "ListOffsets.*.leader_epoch": "0" => "-1";
         "internal.*: its end", "ListOffsets.*.offset": "*" => "0";
         "internal.*: read", "Fetch.*.high_watermark": "*" => "0";
@@ -64,15 +65,11 @@ differences! {
         "isolation.writes: a first batch from the middle", "Produce.*.base_offset": "-1" => "0";
     }
     "Configs" {
-        "configs.*: a group*", "*Configs.*[32:g].error_code": "*0" => "42";
-        "configs.*: a group*", "*Configs.*[32:g].error_message": "null" => "*";
-        "configs.*: a group*", "DescribeConfigs.results[32:g].configs[*]": "present" => "absent";
-        "*: a logger", "DescribeConfigs.results[8:1].error_code": "0" => "42";
-        "*: client metrics", "DescribeConfigs.results[16:m].error_code": "0" => "42";
+
         "*", "*.configs[deletion.protection]": "absent" => "present";
         "*", "*.configs[search.*]": "absent" => "present";
         "*", "*.configs[storage.mode]": "absent" => "present";
-        "*", "ListConfigResources.*[8:1]": "present" => "absent";
+
         "*", "CreateTopics.topics[with-remote.storage.enable].error_code": "40" => "0";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_message": "*" => "null";
     }
@@ -121,10 +118,7 @@ differences! {
         "*: an unknown operation", "IncrementalAlterConfigs.*.error_message": "null" => "*";
         "topics.metadata: neither name nor id", "Metadata.*": "*" => "*";
     }
-    "Quotas" {
-        "security.quotas: request time", "AlterClientQuotas.*.error_code": "0" => "42";
-        "security.quotas: request time", "AlterClientQuotas.*.error_message": "null" => "*";
-    }
+
     "Log directories" {
         "*", "DescribeLogDirs.results[#0].log_dir": "*" => "*";
         "*", "DescribeLogDirs.results[#0].*_bytes": "*" => "-1";

@@ -11,8 +11,15 @@ use uuid::Uuid;
 use super::tree::Tree;
 
 /// Fields whose values a broker may draw at random.
-const DRAWN: &[&str] =
-    &["topic_id", "member_id", "leader", "session_id", "cluster_id", "producer_id"];
+const DRAWN: &[&str] = &[
+    "topic_id",
+    "member_id",
+    "leader",
+    "session_id",
+    "cluster_id",
+    "producer_id",
+    "subscription_id",
+];
 /// The values of those fields that mean "none".
 const NO_ID: &[&str] = &["00000000-0000-0000-0000-000000000000", "\"\"", "null", "0"];
 /// What tells a list's elements apart: the first of these that an element has a value for.
@@ -42,7 +49,7 @@ const ORDERED: &[&str] = &[".synonyms", ".batches"];
 /// Lists in which one topic's partitions may be spread over several entries.
 const BY_TOPIC: &[&str] = &["Produce.responses", "Fetch.responses", "ListOffsets.topics"];
 /// Lists of plain values that are sets.
-const SETS: &[&str] = &[".subscribed_topic_names", "].partitions"];
+const SETS: &[&str] = &[".subscribed_topic_names", ".requested_metrics", "].partitions"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mismatch {

@@ -148,6 +148,7 @@ fits! {
     &str => TransactionalId: text;
     &str => Option<StrBytes>: |value| Some(text(value));
     &str => Option<TopicName>: |value| Some(text(value));
+    &str => Option<GroupId>: |value| Some(text(value));
     &str => Option<TransactionalId>: |value| Some(text(value));
     Option<&str> => Option<StrBytes>: |value: Option<&str>| value.map(text);
 }

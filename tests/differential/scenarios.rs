@@ -15,9 +15,12 @@ mod offsets;
 mod produce;
 mod random;
 mod random_groups;
+mod random_shares;
 mod random_transactions;
 mod security;
 mod sessions;
+mod shares;
+mod streams;
 mod topics;
 mod transactions;
 mod transactor;
@@ -106,7 +109,17 @@ scenarios! {
     isolation::writes: Produce;
     isolation::reads;
     isolation::offsets: TxnOffsetCommit;
+    shares::membership: ShareGroupHeartbeat, ShareGroupDescribe;
+    shares::deliveries: ShareFetch, ShareAcknowledge;
+    shares::sessions: ShareFetch;
+    shares::admin: DescribeShareGroupOffsets, AlterShareGroupOffsets, DeleteShareGroupOffsets;
+    shares::isolation;
+    streams::refusals: StreamsGroupHeartbeat, StreamsGroupDescribe;
+    streams::tasks: StreamsGroupHeartbeat;
+    configs::groups;
+    configs::client_metrics;
     random_groups::run;
+    random_shares::run;
     random_transactions::run;
     random::records;
     random::reconciled;
@@ -135,6 +148,7 @@ pub async fn await_coordinators(pair: &mut Pair) {
     }
     let group = classic::description("any");
     pair.until("groups have loaded", (0, &group), |reply| reply.groups[0].error_code == 0).await;
+    pair.kafka.await_share_coordinator().await;
     let id = message!(DescribeTransactionsRequest { transactional_ids: ["any"] });
     pair.until("transactions have loaded", (0, &id), |reply| {
         reply.transaction_states[0].error_code == ResponseError::TransactionalIdNotFound.code()

@@ -134,6 +134,16 @@ impl Side {
         }
     }
 
+    /// Kafka keeps the state of share groups in a topic that it makes when that is first wanted.
+    pub async fn await_share_coordinator(&mut self) {
+        let key = "any:AAAAAAAAAAAAAAAAAAAAFA:0";
+        let find = message!(FindCoordinatorRequest { coordinator_keys: [key], key_type: 2 });
+        alluvion_harness::eventually("Kafka has a share coordinator", async || {
+            self.ask(6, &find).await.coordinators[0].error_code == 0
+        })
+        .await;
+    }
+
     /// Closes the scenario's connections and deletes its topics.
     pub async fn clear(&mut self) {
         self.connections.retain(|connection, _| *connection == ASIDE);

@@ -4,7 +4,7 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 
-/** Writes every new count of each word in topic lines to topic counts. Takes BOOTSTRAP. */
+/** Writes each new count of a word in topic lines to topic counts. Takes BOOTSTRAP PROTOCOL. */
 final class WordCount {
   private WordCount() {}
 
@@ -12,6 +12,7 @@ final class WordCount {
     var settings = new Properties();
     settings.put("bootstrap.servers", arguments[0]);
     settings.put("application.id", "words");
+    settings.put("group.protocol", arguments[1]);
     settings.put("processing.guarantee", "exactly_once_v2");
     settings.put("default.key.serde", Serdes.StringSerde.class);
     settings.put("default.value.serde", Serdes.StringSerde.class);
@@ -19,7 +20,9 @@ final class WordCount {
     settings.put("statestore.cache.max.bytes", 0);
     // Transactions stay open for long enough to be hit, and a killed member is soon missed.
     settings.put("commit.interval.ms", 2000);
-    settings.put("session.timeout.ms", 10_000);
+    if (arguments[1].equals("classic")) {
+      settings.put("session.timeout.ms", 10_000);
+    }
 
     var builder = new StreamsBuilder();
     builder.<String, String>stream("lines")

@@ -1,11 +1,13 @@
 //! Kafka Streams with `exactly_once_v2`, a repartition and a state store.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, path::Path, time::Instant};
 
 use alluvion_harness::{eventually, tool};
 use tempfile::TempDir;
 
 use super::{Application, cluster_on_minio, compile, has_open_transaction, lines, read, write};
+
+use crate::compat::tools::Tools;
 
 const LINES: usize = 12_000;
 /// Each broker, and after each the application.
@@ -18,7 +20,35 @@ fn words(lines: &[String]) -> impl Iterator<Item = &str> {
 
 #[tokio::test]
 #[ignore = "needs MinIO, kcat and Kafka Streams; make ecosystem runs it"]
-async fn streams_counts_each_word_once_while_brokers_and_the_application_are_killed() {
+async fn under_the_classic_protocol() {
+    counts_each_word_once_while_brokers_and_the_application_are_killed("classic").await;
+}
+
+#[tokio::test]
+#[ignore = "needs MinIO, kcat and Kafka Streams; make ecosystem runs it"]
+async fn under_the_streams_protocol() {
+    counts_each_word_once_while_brokers_and_the_application_are_killed("streams").await;
+}
+
+/// A second instance keeps standbys, and Kafka's tool and ours show the group.
+async fn a_second_instance_joins(tools: &Tools, start: impl Fn(&Path) -> Application) {
+    let folder = TempDir::new().unwrap();
+    let groups = async |arguments| tools.run("streams.StreamsGroupCommand", arguments).await;
+    let has_standbys = eventually("both have standbys", async || {
+        groups("--describe --group words --members").await.matches("STANDBY: ").count() == 2
+    });
+    start(folder.path()).during(has_standbys).await;
+    assert_eq!(groups("--list").await, "words\n");
+    let offsets = groups("--describe --group words --offsets").await;
+    assert!(offsets.contains("lines") && offsets.contains("-repartition"), "{offsets}");
+    let described = tools.0.brokers[0].cli_json("group describe words").await;
+    assert_eq!(
+        (&described["type"], described["partitions"].as_array().unwrap().len()),
+        (&"streams".into(), 6)
+    );
+}
+
+async fn counts_each_word_once_while_brokers_and_the_application_are_killed(protocol: &str) {
     let (lines, classes) = (lines(LINES), compile("streams", "WordCount"));
     let (mut cluster, minio) = cluster_on_minio().await;
     let (bootstrap, folder) = (cluster.bootstrap(), TempDir::new().unwrap());
@@ -26,7 +56,10 @@ async fn streams_counts_each_word_once_while_brokers_and_the_application_are_kil
         cluster.brokers[0].cli(&format!("topic create {topic} --partitions 3")).await;
     }
     let class_path = [&*classes, &tool("streams").join("*")];
-    let start = || Application::start(&class_path, folder.path(), &["WordCount", &bootstrap]);
+    let start_in = |folder: &Path| {
+        Application::start(&class_path, folder, &["WordCount", &bootstrap, protocol])
+    };
+    let start = || start_in(folder.path());
     let (mut application, mut total) = (start(), 0);
     for (turn, part) in lines.chunks(LINES / KILLS).enumerate() {
         let is_open =
@@ -46,6 +79,10 @@ async fn streams_counts_each_word_once_while_brokers_and_the_application_are_kil
             application.during(read(&bootstrap, "counts", "", Some(total))).await;
         }
         println!("kill {turn}: caught up after {:.1?}", killed_at.elapsed());
+    }
+    let tools = Tools(cluster);
+    if protocol == "streams" {
+        application.during(a_second_instance_joins(&tools, start_in)).await;
     }
     application.kill().await;
 

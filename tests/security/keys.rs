@@ -38,6 +38,7 @@ impl Issuer {
         let mut claims =
             json!({ "sub": user, "iss": "issuer", "aud": ["kafka"], "exp": now() + 3600 });
         claims.as_object_mut().unwrap().extend(changes.as_object().cloned().unwrap_or_default());
+        claims.as_object_mut().unwrap().retain(|_, claim| !claim.is_null());
         jsonwebtoken::encode(&self.header, &claims, &self.key).unwrap()
     }
 }

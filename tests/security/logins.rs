@@ -203,3 +203,20 @@ async fn a_token_is_checked_against_the_issuers_current_keys() {
     assert_eq!(log_in(good.clone()).await.1.auth_bytes, oauth::REFUSAL);
     assert!(!broker.log().contains("eyJ"), "{}", broker.log());
 }
+
+#[tokio::test]
+async fn with_no_audience_set_a_token_must_have_none() {
+    let (issuer, mut broker) = (
+        Issuer::new("first"),
+        with_sasl(&[TOKEN_SETTINGS[0], "sasl.enabled.mechanisms=OAUTHBEARER", NO_DELAY]),
+    );
+    let keys = broker.folder.path().join("keys");
+    fs::write(&keys, issuer.jwks()).unwrap();
+    broker.settings.push(format!("sasl.oauthbearer.jwks.endpoint.url=file://{}", keys.display()));
+    broker.start().await;
+    for (audience, is_refused) in [(Value::Null, false), (json!("another"), true)] {
+        let message = oauth::message(&issuer.token("admin", json!({ "aud": audience })));
+        let answer = first_token(&broker, "OAUTHBEARER", &message).await.1;
+        assert_eq!(answer.auth_bytes == oauth::REFUSAL, is_refused);
+    }
+}

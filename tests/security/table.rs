@@ -7,7 +7,9 @@
 use std::fmt::Debug;
 
 use alluvion_harness::kafka;
-use kafka_protocol::{ResponseError::*, protocol::Request};
+use kafka_protocol::{
+    ResponseError::*, messages::streams_group_heartbeat_request::Topology, protocol::Request,
+};
 use uuid::Uuid;
 
 use crate::differential::message::Null;
@@ -92,6 +94,12 @@ pub async fn visit(it: &mut impl Visitor) {
         topic => IncrementalAlterConfigsRequest { resources: [for name in names => { resource_type: 2, resource_name: name }] }
         cluster => IncrementalAlterConfigsRequest { resources: [{ resource_type: 4 }] }
         cluster => ListConfigResourcesRequest {}
+        group => DescribeConfigsRequest { resources: [{ resource_type: 32, resource_name: "g", configuration_keys: ["share.isolation.level"] }] }
+        group => IncrementalAlterConfigsRequest { resources: [{ resource_type: 32, resource_name: "g" }] }
+        cluster => DescribeConfigsRequest { resources: [{ resource_type: 8, resource_name: "1" }, { resource_type: 16, resource_name: "m" }] }
+        cluster => IncrementalAlterConfigsRequest { resources: [{ resource_type: 8, resource_name: "1" }, { resource_type: 16, resource_name: "m" }] }
+        Refusal::None => GetTelemetrySubscriptionsRequest {}
+        Refusal::None => PushTelemetryRequest {}
 
         group => FindCoordinatorRequest { if v < 4 => { key: "g" }, if v >= 4 => { coordinator_keys: ["g", "other"] } }
         group => JoinGroupRequest { group_id: "g", session_timeout_ms: 1 }
@@ -112,6 +120,20 @@ pub async fn visit(it: &mut impl Visitor) {
         }
         group => DescribeGroupsRequest { groups: ["g", "other"], include_authorized_operations: v >= 3 }
         group => ConsumerGroupDescribeRequest { group_ids: ["g", "other"], include_authorized_operations: true }
+        group => ShareGroupHeartbeatRequest { group_id: "g", member_id: "m", member_epoch: 1, subscribed_topic_names: names }
+        group => ShareGroupDescribeRequest { group_ids: ["g", "other"], include_authorized_operations: true }
+        group => ShareFetchRequest { group_id: "g", member_id: "m", topics: [{ topic_id: topics[1].1, partitions: [{}] }] }
+        group => ShareAcknowledgeRequest { group_id: "g", member_id: "m", share_session_epoch: -1, topics: [{
+            topic_id: topics[1].1, partitions: [{ acknowledgement_batches: [{ acknowledge_types: [1] }] }],
+        }] }
+        group => DescribeShareGroupOffsetsRequest { groups: [{ group_id: "g", topics: [for name in names => { topic_name: name, partitions: [0] }] }] }
+        group => AlterShareGroupOffsetsRequest { group_id: "g", topics: [{ topic_name: "hidden", partitions: [{}] }] }
+        group => DeleteShareGroupOffsetsRequest { group_id: "g", topics: [{ topic_name: "hidden" }] }
+        group => StreamsGroupHeartbeatRequest { group_id: "g", member_id: "m", member_epoch: 1 }
+        group => StreamsGroupHeartbeatRequest { group_id: "g", member_id: "m", topology: Some(amend!(Topology::default(), {
+            subtopologies: [{ source_topics: ["hidden"] }],
+        })) }
+        group => StreamsGroupDescribeRequest { group_ids: ["g", "other"], include_authorized_operations: true }
         Refusal::Silence => ListGroupsRequest {}
         group => OffsetDeleteRequest { group_id: "g", topics: [for name in names => { name: name, partitions: [{}] }] }
         group => DeleteGroupsRequest { groups_names: ["g", "other"] }

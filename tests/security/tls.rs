@@ -150,7 +150,7 @@ async fn a_start_that_would_be_unsafe_or_cannot_work_is_refused() {
             &["needs ssl.ca.location"],
         ),
         ("127.0.0.1", &["ssl.client.auth=required"], &["whose protocol is SSL"]),
-        ("SASL_SSL://127.0.0.1", &[&certificate, jwks], &["expected.audience"]),
+        ("SASL_SSL://127.0.0.1", &[&certificate, jwks], &["expected.issuer"]),
         ("127.0.0.1", &["super.users=admin"], &["User:NAME"]),
         ("127.0.0.1", &["bootstrap.user=admin"], &["bootstrap.password.file"]),
     ];

@@ -13,7 +13,9 @@ use super::{
     changelogs::{self, Changelogs},
     faults::{self, inflict, mend, unreliable_store},
     host::Machine,
-    modes, promises, restores,
+    modes, promises,
+    queue::{self, Queue},
+    restores,
     transactors::{self, Transactors},
     workload::{REQUEST_TIMEOUT, TOPIC, Workload},
     world::{self, World, pass},
@@ -36,6 +38,7 @@ const SETTINGS: &[&str] = &[
     "l0.write.behind.ms=300",
     "store=s3://simulated",
     "gc.grace.ms=0",
+    "group.share.min.record.lock.duration.ms=1000",
     "gc.sweep.interval.ms=3s",
 ];
 
@@ -106,6 +109,7 @@ async fn scenario(world: Arc<World>) {
     assert_eq!(world.connect(0).await.call(7, &create).await.unwrap().topics[0].error_code, 0);
     let (size, transactors) = (members.len(), Transactors::create(&world).await);
     let changelogs = Changelogs::create(&world).await;
+    let queue = Queue::create(&world, PARTITIONS).await;
     let workload = Workload { world: world.clone(), ledger: Default::default() };
     world.set_faulty(true);
     unreliable_store(&world);
@@ -124,6 +128,7 @@ async fn scenario(world: Arc<World>) {
         .extend((0..PARTITIONS).map(|partition| tokio::spawn(workload.clone().consume(partition))));
 
     clients.extend(transactors.start(switches).into_iter().chain(changelogs.start()));
+    let workers = queue.start();
 
     if switches {
         clients.push(tokio::task::spawn_local(switch_modes(world.clone(), is_restored)));
@@ -151,6 +156,8 @@ async fn scenario(world: Arc<World>) {
         pass(10_000).await;
         workload.ledger.lock().begin_incarnation(switches);
         changelogs.forget();
+        workers.iter().for_each(|worker| worker.abort());
+        queue.check_deliveries();
         let deleted = world.chance(0.4).then(|| faults::delete_metadata(&world));
         deleted.iter().for_each(|key| world.note(format!("{key} is deleted")));
         let woken =
@@ -165,7 +172,7 @@ async fn scenario(world: Arc<World>) {
     mend(&world, &members);
     if !world
         .until("the clients have finished", async || {
-            clients.iter().all(|client| client.is_finished())
+            clients.iter().chain(&workers).all(|client| client.is_finished())
         })
         .await
         || !world.until("the cluster is healthy", async || world.is_healthy().await).await
@@ -179,6 +186,7 @@ async fn scenario(world: Arc<World>) {
         changelogs.check().await;
     };
     check_all().await;
+    queue.drain().await;
     let records = workload.ledger.lock().records.len();
     promises::check_nothing_dead_stays(&world, records).await;
     // Once more from L1 alone.
@@ -188,7 +196,7 @@ async fn scenario(world: Arc<World>) {
 
     restore_point.abort();
     let delete = DeleteTopicsRequest::default().with_topic_names(
-        [TOPIC, transactors::TOPIC]
+        [TOPIC, transactors::TOPIC, queue::DEAD_LETTERS]
             .into_iter()
             .chain(changelogs::TOPICS)
             .map(kafka::name)

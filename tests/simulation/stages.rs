@@ -73,6 +73,8 @@ impl PartitionHost for NoLogs {
 
     fn add(&self, _: PartitionId, _: Arc<Group>, _: Arc<Self>) {}
 
+    fn add_offsets(&self, _: PartitionId, _: Arc<Group>, _: Arc<alluvion_coordinator::Store>) {}
+
     fn remove(&self, _: RaftGroupId) -> Option<Arc<Self>> {
         None
     }

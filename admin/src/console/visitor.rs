@@ -56,8 +56,12 @@ impl Ways {
         let certificate = any(&|it| it.tls.is_some_and(|asks| asks != ClientAuth::None));
         let password = any(&|it| it.mechanisms.iter().any(|it| *it != Mechanism::OauthBearer));
         let token = any(&|it| it.mechanisms.contains(&Mechanism::OauthBearer));
-        let (subject, is_private) =
-            (remote.subject.clone().filter(|_| certificate), is_local || settings.admin_tls);
+        let (subject, is_private) = (
+            remote.subject.as_ref().filter(|_| certificate).and_then(|it| {
+                alluvion_security::subject::Mapping::parse(&settings.principal_rules).ok()?.user(it)
+            }),
+            is_local || settings.admin_tls,
+        );
         Self {
             user: subject.or(anonymous.then(|| ANONYMOUS.to_owned())),
             password: password && is_private,

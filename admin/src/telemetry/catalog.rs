@@ -49,7 +49,11 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Counter, "damaged_reads_total", "Reads that met a damaged or missing object."),
     (Gauge, "group_lag_records", "Offsets from a `group`'s commits to the end of a `topic`."),
 
-    (Counter, "store_requests_total", "Requests to the store, by `operation` and `tier`."),
+    (Counter, "share_acknowledged_total", "Records that members of share groups have acknowledged, by `type`."),
+    (Counter, "dead_letters_total", "Records that share groups with a topic for dead letters have given up on, by `written`."),
+    (Counter, "client_samples_dropped_total", "Samples that clients pushed past `telemetry.max.series`, or with over 1 KiB of labels."),
+
+(Counter, "store_requests_total", "Requests to the store, by `operation` and `tier`."),
     (Counter, "store_errors_total", "Those that failed, by `operation` and `tier`."),
     (Counter, "store_bytes_total", "Bytes put and got, by `operation` and `tier`."),
     (Histogram, "store_request_seconds", "Until the store answered, by `operation` and `tier`."),

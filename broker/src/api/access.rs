@@ -1,12 +1,8 @@
-//! What the sender of a request may do, and how fast.
+//! What the sender of a request may do.
 
 use alluvion_metadata::controller::Security;
-use alluvion_security::{
-    acl::{CLUSTER, Caller, Kind, Operation},
-    quota::Traffic,
-};
+use alluvion_security::acl::{CLUSTER, Caller, Kind, Operation};
 use kafka_protocol::ResponseError;
-use tokio::time::Instant;
 
 use super::Context;
 
@@ -93,26 +89,5 @@ impl Context {
             *operations = 0;
         }
         self.narrow(operations, THE_CLUSTER);
-    }
-
-    fn quota(&self, traffic: Traffic) -> Option<alluvion_security::quota::Quota> {
-        let client_id = self.client_id.as_deref().unwrap_or_default();
-        self.broker.controller.image().security.quotas.find(self.user(), client_id, traffic)
-    }
-
-    /// Counts `bytes` against the client's quota, and returns its throttle time. As in Kafka, the
-    /// reply goes at once and the connection is not read until that time is over.
-    pub(super) fn throttle_ms(&self, traffic: Traffic, bytes: usize) -> i32 {
-        let (Some(quota), now) = (self.quota(traffic), Instant::now()) else { return 0 };
-        let wait = self.broker.state.meter.lock().charge(quota, bytes, now);
-        let mut pace = self.session.pace.lock();
-        pace.muted_until = pace.muted_until.max(now + wait);
-        wait.as_millis() as i32
-    }
-
-    /// The most that the client's quota lets one fetch return; `None` while it is throttled.
-    pub(super) fn fetch_allowance(&self) -> Option<usize> {
-        let Some(quota) = self.quota(Traffic::Fetch) else { return Some(usize::MAX) };
-        (self.throttle_ms(Traffic::Fetch, 0) == 0).then_some(quota.burst_bytes() as usize)
     }
 }

@@ -3,6 +3,7 @@
 pub(super) mod alluvion;
 mod alter_partition_reassignments;
 pub(super) mod api_versions;
+mod client_metrics;
 mod describe_cluster;
 mod describe_log_dirs;
 mod describe_quorum;

@@ -1,4 +1,4 @@
-//! The requests for consumer groups and their offsets, and what they share on the way to a coordinator.
+//! The requests for consumer and streams groups and their offsets, and what they share on the way to a coordinator.
 
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -12,6 +12,8 @@ mod list_groups;
 pub(super) mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
+mod streams_group_describe;
+mod streams_group_heartbeat;
 mod sync_group;
 
 use alluvion_cluster::Pending;
@@ -33,6 +35,85 @@ pub(crate) const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 pub(crate) fn check_named(group_id: &GroupId) -> Result<(), ResponseError> {
     if group_id.is_empty() { Err(InvalidGroupId) } else { Ok(()) }
 }
+
+pub(crate) fn is_blank(text: &StrBytes) -> bool {
+    text.trim().is_empty()
+}
+
+/// Refuses a request for the first of these faults that it has.
+pub(crate) fn check_faults(
+    faults: impl IntoIterator<Item = (bool, &'static str)>,
+) -> Result<(), Failure> {
+    faults
+        .into_iter()
+        .find(|(applies, _)| *applies)
+        .map_or(Ok(()), |(_, fault)| Err(invalid(fault)))
+}
+
+/// The limits on what a member has stored.
+pub(crate) fn subscription_faults<'a>(
+    mut strings: impl Iterator<Item = &'a StrBytes>,
+    names: &Option<Vec<TopicName>>,
+) -> [(bool, &'static str); 2] {
+    let name_bytes: usize = names.iter().flatten().map(|name| name.len() + 2).sum();
+    [
+        (strings.any(|text| text.len() > MAX_STRING_BYTES), "an id or regex exceeds 32 KiB"),
+        (name_bytes > MAX_MEMBER_BYTES, "the topic names exceed 1 MiB"),
+    ]
+}
+
+/// The access rule of a heartbeat that names these topics.
+pub(super) fn may_subscribe<'a>(
+    context: &Context,
+    group_id: &GroupId,
+    mut topics: impl Iterator<Item = &'a TopicName>,
+) -> Result<(), ResponseError> {
+    context.demand(Read, (Kind::Group, group_id))?;
+    topics.try_for_each(|name| context.demand(Describe, (Kind::Topic, name)))
+}
+
+/// The access rule of the requests that describe consumer, share and streams groups. A group is refused whole
+/// if it has a topic that the sender may not see.
+macro_rules! screen_described {
+    ($request:ident, $context:ident, $topics_of:ident) => {{
+        let denied = $context.withhold(&mut $request.group_ids, Describe, Kind::Group, |id| id);
+        let refused = |id, code| DescribedGroup::default().with_group_id(id).with_error_code(code);
+        amend(move |context, response: &mut Self::Response| {
+            for group in &mut response.groups {
+                context.narrow(&mut group.authorized_operations, (Kind::Group, &group.group_id));
+                if $topics_of(group).any(|name| !context.sees_topic(name)) {
+                    *group =
+                        refused(group.group_id.clone(), TOPIC_DENIED).with_error_message(denial());
+                }
+            }
+            response.groups.extend(denied.map(|id| refused(id, GROUP_DENIED)));
+        })
+    }};
+}
+
+/// Serves any of those three. They have their fields in common, but no type.
+macro_rules! describe_each {
+    ($request:ident, $context:ident, $describe:expr) => {{
+        use $crate::api::groups::{GROUP_OPERATIONS, ReplySize, check_named};
+        let (mut groups, mut size) = (Vec::new(), ReplySize::default());
+        for group_id in $request.group_ids {
+            let described = async {
+                check_named(&group_id)?;
+                let group = $context.broker.ask_coordinator(&group_id, $describe).await?;
+                Ok(size.admit(group, $context.version)?)
+            };
+            let failed =
+                |failure: Failure| with_outcome!(DescribedGroup::default(), Some(&failure));
+            let mut group = described.await.unwrap_or_else(failed);
+            if $request.include_authorized_operations && group.error_code == 0 {
+                group.authorized_operations = GROUP_OPERATIONS;
+            }
+            groups.push(group.with_group_id(group_id));
+        }
+        Self::Response::default().with_groups(groups)
+    }};
+}
+pub(super) use {describe_each, screen_described};
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {

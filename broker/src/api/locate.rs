@@ -10,7 +10,9 @@ use kafka_protocol::{ResponseError, messages::BrokerId};
 use uuid::Uuid;
 
 use super::{Context, zones};
-use crate::Broker;
+use crate::{Broker, failure::Failure};
+
+const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Debug, Clone, Copy, Hash)]
 pub(super) enum TopicRef<'a> {
@@ -125,4 +127,14 @@ impl Broker {
         partition.confirm().await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
         Ok(partition)
     }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
+    let legal =
+        name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"._-".contains(&letter));
+    if legal && !["", ".", ".."].contains(&name) && name.len() <= MAX_NAME_BYTES {
+        return Ok(());
+    }
+    let rule = "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'";
+    Err(Failure::new(ResponseError::InvalidTopicException, rule))
 }

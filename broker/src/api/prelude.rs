@@ -6,9 +6,12 @@ pub(super) use std::{
     time::Duration,
 };
 
-pub(super) use alluvion_security::acl::{
-    Kind,
-    Operation::{self, *},
+pub(super) use alluvion_security::{
+    acl::{
+        Kind,
+        Operation::{self, *},
+    },
+    quota::Traffic,
 };
 pub(super) use bytes::Bytes;
 pub(super) use inventory::submit as register;
@@ -22,7 +25,7 @@ pub(super) use tokio::time::{Instant, timeout, timeout_at};
 pub(super) use super::{
     Api, Context, Serve,
     access::THE_CLUSTER,
-    locate::{ANY_EPOCH, Hints, TopicRef, endpoint},
+    locate::{ANY_EPOCH, Hints, TopicRef, check_name, endpoint},
     rules::*,
 };
 pub(super) use crate::{

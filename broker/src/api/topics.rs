@@ -1,25 +1,22 @@
-//! The requests for topics and their settings, and how topics are created.
+//! The requests for topics, and how topics are created.
 
-mod alter_configs;
-mod configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
-mod describe_configs;
+
 mod describe_topic_partitions;
-mod incremental_alter_configs;
-mod list_config_resources;
+
 pub(super) mod metadata;
 
-use alluvion_metadata::controller::{self, Cluster, Command, Configured};
+use alluvion_metadata::controller::{self, Cluster, Command};
 use alluvion_protocol::{NodeId, RaftGroupId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 
-use crate::api::prelude::*;
+use crate::api::{configs, prelude::*};
 
 /// What an idle replica takes of memory, rounded up.
 const REPLICA_BYTES: u64 = 80 << 10;
-const MAX_NAME_BYTES: usize = 249;
+
 /// While the store is down, a user must still be easy to delete.
 const STORE_FOR: Duration = Duration::from_secs(3);
 
@@ -31,16 +28,6 @@ pub(crate) struct NewTopic {
     pub replication_factor: Option<i16>,
     pub replicas: Option<Vec<Vec<NodeId>>>,
     pub configs: BTreeMap<String, String>,
-}
-
-pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
-    let legal =
-        name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"._-".contains(&letter));
-    if legal && !["", ".", ".."].contains(&name) && name.len() <= MAX_NAME_BYTES {
-        return Ok(());
-    }
-    let rule = "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'";
-    Err(Failure::new(InvalidTopicException, rule))
 }
 
 /// The name of the controller's log in DescribeQuorum.
@@ -61,11 +48,11 @@ impl Broker {
         topic: NewTopic,
     ) -> Result<(TopicDescriptor, Vec<Vec<NodeId>>), Failure> {
         let (name, configs) = (topic.name, topic.configs);
-        let (settings, cluster) = (&self.settings, self.controller.image());
+        let (settings, cluster) = (self.controller.settings(), self.controller.image());
         check_new_name(&cluster, &name)?;
         let partitions = topic.partitions.unwrap_or(settings.num_partitions);
         cluster.check_new_topic(&name, partitions.max(0) as usize)?;
-        let configs = configs::check(Configured::Topic(TopicId::default()), configs)?;
+        let configs = configs::check_topic(configs)?;
         let (replication_factor, brokers) =
             (topic.replication_factor.or(settings.replication_factor), cluster.staying().count());
         let count =
@@ -124,6 +111,12 @@ impl Broker {
         self.controller.change(&Command::CreateTopic { descriptor, replicas }).await?;
         tracing::info!(topic = name, partitions, "created a topic");
         Ok(())
+    }
+
+    /// For a topic that a client has not asked for in so many words.
+    pub(crate) async fn create_new_topic(&self, topic: NewTopic) -> Result<(), Failure> {
+        let (descriptor, replicas) = self.plan_topic(topic)?;
+        self.create_topic(descriptor, replicas).await
     }
 
     /// Does nothing if it exists. If this fails, clients are told to ask again.

@@ -76,7 +76,13 @@ impl Session {
         }
         let Some(&mechanism) = offered.iter().find(|offered| offered.to_string() == mechanism)
         else {
-            self.note_refused_login(mechanism, None, "the listener does not offer the mechanism");
+            let is_kerberos = mechanism == "GSSAPI";
+            let reason = if is_kerberos {
+                alluvion_config::NO_KERBEROS
+            } else {
+                "the listener does not offer the mechanism"
+            };
+            self.note_refused_login(mechanism, None, reason);
             self.order.close();
             return Err(ResponseError::UnsupportedSaslMechanism);
         };

@@ -1,9 +1,8 @@
 //! Builds every stage from the parts that it uses. Only this file sees them all.
 
-use alluvion_partition::Producers;
 use std::sync::Arc;
 
-use alluvion_admin::{Backend, Gauges, Health, Inquiry, Status};
+use alluvion_admin::{Backend, ClientMetrics, Gauges, Health, Inquiry, Status};
 use alluvion_cluster::{
     Access, Clock, Controller, Coordinators, Hosted, MetastoreClient, Replicas, Steering,
 };
@@ -14,7 +13,8 @@ use alluvion_maintenance::{
 };
 use alluvion_metadata::view::PageStore;
 use alluvion_partition::{
-    Grants, Markers, Outcomes, PartitionBuilder, Partitions, Uncopied, Uploader, Writer,
+    Grants, Markers, Outcomes, PartitionBuilder, Partitions, Producers, Shares, Uncopied, Uploader,
+    Writer,
 };
 use alluvion_protocol::BootId;
 use alluvion_reconciler::{InputLoader, LedPartitions, Reconciler};
@@ -84,6 +84,10 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let coordinators = Arc::new(wire!(Coordinators: runtime, settings, node, controller, clock,
         offsets, markers, state));
 
+    let shares = wire!(Shares: runtime, node, controller, coordinators, clock, partitions, writer,
+        requests = budget.requests.clone(), state)
+    .start();
+
     // Background tasks.
     let tasks = wire!(Scheduler: runtime, settings, controller);
     let (uploads, memory_bytes) = (budget.uploads.clone(), budget.rewrite_inputs_bytes);
@@ -144,11 +148,15 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let inquiry = inquiry.start();
     let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
         searcher));
+    let client_metrics = Arc::new(wire!(ClientMetrics: controller, state));
     let gauges = Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators,
-        status, inquiry, producers, uncopied));
+        status, inquiry, producers, uncopied, client_metrics));
 
-    Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions, clock,
-        metastore, bucket, lease, replicas, writer, producers, coordinators, searcher, access,
-        status, health, verifier = verifier, stamper, console, gauges, _responder = _responder,
-        state))
+    let broker = Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions,
+        clock, metastore, bucket, lease, replicas, writer, producers, coordinators, shares,
+        client_metrics, searcher, access, status, health, verifier = verifier, stamper, console,
+        gauges, _responder = _responder, state));
+    let this = broker.clone();
+    runtime.spawn(controller.follow_settings(move |live| this.state.loggers.lock().apply(live)));
+    broker
 }

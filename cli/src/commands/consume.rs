@@ -1,6 +1,7 @@
 //! `alluvion consume`.
 
 mod print;
+mod share;
 
 use std::{collections::BTreeMap, ops::ControlFlow, time::Duration};
 
@@ -54,6 +55,10 @@ pub struct Consume {
     /// offsets where it has any, and commit what has been printed.
     #[arg(long, short, conflicts_with = "partition")]
     group: Option<String>,
+    /// Read as a member of this share group, which is a queue: take records that no other member
+    /// has, and accept each once it has been printed. A new group begins at --offset or --since.
+    #[arg(long, value_name = "GROUP", conflicts_with_all = ["partition", "group", "isolation"])]
+    share_group: Option<String>,
     /// Which records of transactions to print.
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     isolation: Level,
@@ -82,23 +87,37 @@ fn positions(ranges: &Ranges) -> Offsets {
     ranges.iter().map(|(partition, range)| (*partition, range.start)).collect()
 }
 
+/// Ends when the user or a supervisor asks the command to stop.
+fn stopped() -> anyhow::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            biased;
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
 impl Consume {
     pub async fn run(mut self, mut client: Client, output: Output) -> anyhow::Result<()> {
         let topic = client.topic(&self.topic, false).await?;
         let (count, mut ranges) = (topic.partitions.len() as u32, Ranges::new());
         check_partitions(&self.topic, &self.partition, count)?;
+        if self.partition.is_empty() {
+            self.partition = (0..count).collect();
+        }
+        if let Some(group) = self.share_group.clone() {
+            return self.share(&mut client, group, topic, output).await;
+        }
         let Some(group) = self.group.clone() else {
-            if self.partition.is_empty() {
-                self.partition = (0..count).collect();
-            }
             return self.read_all(&mut client, &mut ranges, None, output).await;
         };
-        let (mut member, mut terminate) =
-            (Member::new(group, topic), signal(SignalKind::terminate())?);
+        let (mut member, stopped) = (Member::new(group, topic), stopped()?);
         let read = tokio::select! {
             biased;
-            _ = tokio::signal::ctrl_c() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            () = stopped => Ok(()),
             read = self.read_all(&mut client, &mut ranges, Some(&mut member), output) => read,
         };
         member.disconnect();
@@ -218,7 +237,7 @@ impl Consume {
                     let range = ranges
                         .get_mut(&data.partition_index)
                         .context("the broker sent another partition")?;
-                    self.print_records(&data, range, output)?;
+                    self.print_fetched(&data, range, output)?;
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! `alluvion group`.
 
 mod describe;
+mod protocols;
 mod reset;
 
 use alluvion_client::only;

@@ -1,13 +1,11 @@
 //! `alluvion serve`.
 
-use std::{io, path::PathBuf};
+use std::path::PathBuf;
 
-use alluvion_config::{LogFormat, LogLevel, Settings, Sources};
+use alluvion_config::{Settings, Sources};
 use alluvion_runtime::Runtime;
 use anyhow::Context;
 use clap::Args;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::output::{Output, table};
 
@@ -23,7 +21,7 @@ pub struct Serve {
 /// A flag beats an ALLUVION_* environment variable, which beats the file.
 #[derive(Args)]
 pub struct Options {
-    /// A TOML file of settings.
+    /// A TOML file of settings, or Kafka's server.properties.
     #[arg(long, value_name = "FILE", env = "ALLUVION_CONFIG")]
     config: Option<PathBuf>,
     /// The folder for the Raft log [default: alluvion-data]
@@ -81,7 +79,7 @@ impl Serve {
                     + &warnings.map(|warning| format!("warning: {warning}\n")).collect::<String>()
             });
         }
-        start_logging(&settings);
+        alluvion_broker::start_logging(&settings);
         // A broker that had lost a task would look healthy and do nothing.
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -119,28 +117,5 @@ impl Options {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
         Ok(Sources { file: self.config, environment: environment.collect(), flags }.load()?)
-    }
-}
-
-fn start_logging(settings: &Settings) {
-    let level = match settings.log_level {
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
-    };
-    // openraft calls every unanswered request an error, for each of thousands of groups.
-    let raft = if level == LevelFilter::DEBUG { LevelFilter::WARN } else { LevelFilter::OFF };
-    let targets = Targets::new()
-        .with_default(level.min(LevelFilter::WARN))
-        .with_target("alluvion", level)
-        .with_target("openraft", raft)
-        // It warns of a broken batch wherever a preallocated file ends.
-        .with_target("raft_engine", LevelFilter::ERROR);
-    let (registry, lines) =
-        (tracing_subscriber::registry().with(targets), fmt::layer().with_writer(io::stderr));
-    match settings.log_format {
-        LogFormat::Text => registry.with(lines.with_target(false)).init(),
-        LogFormat::Json => registry.with(lines.json().flatten_event(true)).init(),
     }
 }

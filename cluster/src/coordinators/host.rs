@@ -35,11 +35,12 @@ pub(super) struct Host {
 
 fn in_world<T>(owner: &Coordinators, began: Instant, act: impl FnOnce(World<'_>) -> T) -> T {
     let has_room = (owner.used_bytes() as u64) < owner.settings.memory_bytes() / MEMORY_SHARE;
+    let cluster = owner.controller.image();
     act(World {
         steady_ms: began.elapsed().as_millis() as i64,
         wall_ms: owner.clock.now_ms(),
-        topics: &**owner.controller.image(),
-        settings: &owner.settings,
+        topics: &**cluster,
+        settings: &cluster.live,
         has_room,
     })
 }
@@ -126,6 +127,10 @@ impl Host {
         mut version: u64,
     ) -> Result<u64, CallError> {
         let (output, owner) = (std::mem::take(&mut coordinator.output), &self.owner);
+        let has_records = version > 0 || !output.records.is_empty();
+        if has_records && owner.controller.is_at_version_2() && self.store.journal_end().is_none() {
+            self.group.propose_here::<Store>(&Command::StartJournal).await?;
+        }
         let is_current = if !output.records.is_empty() {
             let topics_version = owner.controller.image().reshaped;
             let command = Command::Write { version, topics_version, records: output.records };

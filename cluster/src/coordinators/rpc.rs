@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_coordinator::Participants;
+use alluvion_coordinator::{Claim, Participants, deliveries::Saved};
 use alluvion_protocol::{
     ProducerId, RaftGroupId, TransactionNumber,
     transaction::{Decision, ProducerIdAndEpoch},
@@ -30,6 +30,10 @@ pub(super) enum Request {
     },
     /// A transaction's marker, for a group's coordinator.
     EndOffsets { group: String, producer: ProducerId, decision: Decision, returns: Coded<()> },
+    /// From version 2: a partition's leader takes over a share group's deliveries.
+    Claim(Claim, Coded<Option<Saved>>),
+    /// From version 2: it saves them, or only checks that its claim holds.
+    Save(Claim, Option<(u64, Saved)>, Coded<()>),
 }
 
 impl Rpc for Request {
@@ -80,7 +84,32 @@ impl Coordinators {
                 });
                 reply(returns, ended.await.answer().await)
             }
+            Request::Claim(claim, returns) => {
+                let claimed = self
+                    .ask(Some(at), move |it, world| it.claim(world, &claim).map_err(|it| it.error));
+                reply(returns, claimed.await.answer().await.flatten())
+            }
+            Request::Save(claim, change, returns) => {
+                let saved = self.ask(Some(at), move |it, world| {
+                    it.save(world, &claim, change).map_err(|it| it.error)
+                });
+                reply(returns, saved.await.answer().await.flatten())
+            }
         }
+    }
+
+    /// Returns what the last leader has saved of a share group's deliveries, and ends its right to save more.
+    pub async fn claim(&self, claim: &Claim) -> Result<Option<Saved>, ResponseError> {
+        self.send(&claim.group, |returns| Request::Claim(claim.clone(), returns)).await
+    }
+
+    /// Fails unless the claim still holds.
+    pub async fn save(
+        &self,
+        claim: &Claim,
+        change: Option<(u64, Saved)>,
+    ) -> Result<(), ResponseError> {
+        self.send(&claim.group, |returns| Request::Save(claim.clone(), change, returns)).await
     }
 
     /// Before a write: asks the transaction's coordinator for its number, and for those in `to` that

@@ -1,30 +1,22 @@
 //! ConsumerGroupHeartbeat: joining, staying and leaving.
 
-use crate::records::Member;
 use std::collections::BTreeSet;
 
 use alluvion_protocol::TopicId;
 use kafka_protocol::{
-    ResponseError::{self, *},
+    ResponseError::*,
     messages::{
         ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
         consumer_group_heartbeat_response::{Assignment, TopicPartitions},
     },
 };
 
-use super::{AWAY, Consumer, Timers, check_regex, reconcile::Owned};
+use super::{Consumer, Timers, check_regex, reconcile::Owned};
 use crate::{
     Caller, Refusal, World, embedded,
-    turn::{Turn, millis, refuse, text},
+    records::{AWAY, Member},
+    turn::{Turn, fenced, interval_ms, millis, no_room, refuse, text, unknown},
 };
-
-fn unknown(error: ResponseError) -> Refusal {
-    let message = match error {
-        FencedInstanceId => "another member now has this instance id",
-        _ => "the group has no such member",
-    };
-    Refusal { error, message }
-}
 
 impl Consumer {
     pub fn heartbeat(
@@ -78,11 +70,10 @@ impl Consumer {
             });
             Assignment::default().with_topic_partitions(topics.collect())
         });
-        let interval_ms = millis(turn.world.settings.consumer_heartbeat_interval);
         Ok(ConsumerGroupHeartbeatResponse::default()
             .with_member_id(Some(text(&id)))
             .with_member_epoch(member.epoch)
-            .with_heartbeat_interval_ms(interval_ms.try_into().unwrap_or(i32::MAX))
+            .with_heartbeat_interval_ms(interval_ms(turn.config().consumer().heartbeat_interval))
             .with_assignment(assignment))
     }
 
@@ -152,7 +143,7 @@ impl Timers {
         if acknowledges {
             self.repeat_at = None;
         } else if has_changed {
-            let interval_ms = millis(turn.world.settings.consumer_heartbeat_interval);
+            let interval_ms = millis(turn.config().consumer().heartbeat_interval);
             self.repeat_at = Some(turn.after(2 * interval_ms));
         }
         self.repeat_at.is_some_and(|at| turn.is_past(at))
@@ -164,13 +155,7 @@ fn check_epoch(member: &Member, epoch: i32, owned: Owned<'_>) -> Result<(), Refu
     let missed_an_answer = epoch < member.epoch
         && epoch == member.previous_epoch
         && owned.is_some_and(|owned| owned.iter().all(|it| member.assigned.contains_key(it)));
-    if epoch == member.epoch || missed_an_answer {
-        return Ok(());
-    }
-    refuse(
-        FencedMemberEpoch,
-        "that is not the member's epoch; give up all partitions and join again",
-    )
+    if epoch == member.epoch || missed_an_answer { Ok(()) } else { fenced() }
 }
 
 pub(super) fn check_room(before: &Member, after: &Member, world: World<'_>) -> Result<(), Refusal> {
@@ -178,7 +163,7 @@ pub(super) fn check_room(before: &Member, after: &Member, world: World<'_>) -> R
     if world.has_room || (!before.host.is_empty() && after.weight() <= before.weight()) {
         return Ok(());
     }
-    refuse(GroupMaxSizeReached, "groups have used up their share of the broker's memory")
+    no_room()
 }
 
 /// A field that is left out has not changed.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alluvion_protocol::TopicId;
+use alluvion_protocol::{TopicId, pattern};
 use kafka_protocol::ResponseError::InvalidRegularExpression;
 
 use super::{
@@ -10,13 +10,13 @@ use super::{
     assignors::{self, Subscriber},
 };
 use crate::{
-    Refusal, Topics, compile_regex,
+    Refusal, Topics,
     records::{Header, Member},
-    turn::{Turn, millis, refuse},
+    turn::{Turn, refuse},
 };
 
 pub(crate) fn check_regex(pattern: &str) -> Result<(), Refusal> {
-    match compile_regex(pattern) {
+    match pattern::compile(pattern) {
         Some(_) => Ok(()),
         None => refuse(InvalidRegularExpression, "the regex is not valid RE2, or is too large"),
     }
@@ -40,7 +40,7 @@ impl Matches {
             self.by_regex.clear();
         }
         if !member.regex.is_empty() && !self.by_regex.contains_key(&member.regex) {
-            let regex = compile_regex(&member.regex);
+            let regex = pattern::compile(&member.regex);
             let names = topics.names().filter(|name| regex.iter().any(|it| it.is_match(name)));
             self.by_regex.insert(member.regex.clone(), names.map(str::to_owned).collect());
         }
@@ -72,12 +72,7 @@ impl Consumer {
         self.matches.by_regex.retain(|regex, _| in_use.contains(regex));
         let topics = self.subscribed(turn.world.topics);
         if members_changed || topics != self.header.topics {
-            let epoch = self.header.epoch.saturating_add(1);
-            let header = match self.members.is_empty() {
-                true => Header { epoch, topics, assignment_epoch: epoch, assigned_ms: 0 },
-                false => Header { epoch, topics, ..self.header },
-            };
-            self.write_header(header, turn);
+            self.write_header(self.header.next(topics, self.members.is_empty()), turn);
         }
     }
 
@@ -95,10 +90,7 @@ impl Consumer {
     /// Gives the members new targets, if the epoch calls for them and the last are old enough.
     pub(super) fn assign(&mut self, turn: &mut Turn<'_>) {
         let world = turn.world;
-        let resting = 0..millis(world.settings.consumer_assignment_interval);
-        if self.header.assignment_epoch == self.header.epoch
-            || resting.contains(&(world.wall_ms - self.header.assigned_ms))
-        {
+        if !self.header.is_due(world.wall_ms, turn.config().consumer().assignment_interval) {
             return;
         }
         let assignor = self.assignor(world);
@@ -117,7 +109,6 @@ impl Consumer {
         for (id, member) in changed.collect::<Vec<_>>() {
             self.write_member(&id, Some(member), turn);
         }
-        let (assignment_epoch, assigned_ms) = (self.header.epoch, world.wall_ms);
-        self.write_header(Header { assignment_epoch, assigned_ms, ..self.header.clone() }, turn);
+        self.write_header(self.header.assigned(world.wall_ms), turn);
     }
 }

@@ -11,12 +11,9 @@ use crate::{
     consumer::Consumer,
     coordinator::Protocol,
     embedded::{self, CONSUMER},
-    records::{ClassicTerms, Key, Profile, Stored},
+    records::{ClassicTerms, FIRST_EPOCH, Key, Profile, Stored},
     turn::{Turn, refuse},
 };
-
-/// As in Kafka, the epochs of a new group's members start above this.
-const FIRST_EPOCH: i32 = 1;
 
 /// Members keep their partitions, and their generation becomes their epoch.
 pub(crate) fn upgrade(classic: &mut Classic, turn: &mut Turn<'_>) -> Result<Consumer, Refusal> {

@@ -22,6 +22,12 @@ pub struct Commit {
     pub committed: Committed,
 }
 
+/// Kafka counts characters, as Java does. The bytes must also fit a string in every version.
+fn fits(metadata: &[u8], max_chars: usize) -> bool {
+    let chars = || String::from_utf8_lossy(metadata).encode_utf16().count();
+    metadata.len() <= max_chars || (metadata.len() <= i16::MAX as usize && chars() <= max_chars)
+}
+
 type ByTopic = BTreeMap<String, BTreeMap<i32, Committed>>;
 type Results = Result<Vec<Result<(), ResponseError>>, ResponseError>;
 
@@ -104,6 +110,8 @@ impl Group {
         match &mut self.protocol {
             Protocol::Classic(classic) => classic.subscriptions(),
             Protocol::Consumer(consumer) => Some(consumer.subscriptions(turn.world.topics)),
+            Protocol::Streams(streams) => Some(streams.subscriptions()),
+            Protocol::Share(_) => None,
         }
     }
 
@@ -111,7 +119,7 @@ impl Group {
         let empty_since = match &self.protocol {
             Protocol::Classic(classic) if classic.is_rebalancing() => return,
             Protocol::Classic(classic) => classic.empty_since_ms(),
-            Protocol::Consumer(_) => None,
+            _ => None,
         };
         let Some(mut subscriptions) = self.subscriptions(turn) else { return };
         subscriptions.extend(self.offsets.pending.0.keys().map(|(topic, _)| topic.clone()));
@@ -163,15 +171,17 @@ impl Coordinator {
         within: Option<Within>,
         commits: Vec<Commit>,
     ) -> Results {
-        let max_bytes = world.settings.offset_metadata_max_bytes;
+        let max_chars = world.settings.offset_metadata_max_bytes;
         let size = |it: &Commit| {
-            group_id.len() + it.topic.len() + it.committed.metadata.len().min(max_bytes)
+            group_id.len() + it.topic.len() + it.committed.metadata.len().min(3 * max_chars)
         };
         if commits.iter().map(size).sum::<usize>() > MAX_COMMIT_BYTES {
             return Err(InvalidCommitOffsetSize);
         }
         self.visit(group_id, world, |group, turn| {
-            let fits = |commit: &Commit| commit.committed.metadata.len() <= max_bytes;
+            let fits = |commit: &Commit| fits(&commit.committed.metadata, max_chars);
+            let fitting = commits.iter().filter(|commit| fits(commit));
+            let partitions = fitting.map(|it| (it.committed.topic_id, it.partition));
             let group = match group {
                 Some(group) => group,
                 None if sender.epoch >= 0 && version >= 9 => return Err(GroupIdNotFound),
@@ -180,15 +190,17 @@ impl Coordinator {
                 None => group.insert(Group::create(turn)),
             };
             match &mut group.protocol {
+                Protocol::Share(_) => return Err(GroupIdNotFound),
                 // Old producers do not say which member they commit for.
                 _ if within.is_some() && sender.is_nobody() => {}
                 Protocol::Classic(classic) => {
                     classic.admit_commit(sender, within.is_some(), turn)?
                 }
                 Protocol::Consumer(consumer) => {
-                    let fitting = commits.iter().filter(|commit| fits(commit));
-                    let partitions = fitting.map(|it| (it.committed.topic_id, it.partition));
                     consumer.admit_commit(sender, version, partitions)?
+                }
+                Protocol::Streams(it) => {
+                    it.admit_commit(sender, version, partitions, world.topics)?
                 }
             }
             let grows = |commit: &Commit| {
@@ -233,8 +245,10 @@ impl Coordinator {
     ) -> Result<&ByTopic, ResponseError> {
         static NONE: ByTopic = BTreeMap::new();
         let Some(group) = self.groups.get(group_id) else { return Ok(&NONE) };
-        if let (Protocol::Consumer(consumer), Some((id, epoch))) = (&group.protocol, member) {
-            consumer.admit_fetch(id, epoch)?;
+        match (&group.protocol, member) {
+            (Protocol::Consumer(consumer), Some((id, epoch))) => consumer.admit_fetch(id, epoch)?,
+            (Protocol::Streams(streams), Some((id, epoch))) => streams.admit_fetch(id, epoch)?,
+            _ => {}
         }
         Ok(&group.offsets.committed)
     }
@@ -252,7 +266,8 @@ impl Coordinator {
         partitions: &[(String, i32)],
     ) -> Results {
         self.visit(group_id, world, |group, turn| {
-            let group = group.as_mut().ok_or(GroupIdNotFound)?;
+            let group = group.as_mut().filter(|it| !matches!(it.protocol, Protocol::Share(_)));
+            let group = group.ok_or(GroupIdNotFound)?;
             if let Protocol::Classic(classic) = &group.protocol
                 && !classic.is_empty()
                 && !classic.has_consumers()

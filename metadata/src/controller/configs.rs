@@ -11,18 +11,31 @@ const MODE: &str = "storage.mode";
 /// The defaults that the cluster was created with are kept as those of this broker, which cannot exist.
 const AS_CREATED: Option<NodeId> = Some(NodeId(-1));
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// Of groups and subscriptions that have settings: every broker holds them all in memory.
+pub const MAX_NAMED: usize = 10_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Configured {
     Topic(TopicId),
     /// The defaults of one broker, or with `None` of all.
     Brokers(Option<NodeId>),
+    /// From version 2. It exists for as long as it has settings.
+    Named(Named, String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Named {
+    Group,
+    /// To clients' metrics.
+    Subscription,
 }
 
 impl Cluster {
-    pub fn configs(&self, of: Configured) -> Option<&BTreeMap<String, String>> {
+    pub fn configs(&self, of: &Configured) -> Option<&BTreeMap<String, String>> {
         match of {
-            Configured::Topic(id) => self.topics.get(&id).map(|topic| &topic.descriptor.configs),
-            Configured::Brokers(node) => self.defaults.get(&node),
+            Configured::Topic(id) => self.topics.get(id).map(|topic| &topic.descriptor.configs),
+            Configured::Brokers(node) => self.defaults.get(node),
+            Configured::Named(kind, name) => self.named.get(kind)?.get(name),
         }
     }
 
@@ -42,7 +55,7 @@ impl Cluster {
         let inlines = |configs: &BTreeMap<String, String>| {
             configs.get(MODE).map(|it| !it.starts_with("object"))
         };
-        let own = self.configs(Configured::Topic(topic)).and_then(inlines);
+        let own = self.configs(&Configured::Topic(topic)).and_then(inlines);
         let by_default = || {
             self.altered_modes.contains(&None)
                 || self.defaults.values().any(|it| inlines(it) == Some(true))
@@ -65,6 +78,9 @@ impl Cluster {
                 .configs
             }
             Configured::Brokers(node) => self.defaults.entry(node).or_default(),
+            Configured::Named(kind, name) => {
+                return self.configure_named(kind, name, before, after);
+            }
         };
         if *configs != before {
             return Err(Refusal::Outdated);
@@ -74,5 +90,31 @@ impl Cluster {
         }
         *configs = after;
         Ok(())
+    }
+
+    fn configure_named(
+        &mut self,
+        kind: Named,
+        name: String,
+        before: BTreeMap<String, String>,
+        after: BTreeMap<String, String>,
+    ) -> Result<(), Refusal> {
+        let all = self.named.entry(kind).or_default();
+        match all.get(&name) {
+            now if now.unwrap_or(&BTreeMap::new()) != &before => return Err(Refusal::Outdated),
+            _ if after.is_empty() => all.remove(&name),
+            None if all.len() >= MAX_NAMED => return Err(Refusal::TooManyNamed),
+            _ => all.insert(name, after),
+        };
+        self.named.retain(|_, all| !all.is_empty());
+        Ok(())
+    }
+
+    /// The groups, or the subscriptions, that have settings.
+    pub fn all_named(
+        &self,
+        kind: Named,
+    ) -> impl Iterator<Item = (&String, &BTreeMap<String, String>)> {
+        self.named.get(&kind).into_iter().flatten()
     }
 }

@@ -10,7 +10,7 @@ use alluvion_storage::l0::TopicDescriptor;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Security};
+use super::{Cluster, Configured, Security};
 
 /// All that carries over to the next incarnation but the topics, which have to be placed again.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Inheritance {
 pub struct Recorded {
     pub inheritance: Inheritance,
     pub topics: Vec<TopicDescriptor>,
+    /// The settings of groups and subscriptions.
+    pub named: Vec<(Configured, BTreeMap<String, String>)>,
     /// Where the brokers were to be reached by their peers.
     pub brokers: Vec<(NodeId, Address)>,
 }
@@ -38,6 +40,7 @@ impl Recorded {
                 b"brokers" => recorded.brokers = decode(value)?,
                 b"defaults" => recorded.inheritance.defaults = decode(value)?,
                 b"security" => recorded.inheritance.security = decode(value)?,
+                b"named" => recorded.named.push(decode(value)?),
                 b"topic" => recorded.topics.push(decode(value)?),
                 b"deleted" => drop(recorded.inheritance.deleted.insert(decode(value)?)),
                 // It is from a later release, and this one would lose it.
@@ -61,6 +64,12 @@ impl Cluster {
         records.extend(
             topics.map(|(id, topic)| (format!("topic/{id}").into(), encode(&topic.descriptor))),
         );
+        for (kind, all) in &self.named {
+            records.extend(all.iter().map(|(name, configs)| {
+                let of = Configured::Named(*kind, name.clone());
+                (format!("named/{}/{name}", *kind as u8).into(), encode(&(of, configs)))
+            }));
+        }
         records.extend(self.deleted.keys().map(|id| (format!("deleted/{id}").into(), encode(id))));
         records
     }

@@ -26,11 +26,8 @@ impl Reader {
         urgency: Urgency,
     ) -> Result<Vec<Aborted>, ReadError> {
         let (from, generation) = (gather.next, self.replica.machine.extents.lock().generation);
-        let has_aborts = {
-            let log = self.replica.log();
-            gather.before = log.stable_offset();
-            log.last_abort >= Some(from)
-        };
+        gather.before = gather.before.min(self.replica.bounds().stable);
+        let has_aborts = self.replica.log().last_abort >= Some(from);
         // A run that has left the log may have been compacted, and its abort forgotten.
         self.read_from(!has_aborts, gather, urgency).await?;
         if !has_aborts || gather.records.is_empty() {

@@ -5,7 +5,7 @@ use alluvion_protocol::{LeaderEpoch, Offset, batch::Batch, envelope::FormatError
 use alluvion_runtime::Work;
 use alluvion_storage::{StoreError, Urgency};
 
-use super::{ReadError, Reader};
+use super::{ReadError, Reader, offsets};
 
 impl Reader {
     /// The first record at or after `timestamp`: its offset, timestamp and leader epoch.
@@ -13,6 +13,9 @@ impl Reader {
         &self,
         timestamp: i64,
     ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
+        if let Some(store) = self.replica.machine.offsets.get() {
+            return Ok(offsets::find_time(store, Some(timestamp)));
+        }
         let mut result = self.find_time_once(timestamp).await;
         if self.may_have_moved(&result).await? {
             result = self.find_time_once(timestamp).await;
@@ -70,6 +73,9 @@ impl Reader {
 
     /// The first record with the greatest timestamp.
     pub async fn find_latest(&self) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
+        if let Some(store) = self.replica.machine.offsets.get() {
+            return Ok(offsets::find_time(store, None));
+        }
         let (mut low, mut high, mut best) = (0, self.replica.log().max_timestamp, None);
         // The first guess is right unless that record has been deleted.
         let mut guess = high;

@@ -35,6 +35,11 @@ impl Window {
         }
     }
 
+    /// Takes on altered settings, and keeps what is in the window.
+    pub fn tune(&mut self, settings: &Settings, now: Instant) {
+        *self = Self { open: self.open, bytes: self.bytes, ..Self::new(settings, now) };
+    }
+
     pub fn add(&mut self, bytes: usize, now: Instant) {
         self.open.get_or_insert((now, now)).1 = now;
         self.bytes += bytes;

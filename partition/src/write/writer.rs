@@ -83,7 +83,7 @@ pub struct Writer {
     backlog: Allowance,
     uncopied: Arc<Uncopied>,
     write_behind: Duration,
-    window_bytes: usize,
+
     state: Mutex<State>,
     opened: Notify,
     uploads: Semaphore,
@@ -121,7 +121,7 @@ impl Writer {
             backlog,
             uncopied,
             write_behind: settings.write_behind,
-            window_bytes: settings.window_bytes,
+
             state: Mutex::new(state),
             opened: Notify::new(),
             uploads: Semaphore::new(MAX_UPLOADS),
@@ -130,6 +130,15 @@ impl Writer {
         });
         writer.uploader.runtime.spawn(writer.clone().close_on_time());
         writer.uploader.runtime.spawn(writer.clone().write_behind());
+        let this = writer.clone();
+        writer.uploader.runtime.spawn(writer.uploader.controller.clone().follow_settings(
+            move |settings| {
+                let (mut state, now) = (this.state.lock(), Instant::now());
+                state.window.tune(settings, now);
+                state.meter = Meter::new(settings, now);
+                this.opened.notify_one();
+            },
+        ));
         writer.uploader.node.provide(&writer, Self::answer);
         writer
     }

@@ -9,7 +9,7 @@ use alluvion_config::Settings;
 use alluvion_coordinator::RestoredOffsets;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
-    controller::{Inheritance, Recorded},
+    controller::{Configured, Inheritance, Recorded},
     metastore::Metastore,
     partition::{Command, Log},
 };
@@ -50,6 +50,8 @@ pub struct TopicReport {
 pub struct Findings {
     pub report: Report,
     pub(super) inheritance: Inheritance,
+    /// The settings of groups and subscriptions.
+    pub(super) named: Vec<(Configured, BTreeMap<String, String>)>,
     pub(super) topics: Topics,
     pub(super) shards: Vec<BTreeMap<Bytes, Bytes>>,
     pub(super) restored: RestoredOffsets,
@@ -76,8 +78,10 @@ impl Findings {
         let replay = async |series: Series| series.replay_to_gap(bucket, of).await;
         let mut gaps = Vec::new();
         let recorded = Recorded::read(&controller.records).map_err(damaged(Series::Controller))?;
-        let (mut findings, mut stores) =
-            (Self { inheritance: recorded.inheritance, ..Self::default() }, Vec::new());
+        let (mut findings, mut stores) = (
+            Self { inheritance: recorded.inheritance, named: recorded.named, ..Self::default() },
+            Vec::new(),
+        );
         for shard in (0..shards).map(Shard) {
             let (replayed, gap) = replay(Series::Metastore(shard)).await?;
             gaps.extend(gap);
@@ -311,7 +315,12 @@ impl Findings {
             }
             self.topics.live.get(&committed.topic_id).is_some_and(|topic| *index < topic.partitions)
         });
-        self.report.groups =
-            BTreeSet::from_iter(self.restored.offsets.keys().map(|(group, ..)| group)).len();
+        for ((_, partition), saved) in &mut self.restored.shares {
+            saved.truncate(ends.get(partition).copied().unwrap_or(0));
+        }
+        self.restored
+            .shares
+            .retain(|(_, partition), _| self.topics.live.contains_key(&partition.topic));
+        self.report.groups = self.restored.groups().len();
     }
 }

@@ -24,6 +24,7 @@ pub enum Service {
     Writer,
     Compaction,
     Fragments,
+    Shares,
 }
 
 /// The requests of one service. Each names its reply in a [`Returns`] field.

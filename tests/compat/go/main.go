@@ -1,6 +1,6 @@
 // The verbs of clients.rs, with the Go clients. The arguments are the bootstrap servers and one of
-// sarama, franz-go and franz-go-848; or "logins" and those of logins.go; or "kafka-go" and those of
-// kafkago.go.
+// sarama, kafka-go, franz-go and franz-go-848; or "logins" and those of logins.go; or "read" and
+// those of readToEnd.
 package main
 
 import (
@@ -28,15 +28,18 @@ func main() {
 		logIn(os.Args[2:])
 		return
 	}
-	if os.Args[1] == "kafka-go" {
+	if os.Args[1] == "read" {
 		readToEnd(os.Args[2], os.Args[3])
 		return
 	}
 	seeds := strings.Split(os.Args[1], ",")
 	var chosen client
-	if os.Args[2] == "sarama" {
+	switch os.Args[2] {
+	case "sarama":
 		chosen = newSarama(seeds)
-	} else {
+	case "kafka-go":
+		chosen = kafkaGo(seeds)
+	default:
 		chosen = newFranz(seeds, os.Args[2] == "franz-go-848")
 	}
 	input := bufio.NewScanner(os.Stdin)

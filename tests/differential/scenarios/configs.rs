@@ -11,9 +11,9 @@ const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const BROKER_LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
-const GROUP: i8 = 32;
+pub const GROUP: i8 = 32;
 
-const SET: i8 = 0;
+pub const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
@@ -29,7 +29,7 @@ fn description(kind: i8, name: &str, keys: Option<&[&str]>) -> DescribeConfigsRe
     }] })
 }
 
-fn changes(
+pub fn changes(
     kind: i8,
     name: &str,
     changes: &[(&str, i8, Option<&str>)],
@@ -218,6 +218,80 @@ pub async fn change(pair: &mut Pair) {
         pair.check(&case, &changes(GROUP, "g", &[(session, operation, value)])).await;
         pair.call_in(4, &case, &description(GROUP, "g", Some(&[session]))).await;
     }
+}
+
+/// Every key of a group is offered values at the edges of most ranges.
+pub async fn groups(pair: &mut Pair) {
+    let keys =
+        pair.call_in(4, "all keys", &description(GROUP, "g", None)).await.results.remove(0).configs;
+    let values = [
+        "",
+        "x",
+        "true",
+        "-1",
+        "0",
+        "1",
+        "2",
+        "3",
+        "11",
+        "100",
+        "4000",
+        "4001",
+        "5000",
+        "15000",
+        "15001",
+        "45000",
+        "60001",
+        "earliest",
+        "by_duration:PT1H",
+        "by_duration:1h",
+        "read_committed",
+        "sticky",
+    ];
+    for (key, value) in keys.iter().flat_map(|key| values.map(|value| (key.name.as_str(), value))) {
+        let request = changes(GROUP, "g", &[(key, SET, Some(value))]).with_validate_only(true);
+        pair.call_in(1, &format!("{key}={value}"), &request).await;
+    }
+}
+
+pub async fn client_metrics(pair: &mut Pair) {
+    let instance = uuid::Uuid::from_u128(77);
+    for (case, configs) in [
+        ("too often", &[("interval.ms", SET, Some("99"))][..]),
+        ("an unknown key", &[("other", SET, Some("1"))]),
+        ("an unknown selector", &[("match", SET, Some("other=a"))]),
+        ("a bad pattern", &[("match", SET, Some("client_id=("))]),
+        (
+            "set",
+            &[
+                ("metrics", SET, Some("org.a,org.b")),
+                ("interval.ms", SET, Some("60000")),
+                ("match", SET, Some("client_id=diff.*")),
+            ],
+        ),
+        ("appended", &[("metrics", APPEND, Some("org.c"))]),
+    ] {
+        pair.call_in(1, case, &changes(CLIENT_METRICS, "m", configs)).await;
+        pair.call_in(4, &format!("after {case}"), &description(CLIENT_METRICS, "m", None)).await;
+    }
+    pair.check("listed", &message!(ListConfigResourcesRequest {})).await;
+    let asking = message!(GetTelemetrySubscriptionsRequest { client_instance_id: instance });
+    let id = pair.call("subscriptions", &asking).await.subscription_id;
+    let push = message!(PushTelemetryRequest { client_instance_id: instance });
+    pair.check("an unknown subscription", &push.clone().with_subscription_id(id ^ 1)).await;
+    for (case, request) in [
+        ("no instance", push.clone().with_client_instance_id(uuid::Uuid::nil())),
+        ("a push", push.clone()),
+        ("too soon", push.clone()),
+        ("the last", push.clone().with_terminating(true)),
+        ("after the last", push.clone()),
+    ] {
+        let requests = [id, pair.our_number(id)].map(|id| request.clone().with_subscription_id(id));
+        pair.call_each(case, requests, |_| false).await;
+    }
+    let all = ["metrics", "interval.ms", "match"].map(|key| (key, DELETE, None));
+    pair.call_in(1, "deleted", &changes(CLIENT_METRICS, "m", &all)).await;
+    pair.check("listed after deletion", &message!(ListConfigResourcesRequest {})).await;
 }
 
 pub async fn list(pair: &mut Pair) {

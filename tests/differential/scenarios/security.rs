@@ -59,6 +59,8 @@ pub async fn users(pair: &mut Pair) {
 
 pub async fn quotas(pair: &mut Pair) {
     const RATE: &str = "producer_byte_rate";
+    const CONNECTIONS: &str = "connection_creation_rate";
+    let address = [("ip", Some("127.0.0.9"))];
     let alter = |entity: &[(&str, Option<&str>)], ops: &[(&str, f64)]| {
         message!(AlterClientQuotasRequest { entries: [{
             entity: [for &(kind, name) in entity => { entity_type: kind, entity_name: name }],
@@ -77,7 +79,13 @@ pub async fn quotas(pair: &mut Pair) {
         ("an unknown entity", alter(&[("other", None)], &[(RATE, 1.0)])),
         ("no entity", alter(&[], &[(RATE, 1.0)])),
         ("an empty name", alter(&[("user", Some(""))], &[(RATE, 1.0)])),
-        ("request time", alter(&ann, &[("request_percentage", 50.0)]).with_validate_only(true)),
+        ("request time", alter(&ann, &[("request_percentage", 0.5)])),
+        ("topic changes", alter(&ann, &[("controller_mutation_rate", 2.5)])),
+        ("a user's connections", alter(&ann, &[(CONNECTIONS, 9.0)])),
+        ("an address", alter(&address, &[(CONNECTIONS, 9.0)])),
+        ("part of a connection", alter(&address, &[(CONNECTIONS, 9.5)])),
+        ("an address's bytes", alter(&address, &[(RATE, 9.0)])),
+        ("an address with a user", alter(&[address[0], ann[0]], &[(CONNECTIONS, 9.0)])),
     ] {
         pair.check(case, &request).await;
     }
@@ -101,9 +109,10 @@ pub async fn quotas(pair: &mut Pair) {
         pair.check(case, &request).await;
     }
     for entity in [&ann[..], &pair_of] {
-        pair.check("remove", &alter(entity, &[(RATE, f64::NAN), ("consumer_byte_rate", f64::NAN)]))
-            .await;
+        let keys = [RATE, "consumer_byte_rate", "request_percentage", "controller_mutation_rate"];
+        pair.check("remove", &alter(entity, &keys.map(|key| (key, f64::NAN)))).await;
     }
+    pair.check("remove an address", &alter(&address, &[(CONNECTIONS, f64::NAN)])).await;
     let users = message!(DescribeClientQuotasRequest { components: [{ entity_type: "user", match_type: 2, _match: Null }] });
     pair.check("none left", &users).await;
 }

@@ -20,6 +20,8 @@ const ALONE: &[&str] = &[
     "offsets.topic.replication.factor=1",
     "transaction.state.log.replication.factor=1",
     "transaction.state.log.min.isr=1",
+    "share.coordinator.state.topic.replication.factor=1",
+    "share.coordinator.state.topic.min.isr=1",
 ];
 
 /// None of these is the default of a topic's config, so those are reported as shipped.
@@ -27,8 +29,10 @@ const FOR_TESTS: &[&str] = &[
     "controller.quorum.append.linger.ms=0",
     "group.coordinator.append.linger.ms=0",
     "group.consumer.assignor.offload.enable=false",
-    "group.consumer.max.heartbeat.interval.ms=120000",
-    "group.consumer.max.session.timeout.ms=900000",
+    "group.share.assignor.offload.enable=false",
+    "group.streams.assignor.offload.enable=false",
+    "share.coordinator.append.linger.ms=0",
+    "share.coordinator.state.topic.num.partitions=1",
     "transaction.state.log.num.partitions=1",
     "log.cleaner.dedupe.buffer.size=2097152",
     "log.initial.task.delay.ms=3600000",

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use alluvion_security::tls::{Connector, Files};
+use alluvion_security::tls::{Connector, Keys};
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
@@ -54,6 +54,11 @@ impl Authority {
     /// A client that trusts this authority, and shows the certificate in `identity`.
     pub fn client(&self, identity: Option<PathBuf>) -> Connector {
         let identity = identity.map(|path| (path.clone(), path));
-        Files { identity, authorities: Some(self.certificate()) }.connector().unwrap()
+        Keys {
+            identity: identity.map(|(chain, key): (PathBuf, PathBuf)| (chain.into(), key.into())),
+            authorities: Some(self.certificate().into()),
+        }
+        .connector()
+        .unwrap()
     }
 }

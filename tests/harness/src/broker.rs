@@ -300,12 +300,13 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
+        let state = self.child.as_mut().map(Child::try_wait);
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             eprintln!(
-                "--- the log of {}:\n{}",
+                "--- the log of {}, whose exit status was {state:?}:\n{}",
                 self.port,
                 lines[lines.len().saturating_sub(40)..].join("\n")
             );

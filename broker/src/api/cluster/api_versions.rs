@@ -1,4 +1,4 @@
-//! ApiVersions 0–5. The one feature is `transaction.version`, which is always 2.
+//! ApiVersions 0–5. Each feature has one level.
 
 use kafka_protocol::{
     messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
@@ -6,6 +6,13 @@ use kafka_protocol::{
 };
 
 use crate::api::{APIS, prelude::*};
+
+const FEATURES: [(&str, i16); 4] = [
+    ("group.version", 1),
+    ("share.version", 2),
+    ("streams.version", 1),
+    ("transaction.version", 2),
+];
 
 fn versions() -> impl Iterator<Item = ApiVersion> {
     APIS.values().map(|api| {
@@ -27,13 +34,19 @@ pub(crate) fn unsupported() -> ApiVersionsResponse {
 }
 
 fn with_features() -> ApiVersionsResponse {
-    let (name, level) = ("transaction.version", 2);
-    let supported = SupportedFeatureKey::default().with_name(name.into());
-    let finalized = FinalizedFeatureKey::default().with_name(name.into());
-    let finalized = finalized.with_min_version_level(level).with_max_version_level(level);
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(level)
+            .with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        let named = FinalizedFeatureKey::default().with_name(name.into());
+        named.with_min_version_level(level).with_max_version_level(level)
+    });
     ApiVersionsResponse::default()
-        .with_supported_features(vec![supported.with_min_version(level).with_max_version(level)])
-        .with_finalized_features(vec![finalized])
+        .with_supported_features(supported.into())
+        .with_finalized_features(finalized.into())
         .with_finalized_features_epoch(0)
 }
 
@@ -54,6 +67,10 @@ impl Serve for ApiVersionsRequest {
             .session
             .software
             .get_or_init(|| format!("{:.64}", self.client_software_name.as_str()));
+        context
+            .session
+            .software_version
+            .get_or_init(|| format!("{:.64}", self.client_software_version.as_str()));
         let named = version < 3
             || (is_software_name(&self.client_software_name)
                 && is_software_name(&self.client_software_version));

@@ -3,16 +3,13 @@
 
 use alluvion_config::Settings;
 
-use super::{MAX_MEMBER_BYTES, MAX_STRING_BYTES};
+use super::{check_faults, is_blank, may_subscribe, subscription_faults};
 use crate::api::prelude::*;
 
 impl Serve for ConsumerGroupHeartbeatRequest {
     fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
-        let mut topics = self.subscribed_topic_names.iter().flatten();
-        let demanded = context.demand(Read, (Kind::Group, &self.group_id));
-        if let Err(error) = demanded.and_then(|()| {
-            topics.try_for_each(|name| context.demand(Describe, (Kind::Topic, name)))
-        }) {
+        let topics = self.subscribed_topic_names.iter().flatten();
+        if let Err(error) = may_subscribe(context, &self.group_id, topics) {
             return Verdict::Refuse(
                 ConsumerGroupHeartbeatResponse::default().with_error_code(error.code()),
             );
@@ -37,7 +34,7 @@ async fn heartbeat(
     request: ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Failure> {
     let (broker, caller) = (&context.broker, context.caller());
-    check(&request, context.version, &broker.settings)?;
+    check(&request, context.version, &broker.controller.settings())?;
     let group_id = request.group_id.clone();
     let answer = broker.ask_coordinator(&group_id, move |coordinator, world, _| {
         Ok(coordinator.consumer_heartbeat(world, &request, &caller)?)
@@ -50,14 +47,13 @@ fn check(
     version: i16,
     settings: &Settings,
 ) -> Result<(), Failure> {
-    let is_blank = |text: &StrBytes| text.trim().is_empty();
     let (epoch, joins) = (request.member_epoch, request.member_epoch == 0);
     let (names, regex) = (&request.subscribed_topic_names, &request.subscribed_topic_regex);
-    let mut strings = [&request.instance_id, &request.rack_id, regex]
+    let strings = [&request.instance_id, &request.rack_id, regex]
         .into_iter()
         .flatten()
         .chain([&request.member_id]);
-    let name_bytes: usize = names.iter().flatten().map(|name| name.len() + 2).sum();
+
     let faults = [
         (
             is_blank(&request.member_id) && (version >= 1 || epoch > 0 || epoch == -1),
@@ -74,12 +70,8 @@ fn check(
         (joins && names.is_none() && regex.is_none(), "a join needs topic names or a regex"),
         (epoch == -2 && request.instance_id.is_none(), "epoch -2 needs an instance id"),
         (epoch < -2, "no epoch is below -2"),
-        (strings.any(|text| text.len() > MAX_STRING_BYTES), "an id or regex exceeds 32 KiB"),
-        (name_bytes > MAX_MEMBER_BYTES, "the topic names exceed 1 MiB"),
     ];
-    if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
-        return Err(invalid(fault));
-    }
+    check_faults(faults.into_iter().chain(subscription_faults(strings, names)))?;
     let Some(asked) = request.server_assignor.as_deref() else { return Ok(()) };
     let offered: Vec<_> = settings.consumer_assignors.iter().map(ToString::to_string).collect();
     if offered.iter().any(|name| name == asked) {

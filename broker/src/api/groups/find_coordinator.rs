@@ -69,7 +69,7 @@ impl Serve for FindCoordinatorRequest {
 fn find(context: &Context, key_type: i8, key: &StrBytes) -> Result<Coordinator, Failure> {
     let broker = &context.broker;
     if !KEY_TYPES.contains(&key_type) {
-        return Err(invalid("share groups are not supported"));
+        return Err(invalid("only groups and transactions have coordinators here"));
     }
     let partition = broker.coordinators.partition_of(key).ok_or(CoordinatorNotAvailable)?;
     let node = broker.node.leader(partition).ok_or(CoordinatorNotAvailable)?.node;

@@ -26,7 +26,7 @@ async fn join(context: &Context, mut request: JoinGroupRequest) -> JoinGroupResp
         request.rebalance_timeout_ms = request.session_timeout_ms;
     }
     let failed = |error: ResponseError| JoinGroupResponse::default().with_error_code(error.code());
-    let mut response = match check(&request, &broker.settings) {
+    let mut response = match check(&request, &broker.controller.settings()) {
         Err(error) => failed(error).with_member_id(request.member_id),
         Ok(()) => {
             let id = request.group_id.clone();

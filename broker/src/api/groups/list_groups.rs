@@ -13,7 +13,7 @@ impl Serve for ListGroupsRequest {
     }
 
     async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
-        let groups = match broker.coordinators.list(|it| it.list().collect()).await {
+        let groups = match broker.coordinators.list(|it, _| it.list().collect()).await {
             Ok(groups) => groups.into_iter(),
             Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
         };

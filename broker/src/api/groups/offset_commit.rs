@@ -13,7 +13,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let (mut request, version): (OffsetCommitRequest, _) = (context.decode(body)?, context.version);
     let (mut response, commits) = locate(&context, &mut request);
     if commits.is_empty() {
-        return Ok(ready(context.frame(&response)));
+        return Ok(ready(context.frame(response)));
     }
     let (group_id, count) = (request.group_id.clone(), commits.len());
     let pending =
@@ -30,7 +30,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
         for (partition, result) in partitions.filter(|it| it.error_code == 0).zip(results) {
             partition.error_code = code(&result);
         }
-        context.frame(&response)
+        context.frame(response)
     };
     Ok(reply.boxed())
 }

@@ -4,7 +4,7 @@ use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
 
-use crate::api::{prelude::*, topics::check_name};
+use crate::api::{locate::check_name, prelude::*};
 
 const MAX_PRODUCERS: usize = 500_000;
 

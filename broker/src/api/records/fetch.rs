@@ -48,10 +48,10 @@ impl Target {
     /// The partition, if it has records to read, with their end and a bound on their size.
     fn unread(&self, committed: bool) -> Option<(Arc<Partition>, Offset, usize)> {
         let partition = self.partition.as_ref().ok().filter(|_| !self.has_news())?;
-        let log = partition.log();
-        let bytes = log.l0_bytes + if self.next < log.reconciled_offset { log.l1_bytes } else { 0 };
-        let end = if committed { log.stable_offset() } else { log.end_offset };
-        (self.next < end).then(|| (partition.clone(), end, bytes as usize))
+        let bounds = partition.bounds();
+        let end = if committed { bounds.stable } else { bounds.end };
+        (self.next < end)
+            .then(|| (partition.clone(), end, partition.bytes_from(self.next) as usize))
     }
 }
 
@@ -66,7 +66,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
             broker.state.fetch_sessions.lock().begin(&mut request, by_id, broker.runtime.random());
         match begun {
             Ok(()) => poll(&context, &request, deadline).await.map(Some),
-            Err(error) => context.frame(&FetchResponse::default().with_error_code(error.code())),
+            Err(error) => context.frame(FetchResponse::default().with_error_code(error.code())),
         }
     };
     Ok(reply.boxed())
@@ -133,13 +133,11 @@ async fn target(
         let (partition, _) = context.broker.served(group?, epoch, context.is_in(zone))?;
         partition.watch(changed);
         let mut check = || {
-            let (log, last_epoch) = (partition.log(), LeaderEpoch(asked.last_fetched_epoch));
-            let end = log.epoch_end(last_epoch);
+            let (bounds, last_epoch) = (partition.bounds(), LeaderEpoch(asked.last_fetched_epoch));
+            let end = partition.log().epoch_end(last_epoch);
             diverging = end.filter(|(epoch, end)| *epoch < last_epoch || *end < offset);
             let known_epoch = last_epoch.0 < 0 || end.is_some();
-            known_epoch
-                && diverging.is_none()
-                && (log.start_offset..=log.end_offset).contains(&offset)
+            known_epoch && diverging.is_none() && (bounds.start..=bounds.end).contains(&offset)
         };
         // Either answer makes a consumer give up its position, so it must not be a stale one.
         if !check() {

@@ -102,7 +102,9 @@ async fn look_up(
         EARLIEST | EARLIEST_LOCAL => Some(partition.log())
             .map(|log| (log.start_offset, NO_TIMESTAMP, log.epoch_at(log.start_offset))),
         // If no record has a timestamp, the first is as late as any.
-        MAX_TIMESTAMP if partition.log().max_timestamp == NO_TIMESTAMP => {
+        MAX_TIMESTAMP
+            if !partition.is_internal() && partition.log().max_timestamp == NO_TIMESTAMP =>
+        {
             partition.reader.find_time(NO_TIMESTAMP).await?
         }
         MAX_TIMESTAMP => partition.reader.find_latest().await?,

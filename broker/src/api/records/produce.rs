@@ -10,7 +10,6 @@ use alluvion_protocol::{
     LeaderEpoch, Offset, RaftGroupId,
     validate::{BatchError, ValidBatch},
 };
-use alluvion_security::quota::Traffic;
 use anyhow::ensure;
 use futures::FutureExt;
 use kafka_protocol::messages::{
@@ -183,7 +182,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
         }
         let endpoints =
             hints.brokers().filter_map(|it| endpoint!(context, NodeEndpoint.node_id, it));
-        context.frame(&response.with_node_endpoints(endpoints.collect()))
+        context.frame(response.with_node_endpoints(endpoints.collect()))
     };
     Ok(finish.boxed())
 }

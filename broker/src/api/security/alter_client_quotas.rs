@@ -1,7 +1,7 @@
-//! AlterClientQuotas 0–1, for the byte rates of users and client ids. Kafka's other quotas are refused.
+//! AlterClientQuotas 0–1.
 
 use alluvion_metadata::controller::SecurityChange;
-use alluvion_security::quota::{CLIENT_ID, Entity, Traffic, USER, Whose};
+use alluvion_security::quota::{CLIENT_ID, Entity, IP, USER, Whose};
 use kafka_protocol::messages::{
     alter_client_quotas_request::EntryData, alter_client_quotas_response as response,
 };
@@ -24,13 +24,18 @@ impl Serve for AlterClientQuotasRequest {
         let twice = repeated(self.entries.iter().flat_map(entity));
         let parsed = self.entries.iter().map(|entry| match entity(entry)? {
             entity if twice.contains(&entity) => Err(invalid("the request names the entity twice")),
-            entity => changes(entity, entry),
+            entity => changes(entity, entry).and_then(|all| {
+                if all.iter().any(|(_, traffic, _)| *traffic > Traffic::Fetch) {
+                    context.broker.check_upgraded()?;
+                }
+                Ok(all)
+            }),
         });
         let parsed: Vec<_> = parsed.collect();
         let changes =
             parsed.iter().flatten().flatten().filter(|_| !self.validate_only).cloned().collect();
         let describe = |(entity, traffic, rate): &Change| match rate {
-            Some(rate) => format!("set {} of {entity} to {rate}", traffic.key()),
+            Some(rate) => format!("set {} of {entity} to {}", traffic.key(), traffic.rate(*rate)),
             None => format!("deleted {} of {entity}", traffic.key()),
         };
         let changed = context.secure(changes, SecurityChange::SetQuotas, describe).await;
@@ -53,9 +58,17 @@ fn entity(entry: &EntryData) -> Result<Entity, Failure> {
     let mut entity = Entity { user: Whose::Unsaid, client_id: Whose::Unsaid };
     for part in &entry.entity {
         let whose = match part.entity_type.as_str() {
+            IP if entry.entity.len() == 1 => {
+                let address =
+                    part.entity_name.as_deref().map(str::parse::<std::net::IpAddr>).transpose();
+                let address =
+                    address.map_err(|_| invalid("an ip is an address, and not a host's name"))?;
+                entity.user = Whose::Address(address.map(|it| it.to_canonical().to_string()));
+                continue;
+            }
             USER => &mut entity.user,
             CLIENT_ID => &mut entity.client_id,
-            _ => return Err(invalid("quotas are for a user, a client-id or both")),
+            _ => return Err(invalid("quotas are for a user, a client-id, both, or an ip alone")),
         };
         *whose = match part.entity_name.as_deref() {
             None => Whose::Default,
@@ -73,17 +86,22 @@ fn changes(entity: Entity, entry: &EntryData) -> Result<Vec<Change>, Failure> {
         return Err(invalid("the request names a quota twice"));
     }
     let changes = entry.ops.iter().filter_map(|op| {
-        let traffic = Traffic::ALL.into_iter().find(|traffic| traffic.key() == op.key.as_str());
-        Some(match traffic {
+        let is_address = matches!(entity.user, Whose::Address(_));
+        let mut known =
+            Traffic::ALL.into_iter().filter(|it| (*it == Traffic::Connections) == is_address);
+        Some(match known.clone().find(|traffic| traffic.key() == op.key.as_str()) {
             None if op.remove => return None,
-            None => Err(invalid("the quotas are producer_byte_rate and consumer_byte_rate")),
+            None => Err(invalid(format!(
+                "the quotas are {}",
+                known.by_ref().map(Traffic::key).collect::<Vec<_>>().join(", ")
+            ))),
             Some(traffic) if op.remove => Ok((entity.clone(), traffic, None)),
-            Some(traffic)
-                if (1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0 =>
-            {
-                Ok((entity.clone(), traffic, Some(op.value as u64)))
+            Some(traffic) if let Some(rate) = traffic.stored(op.value) => {
+                Ok((entity.clone(), traffic, Some(rate)))
             }
-            Some(_) => Err(invalid("a byte rate is a whole number above 0")),
+            Some(_) => {
+                Err(invalid("a rate is above 0, and for bytes and connections a whole number"))
+            }
         })
     });
     changes.collect()

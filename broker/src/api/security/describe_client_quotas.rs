@@ -1,12 +1,11 @@
-//! DescribeClientQuotas 0–1. No address has a quota, so a filter for those matches nothing.
+//! DescribeClientQuotas 0–1.
 
-use alluvion_security::quota::{CLIENT_ID, Entity, USER, Whose};
+use alluvion_security::quota::{CLIENT_ID, Entity, IP, USER};
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 
 use super::invalid;
 use crate::api::prelude::*;
 
-const IP: &str = "ip";
 const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const SPECIFIED: i8 = 2;
@@ -31,7 +30,9 @@ impl Serve for DescribeClientQuotasRequest {
                     part.with_entity_name(name.map(text))
                 });
                 let values = rates.iter().map(|(traffic, rate)| {
-                    ValueData::default().with_key(traffic.key().into()).with_value(*rate as f64)
+                    ValueData::default()
+                        .with_key(traffic.key().into())
+                        .with_value(traffic.rate(*rate))
                 });
                 EntryData::default().with_entity(parts.collect()).with_values(values.collect())
             });
@@ -61,14 +62,10 @@ fn check(request: &DescribeClientQuotasRequest) -> Result<(), Failure> {
 
 fn matches(request: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
     let each_fits = request.components.iter().all(|part| {
-        let whose = match part.entity_type.as_str() {
-            USER => &entity.user,
-            CLIENT_ID => &entity.client_id,
-            _ => &Whose::Unsaid,
-        };
-        match (part.match_type, whose) {
-            (EXACT, Whose::Named(name)) => part._match.as_deref() == Some(name),
-            (DEFAULT, Whose::Default) | (SPECIFIED, Whose::Named(_) | Whose::Default) => true,
+        let name = entity.parts().find(|(kind, _)| *kind == part.entity_type.as_str());
+        match (part.match_type, name.map(|(_, name)| name)) {
+            (EXACT | DEFAULT, Some(name)) => part._match.as_deref() == name,
+            (SPECIFIED, Some(_)) => true,
             _ => false,
         }
     });

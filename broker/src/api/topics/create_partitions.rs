@@ -18,7 +18,7 @@ impl Serve for CreatePartitionsRequest {
         amend(|_, response: &mut Self::Response| response.results.extend(refused))
     }
 
-    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
+    async fn serve(self, context @ Context { broker, .. }: &Context) -> Self::Response {
         let deadline = Instant::now() + patience(self.timeout_ms);
         let twice = repeated(self.topics.iter().map(|topic| &topic.name));
         let named_twice = invalid("the request names the topic twice");
@@ -26,6 +26,9 @@ impl Serve for CreatePartitionsRequest {
         for topic in self.topics.iter().filter(|topic| !twice.contains(&topic.name)) {
             let grown = async {
                 let command = plan(broker, topic)?;
+                if let Command::AddPartitions { replicas, .. } = &command {
+                    context.count_mutations(replicas.len(), context.version >= 3)?;
+                }
                 if !self.validate_only {
                     broker.controller.change(&command).await?;
                 }
@@ -40,7 +43,9 @@ impl Serve for CreatePartitionsRequest {
             let answer = CreatePartitionsTopicResult::default().with_name((*name).clone());
             with_outcome!(answer, result.as_ref().err())
         });
-        CreatePartitionsResponse::default().with_results(results.collect())
+        CreatePartitionsResponse::default()
+            .with_results(results.collect())
+            .with_throttle_time_ms(context.throttle_ms(Traffic::Mutations, 0))
     }
 }
 

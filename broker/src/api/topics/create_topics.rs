@@ -38,7 +38,7 @@ impl Serve for CreateTopicsRequest {
         })
     }
 
-    async fn serve(self, Context { broker, .. }: &Context) -> Self::Response {
+    async fn serve(self, context @ Context { broker, .. }: &Context) -> Self::Response {
         let deadline = Instant::now() + patience(self.timeout_ms);
         let repeated = repeated(self.topics.iter().map(|topic| topic.name.clone()));
         let (mut results, mut created) = (Vec::new(), Vec::new());
@@ -50,7 +50,7 @@ impl Serve for CreateTopicsRequest {
             fail(name.clone(), invalid("the request names the topic twice"));
         }
         for topic in self.topics.iter().filter(|topic| !repeated.contains(&topic.name)) {
-            match create(broker, topic, self.validate_only, deadline).await {
+            match create(context, topic, self.validate_only, deadline).await {
                 Ok(result) => created.push(result.with_name(topic.name.clone())),
                 Err(failure) => fail(topic.name.clone(), failure),
             }
@@ -62,7 +62,9 @@ impl Serve for CreateTopicsRequest {
         results.extend(created);
         let order: BTreeMap<_, _> = self.topics.iter().map(|topic| &topic.name).zip(0..).collect();
         results.sort_by_key(|result| order[&result.name]);
-        CreateTopicsResponse::default().with_topics(results)
+        CreateTopicsResponse::default()
+            .with_topics(results)
+            .with_throttle_time_ms(context.throttle_ms(Traffic::Mutations, 0))
     }
 }
 
@@ -100,7 +102,7 @@ fn parse(topic: &CreatableTopic) -> Result<NewTopic, Failure> {
 }
 
 async fn create(
-    broker: &Broker,
+    context @ Context { broker, .. }: &Context,
     topic: &CreatableTopic,
     validate_only: bool,
     deadline: Instant,
@@ -109,6 +111,7 @@ async fn create(
     check_new_name(&broker.controller.image(), &topic.name)?;
     broker.controller.image().check_new_topic(&topic.name, 0)?;
     let (descriptor, replicas) = broker.plan_topic(parse(topic)?)?;
+    context.count_mutations(replicas.len(), context.version >= 6)?;
     let configs = TOPIC_KEYS.iter().map(|key| {
         let cluster = broker.controller.image();
         let (value, source) = cluster.layers(Some(&descriptor.configs)).value(key);

@@ -36,7 +36,10 @@ impl Serve for DeleteTopicsRequest {
         amend(|_, response: &mut Self::Response| response.responses.extend(refused))
     }
 
-    async fn serve(self, &Context { ref broker, version, .. }: &Context) -> Self::Response {
+    async fn serve(
+        self,
+        context @ &Context { ref broker, version, .. }: &Context,
+    ) -> Self::Response {
         let deadline = Instant::now() + patience(self.timeout_ms);
         let by_name = self.topic_names.into_iter().map(|name| (Some(name), uuid::Uuid::nil()));
         let mut asked: Vec<_> = by_name
@@ -59,7 +62,7 @@ impl Serve for DeleteTopicsRequest {
                 DeletableTopicResult::default().with_name(topic.0.clone()).with_topic_id(topic.1);
             let deleted = async {
                 let target = match &topic {
-                    _ if !broker.settings.delete_topics => {
+                    _ if !broker.controller.settings().delete_topics => {
                         let error =
                             if version < 3 { InvalidRequest } else { TopicDeletionDisabled };
                         return Err(Failure::new(error, "delete.topic.enable is false"));
@@ -82,6 +85,7 @@ impl Serve for DeleteTopicsRequest {
                         "the topic is protected; set its deletion.protection to false first";
                     return Err(Failure::new(PolicyViolation, message));
                 }
+                context.count_mutations(descriptor.partitions as usize, version >= 5)?;
                 broker.controller.change(&Command::DeleteTopic(descriptor.id)).await?;
                 tracing::info!(topic = descriptor.name, "deleted a topic");
                 (result.name, result.topic_id) =
@@ -92,7 +96,9 @@ impl Serve for DeleteTopicsRequest {
             responses.push(with_outcome!(result, failure.as_ref()));
         }
         broker.spread_and_store().await;
-        DeleteTopicsResponse::default().with_responses(responses)
+        DeleteTopicsResponse::default()
+            .with_responses(responses)
+            .with_throttle_time_ms(context.throttle_ms(Traffic::Mutations, 0))
     }
 }
 

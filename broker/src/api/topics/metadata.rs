@@ -24,7 +24,8 @@ impl Serve for MetadataRequest {
     fn screen(&mut self, context: &Context) -> Verdict<Self::Response> {
         let asks_all =
             self.topics.as_ref().is_none_or(|topics| topics.is_empty() && context.version == 0);
-        let creates = self.allow_auto_topic_creation && context.broker.settings.auto_create_topics;
+        let creates = self.allow_auto_topic_creation
+            && context.broker.controller.settings().auto_create_topics;
         let (mut denied, mut creates_any) = (BTreeSet::new(), false);
         if let Some(topics) =
             self.topics.as_mut().filter(|all| all.iter().all(|it| it.topic_id.is_nil()))
@@ -79,10 +80,11 @@ impl Serve for MetadataRequest {
             asked.iter().flatten().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
         let names = asked.iter().flatten().filter_map(|topic| topic.name.clone());
         let names: BTreeSet<_> = names.filter(|_| ids.is_empty()).collect();
-        let creates = self.allow_auto_topic_creation && broker.settings.auto_create_topics;
+        let creates =
+            self.allow_auto_topic_creation && broker.controller.settings().auto_create_topics;
         // Then the others are more likely to be up than down, and clients must not forget them.
         let is_cut_off = broker.is_cut_off();
-        let errors = create_missing(broker, &names, creates && !is_cut_off).await;
+        let errors = create_missing(context, &names, creates && !is_cut_off).await;
 
         let (node, cluster) = (&broker.node, broker.controller.image());
         let with_operations = |mut described: MetadataResponseTopic| {
@@ -128,7 +130,7 @@ pub(crate) fn controller_id(broker: &Broker) -> BrokerId {
 
 /// Returns, for each name, the error to give if it still has no topic.
 async fn create_missing(
-    broker: &Broker,
+    context @ Context { broker, .. }: &Context,
     names: &BTreeSet<TopicName>,
     mut creates: bool,
 ) -> Vec<ResponseError> {
@@ -139,12 +141,11 @@ async fn create_missing(
             broker.create_offsets_topic().await;
         } else if result.is_ok() && creates && broker.controller.image().topic(name).is_none() {
             created.push(name.as_str());
-            result = match broker
-                .plan_topic(NewTopic { name: name.to_string(), ..Default::default() })
-            {
-                Ok((descriptor, replicas)) => broker.create_topic(descriptor, replicas).await,
-                Err(failure) => Err(failure),
-            };
+            let _ = context
+                .count_mutations(broker.controller.settings().num_partitions as usize, false);
+            result = broker
+                .create_new_topic(NewTopic { name: name.to_string(), ..Default::default() })
+                .await;
         }
         errors.push(match result.map_err(|failure| failure.error) {
             Ok(()) | Err(TopicAlreadyExists) => UnknownTopicOrPartition,

@@ -1,6 +1,7 @@
 //! ListTransactions 0–2: the transactional ids that this broker coordinates.
 
-use alluvion_coordinator::{Described, STATES, compile_regex};
+use alluvion_coordinator::{Described, STATES};
+use alluvion_protocol::pattern;
 use kafka_protocol::{
     ResponseError::InvalidRegularExpression, messages::list_transactions_response::TransactionState,
 };
@@ -19,7 +20,7 @@ impl Serve for ListTransactionsRequest {
         let response = ListTransactionsResponse::default();
         let pattern = self.transactional_id_pattern.filter(|pattern| !pattern.is_empty());
         let pattern =
-            match pattern.map(|it| (it.len() <= MAX_STRING_BYTES).then(|| compile_regex(&it))) {
+            match pattern.map(|it| (it.len() <= MAX_STRING_BYTES).then(|| pattern::compile(&it))) {
                 None => None,
                 Some(Some(Some(regex))) => Some(regex),
                 Some(_) => return response.with_error_code(InvalidRegularExpression.code()),
@@ -33,7 +34,7 @@ impl Serve for ListTransactionsRequest {
                 && (self.duration_filter < 0 || now_ms - it.started_ms > self.duration_filter)
                 && pattern.as_ref().is_none_or(|regex| regex.is_match(&it.transactional_id))
         };
-        let all = match broker.coordinators.list(|it| it.list_transactions().collect()).await {
+        let all = match broker.coordinators.list(|it, _| it.list_transactions().collect()).await {
             Ok(all) => all,
             Err(error) => return response.with_error_code(error.code()),
         };

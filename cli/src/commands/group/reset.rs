@@ -3,9 +3,10 @@
 use alluvion_client::Client;
 use anyhow::{Context, anyhow};
 use clap::{ArgGroup, Args};
-use kafka_protocol::ResponseError::{UnknownMemberId, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::{NonEmptyGroup, UnknownMemberId, UnknownTopicOrPartition};
 use serde_json::{Value, json};
 
+use super::protocols::Group;
 use crate::{
     confirm::Confirm,
     offsets::{Coordinator, EARLIEST, LATEST, Offsets, offsets_at, parse_offset},
@@ -64,11 +65,19 @@ impl Reset {
         let offsets: Offsets = offsets.collect();
 
         let mut coordinator = Coordinator::find(client, &self.group).await?;
-        let before = coordinator.committed().await?.remove(&self.topic).unwrap_or_default();
+        let is_share = Group::find(&mut coordinator).await?.is_ok_and(|group| group.is_share());
+        let before = match is_share {
+            true => coordinator.share_offsets().await?.remove(&self.topic).unwrap_or_default().0,
+            false => coordinator.committed().await?.remove(&self.topic).unwrap_or_default(),
+        };
         if !self.dry_run {
-            let committed = coordinator.commit(None, &self.topic, &offsets).await;
-            let has_members =
-                committed.as_ref().is_err_and(|it| it.downcast_ref() == Some(&UnknownMemberId));
+            let committed = match is_share {
+                true => coordinator.set_share_offsets(&self.topic, &offsets).await,
+                false => coordinator.commit(None, &self.topic, &offsets).await,
+            };
+            let has_members = committed.as_ref().is_err_and(|it| {
+                matches!(it.downcast_ref(), Some(UnknownMemberId | NonEmptyGroup))
+            });
             committed.with_context(|| match has_members {
                 true => format!("group {:?} has members; stop them first", self.group),
                 false => format!("cannot reset {:?}", self.group),

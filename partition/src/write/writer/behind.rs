@@ -63,6 +63,10 @@ impl Writer {
         due
     }
 
+    fn window_bytes(&self) -> usize {
+        self.uploader.controller.settings().window_bytes
+    }
+
     /// The age of an inline batch past which write-behind is not keeping up.
     pub(super) fn max_inline_age(&self) -> Duration {
         self.write_behind + self.write_behind.max(MIN_UPLOAD_TIME)
@@ -82,7 +86,8 @@ impl Writer {
             }
             while let due @ [(oldest, ..), ..] = &self.due(Copies::OfLeaders)[..] {
                 let bytes: u64 = due.iter().flat_map(|(.., runs)| runs).map(|run| run.size()).sum();
-                if oldest.elapsed() + pause < self.write_behind && bytes < self.window_bytes as u64
+                if oldest.elapsed() + pause < self.write_behind
+                    && bytes < self.window_bytes() as u64
                 {
                     break;
                 }
@@ -93,7 +98,7 @@ impl Writer {
 
     /// Adds runs to an object whose batches end at `position`, up to a window's worth. Returns its new end.
     pub(super) fn add_copies(&self, sealed: &mut Sealed, due: Vec<Due>, mut position: u32) -> u32 {
-        let full = position as usize + self.window_bytes;
+        let full = position as usize + self.window_bytes();
         for (_, queue, runs) in due {
             let follows = |a: &Arc<Run>, b: &Arc<Run>| {
                 (a.end_offset(), a.leader_epoch) == (b.base_offset(), b.leader_epoch)

@@ -1,7 +1,6 @@
 //! The searches in our own request. They need `read` on the topic, and count as fetched bytes.
 
 use alluvion_protocol::search::Query;
-use alluvion_security::quota::Traffic;
 
 use super::frame;
 use crate::api::{Frame, prelude::*};

@@ -52,12 +52,9 @@ pub(super) async fn read(
     if wanted.is_empty() {
         return (None, false);
     }
-    // Half of what is free, so that slow consumers leave room for the others.
-    let free = broker.budget.replies.capacity_bytes() - broker.budget.replies.used_bytes();
-    let limit = broker.settings.fetch_max_bytes.min((free / 2).max(MIN_REPLY_BYTES));
-    let limit = limit.min(allowance).min(request.max_bytes.max(0) as usize);
-    let limit = limit.min(wanted.iter().map(|it| it.max_bytes).sum());
-    let mut memory = broker.budget.replies.reserve(limit).await;
+    let limit = allowance.min(request.max_bytes.max(0) as usize);
+    let (limit, mut memory) =
+        broker.reserve_reply(limit.min(wanted.iter().map(|it| it.max_bytes).sum())).await;
     let is_hasty = Instant::now() < context.session.pace.lock().hasty_until;
     let hasty = [Urgency::IfCached, Urgency::Optional].into_iter().filter(|_| is_hasty);
     let mut taken = 0;
@@ -74,6 +71,21 @@ pub(super) async fn read(
     memory.shrink_to(taken);
     histogram!("alluvion_read_seconds").record(began.elapsed());
     (Some(memory), wanted.iter().any(|it| it.target.next < it.end && !it.target.is_gap))
+}
+
+impl Broker {
+    /// Returns how many of the `wanted` bytes a reply may have, and the memory for them.
+    pub(crate) async fn reserve_reply(&self, wanted: usize) -> (usize, Reservation) {
+        // Half of what is free, so that slow consumers leave room for the others.
+        let free = self.budget.replies.capacity_bytes() - self.budget.replies.used_bytes();
+        let limit = self
+            .controller
+            .settings()
+            .fetch_max_bytes
+            .min((free / 2).max(MIN_REPLY_BYTES))
+            .min(wanted);
+        (limit, self.budget.replies.reserve(limit).await)
+    }
 }
 
 /// Reads in waves that each share out what is left of `limit`, and returns the bytes taken.

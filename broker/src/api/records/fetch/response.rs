@@ -1,7 +1,6 @@
 //! A fetch's response, with the records spliced in and not copied.
 
 use alluvion_protocol::{chunks::Chunks, frame};
-use alluvion_security::quota::Traffic;
 use kafka_protocol::messages::{
     BrokerId,
     fetch_response::{
@@ -44,6 +43,7 @@ pub(super) fn respond(
         response.node_endpoints = endpoints.collect();
     }
     context.broker.state.fetch_sessions.lock().end(request, &mut response);
+    context.note_request_time(&mut response);
     let null = context.encode(&response)?;
     let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partitions);
     partitions.for_each(|partition| partition.records = Some(Bytes::new()));

@@ -1,17 +1,17 @@
 //! IncrementalAlterConfigs 0–1.
 
 use alluvion_config::{Overrides, items};
-use alluvion_metadata::controller::Configured;
+
 use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::{
     incremental_alter_configs_request::AlterableConfig,
     incremental_alter_configs_response::AlterConfigsResourceResponse,
 };
 
-use super::configs::{invalid_config, key_of};
+use super::{Resource, invalid_config};
 use crate::api::{
+    configs::{Change, alter_each, screen_resources},
     prelude::*,
-    topics::configs::{Change, alter_each, screen_resources},
 };
 
 const SET: i8 = 0;
@@ -36,11 +36,13 @@ fn changes(asked: &AlterConfigsResource, is_repeated: bool) -> Result<impl Chang
     if is_repeated {
         return Err(invalid("name each resource and each setting once"));
     }
-    Ok(|of, configs| asked.configs.iter().try_fold(configs, |all, change| apply(of, all, change)))
+    Ok(|of: &Resource, configs| {
+        asked.configs.iter().try_fold(configs, |all, change| apply(of, all, change))
+    })
 }
 
 fn apply(
-    resource: Configured,
+    resource: &Resource,
     mut configs: Overrides,
     change: &AlterableConfig,
 ) -> Result<Overrides, Failure> {
@@ -49,7 +51,7 @@ fn apply(
         (DELETE, _) => drop(configs.remove(name)),
         (SET, Some(value)) => drop(configs.insert(name.to_owned(), value.to_owned())),
         (operation @ (APPEND | SUBTRACT), Some(value)) => {
-            let key = Some(key_of(resource, name)?).filter(|key| key.is_list());
+            let key = resource.key(name).filter(|key| key.is_list());
             let key = key.ok_or_else(|| invalid_config(format!("{name} is not a list")))?;
             let old = configs.get(name).map_or(key.setting.default, String::as_str);
             let new: Vec<_> = match operation {

@@ -1,13 +1,12 @@
-//! AlterConfigs 0–2: a resource's settings are replaced whole. Of a broker's, only the defaults for
-//! topics can be altered.
+//! AlterConfigs 0–2: a resource's settings are replaced whole.
 
 use alluvion_config::Overrides;
 use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 
 use crate::api::{
+    configs::{Change, alter_each, screen_resources},
     prelude::*,
-    topics::configs::{Change, alter_each, screen_resources},
 };
 
 impl Serve for AlterConfigsRequest {
@@ -29,7 +28,10 @@ fn changes(asked: &AlterConfigsResource, is_repeated: bool) -> Result<impl Chang
     let message = "name each resource and each setting once, and give every setting a value";
     let configs = pairs.collect::<Option<Overrides>>().filter(|_| !is_repeated);
     let configs = configs.ok_or_else(|| invalid(message))?;
-    Ok(move |_, _| Ok(configs.clone()))
+    if asked.resource_type == super::LOGGERS {
+        return Err(invalid("loggers are altered with IncrementalAlterConfigs"));
+    }
+    Ok(move |_: &super::Resource, _| Ok(configs.clone()))
 }
 
 register!(Api::plain::<AlterConfigsRequest>("AlterConfigs"));

@@ -1,18 +1,16 @@
-//! A Kafka client's properties file, as Java and librdkafka read it.
+//! A properties file, as Java and librdkafka read it.
 
-use std::{collections::BTreeMap, path::Path};
-
-use alluvion_security::files;
+use std::collections::BTreeMap;
 
 #[derive(Default)]
-pub struct Properties(BTreeMap<String, String>);
+pub struct Properties(pub(crate) BTreeMap<String, String>);
 
 impl Properties {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    pub fn parse(text: &str) -> Self {
         let (mut properties, mut line) = (BTreeMap::new(), String::new());
-        let text = files::read(path)?.replace("\r\n", "\n");
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         for part in text.split(['\r', '\n']).chain([""]).map(str::trim_start) {
-            if line.is_empty() && part.starts_with(['#', '!']) {
+            if line.is_empty() && (part.is_empty() || part.starts_with(['#', '!'])) {
                 continue;
             }
             line += part;
@@ -25,7 +23,7 @@ impl Properties {
             properties.insert(key.to_lowercase(), unescape(value.trim()));
             line.clear();
         }
-        Ok(Self(properties))
+        Self(properties)
     }
 
     /// The first of these that has a value.

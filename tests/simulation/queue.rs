@@ -1,0 +1,223 @@
+//! Members of a share group that keep working through faults, and the checks of what they were given.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use alluvion_client::{check, only};
+use alluvion_harness::{
+    kafka::{self, Requests},
+    transactor::read_committed,
+};
+use parking_lot::Mutex;
+use tokio::{
+    task::{JoinHandle, spawn_local},
+    time::timeout,
+};
+
+use super::{
+    workload::{REQUEST_TIMEOUT, TOPIC},
+    world::{World, pass},
+};
+use crate::{
+    settings::{GROUP, set},
+    shares::member::{ACCEPT, Member, REJECT, RELEASE, RENEW},
+};
+
+pub const DEAD_LETTERS: &str = "dlq.events";
+const NAME: &str = "workers";
+const LOCK_MS: u64 = 3000;
+
+/// One delivery of one record.
+#[derive(Debug, Clone, Copy)]
+struct Hold {
+    asked: Duration,
+    given: Duration,
+    /// When the member sent its last acknowledgement that succeeded, and its type.
+    ended: Option<(Duration, i8)>,
+}
+
+#[derive(Default)]
+struct Notes {
+    /// By partition and offset.
+    holds: BTreeMap<(i32, i64), Vec<Hold>>,
+    /// The values that a member has tried to accept.
+    processed: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+pub struct Queue {
+    world: Arc<World>,
+    partitions: i32,
+    notes: Arc<Mutex<Notes>>,
+}
+
+impl Queue {
+    pub async fn create(world: &Arc<World>, partitions: i32) -> Self {
+        let (mut connection, lock_ms) = (world.connect(0).await, LOCK_MS.to_string());
+        connection
+            .create_with(DEAD_LETTERS, 1, &[("errors.deadletterqueue.group.enable", "true")])
+            .await
+            .unwrap();
+        let configs = [
+            ("share.auto.offset.reset", "earliest"),
+            ("share.record.lock.duration.ms", &lock_ms),
+            ("errors.deadletterqueue.topic.name", DEAD_LETTERS),
+            ("errors.deadletterqueue.copy.record.enable", "true"),
+        ];
+        set(&mut connection, (GROUP, NAME), &configs).await.unwrap();
+        Self { world: world.clone(), partitions, notes: Default::default() }
+    }
+
+    /// The first partition has three members, and one more goes from partition to partition.
+    pub fn start(&self) -> Vec<JoinHandle<()>> {
+        let work = async |queue: Self, worker: i32| {
+            while queue.world.is_faulty() {
+                let choices = if worker < 3 { 1 } else { queue.partitions as u64 };
+                if let Err(error) =
+                    queue.session(worker, queue.world.between(0..choices) as i32).await
+                {
+                    queue.world.note(format!("worker {worker}: {error:#}"));
+                }
+                pass(queue.world.between(50..1000)).await;
+            }
+        };
+        (0..4).map(|worker| spawn_local(work(self.clone(), worker))).collect()
+    }
+
+    async fn join(&self, worker: i32, partition: i32) -> anyhow::Result<Member> {
+        let mut client = self.world.client();
+        let member =
+            Member::new(NAME, &worker.to_string(), client.topic(TOPIC, false).await?.topic_id);
+        let found = client.call(3, &message!(FindCoordinatorRequest { key: NAME })).await?;
+        check(
+            client.to(found.node_id.0).await?.call(1, &member.join(TOPIC)).await?.error_code,
+            None,
+        )?;
+        // With an id of its own, a session is not mixed up with requests of the last that are still on their way.
+        Ok(Member { id: self.world.between(0..u64::MAX).to_string(), partition, ..member })
+    }
+
+    /// While the world is faulty it ends at random. After that it accepts all, and ends when none are left.
+    async fn session(&self, worker: i32, partition: i32) -> anyhow::Result<()> {
+        let (world, is_faulty) = (&self.world, self.world.is_faulty());
+        let mut member = timeout(REQUEST_TIMEOUT, self.join(worker, partition)).await??;
+        let mut leader = world.leader(TOPIC, partition).await?;
+        loop {
+            let (asked, count) =
+                (world.elapsed(), if is_faulty { world.between(1..8) } else { 500 });
+            let taken = timeout(REQUEST_TIMEOUT, member.take(&mut leader, count as i32)).await??;
+            let hold = Hold { asked, given: world.elapsed(), ended: None };
+            let places = Vec::from_iter(taken.iter().map(|it| {
+                let mut notes = self.notes.lock();
+                let holds = notes.holds.entry((partition, it.offset)).or_default();
+                holds.push(hold);
+                holds.len() - 1
+            }));
+            if is_faulty != world.is_faulty()
+                || if is_faulty { world.chance(0.05) } else { taken.is_empty() }
+            {
+                return Ok(());
+            }
+            let mut left = Vec::from_iter(taken.iter().zip(places));
+            while !left.is_empty() {
+                let choices = if is_faulty {
+                    &[ACCEPT, ACCEPT, ACCEPT, ACCEPT, RELEASE, REJECT, RENEW][..]
+                } else {
+                    &[ACCEPT]
+                };
+                pass(
+                    world
+                        .between(0..if is_faulty && world.chance(0.1) { 2 * LOCK_MS } else { 100 }),
+                )
+                .await;
+                let types = Vec::from_iter(
+                    left.iter().map(|_| [choices[world.between(0..choices.len() as u64) as usize]]),
+                );
+                let acks = Vec::from_iter(
+                    left.iter()
+                        .zip(&types)
+                        .map(|((it, _), kind)| (it.offset, it.offset, &kind[..])),
+                );
+                let accepted = left.iter().zip(&types).filter(|(_, kind)| **kind == [ACCEPT]);
+                self.notes.lock().processed.extend(accepted.map(|((it, _), _)| it.value.clone()));
+                let sent = world.elapsed();
+                timeout(REQUEST_TIMEOUT, member.acknowledge(&mut leader, &acks)).await??;
+                let mut types = types.iter();
+                left.retain(|(it, place)| {
+                    let ([kind], mut notes) = (*types.next().unwrap(), self.notes.lock());
+                    notes.holds.get_mut(&(partition, it.offset)).unwrap()[*place].ended =
+                        Some((sent, kind));
+                    kind == RENEW
+                });
+            }
+        }
+    }
+
+    /// Judges the deliveries so far, and forgets them, since a restore may bring records back.
+    pub fn check_deliveries(&self) {
+        for (place, holds) in std::mem::take(&mut self.notes.lock().holds) {
+            for (at, one) in holds.iter().enumerate() {
+                let Some((ended, kind)) = one.ended else { continue };
+                for other in
+                    holds.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, it)| it)
+                {
+                    let came_later = other.asked >= one.given;
+                    let overlaps =
+                        other.given < ended && other.ended.is_some_and(|(at, _)| one.given < at);
+                    if overlaps || (came_later && other.given < ended) {
+                        self.world
+                            .violate(format!("one holder: {place:?} had {one:?} and {other:?}"));
+                    } else if came_later && [ACCEPT, REJECT].contains(&kind) {
+                        self.world.violate(format!(
+                            "done is done: {place:?} came back in {other:?} after {one:?}"
+                        ));
+                    }
+                }
+            }
+        }
+    }
+
+    async fn values(&self, topic: &str, partition: i32) -> anyhow::Result<Vec<String>> {
+        let mut leader = self.world.leader(topic, partition).await?;
+        Ok(kafka::values(&read_committed(&mut leader, (topic, partition), 1 << 20).await?))
+    }
+
+    /// Works until the group has no lag. Each record must then have been processed, or be a dead letter.
+    pub async fn drain(&self) {
+        let mut lost = Vec::new();
+        let drained = async || {
+            for partition in 0..self.partitions {
+                self.session(0, partition).await?;
+            }
+            let mut client = self.world.client();
+            client.metadata(Some(&[]), false).await?;
+            let found = client.call(3, &message!(FindCoordinatorRequest { key: NAME })).await?;
+            let request = message!(DescribeShareGroupOffsetsRequest { groups: [{ group_id: NAME, topics: [{
+                topic_name: TOPIC, partitions: Vec::from_iter(0..self.partitions),
+            }] }] });
+            let group =
+                only(client.to(found.node_id.0).await?.call(1, &request).await?.groups, "group")?;
+            anyhow::ensure!(only(group.topics, "topic")?.partitions.iter().all(|it| it.lag == 0));
+            let (dead, mut all) = (self.values(DEAD_LETTERS, 0).await?, Vec::new());
+            for partition in 0..self.partitions {
+                all.extend(self.values(TOPIC, partition).await?);
+            }
+            all.retain(|value| {
+                !dead.contains(value) && !self.notes.lock().processed.contains(value)
+            });
+            Ok(all)
+        };
+        self.world
+            .until("the share group has no lag", async || {
+                drained().await.map(|all| lost = all).is_ok()
+            })
+            .await;
+        if !lost.is_empty() {
+            self.world.violate(format!("nothing is lost: the share group skipped {lost:?}"));
+        }
+        self.check_deliveries();
+    }
+}
