@@ -156,7 +156,8 @@ async fn the_offsets_topic_has_each_commit_in_kafkas_format() {
     let mut connection = broker.connect().await;
     connection.produce("t", 0, kafka::batch("a")).await.unwrap();
     broker.cli("consume t --group g").await;
-    let waiting = amend!(kafka::fetch_request("__consumer_offsets", [(0, 1)]), { max_wait_ms: 100_000, min_bytes: 1 });
+    let end = connection.offset_at("__consumer_offsets", 0, -1).await.unwrap().offset;
+    let waiting = amend!(kafka::fetch_request("__consumer_offsets", [(0, end)]), { max_wait_ms: 100_000, min_bytes: 1 });
     connection.send(kafka::FETCH, &waiting).await.unwrap();
     broker.cli("group delete g --yes").await;
     let woken =
@@ -165,7 +166,9 @@ async fn the_offsets_topic_has_each_commit_in_kafkas_format() {
 
     let records = connection.read_all("__consumer_offsets", 0).await.unwrap();
     assert!(records.iter().all(|it| it.key.as_deref() == Some(b"\0\x01\0\x01g\0\x01t\0\0\0\0")));
-    assert!(records[0].value.as_ref().unwrap().starts_with(b"\0\x03\0\0\0\0\0\0\0\x01"));
+    assert!(
+        records[end as usize - 1].value.as_ref().unwrap().starts_with(b"\0\x03\0\0\0\0\0\0\0\x01")
+    );
 }
 
 #[tokio::test]

@@ -82,8 +82,12 @@ async fn records_come_back_when_released_or_left_and_acknowledgements_cost_no_pu
     assert_eq!(acknowledge(&mut two, 0, &[ACCEPT]).await, Err(InvalidRecordState));
     acknowledge(&mut one, 0, &[RELEASE, ACCEPT, RENEW]).await.unwrap();
     assert_eq!(take(&mut two, 9).await, "a/2");
+    let waiting = amend!(two.0.fetch(9, &[]), { max_wait_ms: 1_000_000 });
+    two.1.send(2, &waiting).await.unwrap();
     drop(one);
-    assert_eq!(take(&mut two, 9).await, "c/2");
+    let woken = two.1.receive::<kafka_protocol::messages::ShareFetchRequest>(2).await.unwrap();
+    let acquired = &woken.responses[0].partitions[0].acquired_records[0];
+    assert_eq!((acquired.first_offset, acquired.last_offset, acquired.delivery_count), (2, 2, 2));
     acknowledge(&mut two, 3, &[REJECT]).await.unwrap();
     assert_eq!((progress(&broker).await, puts().await), ([json!(0), json!(3)], before));
 
@@ -150,9 +154,12 @@ async fn a_group_that_reads_committed_records_waits_for_a_transaction_and_skips_
 async fn locks_sessions_and_members_have_limits() {
     let limits = ["group.share.max.share.sessions=2", "group.share.max.size=2"];
     let broker =
-        start(&limits, &"x\n".repeat(150), &[("share.partition.max.record.locks", "100")]).await;
+        start(&limits, &"x\n".repeat(100), &[("share.partition.max.record.locks", "100")]).await;
     let (mut one, mut two) = (join(&broker, "one").await, join(&broker, "two").await);
     assert_eq!(take(&mut one, 500).await.split(' ').count(), 100);
+    for _ in 0..20 {
+        one.1.produce("t", 0, kafka::batch("y")).await.unwrap();
+    }
     assert_eq!(two.0.take(&mut two.1, 500).await.unwrap(), []);
     let (mut three, mut connection) =
         (Member::new("g", "three", one.0.topic), broker.connect().await);
@@ -191,7 +198,7 @@ async fn the_commands_know_share_groups_and_a_restore_brings_one_back() {
     acknowledge(&mut one, 0, &[ACCEPT, RELEASE, ACCEPT, ACCEPT]).await.unwrap();
     broker.stop().await;
     std::fs::remove_dir_all(broker.data_dir().join("raft")).unwrap();
-    broker.arguments.push("--restore".into());
+    broker.arguments.push("--restore=1".into());
     broker.start().await;
     assert_eq!(take(&mut join(&broker, "two").await, 9).await, "b/2 e/1");
 }

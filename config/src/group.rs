@@ -11,11 +11,14 @@ use crate::{
 
 const RESET: &str = "share.auto.offset.reset";
 
+const NO_EFFECT: &str = " It has no effect, since assignments are always made within a heartbeat.";
+
 /// Sorted by name.
 #[rustfmt::skip]
 pub const GROUP_KEYS: &[Key] = &[
     key("consumer.assignment.interval.ms", Int(0, MAX_INT), "1000", "group.consumer.assignment.interval.ms",
         " The least time between two assignments, under the consumer protocol."),
+    key("consumer.assignor.offload.enable", Boolean, "true", "", NO_EFFECT),
     key("consumer.heartbeat.interval.ms", Int(1, MAX_INT), "5000", "group.consumer.heartbeat.interval.ms",
         " How often a member is told to send a heartbeat, under that protocol."),
     key("consumer.session.timeout.ms", Int(1, MAX_INT), "45000", "group.consumer.session.timeout.ms",
@@ -26,6 +29,7 @@ pub const GROUP_KEYS: &[Key] = &[
         " The topic for a share group's dead letters."),
     key("share.assignment.interval.ms", Int(0, MAX_INT), "1000", "group.share.assignment.interval.ms",
         " The least time between two assignments of a share group."),
+    key("share.assignor.offload.enable", Boolean, "true", "", NO_EFFECT),
     key(RESET, Text, "latest", "",
         " Where a share group begins in a new partition: `latest`, `earliest` or, as in `by_duration:PT2H`, some time ago."),
     key("share.delivery.count.limit", Int(2, MAX_INT), "5", "group.share.delivery.count.limit",
@@ -46,6 +50,7 @@ pub const GROUP_KEYS: &[Key] = &[
         " The least time between two assignments of a streams group."),
     key("streams.assignor.name", OneOf(&["sticky"]), "sticky", "",
         " The assignor of tasks. There is only this one."),
+    key("streams.assignor.offload.enable", Boolean, "true", "", NO_EFFECT),
     key("streams.heartbeat.interval.ms", Int(1, MAX_INT), "5000", "group.streams.heartbeat.interval.ms",
         " How often a member of a streams group is told to send a heartbeat."),
     key("streams.initial.rebalance.delay.ms", Int(0, MAX_INT), "3000", "group.streams.initial.rebalance.delay.ms",

@@ -149,7 +149,7 @@ async fn kafkas_console_and_group_tools() {
     };
     assert_eq!(groups("--list").await, "readers\n");
     assert_eq!(progress().await, (600, 0));
-    let monitor = "--topic __consumer_offsets --from-beginning --timeout-ms 10000 \
+    let monitor = "--topic __consumer_offsets --from-beginning --timeout-ms 10000 --group monitor --command-property enable.auto.commit=false \
                    --formatter org.apache.kafka.tools.consumer";
     let commits =
         tools.run("consumer.ConsoleConsumer", &format!("{monitor}.OffsetsMessageFormatter")).await;
@@ -160,7 +160,7 @@ async fn kafkas_console_and_group_tools() {
     assert!(members.contains(r#""clientId":"console-consumer""#), "{members}");
     groups("--reset-offsets --group readers --topic events --shift-by -10 --execute").await;
     assert_eq!(progress().await, (540, 60));
-    groups("--delete --group readers").await;
+    groups("--delete --group readers --group monitor").await;
     assert_eq!(groups("--list").await, "");
 
     let plan = file(r#"{"version":1,"partitions":[{"topic":"events","partition":2,"offset":7}]}"#);
@@ -240,6 +240,6 @@ async fn kafkas_client_metrics_tool_has_clients_push_within_a_limit() {
         pushed.extend(series);
         dropped += broker.metric("alluvion_client_samples_dropped_total", &[]).await;
     }
-    let are_asked_for = pushed.iter().all(|line| line.contains("org_apache_kafka_producer_record"));
+    let are_asked_for = pushed.iter().all(|line| line.starts_with("kafka_client_producer_record"));
     assert!(pushed.len() >= 5 && are_asked_for && dropped > 0.0, "{pushed:?}");
 }

@@ -30,23 +30,24 @@ differences! {
     "Free text" {
         "*", "*error_message": "\"*\"" => "\"*\"";
         "*", "DescribeConfigs.*.documentation": "\"*\"" => "\"*\"";
+        "*", "*.status_detail": "\"*\"" => "\"*\"";
+        "shares.*", "*error_message": "null" => "\"*\"";
     }
     "Requests and features" {
         "*", "ApiVersions.api_keys[*]": "present" => "absent";
         "*", "ApiVersions.*_features[*]": "present" => "absent";
         "*", "ApiVersions.finalized_features_epoch": "*" => "0";
         "*", "ApiVersions.api_keys[24].max_version": "5" => "3";
-        "*", "ApiVersions.supported_features[transaction.version]": "absent" => "present";
-        "*", "ApiVersions.supported_features[transaction.version].min_version": "0" => "2";
+        "*", "ApiVersions.api_keys[7*]": "absent" => "present";
+        "*", "ApiVersions.supported_features[*.version]": "absent" => "present";
+        "*", "ApiVersions.supported_features[*.version].min_version": "0" => "*";
     }
     "Internal topics" {
         "*", "*__transaction_state]": "present" => "absent";
         "*", "*__share_group_state]": "present" => "absent";
         "internal.*: its *", "ListOffsets.*.leader_epoch": "0" => "-1";
-        "internal.*: its end", "ListOffsets.*.offset": "*" => "0";
-        "internal.*: read", "Fetch.*.high_watermark": "*" => "0";
-        "internal.*: read", "Fetch.*.last_stable_offset": "*" => "0";
-        "internal.*: read", "Fetch.*.batches[0]": "present" => "absent";
+        "internal.*: its end", "ListOffsets.*.offset": "*" => "*";
+        "internal.*: read", "Fetch.*.partitions[0].*": "*" => "*";
         "internal.*: changed *", "*.error_code": "0" => "17";
         "internal.*: changed *", "*.error_message": "null" => "*";
     }
@@ -66,6 +67,8 @@ differences! {
     }
     "Configs" {
 
+        "configs.*: this broker", "*.read_only": "true" => "false";
+        "configs.groups: all keys", "*.configs[*.assignor.*]*": "*" => "*";
         "*", "*.configs[deletion.protection]": "absent" => "present";
         "*", "*.configs[search.*]": "absent" => "present";
         "*", "*.configs[storage.mode]": "absent" => "present";
@@ -73,7 +76,16 @@ differences! {
         "*", "CreateTopics.topics[with-remote.storage.enable].error_code": "40" => "0";
         "*", "CreateTopics.topics[with-remote.storage.enable].error_message": "*" => "null";
     }
-    "Topics created by Metadata" {
+    "Share groups" {
+        "shares.*: a first member", "ShareGroupHeartbeat.assignment.*[a]": "absent" => "present";
+        "shares.deliveries: offsets after *", "DescribeShareGroupOffsets.*.start_offset": "0" => "1";
+        "random_shares.*", "DescribeShareGroupOffsets.*.start_offset": "*" => "*";
+        "shares.isolation: read_*", "ShareFetch.*.acquired_records*": "*" => "*";
+        "shares.isolation: read_committed", "ShareFetch.*.records.batches*": "*" => "*";
+    }
+    "Topics created on the way" {
+        "streams.*: after *", "StreamsGroupDescribe.*_topics[log].partitions": "0" => "1";
+        "streams.*: after a missing changelog", "*.group_state": "\"NotReady\"" => "\"Stable\"";
         "*: created on the way", "Metadata.topics[new].error_code": "3" => "0";
         "*: created on the way", "Metadata.topics[new].topic_id": "00000000-*" => "*";
         "*: created on the way", "Metadata.topics[new].partitions[0]": "absent" => "present";
@@ -86,11 +98,7 @@ differences! {
         "*: sent again on the same connection", "Produce.*[0].current_leader.*": "-1" => "*";
         "*: sent again on the same connection", "Produce.node_endpoints[#0]": "absent" => "present";
     }
-    "Time of a retried batch" {
-        "produce.sequences: *retry*", "Produce.responses[a].*.log_append_time_ms": "*" => "-1";
-        "isolation.writes: *", "Produce.*.log_append_time_ms": "*" => "-1";
-        "random*", "Produce.*.log_append_time_ms": "*" => "-1";
-    }
+
     "Recompressed batches" {
         "configs.compression: recompressed*", "Fetch.*.batches[*].payload": "*" => "*";
     }

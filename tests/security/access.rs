@@ -229,7 +229,8 @@ async fn a_client_over_its_quota_is_told_to_wait_and_others_are_not() {
     let quotas = broker.cli_json("quota set --user ann --produce 100 --fetch 100").await;
     assert_eq!(
         quotas[0],
-        json!({ "user": "ann", "client_id": null, "produce": 100, "fetch": 100 })
+        json!({ "user": "ann", "client_id": null, "ip": null, "produce": 100, "fetch": 100,
+            "request_time": null, "partitions": null, "connections": null })
     );
 
     // 100 kB take 1000 s at this rate, of which 10 are free.

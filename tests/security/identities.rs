@@ -19,6 +19,9 @@ for who in broker:/CN=broker admin:/O=Tests/CN=Admin ann:/emailAddress=ops@examp
         openssl x509 -req -CA ca -CAkey ca.key -CAcreateserial -extfile extensions -out $name.pem
     openssl pkcs12 -export -inkey $name.key -in $name.pem -out $name.p12 -passout pass:secret
 done
+# Before OpenSSL 3.2, a certificate without extensions is of version 1 in any case.
+openssl req -x509 -x509v1 -key ann.key -subj /CN=old -CA ca -CAkey ca.key -out old.pem 2>/dev/null ||
+    openssl req -new -key ann.key -subj /CN=old | openssl x509 -req -CA ca -CAkey ca.key -out old.pem
 openssl pkcs8 -topk8 -v2 aes256 -in admin.key -out locked.key -passout pass:secret
 keytool -importcert -noprompt -file ca -keystore trust.p12 -storepass secret
 keytool -importcert -noprompt -file ca -keystore trust.jks -storepass secret -storetype JKS
@@ -74,5 +77,11 @@ async fn stores_inline_pem_and_mapping_rules_work_as_in_kafka() {
     assert_says(cli_error(&broker, "topic list").await, "with that password");
     log_in(stores("ann.p12", "trust.jks", "secret"));
     assert_says(cli_error(&broker, "topic list").await, "keytool -importkeystore");
+    let old = format!(
+        "openssl s_client -connect {} -cert old.pem -key ann.key </dev/null || true",
+        broker.port
+    );
+    run(Command::new("sh").args(["-c", &old]).current_dir(&folder)).await;
+    eventually("the log names the cause", async || broker.log().contains("X.509 version 1")).await;
     assert!(!broker.log().contains("secret"));
 }

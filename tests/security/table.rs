@@ -99,7 +99,7 @@ pub async fn visit(it: &mut impl Visitor) {
         cluster => DescribeConfigsRequest { resources: [{ resource_type: 8, resource_name: "1" }, { resource_type: 16, resource_name: "m" }] }
         cluster => IncrementalAlterConfigsRequest { resources: [{ resource_type: 8, resource_name: "1" }, { resource_type: 16, resource_name: "m" }] }
         Refusal::None => GetTelemetrySubscriptionsRequest {}
-        Refusal::None => PushTelemetryRequest {}
+        Refusal::With(InvalidRequest) => PushTelemetryRequest {}
 
         group => FindCoordinatorRequest { if v < 4 => { key: "g" }, if v >= 4 => { coordinator_keys: ["g", "other"] } }
         group => JoinGroupRequest { group_id: "g", session_timeout_ms: 1 }

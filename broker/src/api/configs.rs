@@ -42,8 +42,8 @@ impl Resource {
         match self {
             Self::Stored(Configured::Topic(_)) => Key::of_topic(name).ok(),
             Self::Stored(Configured::Brokers(_)) => Key::of_broker_setting(name),
-            Self::Stored(Configured::Named(kind, _)) => Key::among(keys_of(*kind), name).ok(),
-            Self::Loggers => None,
+            Self::Stored(Configured::Named(Named::Group, _)) => Key::among(GROUP_KEYS, name).ok(),
+            Self::Stored(Configured::Named(..)) | Self::Loggers => None,
         }
     }
 }

@@ -39,6 +39,8 @@ const INLINE_ENTRY_BYTES: u32 = 1 << 20;
 pub struct Appended {
     pub base_offset: Offset,
     pub max_timestamp: i64,
+    /// Whether the log had the batch already.
+    pub is_retry: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -355,9 +357,11 @@ impl Queue {
     fn judge(&self, waiter: Waiter, verdict: Result<Verdict, CallError>) -> Option<Offset> {
         let BatchInfo { max_timestamp, size, offsets, .. } = waiter.info;
         let result = match verdict {
-            Ok(Verdict::Appended(base_offset)) => Ok(Appended { base_offset, max_timestamp }),
+            Ok(Verdict::Appended(base_offset)) => {
+                Ok(Appended { base_offset, max_timestamp, is_retry: false })
+            }
             Ok(Verdict::Duplicate(base_offset, max_timestamp)) => {
-                Ok(Appended { base_offset, max_timestamp })
+                Ok(Appended { base_offset, max_timestamp, is_retry: true })
             }
             Ok(Verdict::OutOfOrder) => Err(AppendError::OutOfOrder),
             Ok(Verdict::StaleProducerEpoch) => Err(AppendError::StaleProducerEpoch),

@@ -278,7 +278,11 @@ pub async fn client_metrics(pair: &mut Pair) {
     let asking = message!(GetTelemetrySubscriptionsRequest { client_instance_id: instance });
     let id = pair.call("subscriptions", &asking).await.subscription_id;
     let push = message!(PushTelemetryRequest { client_instance_id: instance });
-    pair.check("an unknown subscription", &push.clone().with_subscription_id(id ^ 1)).await;
+    let stranger = message!(PushTelemetryRequest {
+        client_instance_id: uuid::Uuid::from_u128(78),
+        subscription_id: 5
+    });
+    pair.check("an unknown subscription", &stranger).await;
     for (case, request) in [
         ("no instance", push.clone().with_client_instance_id(uuid::Uuid::nil())),
         ("a push", push.clone()),

@@ -140,7 +140,8 @@ pub async fn deliveries(pair: &mut Pair) {
     pair.check("close", &two.acknowledgement(&[(6, 6, &[ACCEPT])]).with_share_session_epoch(-1))
         .await;
     pair.connection = 0;
-    pair.check("what the other held", &patient(one.fetch(100, &[]))).await;
+    // Kafka releases them after it has answered, and wakes no fetch.
+    pair.check("what the other held", &one.fetch(100, &[]).with_max_wait_ms(3000)).await;
     for _ in 0..4 {
         pair.check("release", &one.acknowledgement(&[(7, 7, &[RELEASE])])).await;
         pair.check("until the limit", &one.fetch(100, &[])).await;

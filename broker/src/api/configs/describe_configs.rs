@@ -114,7 +114,7 @@ fn alterable(layers: Layers<'_>, key: &'static Key, name: &str, own: Source) -> 
         (name, Some(value), if source == Source::Topic { own } else { source })
     });
     let mut entry = entry(name, key.setting.doc, chain);
-    entry.synonyms.pop_if(|_| !key.inherits_default());
+    entry.synonyms.pop_if(|_| own != Source::Group && !key.inherits_default());
     entry.with_config_type(match key.kind {
         Kind::Boolean => kind::BOOLEAN,
         Kind::Int(..) => kind::INT,

@@ -164,7 +164,9 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
                 });
                 let appended = appended.map_err(|error| Refusal::of_append(error, &partition))?;
                 answer.base_offset = appended.base_offset.0;
-                answer.log_append_time_ms = if append_time { appended.max_timestamp } else { -1 };
+                // Kafka gives a retry the time of its first arrival, whatever the kind of its timestamps.
+                let has_time = append_time || appended.is_retry;
+                answer.log_append_time_ms = if has_time { appended.max_timestamp } else { -1 };
                 answer.log_start_offset = partition.bounds().start.0;
                 Ok(())
             };

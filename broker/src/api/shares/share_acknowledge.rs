@@ -33,7 +33,9 @@ async fn serve(
     }
     broker.state.share_sessions.lock().advance(&call.member, epoch)?;
     let (mut hints, mut partitions) = (Hints::default(), Vec::new());
-    for (id, receipt) in call.acknowledge(batches!(request), request.is_renew_ack).await {
+    let mut batches = batches!(request);
+    batches.retain(|_, batches| !batches.is_empty());
+    for (id, receipt) in call.acknowledge(batches, request.is_renew_ack).await {
         let failure = confirmed(receipt).await.err();
         let mut data = with_outcome!(
             PartitionData::default().with_partition_index(id.index),
