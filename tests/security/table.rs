@@ -98,7 +98,7 @@ pub async fn visit(it: &mut impl Visitor) {
         group => IncrementalAlterConfigsRequest { resources: [{ resource_type: 32, resource_name: "g" }] }
         cluster => DescribeConfigsRequest { resources: [{ resource_type: 8, resource_name: "1" }, { resource_type: 16, resource_name: "m" }] }
         cluster => IncrementalAlterConfigsRequest { resources: [{ resource_type: 8, resource_name: "1" }, { resource_type: 16, resource_name: "m" }] }
-        Refusal::None => GetTelemetrySubscriptionsRequest {}
+        Refusal::None => GetTelemetrySubscriptionsRequest { client_instance_id: uuid::Uuid::from_u128(77) }
         Refusal::With(InvalidRequest) => PushTelemetryRequest {}
 
         group => FindCoordinatorRequest { if v < 4 => { key: "g" }, if v >= 4 => { coordinator_keys: ["g", "other"] } }

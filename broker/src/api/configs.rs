@@ -245,7 +245,9 @@ macro_rules! screen_resources {
             let (kind, name) = (asked.resource_type, &asked.resource_name);
             let resource = $crate::api::configs::guarded_as(kind, name);
             let Err(error) = $context.demand($operation, resource) else { return true };
-            let is_explained = $operation == DescribeConfigs || error.code() != CLUSTER_DENIED;
+            let is_explained = $operation == DescribeConfigs
+    || kind == $crate::api::configs::SUBSCRIPTION
+    || error.code() != CLUSTER_DENIED;
             let answer = <$result>::default().with_error_message(denial().filter(|_| is_explained));
             let answer = answer.with_error_code(error.code()).with_resource_type(kind);
             refused.push(answer.with_resource_name(name.clone()));
