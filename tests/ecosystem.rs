@@ -4,6 +4,7 @@
 mod connect;
 mod debezium;
 mod flink;
+mod migration;
 mod mirror;
 mod spark;
 mod streams;

@@ -21,6 +21,7 @@ mod examples;
 mod groups;
 mod librdkafka;
 mod listeners;
+mod mirrors;
 mod mistakes;
 mod monitoring;
 mod readme;

@@ -18,7 +18,7 @@ use alluvion_runtime::Tcp;
 use alluvion_security::scram::Hash;
 
 /// Every user's password is this and the name.
-const PASSWORD: &str = "s3cret wörd ";
+pub const PASSWORD: &str = "s3cret wörd ";
 
 pub fn scram(user: &str) -> Sasl {
     Sasl::Password {
@@ -44,7 +44,7 @@ fn with_sasl(settings: &[&str]) -> Broker {
 }
 
 /// Gives it one listener with SASL, and makes its `cli` the superuser `admin`.
-fn require_sasl(broker: &mut Broker) {
+pub fn require_sasl(broker: &mut Broker) {
     broker.listen = format!("SASL_PLAINTEXT://{}", broker.port);
     let (password, properties) = (format!("{PASSWORD}admin"), broker.folder.path().join("admin"));
     let text =

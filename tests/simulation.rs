@@ -11,6 +11,7 @@ mod gaps;
 mod host;
 mod limits;
 mod links;
+mod mirrors;
 mod mistakes;
 mod modes;
 mod network;

@@ -36,6 +36,7 @@ pub struct Health {
     pub status: Status,
     pub auditor: Auditor,
     pub stranded: StrandedGroups,
+    pub mirrors: Arc<alluvion_mirror::Mirrors>,
     pub state: StoreCheck,
 }
 
@@ -131,6 +132,7 @@ impl Health {
             Some(format!("{topic}-{} cannot be reconciled: {error}{advice}", partition.id.index))
         });
         let mut problems = first_few(stuck.collect(), "cannot be reconciled");
+        problems.extend(first_few(self.mirrors.problems(), "of mirrors cannot go on"));
         problems.extend(self.of_store().await);
         problems.extend(self.state.expiry.lock().clone());
         let stranded = self.stranded.lock().clone().into_values().map(|it| {

@@ -7,13 +7,14 @@ mod cluster;
 mod compaction;
 mod extents;
 mod measure;
+mod mirror;
 mod model;
 mod search;
 mod speed;
 mod wide;
 mod zones;
 
-const OTHERS: [&str; 11] = [
+const OTHERS: [&str; 12] = [
     "zones",
     "modes",
     "failover",
@@ -25,6 +26,7 @@ const OTHERS: [&str; 11] = [
     "keys",
     "extents",
     "search",
+    "mirror",
 ];
 
 #[tokio::main]
@@ -64,6 +66,7 @@ async fn main() {
             "keys" => compaction::keys().await,
             "extents" => extents::run(&mut report),
             "search" => search::run(&mut report).await,
+            "mirror" => mirror::run(&mut report).await,
             _ if wide::NAMES.contains(&name) => wide::run(name, &mut report).await,
             _ => speed::run(name, &mut report).await,
         }

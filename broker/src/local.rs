@@ -123,7 +123,8 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let pages = Arc::new(pages.context("cannot open the metastore's view")?);
     let network = Arc::new(Tcp);
     let store = location.store.clone();
-    let platform = Platform { runtime: runtime.clone(), network, disk, pages, store };
+    let open_store = Arc::new(Location::of_another);
+    let platform = Platform { runtime: runtime.clone(), network, disk, pages, store, open_store };
     let broker = tokio::select! {
         started = runtime.enter(crate::start(settings, platform)) => started?,
         () = signalled() => return Ok(()),

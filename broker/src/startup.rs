@@ -45,11 +45,12 @@ pub struct Platform {
     pub disk: Arc<dyn Disk>,
     pub pages: Arc<dyn PageStore>,
     pub store: Arc<dyn ObjectStore>,
+    pub open_store: alluvion_mirror::OpenStore,
 }
 
 /// Returns once the broker is ready. It must run inside `platform.runtime`.
 pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc<Broker>> {
-    let Platform { runtime, network, disk, pages, store } = platform;
+    let Platform { runtime, network, disk, pages, store, open_store } = platform;
     let (settings, node_id) = (Arc::new(settings.clone()), settings.node_id);
     let logins = Authentication::start(&settings, &runtime)?;
     let (mut openers, mut listeners) = (Vec::new(), Vec::new());
@@ -76,7 +77,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
         secrets,
         tls,
     };
-    let peers = Peers::start(config, network, peer_listener, &runtime);
+    let peers = Peers::start(config, network.clone(), peer_listener, &runtime);
     let marker = formation.find_cluster(&peers, &peer_address).await?;
 
     let disk = formation.disk();
@@ -93,7 +94,7 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     runtime.spawn(balance(controller.clone()));
     let is_new = formation.join(&controller, marker, own.clone()).await?;
 
-    let joined = wire!(Joined: runtime, settings, budget, node, controller, bucket, pages,
+    let joined = wire!(Joined: runtime, settings, budget, node, controller, bucket, pages, network, open_store,
         authentication = logins);
     let running = start_stages(joined);
     await_restore(&running, marker, disk).await?;

@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod consume;
 pub mod doctor;
 pub mod group;
+pub mod mirror;
 pub mod produce;
 pub mod producer;
 pub mod quota;

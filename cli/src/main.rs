@@ -20,8 +20,8 @@ use clap_complete::Shell;
 
 use crate::{
     commands::{
-        acl, cluster, consume, doctor, group, produce, producer, quota, search, serve, storage,
-        topic, transaction, user,
+        acl, cluster, consume, doctor, group, mirror, produce, producer, quota, search, serve,
+        storage, topic, transaction, user,
     },
     output::Output,
 };
@@ -66,6 +66,9 @@ enum Command {
     /// See where records are stored, verify them, and repair the loss of an object.
     #[command(subcommand)]
     Storage(storage::Command),
+    /// Move in from Kafka with every offset intact, or read another cluster's bucket.
+    #[command(subcommand)]
+    Mirror(mirror::Command),
     /// See and change the cluster's brokers.
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -115,6 +118,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Producer(command) => command.run(client()?, output).await,
             Command::Transaction(command) => command.run(client()?, output).await,
             Command::Storage(command) => command.run(client()?, output).await,
+            Command::Mirror(command) => command.run(client()?, output).await,
             Command::User(command) => command.run(client()?, output).await,
             Command::Acl(command) => command.run(client()?, output).await,
             Command::Quota(command) => command.run(client()?, output).await,

@@ -8,6 +8,11 @@ const BAR_WIDTH: usize = 30;
 /// A line that wrapped could not be drawn over.
 const MAX_CHARS: usize = 79;
 
+pub fn bar(done: u64, expected: u64) -> String {
+    let share = (done as f64 / expected.max(1) as f64).min(1.0);
+    format!("[{:BAR_WIDTH$}]", "#".repeat((share * BAR_WIDTH as f64) as usize))
+}
+
 /// The line is wiped when this is dropped.
 #[derive(Default)]
 pub struct Progress(());
@@ -20,9 +25,7 @@ impl Progress {
     }
 
     pub fn bytes(&self, done: u64, expected: u64) {
-        let share = (done as f64 / expected.max(1) as f64).min(1.0);
-        let bar = "#".repeat((share * BAR_WIDTH as f64) as usize);
-        self.say(&format!("[{bar:BAR_WIDTH$}] {} of {} MiB", done >> 20, expected >> 20));
+        self.say(&format!("{} {} of {} MiB", bar(done, expected), done >> 20, expected >> 20));
     }
 }
 

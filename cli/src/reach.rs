@@ -1,10 +1,13 @@
 //! The options that say which brokers to reach, and how to log in.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use alluvion_client::{Client, Credentials, Sasl};
 use alluvion_config::{Mechanism, Properties, Protocol};
-use alluvion_protocol::Address;
+use alluvion_protocol::{Address, mirror::Login};
 use alluvion_runtime::Tcp;
 use alluvion_security::{files, scram::Hash, tls};
 use anyhow::{Context, anyhow, ensure};
@@ -12,7 +15,7 @@ use clap::{ArgMatches, Args, Command, parser::ValueSource};
 
 const PASSWORD_VARIABLE: &str = "ALLUVION_SASL_PASSWORD";
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Reach {
     /// Brokers to connect to first [default: 127.0.0.1:9092]
     #[arg(long, short, global = true, value_name = "HOST:PORT,...", value_delimiter = ',')]
@@ -66,7 +69,29 @@ fn parse<T: std::str::FromStr<Err = String>>(
 }
 
 impl Reach {
-    pub fn client(self) -> anyhow::Result<Client> {
+    /// What another cluster's properties file says, in a form that names no file. Our own options and
+    /// environment have no part in it.
+    pub fn login_in(path: &Path) -> anyhow::Result<Login> {
+        let (alone, mut login) =
+            (Self { command_config: Some(path.to_owned()), ..Self::default() }, Vec::new());
+        let (file, protocol) = alone.file()?;
+        if let Some(keys) = alone.tls(&file, protocol)? {
+            login.extend(keys.inlined()?.into_iter().chain([("tls", String::new())]));
+        }
+        match alone.sasl(&file, protocol, None)? {
+            Some(Sasl::Password { hash, user, password }) => {
+                let mechanism = hash.map_or("PLAIN", Hash::mechanism).to_owned();
+                login.extend([("mechanism", mechanism), ("user", user), ("password", password)]);
+            }
+            Some(Sasl::Token(_)) => {
+                anyhow::bail!("a token would expire; give the mirror a password or a certificate")
+            }
+            None => {}
+        }
+        Ok(Login(login.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()))
+    }
+
+    fn file(&self) -> anyhow::Result<(Properties, Protocol)> {
         let file = self.command_config.as_deref().map(files::read).transpose()?;
         let file = Properties::parse(&file.unwrap_or_default());
         let protocol: Option<Protocol> = parse(&file, &["security.protocol"])?;
@@ -82,9 +107,16 @@ impl Reach {
             protocol.is_some() || file.get(&secure).is_none(),
             "the properties file has TLS or SASL settings, but no security.protocol"
         );
-        let protocol = protocol.unwrap_or(Protocol::Plaintext);
-        let credentials =
-            Credentials { tls: self.tls(&file, protocol)?, sasl: self.sasl(&file, protocol)? };
+        Ok((file, protocol.unwrap_or(Protocol::Plaintext)))
+    }
+
+    pub fn client(self) -> anyhow::Result<Client> {
+        let (file, protocol) = self.file()?;
+        let tls = self.tls(&file, protocol)?.map(|keys| keys.connector()).transpose()?;
+        let credentials = Credentials {
+            tls,
+            sasl: self.sasl(&file, protocol, std::env::var(PASSWORD_VARIABLE).ok())?,
+        };
         let mut servers = self.bootstrap_server;
         if servers.is_empty() {
             for server in file.get(&["bootstrap.servers"]).unwrap_or("127.0.0.1:9092").split(',') {
@@ -97,7 +129,7 @@ impl Reach {
             .with_credentials(credentials))
     }
 
-    fn tls(&self, file: &Properties, protocol: Protocol) -> anyhow::Result<Option<tls::Connector>> {
+    fn tls(&self, file: &Properties, protocol: Protocol) -> anyhow::Result<Option<tls::Keys>> {
         if !(self.tls
             || protocol.has_tls()
             || self.tls_ca.is_some()
@@ -117,10 +149,15 @@ impl Reach {
                 .map(|path| path.display().to_string())
                 .or(file.get(&[key]).map(str::to_owned))
         };
-        tls::Keys::from_settings(get)?.connector().map(Some)
+        tls::Keys::from_settings(get).map(Some)
     }
 
-    fn sasl(&self, file: &Properties, protocol: Protocol) -> anyhow::Result<Option<Sasl>> {
+    fn sasl(
+        &self,
+        file: &Properties,
+        protocol: Protocol,
+        from_environment: Option<String>,
+    ) -> anyhow::Result<Option<Sasl>> {
         let is_asked = self.sasl_user.is_some()
             || self.sasl_mechanism.is_some()
             || self.sasl_password_file.is_some();
@@ -152,7 +189,7 @@ impl Reach {
         let user =
             self.sasl_user.clone().or(in_file("username")).context("a login needs --sasl-user")?;
         let password = self.sasl_password_file.as_deref().map(files::read_secret).transpose()?;
-        let password = password.or(std::env::var(PASSWORD_VARIABLE).ok()).or(in_file("password"));
+        let password = password.or(from_environment).or(in_file("password"));
         let password = password.with_context(|| {
             format!("a login needs --sasl-password-file, or {PASSWORD_VARIABLE}")
         })?;

@@ -85,10 +85,14 @@ impl Client {
         let topics = topics.map(|names| names.iter().map(named).collect());
         let request = MetadataRequest::default().with_topics(topics);
         let response = self.call(12, &request.with_allow_auto_topic_creation(create)).await?;
-        let brokers = response.brokers.iter();
-        let address = |host: &str, port| Address { host: host.to_owned(), port: port as u16 };
-        self.brokers = brokers.map(|it| (it.node_id.0, address(&it.host, it.port))).collect();
+        self.note_brokers(&response);
         Ok(response)
+    }
+
+    pub fn note_brokers(&mut self, metadata: &MetadataResponse) {
+        let address = |host: &str, port| Address { host: host.to_owned(), port: port as u16 };
+        self.brokers =
+            metadata.brokers.iter().map(|it| (it.node_id.0, address(&it.host, it.port))).collect();
     }
 
     pub async fn topic(

@@ -2,10 +2,10 @@
 
 use std::{io, ops::Range, sync::Arc, time::Duration};
 
-use alluvion_config::Settings;
+use alluvion_config::{Overrides, Settings};
 use alluvion_coordinator::Store;
 use alluvion_metadata::{
-    controller::{Cluster, Command, GROUP, Refusal, Reply, planner::Planner},
+    controller::{Cluster, Command, Configured, GROUP, Refusal, Reply, planner::Planner},
     partition::{Grant, Log},
 };
 use alluvion_protocol::{ClusterEpoch, DiskId, PartitionId, ProducerId, RaftGroupId, envelope};
@@ -159,6 +159,38 @@ impl Controller {
     /// By the time this returns, the image has the change.
     pub async fn change(&self, command: &Command) -> Result<(), ControlError> {
         self.propose(command).await.map(drop)
+    }
+
+    /// Replaces a resource's settings with what `change` makes of them, unless that is the same.
+    pub async fn alter<E: From<ControlError>>(
+        &self,
+        of: &Configured,
+        change: impl Fn(Overrides) -> Result<Overrides, E>,
+    ) -> Result<(), E> {
+        loop {
+            self.refresh().await.map_err(ControlError::from)?;
+            let before = self.image().configs(of).cloned().unwrap_or_default();
+            let after = change(before.clone())?;
+            if after == before {
+                return Ok(());
+            }
+            match self.change(&Command::Configure { of: of.clone(), before, after }).await {
+                Err(ControlError::Refused(Refusal::Outdated)) => {}
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    /// Does nothing if it exists.
+    pub async fn create_offsets_topic(&self) -> Result<(), ControlError> {
+        let cluster = self.image();
+        if !cluster.offsets.is_empty() {
+            return Ok(());
+        }
+        let replicas = self
+            .planner(&cluster)
+            .place(cluster.live.offsets_partitions, cluster.default_replicas());
+        self.change(&Command::CreateOffsetsTopic(replicas)).await
     }
 
     pub async fn allocate_producer_ids(&self, count: u32) -> Option<Range<ProducerId>> {

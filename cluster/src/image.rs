@@ -1,14 +1,17 @@
 //! The cluster as of one entry of the controller's log. A reader keeps its image for as long as it likes,
 //! and later entries do not change it.
 
-use std::{ops::Deref, sync::Arc};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
-use alluvion_config::{GroupConfig, Layers, Overrides, Settings, TopicConfig};
+use alluvion_config::{GroupConfig, Layers, Mirrored, Overrides, Settings, TopicConfig};
 use alluvion_metadata::controller::{
     Cluster, Command, Configured, Named, OFFSETS_TOPIC_ID, Placement, Refusal, Reply,
 };
-use alluvion_protocol::{PartitionId, RaftGroupId, Shard, TopicId};
+use alluvion_protocol::{NodeId, PartitionId, RaftGroupId, Shard, TopicId};
 use imbl::OrdMap;
+
+/// What an idle replica takes of memory, rounded up.
+const REPLICA_BYTES: u64 = 80 << 10;
 
 #[derive(Clone)]
 pub struct Image {
@@ -92,6 +95,27 @@ impl Image {
         };
         (voters >= 3 && self.placements.get(&group).is_some_and(has_three))
             || (self.members.len() == 1 && self.has_bucket_in_data_dir)
+    }
+
+    /// A broker starts all its replicas at every start, so too many would keep it down for good.
+    /// The others are taken to have as much memory as this one.
+    pub fn check_memory(&self, new: &[Vec<NodeId>]) -> Result<(), String> {
+        let (mut replicas, held) = (BTreeMap::new(), &self.shares.replicas);
+        for node in new.iter().flatten() {
+            *replicas.entry(*node).or_insert(held.get(node).copied().unwrap_or(0)) += 1;
+        }
+        let limit = (self.settings.memory_bytes() / REPLICA_BYTES) as i64;
+        match replicas.into_iter().find(|(_, count)| *count > limit) {
+            Some((node, count)) => Err(format!(
+                "broker {node} would have {count} replicas, and memory.limit.bytes allows {limit}"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` unless a mirror fills the topic.
+    pub fn mirrored(&self, topic: TopicId) -> Option<Mirrored<'_>> {
+        Mirrored::of(&self.topics.get(&topic)?.descriptor.configs)
     }
 
     /// Whether any broker has a rack, so that followers may serve clients.

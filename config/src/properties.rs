@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 #[derive(Default)]
-pub struct Properties(pub(crate) BTreeMap<String, String>);
+pub struct Properties(pub BTreeMap<String, String>);
 
 impl Properties {
     pub fn parse(text: &str) -> Self {

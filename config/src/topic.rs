@@ -1,12 +1,14 @@
 //! A topic's settings: its own, over the defaults that were altered while the cluster ran, over
 //! the broker's.
 
+mod mirror;
 mod search;
 
 use alluvion_protocol::compression::Codec;
 
 use crate::{Key, Overrides, Settings, StorageMode, items, topic_keys::CODECS};
 
+pub use mirror::{Mirrored, Stage};
 pub use search::SearchConfig;
 
 /// Where a value comes from, with Kafka's number for that.
@@ -57,6 +59,8 @@ pub struct TopicConfig {
     pub is_protected: bool,
     pub takes_dead_letters: bool,
     pub mode: StorageMode,
+    /// Set while a mirror fills the topic. Its records then go when they go at the source, and not by retention.
+    pub mirrored: Option<Stage>,
 }
 
 impl<'a> Layers<'a> {
@@ -93,7 +97,9 @@ impl<'a> Layers<'a> {
             _ => number("compression.zstd.level"),
         };
         let deletes = items(text("cleanup.policy")).any(|policy| policy == "delete");
-        let limit = |name| Some(number(name)).filter(|limit| deletes && *limit >= 0);
+        let mirrored = self.topic.and_then(Mirrored::of).map(|it| it.stage);
+        let limit =
+            |name| Some(number(name)).filter(|limit| deletes && *limit >= 0 && mirrored.is_none());
         TopicConfig {
             max_message_bytes: number("max.message.bytes") as usize,
             max_record_bytes: number("max.decompressed.message.bytes") as u64,
@@ -111,7 +117,9 @@ impl<'a> Layers<'a> {
             min_lag_ms: number("min.compaction.lag.ms"),
             max_lag_ms: number("max.compaction.lag.ms"),
             mode: text("storage.mode").parse().unwrap_or_default(),
-            takes_dead_letters: text("errors.deadletterqueue.group.enable") == "true",
+            mirrored,
+            takes_dead_letters: text("errors.deadletterqueue.group.enable") == "true"
+                && mirrored.is_none(),
             is_protected: text("deletion.protection") == "true",
         }
     }

@@ -1,5 +1,6 @@
 //! One partition of the offsets topic: loading its groups and transactions, and their timers.
 
+pub(crate) mod followed;
 pub(crate) mod migration;
 pub(crate) mod offsets;
 mod pending;

@@ -24,6 +24,7 @@ mod turn;
 
 pub use coordinator::{
     Coordinator,
+    followed::Followed,
     offsets::Commit,
     partition_of,
     shares::{Claim, ShareOffset},

@@ -62,6 +62,7 @@ fn start() -> Running {
         disk: Arc::new(MemoryDisk::default()),
         pages: Arc::<MemoryPages>::default(),
         store: Arc::new(InMemory::new()),
+        open_store: Arc::new(|_, _| Ok(Arc::new(InMemory::new()))),
     };
     threads.block_on(runtime.enter(async {
         alluvion_broker::start(settings, platform).await.unwrap();

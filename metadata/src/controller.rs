@@ -32,7 +32,7 @@ use crate::{
 };
 
 pub use brokers::{Broker, Member};
-pub use configs::{Configured, MAX_NAMED, Named};
+pub use configs::{Configured, MAX_NAMED, MIRROR_LOGIN, Named};
 pub use epochs::Epochs;
 pub use placement::{Owner, Placement, Placements, Shares};
 pub use records::{Inheritance, Recorded};
@@ -189,7 +189,7 @@ pub struct Cluster {
     /// it follows the rest in a snapshot.
     #[serde(skip)]
     altered_modes: BTreeSet<Option<TopicId>>,
-    /// The settings of groups and subscriptions. They follow `altered_modes` in a snapshot.
+    /// The settings of groups, subscriptions and mirrors. They follow `altered_modes` in a snapshot.
     #[serde(skip)]
     pub named: BTreeMap<Named, OrdMap<String, BTreeMap<String, String>>>,
     /// What `placements` add up to.

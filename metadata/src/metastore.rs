@@ -3,6 +3,7 @@
 mod adopt;
 mod apply;
 pub mod fragments;
+mod import;
 mod keys;
 mod lookup;
 mod remove;
@@ -82,6 +83,16 @@ pub enum Command {
     Fragments(fragments::Change),
     /// From version 2: an object has this file's key, and nothing here accounts for it. It is never deleted.
     Keep(L1Id),
+    /// From version 2: as `Commit`, for a mirror. Each [`ResumeState`] is whole, and a partition that is
+    /// sealed takes no extent. Answered for each extent, with its partition's state if it is live.
+    Import {
+        file: L1Id,
+        extents: Vec<(Extent, ResumeState, Vec<Aborted>)>,
+        returns: Returns<Vec<Option<L1State>>>,
+    },
+    /// From version 2: ends a partition's imports for good, unless it has an open transaction. Answered with
+    /// whether it is sealed.
+    Seal(PartitionId, Returns<bool>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -99,6 +110,8 @@ pub enum Query {
     Standings(Incarnation, Vec<L1Id>, Returns<Vec<Standing>>),
     /// From version 2: the partition's log as it was where its L1 ends.
     End(PartitionId, Returns<(Log, ResumeState)>),
+    /// From version 2: whether any of these partitions is sealed.
+    Sealed(Vec<PartitionId>, Returns<bool>),
 }
 
 impl Machine for Metastore {
@@ -113,7 +126,7 @@ pub struct Metastore {
     state: RwLock<State>,
     /// Whether every broker that may be sent a snapshot reads one of pages.
     is_at_version_2: Box<dyn Fn() -> bool + Send + Sync>,
-    /// The last entry that deleted records, which a restore should not bring back.
+    /// The last entry that deleted records or sealed a partition, which a restore should not undo.
     last_deletion: AtomicU64,
 }
 
@@ -140,6 +153,14 @@ impl Metastore {
     pub fn of_records(shard: Shard, records: &BTreeMap<Bytes, Bytes>) -> io::Result<Self> {
         let pairs = records.iter().map(|(key, value)| Ok((key.clone(), value.clone())));
         Ok(Self::new(shard, View::in_memory().of_pairs(pairs)?, || false))
+    }
+
+    /// For one in memory: takes in a checkpoint's changes.
+    pub fn follow(&self, changes: BTreeMap<Bytes, Option<Bytes>>) -> io::Result<()> {
+        let mut state = self.current();
+        state.view.write(changes)?;
+        self.publish(state);
+        Ok(())
     }
 
     pub fn head(&self) -> Head {
@@ -213,7 +234,7 @@ impl StateMachine for Metastore {
             return Ok(Bytes::new().into());
         }
         let command = envelope::decode(command)?;
-        if let Command::Start(..) = command {
+        if let Command::Start(..) | Command::Seal(..) = command {
             self.last_deletion.store(index, Ordering::Relaxed);
         }
         self.change_at(index, |head, it| it.apply(head, index, command)).map(Applied::from)
@@ -243,6 +264,10 @@ impl StateMachine for Metastore {
                 returns.with(&files.iter().map(standing).collect::<io::Result<_>>()?)
             }
             Query::Head(returns) => returns.with(&head),
+            Query::Sealed(partitions, returns) => {
+                let seals = partitions.iter().map(|it| transaction.sealed_at(*it));
+                returns.with(&seals.collect::<io::Result<Vec<_>>>()?.iter().any(Option::is_some))
+            }
             Query::End(partition, returns) => returns.with(&transaction.end(partition)?),
         })
     }

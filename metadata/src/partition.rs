@@ -62,6 +62,8 @@ pub enum Command {
     /// From version 2: the inline runs that begin at these offsets have their batches in `object`, back to
     /// back from these positions. Answered with one verdict if the object is refused.
     Copied { object: L0Object, runs: Vec<(Offset, u32)> },
+    /// From version 2: a mirror has written to L1, and this is the log at the end of that.
+    Reach(Box<Log>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +163,10 @@ impl Log {
     }
 
     pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
+        // A mirrored log may be ahead of its group's term, until the group has leapt past it.
+        if epoch < self.leader_epoch() {
+            return;
+        }
         self.epochs.pop_if(|(_, start)| *start == self.end_offset);
         self.epochs.push((epoch, self.end_offset));
     }
@@ -203,6 +209,7 @@ impl Log {
             Command::Install(restored) => return vec![self.install(*restored)],
             Command::Rewritten { offset, l1_bytes } => self.trim(offset, l1_bytes),
             Command::Lose(object) => self.lose(object),
+            Command::Reach(log) => self.reach(*log),
             Command::Copied { object, .. } if self.fences(object) => return vec![Verdict::Fenced],
             Command::Copied { object, runs } => runs
                 .into_iter()

@@ -13,7 +13,10 @@ mod write;
 
 pub use partition::{Partition, PartitionBuilder, Partitions};
 pub use producers::{Producer, ProducerName, Producers};
-pub use read::{ReadError, Reader};
+pub use read::{
+    ReadError, Reader,
+    borrowed::{Borrowed, Lender, Lenders},
+};
 pub use replica::{Bounds, Replica};
 pub use shares::{Handout, Operation, Receipt, ShareError, Shares, Visit};
 pub use write::{

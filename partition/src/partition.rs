@@ -38,6 +38,11 @@ impl Partitions {
         self.0.get(group)
     }
 
+    /// Whether this broker has no replica of the group, or knows its leader.
+    pub fn has_leader(&self, group: RaftGroupId) -> bool {
+        self.get(group).is_none_or(|it| it.has_leader())
+    }
+
     /// The partitions with records that this broker leads.
     pub fn led(&self) -> Vec<Arc<Partition>> {
         self.0.led().into_iter().map(|(_, it)| it).filter(|it| !it.is_internal()).collect()
@@ -56,6 +61,7 @@ pub struct PartitionBuilder {
     pub outcomes: Arc<Outcomes>,
     pub uncopied: Arc<Uncopied>,
     pub partitions: Arc<Partitions>,
+    pub lenders: Arc<crate::Lenders>,
 }
 
 impl PartitionHost for PartitionBuilder {
@@ -73,8 +79,10 @@ impl PartitionHost for PartitionBuilder {
         self.uncopied.follow(&queue);
         let (runtime, objects, metastore) =
             (runtime.clone(), objects.clone(), self.metastore.of(id));
-        let partition =
-            Partition { queue, reader: Reader { replica, runtime, objects, metastore } };
+        let partition = Partition {
+            queue,
+            reader: Reader { replica, runtime, objects, metastore, lenders: self.lenders.clone() },
+        };
         self.partitions.0.insert(partition.group.id, Arc::new(partition));
     }
 

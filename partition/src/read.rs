@@ -1,6 +1,7 @@
 //! The read path: L1 up to the reconciled offset; past it, the cache or else L0.
 
 mod aborted;
+pub(crate) mod borrowed;
 mod offsets;
 mod time;
 
@@ -36,6 +37,8 @@ pub enum ReadError {
     /// The topic has just been deleted.
     #[error("the metastore has no extent for offset {0}")]
     NoExtent(Offset),
+    #[error("the mirror has not read its source's newest checkpoints")]
+    NoLender,
 }
 
 impl ReadError {
@@ -84,6 +87,7 @@ pub struct Reader {
     pub(crate) runtime: Runtime,
     pub(crate) objects: Arc<ObjectReader>,
     pub(crate) metastore: Replicated<Metastore>,
+    pub(crate) lenders: Arc<borrowed::Lenders>,
 }
 
 impl Reader {
@@ -129,6 +133,7 @@ impl Reader {
     async fn may_have_moved<T>(&self, result: &Result<T, ReadError>) -> Result<bool, ReadError> {
         let missing = matches!(result, Err(ReadError::Store(StoreError::Missing { .. })));
         if missing {
+            self.catch_up_with_lender().await?;
             self.replica.machine.extents.lock().clear();
             self.replica.confirm().await?;
         }
@@ -181,7 +186,8 @@ impl Reader {
             Some(runs) => self.read_l0(runs, gather, urgency).await,
             None if !gather.records.is_empty() => Ok(()),
             None => {
-                Ok(reader.read_l1(&self.extents_from(gather.next).await?, gather, urgency).await?)
+                let extents = self.extents_from(gather.next).await?;
+                Ok(self.l1_objects()?.read_l1(&extents, gather, urgency).await?)
             }
         }
     }
@@ -224,8 +230,7 @@ impl Reader {
         if !cached.is_empty() {
             return Ok(cached);
         }
-        let query = |returns| Query::Extents(self.replica.id, offset, returns);
-        let (l1, extents) = self.metastore.query(query).await?;
+        let (l1, extents) = self.look_up(|id, to| Query::Extents(id, offset, to)).await?;
         if extents.first().is_none_or(|first| first.base_offset > offset) {
             return Err(ReadError::NoExtent(offset));
         }

@@ -15,6 +15,7 @@ use crate::machine::Machine;
 
 /// When inline batches have filled their share of memory, a partition may still have this much.
 const MIN_INLINE_BYTES: usize = 4 << 10;
+const EPOCHS_AHEAD: u64 = 1000;
 const CATCH_UP_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy)]
@@ -53,6 +54,16 @@ impl Replica {
     /// `None` unless this replica leads.
     pub fn leader_epoch(&self) -> Option<LeaderEpoch> {
         self.group.leading().map(LeaderEpoch::of_term)
+    }
+
+    /// Whether this replica leads in an epoch after `epoch`, which is another cluster's. If it leads in any
+    /// other, it calls an election for one that does, with room for that cluster's next elections.
+    pub async fn outranks(&self, epoch: LeaderEpoch) -> bool {
+        let Some(own) = self.leader_epoch() else { return false };
+        if own <= epoch {
+            self.group.leap_past(epoch.0 as u64 + EPOCHS_AHEAD).await;
+        }
+        own > epoch
     }
 
     /// `None` unless this replica follows a live leader, and that counts it as in sync.

@@ -17,7 +17,10 @@ pub enum Request {
     /// Answered with a [`PartitionStatus`] for each partition that the broker leads.
     StorageStatus,
     /// Answered with [`Verified`]. If it `accepts_loss`, what cannot be read is given up for good.
-    Verify { part: Part, accepts_loss: bool },
+    Verify {
+        part: Part,
+        accepts_loss: bool,
+    },
     /// Answered with the index of the object that has this key.
     Inspect(String),
     /// Answered with a [`search::Found`].
@@ -34,6 +37,7 @@ pub enum Request {
     Upgrade,
     /// Answered with a [`ProducerStatus`] for each of the broker's busiest connections.
     Producers,
+    Mirror(crate::mirror::Request),
 }
 
 /// Why a producer that the wait for L0 holds back does not go inline.

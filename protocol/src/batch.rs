@@ -19,7 +19,7 @@ const CRC: Range<usize> = 17..21;
 const ATTRIBUTES: Range<usize> = 21..23;
 const MAX_TIMESTAMP: Range<usize> = 35..43;
 
-const APPEND_TIME: i16 = 1 << 3;
+pub(crate) const APPEND_TIME: i16 = 1 << 3;
 pub const TRANSACTIONAL: i16 = 1 << 4;
 pub(crate) const CONTROL: i16 = 1 << 5;
 

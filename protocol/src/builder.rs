@@ -20,13 +20,18 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     /// Adds a record at the next offset, whatever offset it names.
     pub fn push(&mut self, record: &Record) {
+        self.push_at(self.count, record);
+    }
+
+    /// `delta` is the record's distance from the batch's base offset.
+    pub(crate) fn push_at(&mut self, delta: i32, record: &Record) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (record.timestamp, NO_TIMESTAMP);
         }
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         let mut body = vec![0];
         put_varint(&mut body, record.timestamp.wrapping_sub(self.base_timestamp));
-        put_varint(&mut body, self.count.into());
+        put_varint(&mut body, delta.into());
         put_field(&mut body, record.key.as_deref());
         put_field(&mut body, record.value.as_deref());
         put_varint(&mut body, record.headers.len() as i64);

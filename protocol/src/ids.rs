@@ -155,3 +155,15 @@ impl ClusterId {
         base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, self.0.as_bytes())
     }
 }
+
+/// Kafka's rule for the name of a topic.
+pub fn is_legal_name(name: &str) -> bool {
+    let is_legal = |letter: u8| letter.is_ascii_alphanumeric() || b"._-".contains(&letter);
+    name.bytes().all(is_legal) && !["", ".", ".."].contains(&name) && name.len() <= 249
+}
+
+impl TopicId {
+    pub fn drawn(random: u128) -> Self {
+        Self(uuid::Builder::from_random_bytes(random.to_be_bytes()).into_uuid())
+    }
+}

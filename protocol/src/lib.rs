@@ -11,6 +11,8 @@ pub mod filter;
 pub mod frame;
 mod ids;
 pub mod isolation;
+pub mod legacy;
+pub mod mirror;
 pub mod pattern;
 pub mod recompress;
 pub mod records;

@@ -14,6 +14,7 @@ use openraft::{
     LinearizerOption, ServerState,
     async_runtime::WatchReceiver,
     errors::{ClientWriteError, ForwardReason, RaftError},
+    raft::AppendEntriesRequest,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -23,8 +24,13 @@ use tokio::{
 };
 
 use crate::{
-    ReplicaId, StateMachine, agenda::Agenda, codec::Position, leaders::Leaders, machine::Raft,
-    trimming::Trimming, types::Command,
+    ReplicaId, StateMachine,
+    agenda::Agenda,
+    codec::Position,
+    leaders::Leaders,
+    machine::Raft,
+    trimming::Trimming,
+    types::{Command, Vote},
 };
 
 /// How long a follower refuses votes after hearing its leader, unless its link to that leader ends. A leader
@@ -188,6 +194,21 @@ impl Group {
             }
         });
         members.collect()
+    }
+
+    /// Has the group elect a leader in a term after this one. The replica is told of a leader of that term
+    /// who does not exist, and so never sends an entry.
+    pub async fn leap_past(&self, term: u64) {
+        let vote = Vote::new_committed(term, ReplicaId { node: NodeId(-1), number: 0 });
+        let news = AppendEntriesRequest {
+            vote,
+            prev_log_id: None,
+            entries: Vec::new(),
+            leader_commit: None,
+        };
+        if let Ok(Ok(_)) = self.raft.append_entries(news).await {
+            let _ = self.raft.trigger().elect(false).await;
+        }
     }
 
     /// Starts handing the lead to `node`, if that is a voter and in sync.

@@ -51,6 +51,38 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 impl Keys {
+    /// The same as settings that name no file, for another machine to use.
+    pub fn inlined(&self) -> anyhow::Result<Vec<(&'static str, String)>> {
+        use base64::{Engine, prelude::BASE64_STANDARD};
+        use rustls::pki_types::PrivateKeyDer;
+        let pem = |label: &str, der: &[u8]| {
+            format!(
+                "-----BEGIN {label}-----\n{}\n-----END {label}-----\n",
+                BASE64_STANDARD.encode(der)
+            )
+        };
+        let certificates = |source: &Source, is_chain| {
+            anyhow::Ok(
+                source.certificates(is_chain)?.iter().map(|it| pem("CERTIFICATE", it)).collect(),
+            )
+        };
+        let mut settings = Vec::new();
+        if let Some(authorities) = &self.authorities {
+            settings.push(("ssl.ca.pem", certificates(authorities, false)?));
+        }
+        if let Some((chain, key)) = &self.identity {
+            let key = key.key()?;
+            let label = match key {
+                PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+                PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+                _ => "PRIVATE KEY",
+            };
+            settings.push(("ssl.certificate.pem", certificates(chain, true)?));
+            settings.push(("ssl.key.pem", pem(label, key.secret_der())));
+        }
+        Ok(settings)
+    }
+
     /// From settings with the names that Java or librdkafka gives them.
     pub fn from_settings(get: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
         let first = |keys: &[&'static str], passwords: &[&str]| {

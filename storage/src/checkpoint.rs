@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    ops::RangeInclusive,
 };
 
 use alluvion_protocol::{
@@ -53,6 +54,15 @@ pub struct Replayed {
     /// The last Raft entry that it reflects.
     pub index: u64,
     pub records: BTreeMap<Bytes, Bytes>,
+}
+
+#[derive(Debug, Default)]
+pub struct Changes {
+    index: Option<u64>,
+    /// Whether they take the place of all earlier records.
+    pub is_full: bool,
+    /// A key without a value has been deleted.
+    pub records: BTreeMap<Bytes, Option<Bytes>>,
 }
 
 impl Series {
@@ -146,22 +156,33 @@ impl Series {
         of: Incarnation,
         last: u64,
     ) -> Result<Option<Replayed>, StoreError> {
-        let (mut index, mut records) = (None, BTreeMap::new());
-        for number in (1..=last).rev() {
-            let checkpoint = self.get(bucket, of, number).await?;
-            if checkpoint.incarnation == of {
-                index.get_or_insert(checkpoint.index);
-                checkpoint
-                    .records
-                    .into_iter()
-                    .for_each(|(key, value)| _ = records.entry(key).or_insert(value));
-                if checkpoint.full {
-                    break;
-                }
-            }
-        }
+        let Changes { index, records, .. } = self.changes(bucket, of, 1..=last).await?;
         let records = records.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         Ok(index.map(|index| Replayed { index, records }))
+    }
+
+    /// What the checkpoints with these numbers add up to. It reads none before the last full one.
+    pub async fn changes(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        numbers: RangeInclusive<u64>,
+    ) -> Result<Changes, StoreError> {
+        let mut changes = Changes::default();
+        for number in numbers.rev() {
+            let checkpoint = self.get(bucket, of, number).await?;
+            if checkpoint.incarnation == of {
+                changes.index.get_or_insert(checkpoint.index);
+                for (key, value) in checkpoint.records {
+                    changes.records.entry(key).or_insert(value);
+                }
+                changes.is_full = checkpoint.full;
+            }
+            if changes.is_full {
+                break;
+            }
+        }
+        Ok(changes)
     }
 
     /// Takes the next number of incarnation `of`'s series for a later one. `of` then never completes

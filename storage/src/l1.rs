@@ -19,6 +19,10 @@ const INDEX: Format = Format { magic: *b"ALVI", version: 1 };
 const DIRECTORY: Format = Format { magic: *b"ALV1", version: 1 };
 /// A block ends with the first batch that takes it to this size.
 pub const BLOCK_BYTES: usize = 512 << 10;
+/// Marks an extent of a mirror's history, which is large enough to stay as it is.
+pub const NEVER_MERGED: u8 = u8::MAX;
+/// One with that mark is merged after all once compaction has left less of it than this.
+pub const MIN_UNMERGED_BYTES: u64 = 4 << 20;
 /// Set in the number of a search fragment.
 const FRAGMENT_BIT: u64 = 1 << 63;
 
@@ -92,7 +96,7 @@ pub struct Extent {
     pub index_size: u32,
     /// When its first and its last batch were appended, by their leaders' clocks.
     pub appended_ms: (i64, i64),
-    /// How many merges its records have been through, at most.
+    /// How many merges its records have been through, at most; or [`NEVER_MERGED`].
     pub merges: u8,
 }
 

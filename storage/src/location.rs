@@ -1,7 +1,7 @@
 //! Turns `--store` into a client.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -31,9 +31,22 @@ pub struct Location {
 /// `Bucket` times each request by its size, so the client's own limit is only a backstop.
 const CLIENT_TIMEOUT: &str = "15min";
 
+const S3_LOGIN: [&str; 6] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_ALLOW_HTTP",
+];
+
 impl Location {
     /// Makes no request. Credentials come from each cloud's usual environment variables.
     pub fn open(location: &str) -> io::Result<Self> {
+        Self::open_with(location, AmazonS3Builder::from_env())
+    }
+
+    fn open_with(location: &str, s3: AmazonS3Builder) -> io::Result<Self> {
         if !location.contains("://") {
             return Self::local(location.into());
         }
@@ -54,7 +67,7 @@ impl Location {
         let (mut on_s3, mut s3_with_crc) = (None, None);
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "s3" => {
-                let builder = AmazonS3Builder::from_env()
+                let builder = s3
                     .with_bucket_name(bucket)
                     .with_retry(retry)
                     .with_config(AmazonS3ConfigKey::Client(timeout), CLIENT_TIMEOUT);
@@ -91,6 +104,40 @@ impl Location {
             object_store::path::Path::from_url_path(url.path()).map_err(io::Error::other)?;
         let s3 = on_s3.map(|bucket| (bucket, prefix.to_string()));
         Ok(Self { store: Arc::new(PrefixStore::new(store, prefix)), folder: None, s3, s3_with_crc })
+    }
+
+    /// Another cluster's store, which is only read. `login` has S3's variables, such as `AWS_ACCESS_KEY_ID`.
+    /// If it has any, the environment counts for nothing, so that our own credentials go to no other endpoint.
+    pub fn of_another(
+        location: &str,
+        login: &BTreeMap<String, String>,
+    ) -> io::Result<Arc<dyn ObjectStore>> {
+        let url = Url::parse(location).map_err(io::Error::other)?;
+        match url.scheme() {
+            "s3" if !login.is_empty() => {}
+            _ if !login.is_empty() => {
+                return Err(io::Error::other("only an s3:// source takes credentials of its own"));
+            }
+            "file" => {
+                let folder =
+                    url.to_file_path().map_err(|()| io::Error::other("expected file:///PATH"))?;
+                return Ok(Arc::new(LocalFileSystem::new_with_prefix(folder)?));
+            }
+            _ => return Ok(Self::open(location)?.store),
+        }
+        if login.keys().any(|key| !S3_LOGIN.contains(&&**key))
+            || !S3_LOGIN[..2].iter().all(|key| login.contains_key(*key))
+        {
+            let (needed, optional) = (S3_LOGIN[..2].join(" and "), S3_LOGIN[2..].join(", "));
+            return Err(io::Error::other(format!(
+                "a bucket's login has {needed}, and may have {optional}"
+            )));
+        }
+        let mut builder = AmazonS3Builder::new();
+        for (key, value) in login {
+            builder = builder.with_config(key.to_lowercase().parse()?, value);
+        }
+        Ok(Self::open_with(location, builder)?.store)
     }
 
     fn local(folder: PathBuf) -> io::Result<Self> {

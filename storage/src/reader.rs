@@ -71,8 +71,10 @@ pub struct ObjectReader {
     bucket: Arc<Bucket>,
     runtime: Runtime,
     tail: Mutex<TailCache>,
-    replay: Mutex<ReplayCache>,
-    filled: Notify,
+    replay: Arc<Mutex<ReplayCache>>,
+    filled: Arc<Notify>,
+    /// Tells its files from those of other buckets in the replay cache.
+    tag: u64,
 }
 
 /// Memory of the replay cache, which that has again once this is dropped.
@@ -93,9 +95,18 @@ impl ObjectReader {
             bucket,
             runtime,
             tail: Mutex::new(TailCache::new(budget.tail_cache_bytes)),
-            replay: Mutex::new(ReplayCache::new(budget.replay_cache_bytes)),
-            filled: Notify::new(),
+            replay: Arc::new(Mutex::new(ReplayCache::new(budget.replay_cache_bytes))),
+            filled: Arc::default(),
+            tag: 0,
         })
+    }
+
+    /// A reader of another cluster's L1, which shares this one's replay cache.
+    pub fn beside(&self, bucket: Arc<Bucket>) -> Arc<Self> {
+        let (runtime, replay, filled) =
+            (self.runtime.clone(), self.replay.clone(), self.filled.clone());
+        let (tail, tag) = (Mutex::new(TailCache::new(0)), runtime.random());
+        Arc::new(Self { bucket, runtime, tail, replay, filled, tag })
     }
 
     /// The bytes in the tail cache and in the replay cache.

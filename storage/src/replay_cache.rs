@@ -24,8 +24,8 @@ const ENTRY_BYTES: usize = 256;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
     L0(L0Id),
-    /// A block or an index, by its position.
-    L1(L1Id, u64),
+    /// A block or an index, by its reader's tag, its file and its position.
+    L1(u64, L1Id, u64),
 }
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! MirrorMaker 2 from Apache Kafka into Alluvion, set up as `docs/migration.md` says.
+//! MirrorMaker 2 from Apache Kafka into Alluvion.
 
 use std::collections::BTreeSet;
 

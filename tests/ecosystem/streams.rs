@@ -13,7 +13,7 @@ const LINES: usize = 12_000;
 /// Each broker, and after each the application.
 const KILLS: usize = 6;
 
-fn words(lines: &[String]) -> impl Iterator<Item = &str> {
+pub fn words(lines: &[String]) -> impl Iterator<Item = &str> {
     let words = lines.iter().flat_map(|line| line.split(|it: char| !it.is_ascii_alphabetic()));
     words.filter(|word| !word.is_empty())
 }
@@ -36,8 +36,8 @@ async fn a_second_instance_joins(tools: &Tools, start: impl Fn(&Path) -> Applica
     let groups = async |arguments| tools.run("streams.StreamsGroupCommand", arguments).await;
     let has_standbys = eventually("both have standbys", async || {
         let members = groups("--describe --group words --members").await;
-println!("{members}");
-members.matches("STANDBY:").count() == 2
+        println!("{members}");
+        members.matches("STANDBY:").count() == 2
     });
     start(folder.path()).during(has_standbys).await;
     assert_eq!(groups("--list").await, "words\n");
@@ -88,17 +88,20 @@ async fn counts_each_word_once_while_brokers_and_the_application_are_killed(prot
     }
     application.kill().await;
 
-    // Each word's counts go up by one at a time, so an update that came twice or never would show.
+    check_counts(&bootstrap, &lines).await;
+    assert!(!minio.list("ecosystem/l1").await.is_empty());
+}
+
+/// Each word's counts go up by one at a time, so an update that came twice or never would show.
+pub async fn check_counts(bootstrap: &str, lines: &[String]) {
     let (mut counted, mut expected) = (BTreeMap::new(), BTreeMap::new());
-    let updates = read(&bootstrap, "counts", "%k %s", None).await;
+    let updates = read(bootstrap, "counts", "%k %s", None).await;
     for (word, count) in updates.iter().map(|update| update.split_once(' ').unwrap()) {
         let last = counted.entry(word).or_insert(0);
         *last += 1;
         assert_eq!(count, last.to_string(), "the count of {word}");
     }
-    words(&lines).for_each(|word| *expected.entry(word).or_insert(0) += 1);
+    words(lines).for_each(|word| *expected.entry(word).or_insert(0) += 1);
     assert_eq!(expected.iter().find(|(word, count)| counted.get(*word) != Some(count)), None);
-    assert_eq!(updates.len(), total);
-    assert!(!minio.list("ecosystem/l1").await.is_empty());
-    println!("{total} words, {} of them distinct", expected.len());
+    assert_eq!(updates.len(), words(lines).count());
 }

@@ -25,7 +25,7 @@ const DEFAULT_SEEDS: std::ops::Range<u64> = 0..6;
 const PARTITIONS: i32 = 4;
 const SHARDS: u32 = 2;
 const FAULTS: usize = 7;
-const SETTINGS: &[&str] = &[
+pub const SETTINGS: &[&str] = &[
     "metastore.partitions=2",
     "offsets.topic.num.partitions=2",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms=2s",
@@ -215,10 +215,18 @@ async fn scenario(world: Arc<World>) {
 
 #[test]
 fn every_promise_holds_under_random_faults() {
+    run_seeds(DEFAULT_SEEDS, scenario);
+}
+
+/// Runs the seeds that `SEED` names, or else the default ones.
+pub fn run_seeds(
+    default: std::ops::Range<u64>,
+    scenario: impl AsyncFnOnce(Arc<World>) + Copy + std::panic::RefUnwindSafe,
+) {
     let asked = std::env::var("SEED").unwrap_or_default();
     let seeds = match asked.split_once("..") {
         Some((from, to)) => from.parse().unwrap()..to.parse().unwrap(),
-        None => asked.parse().map_or(DEFAULT_SEEDS, |seed| seed..seed + 1),
+        None => asked.parse().map_or(default, |seed| seed..seed + 1),
     };
     let failures = seeds.clone().filter_map(|seed| {
         let report = std::panic::catch_unwind(|| world::run(seed, scenario));

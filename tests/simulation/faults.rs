@@ -21,8 +21,12 @@ use super::{
 const LATE_MS: u64 = 12_000;
 
 pub fn unreliable_store(world: &Arc<World>) {
+    make_unreliable(world, &world.store);
+}
+
+pub fn make_unreliable(world: &Arc<World>, store: &super::store::Store) {
     let weak = Arc::downgrade(world);
-    world.store.set_rule(move |verb, key| {
+    store.set_rule(move |verb, key| {
         let world = weak.upgrade().unwrap();
         match world.between(0..if world.is_faulty() { 100 } else { 1 }) {
             96.. => Fate::FAILS,

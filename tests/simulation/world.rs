@@ -17,6 +17,7 @@ use alluvion_metadata::view::MemoryPages;
 use alluvion_protocol::admin::{ClusterStatus, Finding, Part, Request, Verified};
 use alluvion_replication::MemoryDisk;
 use alluvion_runtime::Runtime;
+use object_store::{ObjectStore, prefix::PrefixStore};
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::{
@@ -33,6 +34,9 @@ use super::{
 /// Virtual time that a wait may take before the cluster counts as stuck.
 const PATIENCE: Duration = Duration::from_secs(300);
 
+/// Another cluster has a block of this many node ids.
+const CLUSTER_SIZE: usize = 10;
+
 #[derive(Default)]
 struct Slot {
     disk: Arc<MemoryDisk>,
@@ -44,6 +48,10 @@ struct Slot {
 pub struct World {
     pub wires: Wires,
     pub store: Store,
+    /// For the other clusters, each under a prefix.
+    pub other_store: Store,
+    /// By their first broker.
+    pub other_settings: Mutex<BTreeMap<usize, Vec<String>>>,
     random: Mutex<StdRng>,
     began: Instant,
     /// While set, disks and wires stall now and then.
@@ -74,6 +82,8 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
         let world = Arc::new(World {
             wires,
             store: Store::new(),
+            other_store: Store::new(),
+            other_settings: Default::default(),
             random,
             began,
             faulty,
@@ -85,7 +95,8 @@ pub fn run(seed: u64, scenario: impl AsyncFnOnce(Arc<World>)) -> Report {
             has_zones: Default::default(),
         });
         scenario(world.clone()).await;
-        if let Some(key) = world.store.overwritten.lock().first() {
+        let overwritten = [&world.store, &world.other_store].map(|it| it.overwritten.lock().pop());
+        if let Some(key) = overwritten.into_iter().flatten().next() {
             world.violate(format!("a key is written once: {key} was given other bytes"));
         }
         world
@@ -228,7 +239,16 @@ impl World {
         own.iter().chain(&peer).for_each(|(key, value)| settings.set(key, value).unwrap());
         settings.rack =
             self.has_zones.load(Ordering::Relaxed).then(|| format!("zone-{}", node % 3));
-        let shared = self.settings.lock().clone();
+        let first = node / CLUSTER_SIZE * CLUSTER_SIZE;
+        let (shared, store): (_, Arc<dyn ObjectStore>) =
+            match self.other_settings.lock().get(&first) {
+                Some(other) => (
+                    other.clone(),
+                    Arc::new(PrefixStore::new(self.other_store.clone(), first.to_string())),
+                ),
+                None => (self.settings.lock().clone(), Arc::new(self.store.clone())),
+            };
+        let lent = self.store.clone();
         shared
             .iter()
             .filter_map(|pair| pair.split_once('='))
@@ -244,7 +264,8 @@ impl World {
             network: Arc::new(Socket { world: self.clone(), host }),
             disk: slot.disk.clone(),
             pages: Arc::<MemoryPages>::default(),
-            store: Arc::new(self.store.clone()),
+            store,
+            open_store: Arc::new(move |_, _| Ok(Arc::new(lent.clone()))),
         };
         let (world, host) = (self.clone(), runtime.clone());
         runtime.spawn(async move {
@@ -312,7 +333,19 @@ impl World {
 
     /// A client that begins with a random one of the running brokers.
     pub fn client(self: &Arc<Self>) -> Client {
-        let nodes: Vec<_> = self.slots.lock().keys().copied().collect();
+        self.client_of(0)
+    }
+
+    /// The same for the cluster with this first broker.
+    pub fn client_of(self: &Arc<Self>, first: usize) -> Client {
+        let others = self.other_settings.lock().clone();
+        let cluster_of = |node: &usize| {
+            Some(node / CLUSTER_SIZE * CLUSTER_SIZE)
+                .filter(|it| others.contains_key(it))
+                .unwrap_or(0)
+        };
+        let nodes: Vec<_> =
+            self.slots.lock().keys().copied().filter(|it| cluster_of(it) == first).collect();
         let mut nodes: Vec<_> =
             nodes.into_iter().filter(|node| self.broker(*node).is_some()).collect();
         let first = self.between(0..nodes.len().max(1) as u64) as usize;

@@ -5,11 +5,11 @@ mod describe_configs;
 mod incremental_alter_configs;
 mod list_config_resources;
 
-use alluvion_cluster::ControlError;
 use alluvion_config::{
-    GROUP_KEYS, GroupConfig, Key, Overrides, SUBSCRIPTION_KEYS, Settings, Subscription, TOPIC_KEYS,
+    GROUP_KEYS, GroupConfig, Key, Mirrored, Overrides, SUBSCRIPTION_KEYS, Settings, Stage,
+    Subscription, TOPIC_KEYS,
 };
-use alluvion_metadata::controller::{Command, Configured, Named, Refusal};
+use alluvion_metadata::controller::{Configured, Named, Refusal};
 use alluvion_protocol::NodeId;
 
 use super::prelude::*;
@@ -52,6 +52,7 @@ fn keys_of(kind: Named) -> &'static [Key] {
     match kind {
         Named::Group => GROUP_KEYS,
         Named::Subscription => SUBSCRIPTION_KEYS,
+        Named::Mirror => &[],
     }
 }
 
@@ -137,7 +138,7 @@ impl Broker {
                     .map_err(invalid_config)?;
                 Ok(checked)
             }
-            Configured::Named(Named::Subscription, _) => {
+            Configured::Named(..) => {
                 self.check_upgraded()?;
                 let checked = check_each(configs, MAX_VALUE_BYTES, |name, value| {
                     Key::among(SUBSCRIPTION_KEYS, name)
@@ -188,20 +189,22 @@ impl Broker {
         let Resource::Stored(of) = &resource else {
             return self.alter_loggers(validate_only, change);
         };
-        loop {
-            let before = self.controller.image().configs(of).cloned().unwrap_or_default();
-            let after = self.check_configs(of, change(&resource, before.clone())?)?;
-            if validate_only {
-                return Ok(());
+        let alter = |before: Overrides| {
+            let (noted, own): (Overrides, _) =
+                before.into_iter().partition(|(key, _)| Mirrored::is_key(key));
+            if Mirrored::of(&noted).is_some_and(|it| it.stage == Stage::Borrowed) {
+                return Err(Failure::new(
+                    PolicyViolation,
+                    "the topic is read from another cluster's bucket",
+                ));
             }
-            match self
-                .controller
-                .change(&Command::Configure { of: of.clone(), before, after })
-                .await
-            {
-                Err(ControlError::Refused(Refusal::Outdated)) => {}
-                result => return Ok(result?),
+            Ok(self.check_configs(of, change(&resource, own)?)?.into_iter().chain(noted).collect())
+        };
+        match validate_only {
+            true => {
+                alter(self.controller.image().configs(of).cloned().unwrap_or_default()).map(drop)
             }
+            false => self.controller.alter(of, alter).await,
         }
     }
 }
@@ -246,8 +249,8 @@ macro_rules! screen_resources {
             let resource = $crate::api::configs::guarded_as(kind, name);
             let Err(error) = $context.demand($operation, resource) else { return true };
             let is_explained = $operation == DescribeConfigs
-    || kind == $crate::api::configs::SUBSCRIPTION
-    || error.code() != CLUSTER_DENIED;
+                || kind == $crate::api::configs::SUBSCRIPTION
+                || error.code() != CLUSTER_DENIED;
             let answer = <$result>::default().with_error_message(denial().filter(|_| is_explained));
             let answer = answer.with_error_code(error.code()).with_resource_type(kind);
             refused.push(answer.with_resource_name(name.clone()));

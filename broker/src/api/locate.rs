@@ -12,8 +12,6 @@ use uuid::Uuid;
 use super::{Context, zones};
 use crate::{Broker, failure::Failure};
 
-const MAX_NAME_BYTES: usize = 249;
-
 #[derive(Debug, Clone, Copy, Hash)]
 pub(super) enum TopicRef<'a> {
     Name(&'a str),
@@ -99,7 +97,8 @@ impl Broker {
         expected_epoch: i32,
         is_near: bool,
     ) -> Result<(Arc<Partition>, LeaderEpoch), ResponseError> {
-        let partition = self.partitions.get(group).ok_or(ResponseError::NotLeaderOrFollower)?;
+        let partition = self.partitions.get(group).filter(|it| it.reader.is_ready());
+        let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
         let followed = || partition.followed_epoch().filter(|_| is_near);
         match partition
             .leader_epoch()
@@ -130,9 +129,7 @@ impl Broker {
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), Failure> {
-    let legal =
-        name.bytes().all(|letter| letter.is_ascii_alphanumeric() || b"._-".contains(&letter));
-    if legal && !["", ".", ".."].contains(&name) && name.len() <= MAX_NAME_BYTES {
+    if alluvion_protocol::is_legal_name(name) {
         return Ok(());
     }
     let rule = "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'";

@@ -14,9 +14,6 @@ use alluvion_storage::l0::TopicDescriptor;
 
 use crate::api::{configs, prelude::*};
 
-/// What an idle replica takes of memory, rounded up.
-const REPLICA_BYTES: u64 = 80 << 10;
-
 /// While the store is down, a user must still be easy to delete.
 const STORE_FOR: Duration = Duration::from_secs(3);
 
@@ -74,32 +71,9 @@ impl Broker {
             }
             None => self.controller.planner(&cluster).place(partitions as usize, count),
         };
-        self.check_memory(&cluster, &replicas)?;
-        let id = TopicId(
-            uuid::Builder::from_random_bytes(self.runtime.random_u128().to_be_bytes()).into_uuid(),
-        );
+        cluster.check_memory(&replicas).map_err(|reason| Failure::new(PolicyViolation, reason))?;
+        let id = TopicId::drawn(self.runtime.random_u128());
         Ok((TopicDescriptor { id, name, partitions, replication_factor, configs }, replicas))
-    }
-
-    /// A broker starts all its replicas at every start, so too many would keep it down for good.
-    /// The others are taken to have as much memory as this one.
-    pub(crate) fn check_memory(
-        &self,
-        cluster: &Cluster,
-        new: &[Vec<NodeId>],
-    ) -> Result<(), Failure> {
-        let (mut replicas, held) = (BTreeMap::new(), &cluster.shares.replicas);
-        for node in new.iter().flatten() {
-            *replicas.entry(*node).or_insert(held.get(node).copied().unwrap_or(0)) += 1;
-        }
-        let limit = (self.settings.memory_bytes() / REPLICA_BYTES) as i64;
-        let Some((node, count)) = replicas.into_iter().find(|(_, count)| *count > limit) else {
-            return Ok(());
-        };
-        let message = format!(
-            "broker {node} would have {count} replicas, and memory.limit.bytes allows {limit}"
-        );
-        Err(Failure::new(PolicyViolation, message))
     }
 
     pub(crate) async fn create_topic(
@@ -117,17 +91,6 @@ impl Broker {
     pub(crate) async fn create_new_topic(&self, topic: NewTopic) -> Result<(), Failure> {
         let (descriptor, replicas) = self.plan_topic(topic)?;
         self.create_topic(descriptor, replicas).await
-    }
-
-    /// Does nothing if it exists. If this fails, clients are told to ask again.
-    pub(crate) async fn create_offsets_topic(&self) {
-        let cluster = self.controller.image();
-        if !cluster.offsets.is_empty() {
-            return;
-        }
-        let planner = self.controller.planner(&cluster);
-        let replicas = planner.place(self.settings.offsets_partitions, cluster.default_replicas());
-        let _ = self.controller.change(&Command::CreateOffsetsTopic(replicas)).await;
     }
 
     /// Waits until each group has had a leader, or has been deleted.

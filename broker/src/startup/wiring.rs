@@ -12,15 +12,16 @@ use alluvion_maintenance::{
     L1Collector, Pace, Retention, Scheduler, SeriesWriter, Stamper, Workers, rewrite::Rewriter,
 };
 use alluvion_metadata::view::PageStore;
+use alluvion_mirror::{Importer, Mirrors, OpenStore};
 use alluvion_partition::{
-    Grants, Markers, Outcomes, PartitionBuilder, Partitions, Producers, Shares, Uncopied, Uploader,
-    Writer,
+    Grants, Lenders, Markers, Outcomes, PartitionBuilder, Partitions, Producers, Shares, Uncopied,
+    Uploader, Writer,
 };
 use alluvion_protocol::BootId;
 use alluvion_reconciler::{InputLoader, LedPartitions, Reconciler};
 use alluvion_recovery::{Auditor, Rebuilder, Responder, StrandedGroups, Verifier};
 use alluvion_replication::Node;
-use alluvion_runtime::{Budget, Runtime};
+use alluvion_runtime::{Budget, Network, Runtime};
 use alluvion_search::{Demands, FragmentWorker, Indexer, Searcher};
 use alluvion_security::settings::Authentication;
 use alluvion_storage::{Bucket, Lease, ObjectReader, Scratch, l0::WriterId};
@@ -48,13 +49,25 @@ pub(super) struct Joined {
     pub controller: Arc<Controller>,
     pub bucket: Arc<Bucket>,
     pub pages: Arc<dyn PageStore>,
+    pub network: Arc<dyn Network>,
+    pub open_store: OpenStore,
     pub authentication: Authentication,
 }
 
 /// Starts all but the coordinators, which must not run during a restore.
 pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
-    let Joined { runtime, settings, budget, node, controller, bucket, pages, authentication } =
-        joined;
+    let Joined {
+        runtime,
+        settings,
+        budget,
+        node,
+        controller,
+        bucket,
+        pages,
+        network,
+        open_store,
+        authentication,
+    } = joined;
     let (peers, producer_expiration) = (node.peers.clone(), settings.producer_expiration);
     let clock = wire!(Clock: peers, producer_expiration);
     let metastore = wire!(MetastoreClient: runtime, controller);
@@ -69,8 +82,9 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let (partitions, outcomes) = (Arc::new(Partitions::new(&node)), Arc::<Outcomes>::default());
     let (uncopied, producers) = (Arc::<Uncopied>::default(), Arc::<Producers>::default());
     let grants = Grants::new(runtime.clone(), controller.clone());
+    let lenders = Arc::new(wire!(Lenders: controller, state));
     let builder = wire!(PartitionBuilder: runtime, budget, node, clock, metastore, objects, grants,
-        outcomes, uncopied, partitions);
+        outcomes, uncopied, partitions, lenders);
     let replicas = Arc::new(wire!(Replicas: runtime, settings, node, controller, pages, shards,
         offsets, partitions = builder, view_changes_bytes = budget.view_changes_bytes, state));
     runtime.spawn(replicas.clone().run());
@@ -126,6 +140,13 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
         partitions, demands, state);
     let searcher = searcher.start();
 
+    // Mirrors.
+    let importer = wire!(Importer: controller, clock, metastore, jobs);
+    let mirrors = wire!(Mirrors: runtime, network, open_store, node, controller, coordinators,
+        partitions, objects, lenders, importer = importer, requests = budget.requests.clone(),
+        enforces_acls = authentication.enforces_acls, state)
+    .start();
+
     // Recovery.
     let auditor = wire!(Auditor: controller, bucket, chains, state);
     let stranded = StrandedGroups::default();
@@ -142,7 +163,7 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let status = wire!(Status: node, controller, partitions);
     let replies = budget.replies.clone();
     let health = wire!(Health: node, controller, bucket, partitions, status, auditor, stranded,
-        state)
+        mirrors, state)
     .start();
     let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions, coordinators);
     let inquiry = inquiry.start();
@@ -154,7 +175,7 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
 
     let broker = Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions,
         clock, metastore, bucket, lease, replicas, writer, producers, coordinators, shares,
-        client_metrics, searcher, access, status, health, verifier = verifier, stamper, console,
+        client_metrics, searcher, mirrors, access, status, health, verifier = verifier, stamper, console,
         gauges, _responder = _responder, state));
     let this = broker.clone();
     runtime.spawn(controller.follow_settings(move |live| this.state.loggers.lock().apply(live)));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_coordinator::{Claim, Participants, deliveries::Saved};
+use alluvion_coordinator::{Claim, Followed, Participants, deliveries::Saved};
 use alluvion_protocol::{
     ProducerId, RaftGroupId, TransactionNumber,
     transaction::{Decision, ProducerIdAndEpoch},
@@ -34,6 +34,8 @@ pub(super) enum Request {
     Claim(Claim, Coded<Option<Saved>>),
     /// From version 2: it saves them, or only checks that its claim holds.
     Save(Claim, Option<(u64, Saved)>, Coded<()>),
+    /// From version 2: a mirror brings a group's offsets.
+    Follow { group: String, is_share: bool, offsets: Vec<Followed>, returns: Coded<usize> },
 }
 
 impl Rpc for Request {
@@ -84,6 +86,11 @@ impl Coordinators {
                 });
                 reply(returns, ended.await.answer().await)
             }
+            Request::Follow { group, is_share, offsets, returns } => {
+                let followed = self
+                    .ask(Some(at), move |it, world| it.follow(world, &group, is_share, offsets));
+                reply(returns, followed.await.answer().await.flatten())
+            }
             Request::Claim(claim, returns) => {
                 let claimed = self
                     .ask(Some(at), move |it, world| it.claim(world, &claim).map_err(|it| it.error));
@@ -101,6 +108,22 @@ impl Coordinators {
     /// Returns what the last leader has saved of a share group's deliveries, and ends its right to save more.
     pub async fn claim(&self, claim: &Claim) -> Result<Option<Saved>, ResponseError> {
         self.send(&claim.group, |returns| Request::Claim(claim.clone(), returns)).await
+    }
+
+    /// Returns in how many partitions the group is further on here than these offsets.
+    pub async fn follow(
+        &self,
+        group: &str,
+        is_share: bool,
+        offsets: Vec<Followed>,
+    ) -> Result<usize, ResponseError> {
+        self.send(group, |returns| Request::Follow {
+            group: group.to_owned(),
+            is_share,
+            offsets,
+            returns,
+        })
+        .await
     }
 
     /// Fails unless the claim still holds.

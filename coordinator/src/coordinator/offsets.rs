@@ -15,7 +15,7 @@ use crate::{
 /// Of one request's records, each of which repeats the names of its group and its topic.
 const MAX_COMMIT_BYTES: usize = 8 << 20;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Commit {
     pub topic: String,
     pub partition: i32,

@@ -2,7 +2,7 @@
 //! each class is up to 64 times as large as the one before.
 
 use alluvion_config::TopicConfig;
-use alluvion_storage::l1::Extent;
+use alluvion_storage::l1::{Extent, MIN_UNMERGED_BYTES, NEVER_MERGED};
 
 use crate::rewrite::Rewrite;
 
@@ -47,8 +47,11 @@ pub(super) fn merges(
 ) -> Vec<Rewrite> {
     let (final_bytes, mut rewrites) = (final_bytes(config), Vec::new());
     let bucket_of = |extent: &Extent| bucket(config, extent.appended_ms.1);
+    let is_final = |it: &Extent| {
+        it.size >= final_bytes || (it.merges == NEVER_MERGED && it.size >= MIN_UNMERGED_BYTES)
+    };
     let stretches =
-        extents.chunk_by(|a, b| bucket_of(a) == bucket_of(b) && a.size.max(b.size) < final_bytes);
+        extents.chunk_by(|a, b| bucket_of(a) == bucket_of(b) && !is_final(a) && !is_final(b));
     for stretch in stretches {
         let last = &stretch[stretch.len() - 1];
         let is_quiet = now_ms - last.appended_ms.1 >= quiet_ms;
@@ -66,7 +69,8 @@ pub(super) fn merges(
                 .filter(|(inputs, is_full)| inputs.len() >= if *is_full { 2 } else { fewest });
             rewrites.extend(due.map(|(inputs, _)| {
                 let merges =
-                    inputs.iter().map(|input| input.merges).fold(0, u8::max).saturating_add(1);
+                    inputs.iter().map(|input| input.merges).fold(0, u8::max).min(NEVER_MERGED - 2)
+                        + 1;
                 Rewrite { inputs: inputs.to_vec(), merges }
             }));
         }

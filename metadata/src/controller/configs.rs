@@ -28,7 +28,11 @@ pub enum Named {
     Group,
     /// To clients' metrics.
     Subscription,
+    Mirror,
 }
+
+/// The one setting of a mirror that no checkpoint has, since it is a secret.
+pub const MIRROR_LOGIN: &str = "login";
 
 impl Cluster {
     pub fn configs(&self, of: &Configured) -> Option<&BTreeMap<String, String>> {

@@ -66,7 +66,8 @@ impl Cluster {
         );
         for (kind, all) in &self.named {
             records.extend(all.iter().map(|(name, configs)| {
-                let of = Configured::Named(*kind, name.clone());
+                let (of, mut configs) = (Configured::Named(*kind, name.clone()), configs.clone());
+                configs.remove(super::MIRROR_LOGIN);
                 (format!("named/{}/{name}", *kind as u8).into(), encode(&(of, configs)))
             }));
         }

@@ -43,6 +43,20 @@ impl Transaction<'_> {
                 let l1_states = offered.iter().map(|extent| self.l1_state(extent.partition));
                 return Ok(returns.with(&l1_states.collect::<io::Result<Vec<L1State>>>()?));
             }
+            Command::Import { file, extents, returns } => {
+                let offered: Vec<_> = extents.iter().map(|(extent, ..)| *extent).collect();
+                if let Some(FileState::Registered { .. }) = self.file(file)? {
+                    for (extent, resume, aborted) in extents {
+                        self.import(extent, &resume, &aborted)?;
+                    }
+                    self.settle(file, &offered, dead)?;
+                }
+                let taken = offered
+                    .iter()
+                    .map(|it| Ok(self.is_live(it)?.then_some(self.l1_state(it.partition)?)));
+                return Ok(returns.with(&taken.collect::<io::Result<_>>()?));
+            }
+            Command::Seal(partition, returns) => return Ok(returns.with(&self.seal(partition)?)),
             Command::Swap { file, replacements, returns } => {
                 let offered: Vec<_> = replacements.iter().map(|it| it.output).collect();
                 if let Some(FileState::Registered { .. }) = self.file(file)? {
@@ -155,17 +169,11 @@ impl Transaction<'_> {
         l1.bytes += extent.size;
     }
 
-    /// Takes an extent that continues its partition, in a topic that still exists.
-    fn take_extent(
-        &mut self,
-        extent: Extent,
-        new: ResumeState,
-        aborted: &[Aborted],
-        forget_before_ms: i64,
-    ) -> io::Result<()> {
+    /// Takes an extent that continues its partition, in a topic that still exists. Returns whether it has.
+    pub(super) fn append(&mut self, extent: Extent, aborted: &[Aborted]) -> io::Result<bool> {
         let (partition, l1) = (extent.partition, self.l1_state(extent.partition)?);
         if extent.base_offset != l1.next_offset || self.is_dropped(partition)? {
-            return Ok(());
+            return Ok(false);
         }
         let mut l1 = L1State { next_offset: extent.end_offset, ..l1 };
         if extent.end_offset > l1.trimmed_offset {
@@ -173,6 +181,20 @@ impl Transaction<'_> {
             self.put_extent(&extent, &mut l1);
         }
         self.put(Key::L1State(partition), &l1);
+        Ok(true)
+    }
+
+    fn take_extent(
+        &mut self,
+        extent: Extent,
+        new: ResumeState,
+        aborted: &[Aborted],
+        forget_before_ms: i64,
+    ) -> io::Result<()> {
+        let partition = extent.partition;
+        if !self.append(extent, aborted)? {
+            return Ok(());
+        }
 
         let mut resume = self.resume_state(partition)?;
         resume.epochs = new.epochs;

@@ -40,6 +40,8 @@ pub(super) enum Key {
     Kept(L1Id),
     /// A partition's `L1State`.
     L1State(PartitionId),
+    /// The number of the next file when a mirrored partition was sealed.
+    Sealed(PartitionId),
     /// The base offset of an extent whose max timestamp beats all before it, by that timestamp.
     Time(PartitionId, i64),
     /// A registered or dead file's id and state, by its number.
@@ -86,6 +88,7 @@ impl Key {
                 [b"o", &file.incarnation.0.to_be_bytes()[..], &file.number.to_be_bytes()].concat()
             }
             Self::L1State(partition) => of(L1_STATE_TAG, partition, &[]),
+            Self::Sealed(partition) => of(b's', partition, &[]),
             Self::Time(partition, timestamp) => of(b't', partition, &ordered(timestamp)),
             Self::Unsettled(number) => [&[UNSETTLED_TAG], &number.to_be_bytes()[..]].concat(),
         }

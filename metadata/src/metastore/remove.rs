@@ -136,6 +136,7 @@ impl Transaction<'_> {
             (Key::L1State(first), Key::L1State(last)),
             (Key::ResumeState(first), Key::ResumeState(last)),
             (Key::Cleaned(first), Key::Cleaned(last)),
+            (Key::Sealed(first), Key::Sealed(last)),
         ] {
             most = most.max(self.drain(from, to, KEYS_PER_DROP)?.len());
         }

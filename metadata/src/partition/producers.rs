@@ -274,6 +274,13 @@ impl Producers {
         }
     }
 
+    /// Forgets all but the open transactions. Another cluster's producers are kept no longer than that,
+    /// since one of ours may be given the same id.
+    pub fn keep_open(&mut self) {
+        self.states.retain(|id, _| self.open.contains_key(id));
+        self.states.values_mut().for_each(|state| state.marker = None);
+    }
+
     pub(crate) fn forget(&mut self, before_ms: i64) {
         self.states.retain(|id, state| !state.is_expired(before_ms) || self.open.contains_key(id));
     }

@@ -1,11 +1,11 @@
-//! Changes to a log that only a restore or a repair makes.
+//! Changes to a log that only a restore, a repair or a mirror makes.
 
 use std::sync::Arc;
 
 use alluvion_protocol::{LeaderEpoch, Offset, batch::BatchInfo, builder, transaction::Marker};
 use alluvion_storage::l0::L0Id;
 
-use super::{Log, Placed, Run, Source, Verdict};
+use super::{Command, Log, Placed, Run, Source, Verdict};
 
 /// The most offsets that one batch can span.
 const MAX_GAP: i64 = i32::MAX as i64;
@@ -79,6 +79,24 @@ impl Log {
             self.reach_epoch(epoch);
         }
         Verdict::Appended(self.end_offset)
+    }
+
+    /// It does nothing to a log that has come further, so it does no harm if it comes after a promotion.
+    pub(super) fn reach(&mut self, mut log: Self) {
+        if self.runs.is_empty() && log.end_offset >= self.end_offset {
+            let (epoch, start) = (self.leader_epoch(), self.start_offset.max(log.start_offset));
+            log.producers.keep_open();
+            log.aborted.clear();
+            *self = Self {
+                reconciled_offset: log.end_offset,
+                start_offset: Offset(0),
+                ticket: self.ticket,
+                floor: self.floor,
+                ..log
+            };
+            self.reach_epoch(epoch);
+            self.apply(Command::Start(start));
+        }
     }
 
     pub(super) fn lose(&mut self, object: L0Id) {

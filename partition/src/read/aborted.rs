@@ -55,8 +55,7 @@ impl Reader {
         };
         let (mut all, mut next) = (Vec::new(), Some(offsets.start));
         while let Some(from) = next.filter(|from| *from < reconciled) {
-            let query = |returns| Query::Aborted(self.replica.id, from, offsets.end, returns);
-            let page = self.metastore.query(query).await?;
+            let page = self.look_up(|id, to| Query::Aborted(id, from, offsets.end, to)).await?;
             self.replica.machine.extents.lock().reach(page.l1.generation);
             if page.l1.generation != generation {
                 return Ok(None);

@@ -27,7 +27,7 @@ impl Reader {
         &self,
         timestamp: i64,
     ) -> Result<Option<(Offset, i64, LeaderEpoch)>, ReadError> {
-        let reader = &self.objects;
+        let reader = self.l1_objects()?;
         // L0 is looked at first: whatever leaves it from now on is in the metastore by then.
         let (start, reconciled, in_l0) = {
             let log = self.replica.log();
@@ -43,10 +43,10 @@ impl Reader {
             let found = late_enough.take(2).map(|(run, batch)| (run.clone(), batch));
             (log.start_offset, log.reconciled_offset, found.collect::<Vec<_>>())
         };
-        let (id, mut from) = (self.replica.id, start);
+        let mut from = start;
         while from < reconciled
             && let Some(extent) =
-                self.metastore.query(|to| Query::Time(id, timestamp, from, to)).await?
+                self.look_up(|id, to| Query::Time(id, timestamp, from, to)).await?
         {
             if let Some(found) = reader.find_time(&extent, timestamp, from).await? {
                 return Ok(Some(found));

@@ -54,6 +54,11 @@ impl LedPartitions {
         };
         let mut steps = Vec::new();
         for partition in partitions {
+            // A restore begins new terms, which may be behind the epochs of a log that was once mirrored.
+            let epoch = partition.log().leader_epoch();
+            if partition.leader_epoch().is_some_and(|own| own < epoch) {
+                partition.outranks(epoch).await;
+            }
             let (hold, l1) = (hold_of(partition), l1_states.get(&partition.id).copied());
             if hold.is_some() || l1.is_some() {
                 steps.push(self.advance_one(partition, hold, l1, floor));

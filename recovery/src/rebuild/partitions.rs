@@ -71,6 +71,15 @@ impl Rebuilder {
         let l1 = self.metastore.l1_state(id).await?;
         (log.ticket, log.floor) =
             (hold.map_or(survivor.ticket, |it| it.ticket), hold.map(|it| it.floor));
+        if self.controller.image().mirrored(id.topic).is_some() {
+            // All of it is in L1, and only its source may end its transactions.
+            log.apply(Command::Start(l1.start_offset));
+            return Ok(Plan {
+                state: Some(envelope::encode(&log)),
+                reach: case.reach,
+                stakes: Vec::new(),
+            });
+        }
         let in_l1 = log.end_offset;
         take_runs(&mut log, &mut resume, &survivor);
         tail.batches.retain(|batch| log.floor.is_some_and(|floor| batch.object.id.epoch >= floor));

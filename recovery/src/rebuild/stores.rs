@@ -59,7 +59,10 @@ impl Rebuilder {
             tails = self.read_l0(ClusterEpoch(0)).await?.into_tails();
         }
         let exists = |id: PartitionId| self.controller.image().partition_group(id).is_some();
-        let taken = strays.take_back(&self.bucket, &store, &mut tails, exists).await?;
+        let is_mirrored = |id: alluvion_protocol::PartitionId| {
+            self.controller.image().mirrored(id.topic).is_some()
+        };
+        let taken = strays.take_back(&self.bucket, &store, &mut tails, exists, is_mirrored).await?;
         let stakes = taken.holes.iter().map(|(partition, hole)| {
             let name = self.controller.image().name_of(*partition);
             format!("no file has offsets {} to {} of {name}", hole.start, hole.end.0 - 1)

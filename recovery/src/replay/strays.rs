@@ -105,14 +105,22 @@ impl Strays {
         store: &Metastore,
         tails: &mut BTreeMap<PartitionId, Tail>,
         exists: impl Fn(PartitionId) -> bool,
+        is_mirrored: impl Fn(PartitionId) -> bool,
     ) -> Result<Taken, Error> {
         let mut offered = BTreeMap::<_, Vec<_>>::new();
         for extent in self.directories.values().flatten().filter(|it| exists(it.partition)) {
-            offered.entry(extent.partition).or_default().push(*extent);
+            // A mirror may have uploaded a file that the seal then refused.
+            if store
+                .look(|it| it.sealed_at(extent.partition))?
+                .is_none_or(|first| extent.file.number >= first)
+            {
+                offered.entry(extent.partition).or_default().push(*extent);
+            }
         }
         let searches = offered.into_iter().map(|(partition, extents)| {
             let tail = tails.remove(&partition).unwrap_or_default();
-            async move { (partition, self.follow(bucket, store, extents, tail).await) }
+            let is_mirrored = is_mirrored(partition);
+            async move { (partition, self.follow(bucket, store, extents, tail, is_mirrored).await) }
         });
         let mut searches = stream::iter(Vec::from_iter(searches)).buffered(AT_ONCE);
         let last = self.listed.iter().map(|file| file.number + 1).max().unwrap_or(0);
@@ -147,6 +155,7 @@ impl Strays {
         store: &Metastore,
         mut offered: Vec<Extent>,
         tail: Tail,
+        is_mirrored: bool,
     ) -> Result<Found, Error> {
         let partition = offered[0].partition;
         let (l1, known) = store.look(|it| {
@@ -155,8 +164,12 @@ impl Strays {
         'choose: loop {
             let mut steps =
                 path::choose(&known, &offered, l1.next_offset, |file| self.listed.contains(&file));
-            let in_l0 = |at: &usize| self.is_better_in_l0(&steps[*at..], l1.next_offset, &tail);
-            steps.truncate((0..steps.len()).find(in_l0).unwrap_or(usize::MAX));
+            // A mirror uploads several files at once, and copies again from the first that has not landed.
+            let comes_again = |at: &usize| match &steps[*at] {
+                Step::Hole(hole) if is_mirrored => hole.start >= l1.next_offset,
+                _ => self.is_better_in_l0(&steps[*at..], l1.next_offset, &tail),
+            };
+            steps.truncate((0..steps.len()).find(comes_again).unwrap_or(usize::MAX));
             // Without a checkpoint, what retention has deleted is no hole.
             let start = match steps.first() {
                 Some(Step::Hole(hole)) if l1.next_offset.0 == 0 => Some(hole.end),
@@ -195,7 +208,13 @@ impl Strays {
                     }
                 }
             });
-            let (extents, (resume, aborted, decisions, tail)) = (extents.collect(), scan.finish());
+            let (extents, (mut resume, aborted, mut decisions, tail)) =
+                (extents.collect(), scan.finish());
+            // The source's producers say nothing of ours that have the same ids.
+            if is_mirrored {
+                resume.producers.keep_open();
+                decisions.clear();
+            }
             let adopted = Some(Adopted { partition, extents, resume, aborted, is_rewritten });
             return Ok(Found { adopted, decisions, holes, start, tail });
         }

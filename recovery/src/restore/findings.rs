@@ -5,7 +5,7 @@ use std::{
     io,
 };
 
-use alluvion_config::Settings;
+use alluvion_config::{Settings, Stage};
 use alluvion_coordinator::RestoredOffsets;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
@@ -116,7 +116,8 @@ impl Findings {
             let exists = |id: PartitionId| {
                 id.shard(shards) == store.shard && findings.topics.live.contains_key(&id.topic)
             };
-            let taken = strays.take_back(bucket, store, &mut tails, exists).await?;
+            let is_mirrored = |id: PartitionId| findings.topics.stage(id.topic).is_some();
+            let taken = strays.take_back(bucket, store, &mut tails, exists, is_mirrored).await?;
             findings.report_taken(&taken);
             decisions.in_l1.extend(taken.decisions);
         }
@@ -237,8 +238,13 @@ impl Findings {
             let (_, store) = &stores[id.shard(stores.len() as u32).0 as usize];
             let (l1, (mut log, resume)) = store.look(|it| Ok((it.l1_state(id)?, it.end(id)?)))?;
             let tail = tails.get(&id).cloned().unwrap_or_default();
-            let doubts =
-                tail::replay(&mut log, tail, &resume.sources, decisions, expiration_ms, now_ms);
+            let doubts = match self.topics.stage(id.topic) {
+                // It has no tail, and only its source may end its transactions.
+                Some(_) => Default::default(),
+                None => {
+                    tail::replay(&mut log, tail, &resume.sources, decisions, expiration_ms, now_ms)
+                }
+            };
             io::Result::Ok((l1, log, doubts))
         };
         // A trial run finds the commits that lack batches, which went inline or whose object has gone.
@@ -305,18 +311,20 @@ impl Findings {
     fn clamp_offsets(&mut self) {
         let ends: BTreeMap<_, _> =
             self.logs.iter().map(|(id, log)| (*id, log.end_offset.0)).collect();
+        // The records of a borrowed topic are all still there.
+        let end_of = |id: PartitionId| match self.topics.stage(id.topic) {
+            Some(Stage::Borrowed) => i64::MAX / 2,
+            _ => ends.get(&id).copied().unwrap_or(0),
+        };
         self.restored.offsets.retain(|(_, _, index), committed| {
-            let end = ends
-                .get(&PartitionId { topic: committed.topic_id, index: *index })
-                .copied()
-                .unwrap_or(0);
+            let end = end_of(PartitionId { topic: committed.topic_id, index: *index });
             if committed.offset > end {
                 (committed.offset, committed.leader_epoch) = (end, -1);
             }
             self.topics.live.get(&committed.topic_id).is_some_and(|topic| *index < topic.partitions)
         });
         for ((_, partition), saved) in &mut self.restored.shares {
-            saved.truncate(ends.get(partition).copied().unwrap_or(0));
+            saved.truncate(end_of(*partition));
         }
         self.restored
             .shares

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use alluvion_config::{Mirrored, Stage};
 use alluvion_protocol::{PartitionId, TopicId};
 use alluvion_storage::l0::TopicDescriptor;
 
@@ -44,6 +45,11 @@ impl Topics {
         });
         topic.partitions = topic.partitions.max(index + 1);
         new_name
+    }
+
+    /// `None` unless a mirror fills the topic.
+    pub fn stage(&self, topic: TopicId) -> Option<Stage> {
+        Some(Mirrored::of(&self.live.get(&topic)?.configs)?.stage)
     }
 
     /// A partition's name, as Kafka's tools write it.

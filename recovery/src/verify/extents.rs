@@ -55,6 +55,14 @@ impl Check<'_> {
     ) -> Result<Option<Offset>, Error> {
         let (id, began, verifier) = (partition.id, Instant::now(), self.verifier);
         let shard = verifier.metastore.of(id);
+        if verifier
+            .controller
+            .image()
+            .mirrored(id.topic)
+            .is_some_and(|it| it.stage == alluvion_config::Stage::Borrowed)
+        {
+            return Ok(None);
+        }
         if from.0 == 0 {
             for Loss { offsets, object, .. } in shard.query(|to| Query::Losses(id, to)).await? {
                 let text = format!("{}: were lost with {object}", self.place(id, &offsets));

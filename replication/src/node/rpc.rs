@@ -25,6 +25,7 @@ pub enum Service {
     Compaction,
     Fragments,
     Shares,
+    Mirror,
 }
 
 /// The requests of one service. Each names its reply in a [`Returns`] field.

@@ -36,10 +36,6 @@ fn is_emptied(extent: &Extent) -> bool {
     extent.size == HEADER_BYTES as u64
 }
 
-fn key_of(extent: &Extent, block: &Block) -> Key {
-    Key::L1(extent.file, block.range.start)
-}
-
 fn size_of(block: &Block) -> u64 {
     block.range.end - block.range.start
 }
@@ -49,6 +45,10 @@ fn first_block(index: &Index, offset: Offset) -> usize {
 }
 
 impl ObjectReader {
+    fn key_of(&self, extent: &Extent, block: &Block) -> Key {
+        Key::L1(self.tag, extent.file, block.range.start)
+    }
+
     /// Gathers from `extents`, which are consecutive and begin with the one that holds
     /// `gather.next`. Once it has something, it waits only for blocks of the same extent that are
     /// already on their way. It may move on over empty batches and gather nothing.
@@ -66,7 +66,7 @@ impl ObjectReader {
         };
         let Some(index) = self.index(extent, urgency).await? else { return Ok(()) };
         let at = first_block(&index, gather.next);
-        let cached = self.replay.lock().contains(&key_of(extent, &index.blocks[at]));
+        let cached = self.replay.lock().contains(&self.key_of(extent, &index.blocks[at]));
         let load = |claim| self.load_blocks(extent, &index, at, claim);
         let pending = self.demand(urgency, load).await;
         // A lone lookup in the middle of an extent is not yet a replay.
@@ -84,7 +84,7 @@ impl ObjectReader {
             }
             let Some(index) = self.loaded_index(extent) else { break };
             for block in &index.blocks[first_block(&index, gather.next)..] {
-                let pending = self.replay.lock().get(&key_of(extent, block));
+                let pending = self.replay.lock().get(&self.key_of(extent, block));
                 let bytes = match pending.map(bytes_of) {
                     Some(bytes) if number == 0 && urgency != Urgency::IfCached => Some(bytes.await),
                     bytes => bytes.and_then(FutureExt::now_or_never),
@@ -114,7 +114,7 @@ impl ObjectReader {
             let load = |_| self.load_blocks(extent, &index, at, Claim::Forced);
             let bytes =
                 bytes_of(self.demand(Urgency::Needed, load).await.ok_or_else(malformed)?).await?;
-            self.replay.lock().spend(&key_of(extent, &index.blocks[at]));
+            self.replay.lock().spend(&self.key_of(extent, &index.blocks[at]));
             let search = move || {
                 let mut batches =
                     Batch::all(&bytes).filter(|batch| batch.info.max_timestamp >= timestamp);
@@ -157,7 +157,7 @@ impl ObjectReader {
         let passed = taken.end == bytes.len();
         gather.records.share(bytes.slice(taken));
         if passed {
-            self.replay.lock().spend(&key_of(extent, block));
+            self.replay.lock().spend(&self.key_of(extent, block));
         }
         passed
     }
@@ -186,7 +186,8 @@ impl ObjectReader {
                 Block { end_offset, max_timestamp, range: position..position + size, checksum: 0 };
             return Some(Arc::new(Index { file, blocks: vec![block] }));
         }
-        let pending = self.replay.lock().get(&Key::L1(extent.file, extent.index_range().start))?;
+        let pending =
+            self.replay.lock().get(&Key::L1(self.tag, extent.file, extent.index_range().start))?;
         match pending.now_or_never() {
             Some(Ok(Ok(Value::Index(index)))) => Some(index),
             _ => None,
@@ -212,7 +213,7 @@ impl ObjectReader {
     }
 
     fn load_index(self: &Arc<Self>, &extent: &Extent, claim: Claim) -> Option<Pending> {
-        let key = Key::L1(extent.file, extent.index_range().start);
+        let key = Key::L1(self.tag, extent.file, extent.index_range().start);
         self.load(key, extent.index_size as usize * INDEX_GROWTH, claim, |this| async move {
             let bytes = this.fetch_range(&extent, extent.index_range()).await?;
             let index = extent.open_index(&bytes).map(|index| Value::Index(Arc::new(index)));
@@ -246,7 +247,7 @@ impl ObjectReader {
         at: usize,
         claim: Claim,
     ) -> Option<Pending> {
-        let key = key_of(&extent, &index.blocks[at]);
+        let key = self.key_of(&extent, &index.blocks[at]);
         if is_small(&extent) {
             return self.load(key, extent.size as usize, claim, |this| async move {
                 this.fetch_small(extent).await.map(Value::Bytes)
@@ -259,10 +260,10 @@ impl ObjectReader {
             _ => SPAN_BYTES.min(cache.capacity_bytes as u64 / 8),
         };
         let span = index.blocks[at..].iter().take_while(|block| {
-            block.range.start - start < span_bytes && !cache.contains(&key_of(&extent, block))
+            block.range.start - start < span_bytes && !cache.contains(&self.key_of(&extent, block))
         });
         let span: Vec<_> =
-            span.map(|block| (key_of(&extent, block), size_of(block) as usize)).collect();
+            span.map(|block| (self.key_of(&extent, block), size_of(block) as usize)).collect();
         if !span.is_empty() && cache.claim(&span, claim) {
             let (this, index, blocks) = (self.clone(), index.clone(), at..at + span.len());
             self.runtime
@@ -278,12 +279,12 @@ impl ObjectReader {
         let deliver = |at: usize, bytes: Bytes| {
             let verified =
                 blocks[at].verify(&bytes).map_err(|reason| StoreError::damaged(&key, reason));
-            self.fill(key_of(extent, &blocks[at]), verified.map(|()| Value::Bytes(bytes)));
+            self.fill(self.key_of(extent, &blocks[at]), verified.map(|()| Value::Bytes(bytes)));
             delivered += 1;
         };
         if let Err(error) = self.bucket.get_pieces(&key, &pieces, deliver).await {
             for block in &blocks[delivered..] {
-                self.fill(key_of(extent, block), Err(error.clone()));
+                self.fill(self.key_of(extent, block), Err(error.clone()));
             }
         }
     }

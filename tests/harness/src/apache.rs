@@ -1,4 +1,4 @@
-//! An Apache Kafka process: a node in KRaft mode, on loopback.
+//! An Apache Kafka process: a node in KRaft mode, or one of release 2.8 with its ZooKeeper. All are on loopback.
 
 use std::{
     fs::{self, File},
@@ -56,17 +56,25 @@ pub struct Kafka {
     pub port: Port,
     child: Child,
     folder: TempDir,
-    _controller_port: Port,
+    /// The controller's, or ZooKeeper's.
+    _second_port: Port,
+    jvm: Jvm,
+    zookeeper: Option<Child>,
 }
 
-fn java(folder: &TempDir, options: &str, arguments: &[&str]) -> Command {
+/// A folder of jars, and options.
+type Jvm = (&'static str, &'static str);
+
+const SERVE: [&str; 2] = ["kafka.Kafka", "server.properties"];
+
+fn java(folder: &TempDir, (jars, options): Jvm, arguments: &[&str]) -> Command {
     let log = File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
     let mut command = Command::new("java");
     command
         .args(options.split(' '))
         .arg("-XX:-UsePerfData")
         .args(["-Dlog4j2.configurationFile=log4j2.properties", "-Djava.io.tmpdir=.", "-cp"])
-        .arg(tool("kafka").join("*"))
+        .arg(tool(jars).join("*"))
         .args(arguments)
         .current_dir(folder.path())
         .stdin(Stdio::null())
@@ -119,7 +127,7 @@ impl Kafka {
         nodes
     }
 
-    fn spawn(cluster_id: &str, settings: &[&str], listener: &str, options: &str) -> Self {
+    fn spawn(cluster_id: &str, settings: &[&str], listener: &str, options: &'static str) -> Self {
         let controller = Port::reserve();
         let settings = format!(
             "node.id=1\ncontroller.quorum.voters=1@{controller}\n{}",
@@ -132,7 +140,7 @@ impl Kafka {
         cluster_id: &str,
         settings: &str,
         listener: &str,
-        options: &str,
+        options: &'static str,
         controller: Port,
     ) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
@@ -143,15 +151,61 @@ impl Kafka {
         fs::write(folder.path().join("log4j2.properties"), LOGGING).unwrap();
         let cluster_id = format!("--cluster-id={cluster_id}");
         let format = ["kafka.tools.StorageTool", "format", "-c", "server.properties", &cluster_id];
-        assert!(java(&folder, LEAN_JVM, &format).status().unwrap().success(), "{}", log(&folder));
-        let child = java(&folder, options, &["kafka.Kafka", "server.properties"]).spawn().unwrap();
-        Self { port, child, folder, _controller_port: controller }
+        assert!(
+            java(&folder, ("kafka", LEAN_JVM), &format).status().unwrap().success(),
+            "{}",
+            log(&folder)
+        );
+        let jvm = ("kafka", options);
+        let child = java(&folder, jvm, &SERVE).spawn().unwrap();
+        Self { port, child, folder, _second_port: controller, jvm, zookeeper: None }
+    }
+
+    pub async fn of_release_2(settings: &[&str]) -> Self {
+        let (folder, port, second, jvm) =
+            (TempDir::new().unwrap(), Port::reserve(), Port::reserve(), ("broker2", LEAN_JVM));
+        let zoo = format!(
+            "dataDir=zoo\nclientPortAddress=127.0.0.1\nclientPort={}\nadmin.enableServer=false\ntickTime=1000",
+            second.number
+        );
+        fs::write(folder.path().join("zoo.cfg"), zoo).unwrap();
+        let own = format!(
+            "listeners=PLAINTEXT://{port}\nzookeeper.connect={second}\nzookeeper.session.timeout.ms=6000\nlog.dirs=data
+             zookeeper.connection.timeout.ms=60000\ntransaction.state.log.num.partitions=1\nlog.cleaner.dedupe.buffer.size=2097152"
+        );
+        fs::write(
+            folder.path().join("server.properties"),
+            [ALONE, settings, &[&own]].concat().join("\n"),
+        )
+        .unwrap();
+        let zookeeper =
+            java(&folder, jvm, &["org.apache.zookeeper.server.ZooKeeperServerMain", "zoo.cfg"])
+                .spawn()
+                .ok();
+        let child = java(&folder, jvm, &SERVE).spawn().unwrap();
+        let mut kafka = Self { port, child, folder, _second_port: second, jvm, zookeeper };
+        kafka.ready().await;
+        kafka
+    }
+
+    /// `kill -9`.
+    pub async fn kill_and_restart(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+        // ZooKeeper refuses the broker's id until its old session has ended.
+        let has_ended =
+            async || self.zookeeper.is_none() || log(&self.folder).contains("Expiring session");
+        eventually("the old session has ended", has_ended).await;
+        fs::write(self.folder.path().join("log"), "").unwrap();
+        self.child = java(&self.folder, self.jvm, &SERVE).spawn().unwrap();
+        self.ready().await;
     }
 
     pub async fn ready(&mut self) {
         eventually("Kafka is up", async || {
             assert_eq!(self.child.try_wait().unwrap(), None, "Kafka has stopped");
-            log(&self.folder).contains("Kafka Server started")
+            ["Kafka Server started", "] started"]
+                .iter()
+                .any(|line| log(&self.folder).contains(line))
         })
         .await;
     }
@@ -163,8 +217,10 @@ impl Kafka {
 
 impl Drop for Kafka {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        for child in self.zookeeper.iter_mut().chain([&mut self.child]) {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
         if std::thread::panicking() {
             let log = log(&self.folder);
             let lines: Vec<_> = log.lines().collect();

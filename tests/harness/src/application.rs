@@ -33,6 +33,10 @@ impl Application {
         Self::run(java, folder, arguments)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id().expect("the application is running")
+    }
+
     pub fn output(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }

@@ -3,7 +3,10 @@
 mod search;
 
 use alluvion_metadata::controller::{self, Command};
-use alluvion_protocol::admin::{Part, Request};
+use alluvion_protocol::{
+    admin::{Part, Request},
+    mirror,
+};
 use anyhow::Context as _;
 use futures::FutureExt;
 use serde::Serialize;
@@ -20,6 +23,9 @@ pub(crate) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
             Ok(Request::Search(query)) => return search::records(&context, &query).await.map(Some),
             Ok(Request::SearchFiles(topic)) => {
                 return search::files(&context, &topic).await.map(Some);
+            }
+            Ok(request @ Request::Mirror(_)) => {
+                answer(&context, request).await.map_err(|error| format!("{error:#}"))
             }
             Ok(request) => answer(&context, request).await.map_err(|error| error.to_string()),
             Err(error) => Err(format!("this broker does not understand the request: {error}")),
@@ -43,6 +49,8 @@ pub(crate) fn frame(
 async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
     let operation = match request {
         Request::StorageStatus | Request::ClusterStatus | Request::Producers => Operation::Describe,
+        Request::Mirror(mirror::Request::Status(_)) => Operation::Describe,
+        Request::Mirror(_) => Operation::Alter,
         // These two can have the whole bucket read.
         Request::Verify { .. } | Request::Inspect(_) => Operation::Alter,
         Request::Rebalance | Request::Decommission(_) | Request::Upgrade => Operation::Alter,
@@ -60,6 +68,15 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
             producers.sort_by_key(|producer| producer.held_by.is_none());
             producers.truncate(MAX_PRODUCERS);
             return Ok(to_value(producers)?);
+        }
+        Request::Mirror(request) => {
+            let is_change = !matches!(request, mirror::Request::Status(_));
+            let (line, answer) = (format!("{request:?}"), broker.mirrors.answer(request).await?);
+            if is_change {
+                context.audit(&line);
+                broker.spread_and_store().await;
+            }
+            return Ok(answer);
         }
         Request::Inspect(key) => {
             return alluvion_recovery::inspect(&broker.bucket, &key).await;

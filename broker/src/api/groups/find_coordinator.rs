@@ -40,7 +40,7 @@ impl Serve for FindCoordinatorRequest {
         let (broker, version) = (&context.broker, context.version);
         let keys = if version < 4 { vec![self.key] } else { self.coordinator_keys };
         if KEY_TYPES.contains(&self.key_type) && !keys.is_empty() {
-            broker.create_offsets_topic().await;
+            let _ = broker.controller.create_offsets_topic().await;
             // Some admin clients ask only a few times in quick succession.
             let partitions =
                 keys.iter().filter_map(|key| broker.coordinators.partition_of(key)).collect();

@@ -59,7 +59,8 @@ async fn delete(
     if partition.is_internal() {
         return Err(InvalidTopicException);
     }
-    if broker.controller.image().config(partition.id.topic).is_some_and(|config| !config.deletes) {
+    let config = broker.controller.image().config(partition.id.topic).copied();
+    if config.is_some_and(|config| !config.deletes || config.mirrored.is_some()) {
         return Err(PolicyViolation);
     }
     let end = partition.bounds().end;

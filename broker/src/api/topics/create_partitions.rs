@@ -55,6 +55,12 @@ fn plan(broker: &Broker, asked: &CreatePartitionsTopic) -> Result<Command, Failu
     if topic.is_internal() {
         return Err(Refusal::Internal.into());
     }
+    if cluster.mirrored(topic.descriptor.id).is_some() {
+        return Err(Failure::new(
+            PolicyViolation,
+            "a mirrored topic gets its partitions from its source",
+        ));
+    }
     let (has, width) =
         (topic.descriptor.partitions, cluster.placements[&topic.groups[0]].replicas.len());
     if asked.count <= has {
@@ -72,7 +78,7 @@ fn plan(broker: &Broker, asked: &CreatePartitionsTopic) -> Result<Command, Failu
         return Err(Failure::new(InvalidReplicaAssignment, message));
     }
     replicas.iter().try_for_each(|nodes| cluster.check_replicas(nodes))?;
-    broker.check_memory(&cluster, &replicas)?;
+    cluster.check_memory(&replicas).map_err(|reason| Failure::new(PolicyViolation, reason))?;
     Ok(Command::AddPartitions { topic: topic.descriptor.id, has, replicas })
 }
 

@@ -138,7 +138,7 @@ async fn create_missing(
     for name in names {
         let mut result: Result<(), Failure> = check_name(name);
         if creates && name.as_str() == controller::OFFSETS_TOPIC {
-            broker.create_offsets_topic().await;
+            let _ = broker.controller.create_offsets_topic().await;
         } else if result.is_ok() && creates && broker.controller.image().topic(name).is_none() {
             created.push(name.as_str());
             let _ = context

@@ -1,5 +1,6 @@
 //! AddPartitionsToTxn 0–3. Later versions are for Kafka's brokers among themselves.
 
+use alluvion_config::{Mirrored, Stage};
 use alluvion_coordinator::Participants;
 use alluvion_protocol::PartitionId;
 use kafka_protocol::{
@@ -75,7 +76,12 @@ fn answer(
 
 fn locate(broker: &Broker, topic: &str, index: i32) -> Result<PartitionId, ResponseError> {
     let (_, topic) = broker.locate(TopicRef::Name(topic), index)?;
-    Ok(PartitionId { topic: topic.id, index })
+    // Its marker would take an offset of the source's.
+    match Mirrored::of(&topic.configs).map(|it| it.stage) {
+        Some(Stage::Borrowed) => Err(InvalidTopicException),
+        Some(_) => Err(ConcurrentTransactions),
+        None => Ok(PartitionId { topic: topic.id, index }),
+    }
 }
 
 register!(Api::plain::<AddPartitionsToTxnRequest>("AddPartitionsToTxn").up_to(3));

@@ -1,10 +1,10 @@
-//! MirrorMaker 2, set up as `docs/migration.md` says.
+//! MirrorMaker 2, which copies each committed record once, and the offsets of groups.
 
 use std::fs;
 
 use tempfile::TempDir;
 
-use crate::{Application, Port, repository, tool};
+use crate::{Application, Port, tool};
 
 pub struct MirrorMaker {
     pub application: Application,
@@ -12,22 +12,19 @@ pub struct MirrorMaker {
     _rest: Port,
 }
 
-/// The page's configuration, with this test's addresses in the place of its own.
-fn configuration(addresses: [(&str, &str); 3]) -> String {
-    let page = fs::read_to_string(repository("docs/migration.md")).unwrap();
-    let block = page.split("```").find_map(|block| block.strip_prefix("properties")).unwrap();
-    addresses.iter().fold(block.to_owned(), |block, (shown, real)| {
-        assert!(block.contains(shown), "the page lacks {shown}");
-        block.replace(shown, real)
-    })
-}
+const SETTINGS: &str = include_str!("mirror_maker.properties");
 
 impl MirrorMaker {
-    /// `replicas` takes the place of the page's 3, for a cluster with fewer brokers.
     pub fn start(old: &str, new: &str, replicas: usize) -> Self {
+        Self::with(old, new, replicas, "")
+    }
+
+    /// `more` are lines that beat its usual settings.
+    pub fn with(old: &str, new: &str, replicas: usize, more: &str) -> Self {
         let (folder, rest) = (TempDir::new().unwrap(), Port::reserve());
-        let addresses =
-            [("kafka:9092", old), ("alluvion:9092", new), ("127.0.0.1:8083", &rest.to_string())];
+        let addresses = format!(
+            "old.bootstrap.servers = {old}\nnew.bootstrap.servers = {new}\nlisteners = http://{rest}\n"
+        );
         let kinds = [
             "",
             "checkpoints.topic.",
@@ -42,8 +39,11 @@ impl MirrorMaker {
             .filter(|_| replicas < 3)
             .map(|kind| format!("{kind}replication.factor = {replicas}\n"))
             .collect();
-        fs::write(folder.path().join("mirror.properties"), configuration(addresses) + &fewer)
-            .unwrap();
+        fs::write(
+            folder.path().join("mirror.properties"),
+            [SETTINGS, &addresses, &fewer, more].concat(),
+        )
+        .unwrap();
         let arguments = ["org.apache.kafka.connect.mirror.MirrorMaker", "mirror.properties"];
         let application =
             Application::at_full_speed(&[&tool("connect").join("*")], folder.path(), &arguments);

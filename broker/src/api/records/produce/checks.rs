@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use alluvion_config::{StorageMode, TopicConfig};
+use alluvion_config::{Stage, StorageMode, TopicConfig};
 use alluvion_partition::{AppendError, Partition};
 use alluvion_protocol::{
     LeaderEpoch,
@@ -60,6 +60,21 @@ pub(super) async fn check(
     Ok((led, batch, config.mode))
 }
 
+/// A producer retries the first of these errors, so it can wait for a promotion.
+fn check_writable(config: &TopicConfig) -> Result<(), Failure> {
+    match config.mirrored {
+        Some(Stage::Copying | Stage::Sealed) => Err(Failure::new(
+            NotEnoughReplicas,
+            "the topic is a mirror until `alluvion mirror promote`",
+        )),
+        Some(Stage::Borrowed) => Err(Failure::new(
+            InvalidTopicException,
+            "the topic is read from another cluster's bucket",
+        )),
+        None => Ok(()),
+    }
+}
+
 fn route(
     context: &Context,
     topic: TopicRef<'_>,
@@ -72,8 +87,12 @@ fn route(
     let located = broker.locate(topic, index).and_then(|(group, topic)| {
         let config = broker.controller.image().config(topic.id).copied();
         let config = config.ok_or(UnknownTopicOrPartition)?;
-        Ok((broker.served(group, ANY_EPOCH, context.is_in(zone.as_deref()))?, config))
+        let served = broker.served(group, ANY_EPOCH, context.is_in(zone.as_deref()))?;
+        Ok((served, config))
     });
+    let located = located
+        .map_err(Failure::from)
+        .and_then(|(served, config)| check_writable(&config).map(|()| (served, config)));
     // A batch that is turned away will be sent again. If the partition then comes here, later
     // batches that are already on their way must not overtake it.
     let mut hasher = DefaultHasher::new();
