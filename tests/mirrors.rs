@@ -169,7 +169,6 @@ async fn a_forced_promotion_aborts_what_is_open_and_the_login_stays_out_of_the_b
     fs::remove_dir_all(here.data_dir().join("raft")).unwrap();
     here.arguments.push("--restore=1".into());
     here.start().await;
-    agree(&source, &here, "t").await;
     eventually("it asks for its login", async || {
         status(&here).await["problems"].to_string().contains("--from-config")
     })
@@ -246,20 +245,16 @@ async fn a_partition_stops_rather_than_mix_two_histories() {
 async fn another_clusters_bucket_is_read_in_place() {
     let (mut source, mut here) = tokio::join!(started(), started());
     fill(&source).await;
-    source.reconciled().await;
-    source.stop().await;
     let bucket = source.data_dir().join("bucket");
-    let before = files_under(&bucket);
     assert!(
         here.cli_error(&format!("mirror create m --from file://{}/l1", bucket.display()))
             .await
             .contains("no Alluvion cluster")
     );
     here.cli(&format!("mirror create m --from file://{}", bucket.display())).await;
-    eventually("it can be read", async || {
-        here.try_cli(&["consume", "t"], b"").await.stdout.starts_with(b"b\n")
-    })
-    .await;
+    agree(&source, &here, "t").await;
+    source.stop().await;
+    let before = files_under(&bucket);
     here.cli("consume t --group g --count 2").await;
     assert_eq!(
         here.connect().await.produce("t", 0, kafka::batch("x")).await.unwrap().error_code,

@@ -55,7 +55,9 @@ impl Visitor for Pair {
         let key = ApiKey::try_from(R::KEY).unwrap();
         let gets_an_id =
             key == ApiKey::InitProducerId && self.version::<R>() < 3 && *user != "stranger";
-        if key == ApiKey::ApiVersions || gets_an_id {
+        // Kafka throttles a client that asks for its subscriptions again, whatever its rights.
+        let is_repeated = key == ApiKey::GetTelemetrySubscriptions && *user != "stranger";
+        if key == ApiKey::ApiVersions || gets_an_id || is_repeated {
             return;
         }
         self.check(user, &request(self.version::<R>())).await;

@@ -36,7 +36,7 @@ async fn a_second_instance_joins(tools: &Tools, start: impl Fn(&Path) -> Applica
     let groups = async |arguments| tools.run("streams.StreamsGroupCommand", arguments).await;
     let has_standbys = eventually("both have standbys", async || {
         let members = groups("--describe --group words --members").await;
-        println!("{members}");
+
         members.matches("STANDBY:").count() == 2
     });
     start(folder.path()).during(has_standbys).await;

@@ -94,8 +94,12 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     from_config: Option<PathBuf>,
     /// The most bytes a second that the whole cluster copies, such as 100MiB. 0 sets no limit [default: 0]
-    #[arg(long, value_name = "RATE", value_parser = parse_size)]
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     max_rate: Option<u64>,
+}
+
+fn parse_rate(text: &str) -> Result<u64, String> {
+    if text == "0" { Ok(0) } else { parse_size(text) }
 }
 
 fn login(path: &Path, from: &str) -> anyhow::Result<Login> {

@@ -58,16 +58,15 @@ fn assign_active(
     targets: &mut [BTreeMap<Task, Role>],
 ) -> BTreeMap<Task, usize> {
     let (share, mut extras) = (tasks.len() / members.len(), tasks.len() % members.len());
-    let (has_state, mut owners) = (BTreeMap::from_iter(tasks.iter().copied()), BTreeMap::new());
+    let (known, mut owners) = (BTreeSet::from_iter(tasks.iter().map(|it| it.0)), BTreeMap::new());
     // The claims that members have on tasks, the strongest first. Ordering by partition spreads each subtopology.
     let mut claims = BTreeSet::new();
     for (at, member) in members.iter().enumerate() {
         let held = member.target.iter().map(|(task, role)| (*task, *role as u8, 0));
         let on_disk = member.positions.iter().map(|(task, position)| (*task, 2, *position));
         for (task, rank, position) in held.chain(on_disk) {
-            let claim =
-                |has_state: &bool| (rank, Reverse(position), !has_state, (task.1, task.0), at);
-            claims.extend(has_state.get(&task).map(claim));
+            claims
+                .extend(known.get(&task).map(|_| (rank, Reverse(position), (task.1, task.0), at)));
         }
     }
     for (.., (index, part), at) in claims {
@@ -117,6 +116,14 @@ mod tests {
 
     fn holders(targets: &Targets, task: Task, role: Role) -> Vec<usize> {
         (0..targets.len()).filter(|at| targets[*at].get(&task) == Some(&role)).collect()
+    }
+
+    #[test]
+    fn a_second_member_gets_its_part_of_the_tasks_with_state() {
+        let tasks = Vec::from_iter((0..8).map(|at| ((at as u16 / 4, at % 4), at >= 4)));
+        let alone = next(&tasks, &vec![BTreeMap::new()], 0).remove(0);
+        let both = next(&tasks, &vec![alone, BTreeMap::new()], 0);
+        assert_eq!(both[1].keys().filter(|(part, _)| *part == 1).count(), 2);
     }
 
     #[test]
