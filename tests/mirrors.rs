@@ -117,11 +117,14 @@ async fn a_mirror_follows_its_source_until_it_is_promoted() {
     source.cli("topic add-partitions t --count 1").await;
     source.cli("topic trim t --partition 0 --offset 2 --yes").await;
     eventually("the group follows", async || offset_of(&here, "g").await == 3).await;
+    here.cli("mirror pause m").await;
     source.cli("group reset-offsets g --topic t --partition 0 --to 2 --yes").await;
+    here.cli("mirror resume m").await;
     eventually("it follows a reset", async || offset_of(&here, "g").await == 2).await;
     agree(&source, &here, "new").await;
     source.cli("topic delete new --yes").await;
-    assert!(here.cli_error("mirror promote m").await.contains("no longer shows new"));
+    assert!(here.cli_error("mirror promote m").await.contains("--force --topics new"));
+    assert_eq!(status(&here).await["topics"][0]["state"], "gone");
     assert_eq!(here.cli("consume new").await, "n\n");
     here.cli("topic delete new --yes").await;
 
@@ -239,6 +242,19 @@ async fn a_partition_stops_rather_than_mix_two_histories() {
     );
     here.cli("topic delete cut --yes").await;
     agree(&source, &here, "cut").await;
+
+    let other = started().await;
+    here.cli("mirror delete m --yes").await;
+    let bucket = format!("file://{}/bucket", source.data_dir().display());
+    for (from, cause) in [
+        (other.address(), "another source"),
+        (bucket, "another source"),
+        (here.address(), "is this cluster"),
+    ] {
+        assert!(here.cli_error(&format!("mirror create m --from {from}")).await.contains(cause));
+    }
+    here.cli(&format!("mirror create typo --from {} --topics fien", source.address())).await;
+    assert!(here.cli_error("mirror promote typo").await.contains("has no topics"));
 }
 
 #[tokio::test]
@@ -276,6 +292,11 @@ async fn another_clusters_bucket_is_read_in_place() {
     source.cli("topic trim t --partition 0 --offset 2 --yes").await;
     agree(&source, &here, "t").await;
     assert_eq!(here.cli("consume t --group g").await, "committed\nafter the restore\n");
+    write(&source, "brief", "x\n").await;
+    agree(&source, &here, "brief").await;
+    source.cli("topic delete brief --yes").await;
+    eventually("a deletion follows", async || !here.cli("topic list").await.contains("brief"))
+        .await;
     here.cli("mirror delete m --yes").await;
     assert!(here.cli_error("consume t").await.contains("does not exist"));
     assert_eq!(source.cli("consume t --count 1").await, "c\n");

@@ -174,6 +174,42 @@ async fn locks_sessions_and_members_have_limits() {
 }
 
 #[tokio::test]
+async fn consume_gives_up_no_record_that_it_has_not_printed() {
+    let mut cluster = alluvion_harness::Cluster::new(3, SETTINGS);
+    cluster.start().await;
+    let broker = &cluster.brokers[0];
+    broker.cli("topic create t --partitions 6").await;
+    broker.cli("group reset-offsets g --share --topic t --to start --yes").await;
+    set(&mut broker.connect().await, (GROUP, "g"), &[("share.delivery.count.limit", "3")])
+        .await
+        .unwrap();
+    let mut printed = String::new();
+    for partition in ["5", "4", "3", "2", "1", "0"] {
+        let arguments = ["produce", "t", "--partition", partition];
+        assert!(broker.try_cli(&arguments, b"a\nb\nc\n").await.status.success());
+        printed += &broker.cli("consume t --share-group g --count 1").await;
+    }
+    let full = tokio::process::Command::new(&broker.program)
+        .args(["consume", "t", "--share-group", "g", "--count", "1", "-b", &broker.address()])
+        .stdout(std::fs::File::create("/dev/full").unwrap())
+        .stderr(std::process::Stdio::null())
+        .status();
+    assert!(!full.await.unwrap().success());
+    printed += &broker.cli("consume t --share-group g").await;
+    assert_eq!(printed.lines().count(), 18);
+}
+
+#[tokio::test]
+async fn a_new_groups_place_is_checkpointed_at_once() {
+    let broker = start(&["metastore.checkpoint.interval.ms=1h"], "a\n", &[]).await;
+    let count = || broker.objects("meta/1/offsets-0").len();
+    let mut one = join(&broker, "one").await;
+    eventually("the group is checkpointed", async || count() == 1).await;
+    take(&mut one, 1).await;
+    eventually("its place is too", async || count() == 2).await;
+}
+
+#[tokio::test]
 async fn the_commands_know_share_groups_and_a_restore_brings_one_back() {
     let mut broker = start(FAST, "a\nb\nc\nd\ne\n", &[]).await;
     assert_eq!(broker.cli("consume t --share-group new --count 2").await, "a\nb\n");

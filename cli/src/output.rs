@@ -18,11 +18,15 @@ pub enum Output {
 #[error("standard output was closed")]
 pub struct Closed;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to standard output")]
+pub struct Unwritable(#[source] io::Error);
+
 pub fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(bytes.as_ref()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => anyhow!(Closed),
-        _ => anyhow!("cannot write to standard output: {error}"),
+        _ => anyhow!(Unwritable(error)),
     })
 }
 

@@ -186,12 +186,13 @@ impl Reach {
         let in_file = |name: &str| {
             file.get(&[&format!("sasl.{name}")]).map(str::to_owned).or(file.jaas(name))
         };
-        let user =
-            self.sasl_user.clone().or(in_file("username")).context("a login needs --sasl-user")?;
+        let user = self.sasl_user.clone().or(in_file("username")).context(
+            "a login needs sasl.username or sasl.jaas.config in the file, or --sasl-user",
+        )?;
         let password = self.sasl_password_file.as_deref().map(files::read_secret).transpose()?;
         let password = password.or(from_environment).or(in_file("password"));
         let password = password.with_context(|| {
-            format!("a login needs --sasl-password-file, or {PASSWORD_VARIABLE}")
+            format!("a login needs sasl.password or sasl.jaas.config in the file, --sasl-password-file, or {PASSWORD_VARIABLE}")
         })?;
         Ok(Some(Sasl::Password { hash, user, password }))
     }

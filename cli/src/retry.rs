@@ -21,7 +21,10 @@ impl Retry {
             !error.is_retriable()
                 || matches!(error, CorruptMessage | UnknownTopicOrPartition | UnknownTopicId)
         });
-        if lasting || self.failing_since.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR {
+        if lasting
+            || error.is::<crate::output::Unwritable>()
+            || self.failing_since.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR
+        {
             return Err(error);
         }
         sleep(BACKOFF).await;

@@ -127,6 +127,11 @@ pub(crate) fn precedence(key: &str) -> u8 {
     }
 }
 
+/// Whether this is a key of Kafka's that is not among our settings.
+pub(crate) fn is_kafkas_alone(key: &str) -> bool {
+    Settings::named(key).is_none() && (role(key).is_some() || Key::of_broker_setting(key).is_some())
+}
+
 /// Whether this is a key of Kafka's that is stored and reported, and has no effect.
 pub(crate) fn is_inert(key: &str) -> bool {
     match Key::of_broker_setting(key) {
@@ -194,8 +199,18 @@ impl Settings {
                     .push((key, "brokers talk on peer.listen; set peer.ssl=true to give that TLS"));
             }
         }
-        for key in ["controller.quorum.voters", "controller.quorum.bootstrap.servers"] {
-            if items(given(key)).count() > 1 && self.seeds.is_empty() {
+        for key in [
+            "controller.quorum.voters",
+            "controller.quorum.bootstrap.servers",
+            "zookeeper.connect",
+            "process.roles",
+        ] {
+            let has_others = match (key, items(given(key)).count()) {
+                ("process.roles", _) => given(key) == "broker",
+                ("zookeeper.connect", 1) => given("broker.id").parse().is_ok_and(|id: i32| id > 1),
+                (_, count) => count > 1,
+            };
+            if has_others && self.seeds.is_empty() {
                 faults.push((key, "each broker would be a cluster of its own; name them in seeds"));
             }
         }

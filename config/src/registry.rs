@@ -16,7 +16,18 @@ pub struct Setting {
 
 /// Whether a setting's value is never to be shown.
 pub fn is_secret(name: &str) -> bool {
-    [".secret", ".password", ".passphrase", ".keystore.key"].iter().any(|end| name.ends_with(end))
+    let keys = [".keystore.key", ".secret.key", ".access.key", ".account.key", ".master.key"];
+    let others = [
+        ".secret",
+        ".password",
+        ".passphrase",
+        ".jaas.config",
+        ".token",
+        ".credentials.json",
+        ".connection.string",
+        ".user.info",
+    ];
+    keys.iter().chain(&others).any(|end| name.ends_with(end))
 }
 
 impl Setting {

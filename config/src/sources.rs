@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use toml::{Table, Value};
 
-use crate::{ConfigError, Properties, Settings, is_secret, kafka_keys::precedence};
+use crate::{
+    ConfigError, Properties, Settings, is_secret,
+    kafka_keys::{is_kafkas_alone, precedence},
+};
 
 /// Where settings come from, weakest first.
 #[derive(Default)]
@@ -28,6 +31,11 @@ impl Sources {
             applied.map_err(|error| error.within(path.display()))?;
         }
         // Only known names are looked up: Kubernetes injects ALLUVION_PORT and its like.
+        let keys = self.environment.iter().filter_map(|(name, value)| {
+            let key = name.strip_prefix("ALLUVION_")?.replace('_', ".").to_lowercase();
+            is_kafkas_alone(&key).then(|| (key, value.clone()))
+        });
+        apply(&mut settings, keys.collect()).map_err(|error| error.within("the environment"))?;
         for setting in Settings::ALL {
             let variable = setting.variable();
             if let Some((_, value)) = self.environment.iter().find(|(name, _)| *name == variable) {
@@ -114,12 +122,13 @@ mod tests {
                 ("ALLUVION_PORT", "tcp://injected"),
                 ("ALLUVION_NUM_PARTITIONS", "7"),
                 ("ALLUVION_GC_GRACE_MS", "1"),
+                ("ALLUVION_BROKER_ID", "4"),
             ]),
             flags: pairs(&[("gc.grace.ms", "2s")]),
         };
         let settings = sources.load().unwrap();
         assert_eq!(settings.store.as_deref(), Some("s3://my-bucket/alluvion"));
-        assert_eq!(settings.num_partitions, 7);
+        assert_eq!((settings.num_partitions, &*settings.value("node.id")), (7, "4"));
         assert_eq!(settings.gc_grace, Duration::from_secs(2));
     }
 
@@ -164,6 +173,9 @@ mod tests {
             "listener.name.inside.ssl.client.auth=required",
             "security.inter.broker.protocol=SSL\nseeds=1@a:1",
             "controller.quorum.voters=1@a:1,2@b:1",
+            "process.roles=broker",
+            "zookeeper.connect=a:2181,b:2181",
+            "zookeeper.connect=a:2181\nbroker.id=2",
             "create.topic.policy.class.name=com.example.Policy",
             "ssl.enabled.protocols=TLSv1.3",
             "sasl.kerberos.service.name=kafka",

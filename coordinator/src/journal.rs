@@ -123,12 +123,13 @@ fn record(offset: Offset, key: &[u8], value: Option<&Bytes>) -> Option<Record> {
     let mut out = Vec::new();
     let timestamp = match value.map(|value| envelope::decode(value)).transpose().ok()? {
         Some(Value::Offset(committed)) => {
-            out.put_i16(if committed.expires_ms.is_some() { 1 } else { 3 });
+            let expires_ms = committed.own_expiry_ms();
+            out.put_i16(if expires_ms.is_some() { 1 } else { 3 });
             out.put_i64(committed.offset);
-            committed.expires_ms.is_none().then(|| out.put_i32(committed.leader_epoch));
+            expires_ms.is_none().then(|| out.put_i32(committed.leader_epoch));
             put_text(&mut out, Some(committed.metadata));
             out.put_i64(committed.committed_ms);
-            committed.expires_ms.inspect(|at_ms| out.put_i64(*at_ms));
+            expires_ms.inspect(|at_ms| out.put_i64(*at_ms));
             committed.committed_ms
         }
         Some(Value::Classic(stored)) => put_group(&mut out, stored),

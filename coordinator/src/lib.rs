@@ -24,7 +24,6 @@ mod turn;
 
 pub use coordinator::{
     Coordinator,
-    followed::Followed,
     offsets::Commit,
     partition_of,
     shares::{Claim, ShareOffset},

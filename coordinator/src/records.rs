@@ -200,8 +200,17 @@ pub struct Committed {
     /// UTF-8.
     pub metadata: Bytes,
     pub committed_ms: i64,
-    /// Set by old clients that choose their own retention.
+    /// Set by old clients that choose their own retention, or else to [`Self::FOLLOWED`].
     pub expires_ms: Option<i64>,
+}
+
+impl Committed {
+    /// Marks an offset that a mirror has brought. It expires as one without a time does.
+    pub(crate) const FOLLOWED: Option<i64> = Some(i64::MIN);
+
+    pub(crate) fn own_expiry_ms(&self) -> Option<i64> {
+        self.expires_ms.filter(|_| self.expires_ms != Self::FOLLOWED)
+    }
 }
 
 /// A transaction, as its participants know it.

@@ -58,7 +58,8 @@ impl Share {
 
     pub fn keep(&mut self, partition: Partition, kept: Kept, turn: &mut Turn<'_>) {
         turn.write(Key::Deliveries(partition), Some(Value::Deliveries(kept.clone())));
-        self.partitions.insert(partition, kept);
+        let (has_place, before) = (kept.saved.is_some(), self.partitions.insert(partition, kept));
+        turn.output.places_share |= has_place && before.is_none_or(|it| it.saved.is_none());
     }
 
     pub fn knows(&self, topic: TopicId) -> bool {

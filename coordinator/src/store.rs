@@ -5,7 +5,7 @@ use std::{
     io,
     sync::{
         OnceLock,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
 };
 
@@ -72,6 +72,8 @@ struct State {
 pub struct Store {
     state: RwLock<State>,
     unstored_bytes: AtomicUsize,
+    /// The last write that this leader wants checkpointed soon.
+    pub urgent_version: AtomicU64,
     on_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 

@@ -115,6 +115,8 @@ pub struct Output {
     pub endings: Vec<Ending>,
     /// Of all that was written, even if a later record has replaced it.
     pub written_bytes: usize,
+    /// Whether a share group has been given its first place in a partition.
+    pub places_share: bool,
 }
 
 impl Output {

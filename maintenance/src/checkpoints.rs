@@ -5,7 +5,11 @@ pub(crate) mod chains;
 pub(crate) mod of_controller;
 pub(crate) mod writer;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use alluvion_cluster::{Controller, Hosted};
 use alluvion_config::Settings;
@@ -19,6 +23,8 @@ use crate::{Error, SeriesWriter, Task};
 
 /// Deleted records are checkpointed this soon, and no sooner: Kafka Streams deletes some all the time.
 const DELETIONS_EVERY: Duration = Duration::from_secs(5);
+/// The same for a share group's first place in a partition. Without that, a restore has it begin at the end.
+const PLACES_EVERY: Duration = Duration::from_secs(1);
 
 /// Writes the checkpoints of the metastore and of the offsets topic.
 pub struct Checkpointer {
@@ -50,6 +56,8 @@ impl Task for Checkpointer {
         for (index, group) in (0..).zip(self.controller.image().offsets.clone()) {
             let Some(store) = self.offsets.if_led(group) else { continue };
             let (head, series) = (store.head(), Series::Offsets(index));
+            let is_urgent = store.urgent_version.load(Ordering::Relaxed) > head.checkpoints.index;
+            let interval = if is_urgent { interval.min(PLACES_EVERY) } else { interval };
             let is_due = self.writer.is_due(series, head.version, head.checkpoints, interval);
             let capture =
                 move || store.capture().map(|(it, records)| (it.checkpoints, it.version, records));

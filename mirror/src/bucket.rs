@@ -159,6 +159,18 @@ impl OtherBucket {
         topics.collect()
     }
 
+    pub fn cluster(&self) -> String {
+        self.view.read().cluster.to_base64()
+    }
+
+    /// Whether the source's controller has a checkpoint, and in it no topic of which this is the [`source_of`].
+    pub fn has_deleted(&self, source: &str) -> bool {
+        let (view, cluster) = (self.view.read().clone(), self.cluster());
+        let id = source.strip_prefix(&cluster).and_then(|it| it.strip_prefix('/')?.parse().ok());
+        !view.controller.is_empty()
+            && id.is_some_and(|id| view.topics.iter().all(|it| it.id != TopicId(id)))
+    }
+
     /// Keeps the ends of the partitions that this broker leads at the source's.
     pub async fn follow(
         &self,

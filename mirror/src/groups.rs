@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use alluvion_client::{check, only};
 use alluvion_cluster::Coordinators;
 use alluvion_config::Stage;
-use alluvion_coordinator::{Commit, Committed, Followed};
+use alluvion_coordinator::{Commit, Committed};
 use alluvion_protocol::PartitionId;
 use anyhow::Context;
 use kafka_protocol::{
@@ -128,7 +128,7 @@ pub(crate) struct Groups<'a> {
     pub is_final: bool,
 }
 
-/// What was last brought over, by group.
+/// What was last brought over, by group, and need not be sent again.
 pub(crate) type Brought = BTreeMap<String, BTreeMap<PartitionId, Committed>>;
 
 impl Groups<'_> {
@@ -200,7 +200,7 @@ impl Groups<'_> {
             if last.get(&id) != Some(committed) {
                 now.insert(id, committed.clone());
                 committed.committed_ms = self.coordinators.clock.now_ms();
-                offsets.push(Followed { commit, before: last.get(&id).map(|it| it.offset) });
+                offsets.push(commit);
             }
         }
         if offsets.is_empty() {
@@ -208,7 +208,9 @@ impl Groups<'_> {
         }
         controller.create_offsets_topic().await?;
         let ahead = self.coordinators.follow(&group.name, group.is_share, offsets).await?;
-        last.extend(now);
+        if ahead == 0 {
+            last.extend(now);
+        }
         Ok(ahead)
     }
 }

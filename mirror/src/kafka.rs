@@ -49,6 +49,7 @@ pub(crate) struct Lead {
 /// What one broker's metadata says of the topics that it knows.
 #[derive(Default)]
 pub(crate) struct Layout {
+    pub cluster: String,
     /// For each topic, [`source_of`] it and its number of partitions.
     pub topics: BTreeMap<String, (String, i32)>,
     /// The partitions that have a leader.
@@ -157,7 +158,7 @@ impl Kafka {
                 .topics
                 .insert(name, (source_of(&cluster, topic.topic_id), topic.partitions.len() as i32));
         }
-        Ok(layout)
+        Ok(Layout { cluster: cluster.to_string(), ..layout })
     }
 
     /// Also returns what is wrong with a topic that is left out, since its settings cannot be read.

@@ -7,6 +7,8 @@ mod status;
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use alluvion_cluster::{Controller, Coordinators};
+use alluvion_config::Stage;
+use alluvion_metadata::controller::Command;
 use alluvion_partition::{Lenders, Partitions};
 use alluvion_protocol::mirror::{Definition, Login};
 use alluvion_replication::Node;
@@ -27,12 +29,14 @@ use crate::{
     copier::Copier,
     groups::{Brought, Groups},
     kafka::{Bound, Kafka},
-    mirror::{Mirror, compile},
+    mirror::{Mirror, compile, topics_of},
     progress::{Part, Progress},
     topics,
 };
 
 const SUPERVISE_EVERY: Duration = Duration::from_secs(3);
+/// All offsets are sent again after so many rounds, since some may have expired or been deleted here.
+const RESEND_ROUNDS: u32 = 60;
 /// Following a large source takes at most one part in this many of the time.
 const SUPERVISING_SHARE: u32 = 5;
 
@@ -70,6 +74,16 @@ pub struct State(Mutex<BTreeMap<String, Running>>);
 enum Source {
     Kafka(Box<Kafka>),
     Bucket(Arc<OtherBucket>),
+}
+
+impl Source {
+    /// Asks for its cluster's id.
+    async fn cluster(&mut self) -> anyhow::Result<String> {
+        match self {
+            Self::Kafka(kafka) => Ok(kafka.layout(None, Some(Vec::new())).await?.cluster),
+            Self::Bucket(bucket) => bucket.refresh(Duration::ZERO).await.map(|()| bucket.cluster()),
+        }
+    }
 }
 
 impl Mirrors {
@@ -125,7 +139,7 @@ impl Mirrors {
             return Ok(Source::Kafka(Box::new(Kafka::new(self.network.clone(), mirror)?)));
         }
         let store = (self.open_store)(from, mirror.login()?)
-            .with_context(|| format!("cannot use {from}"))?;
+            .with_context(|| format!("cannot use {from} as a bucket; give a Kafka cluster as HOST:PORT, and a folder as file://PATH"))?;
         let bucket = Arc::new(Bucket::new(store, self.runtime.clone()));
         Ok(Source::Bucket(Arc::new(OtherBucket::new(self.runtime.clone(), bucket, &self.objects))))
     }
@@ -175,8 +189,9 @@ impl Mirrors {
 
     /// Follows all but the records, while this broker leads the controller.
     async fn supervise(&self, name: &str, mut source: Source, progress: &Progress) {
-        let mut brought = Brought::new();
+        let (mut brought, mut round) = (Brought::new(), 0);
         while let Ok(mirror) = Mirror::named(&self.controller.image(), name) {
+            round = (round + 1) % RESEND_ROUNDS;
             let (began, mut notes, mut result) = (Instant::now(), Vec::new(), Ok(()));
             if self.controller.is_led_here() {
                 if !mirror.definition.is_promoted {
@@ -195,7 +210,8 @@ impl Mirrors {
                     // The source may well be gone by now.
                     notes.extend(late_writes(kafka, &mirror).await.unwrap_or_default());
                 }
-            } else {
+            }
+            if round == 0 || !self.controller.is_led_here() {
                 brought.clear();
             }
             *progress.notes.lock() = notes;
@@ -203,6 +219,24 @@ impl Mirrors {
             let every = SUPERVISE_EVERY.min(self.controller.settings().reconciler_interval);
             sleep(every.max((began.elapsed() * SUPERVISING_SHARE).min(10 * SUPERVISE_EVERY))).await;
         }
+    }
+
+    /// A borrowed topic has no records once its source has been deleted.
+    async fn remove_deleted(&self, mirror: &str, bucket: &OtherBucket) -> anyhow::Result<()> {
+        let cluster = self.controller.image();
+        let deleted = || {
+            let all = topics_of(&cluster, mirror)
+                .filter(|(_, it)| it.stage == Stage::Borrowed && bucket.has_deleted(it.source));
+            Vec::from_iter(all.map(|(topic, _)| topic.descriptor.id))
+        };
+        if !deleted().is_empty() {
+            // Another broker may have added them, from a newer checkpoint than this one has read.
+            bucket.refresh(Duration::ZERO).await?;
+            for topic in deleted() {
+                self.controller.change(&Command::DeleteTopic(topic)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// With their settings, and the ACLs before them.
@@ -221,6 +255,7 @@ impl Mirrors {
                 kafka.topics(&pattern).await?
             }
             Source::Bucket(bucket) => {
+                self.remove_deleted(&mirror.name, bucket).await?;
                 (bucket.topics(&pattern).into_iter().map(|(it, _)| it).collect(), Ok(()))
             }
         };

@@ -107,8 +107,8 @@ pub struct TopicStatus {
     pub topic: String,
     pub state: String,
     pub partitions: i32,
-    /// The offsets that are here.
-    pub offsets: i64,
+    /// The offsets that are here, until it is promoted.
+    pub offsets: Option<i64>,
     pub lag: Option<i64>,
 }
 

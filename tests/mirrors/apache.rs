@@ -160,6 +160,8 @@ async fn every_record_is_equal_through_kills_and_a_restore(
     cluster.brokers[0].cli("mirror resume m --max-rate 0").await;
     write(&source, "transactional", 99, Some(None)).await;
     trim(&source, "trimmed", 70).await;
+    // A kill makes Kafka forget a recent trim.
+    trim(&source, "emptied", -1).await;
     let topics = [&growing[..], &["compacted", "emptied", "transactional"]].concat();
     agree(&source, &cluster, &topics).await;
 
@@ -174,10 +176,8 @@ async fn every_record_is_equal_through_kills_and_a_restore(
     grow(&source, 7).await;
     agree(&source, &cluster, &topics).await;
     cluster.brokers[0].cli("mirror promote m").await;
-    assert_eq!(
-        cluster.brokers[0].cli_json("topic describe emptied").await["partitions"][0]["end_offset"],
-        20
-    );
+    let status = cluster.brokers[0].cli_json("storage status emptied").await;
+    assert_eq!(status[0]["end_offset"], 20, "{status}");
     cluster.brokers[0].cli("storage verify").await;
 }
 
@@ -228,6 +228,7 @@ async fn the_migration_page_moves_a_java_group_and_finds_the_way_back() {
         let path = format!("{}:/usr/bin:/bin", binary().parent().unwrap().display());
         let mut shell = Command::new("/bin/sh");
         shell.args(["-ec", &blocks.next().unwrap().replace("kafka:9092", &old)]);
+        shell.current_dir(cluster.brokers[0].folder.path());
         run(shell.env_clear().env("PATH", path).env("ALLUVION_BOOTSTRAP_SERVER", &new)).await
     };
 

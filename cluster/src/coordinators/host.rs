@@ -137,6 +137,9 @@ impl Host {
             let answer = self.group.propose_here::<Store>(&command).await?;
             owner.runtime.step("group-records-committed");
             version = answer.index;
+            if output.places_share {
+                self.store.urgent_version.store(version, std::sync::atomic::Ordering::Relaxed);
+            }
             answer.body
         } else if !output.replies.is_empty() {
             self.group.confirm().await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use alluvion_coordinator::{Claim, Followed, Participants, deliveries::Saved};
+use alluvion_coordinator::{Claim, Commit, Participants, deliveries::Saved};
 use alluvion_protocol::{
     ProducerId, RaftGroupId, TransactionNumber,
     transaction::{Decision, ProducerIdAndEpoch},
@@ -35,7 +35,7 @@ pub(super) enum Request {
     /// From version 2: it saves them, or only checks that its claim holds.
     Save(Claim, Option<(u64, Saved)>, Coded<()>),
     /// From version 2: a mirror brings a group's offsets.
-    Follow { group: String, is_share: bool, offsets: Vec<Followed>, returns: Coded<usize> },
+    Follow { group: String, is_share: bool, offsets: Vec<Commit>, returns: Coded<usize> },
 }
 
 impl Rpc for Request {
@@ -115,7 +115,7 @@ impl Coordinators {
         &self,
         group: &str,
         is_share: bool,
-        offsets: Vec<Followed>,
+        offsets: Vec<Commit>,
     ) -> Result<usize, ResponseError> {
         self.send(group, |returns| Request::Follow {
             group: group.to_owned(),

@@ -129,7 +129,7 @@ impl Group {
             // A tool's commit to a group that has long been empty is kept as long as any other.
             let since = committed.committed_ms.max(empty_since.unwrap_or(i64::MIN));
             !subscriptions.contains(topic)
-                && committed.expires_ms.unwrap_or(since + retention_ms) <= wall_ms
+                && committed.own_expiry_ms().unwrap_or(since + retention_ms) <= wall_ms
         });
     }
 }

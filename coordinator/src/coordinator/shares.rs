@@ -59,7 +59,7 @@ fn check_empty(share: &Share) -> Result<(), Refusal> {
 }
 
 impl Coordinator {
-    fn share(&self, group_id: &str) -> Result<&Share, Refusal> {
+    pub(super) fn share(&self, group_id: &str) -> Result<&Share, Refusal> {
         match self.groups.get(group_id) {
             Some(Group { protocol: Protocol::Share(share), .. }) => Ok(share),
             _ => Err(NO_GROUP),

@@ -48,6 +48,9 @@ impl Deliveries {
 
     /// The offsets to read for a member, if it could get any.
     pub fn wanted(&self, ask: &Ask, limits: Limits) -> Option<Range<i64>> {
+        if ask.max_records <= 0 {
+            return None;
+        }
         let ((mut left, has_room), mut wanted) = (self.allowance(ask, limits), None::<Range<i64>>);
         for (first, run) in self.runs.iter().filter(|(_, run)| run.is_available()) {
             wanted.get_or_insert(*first..0).end = run.lot.end;

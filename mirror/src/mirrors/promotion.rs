@@ -28,7 +28,6 @@ const QUIET_FOR: Duration = Duration::from_secs(5);
 const LAST_OFFSETS_WITHIN: Duration = Duration::from_secs(5);
 const CHECKPOINT_WITHIN: Duration = Duration::from_secs(40);
 const PARTITIONS_AT_ONCE: usize = 64;
-const FORCE: &str = "if it is gone for good, use --force";
 
 type Topics = Vec<Arc<TopicDescriptor>>;
 
@@ -119,13 +118,17 @@ impl Mirrors {
     ) -> anyhow::Result<Option<Topics>> {
         ensure!(!mirror.definition.is_paused, "the mirror is paused; resume it first");
         let mut source = self.open(mirror)?;
-        let unreachable = || format!("cannot follow the source; {FORCE}");
+        let unreachable = || "cannot follow the source; if it is gone for good, use --force";
         self.follow_topics(mirror, &mut source, notes).await.with_context(unreachable)?;
         let (Source::Kafka(kafka), topics) =
             (&mut source, self.chosen(&mirror.name, pattern, &[Stage::Copying]))
         else {
             return Ok(None);
         };
+        ensure!(
+            !topics.is_empty() || !mirror.promoted.is_empty(),
+            "the mirror has no topics; see its status"
+        );
         let layout = kafka
             .layout(None, Some(topics.iter().map(|it| it.name.as_str()).collect()))
             .await
@@ -133,16 +136,16 @@ impl Mirrors {
         for (name, mirrored) in
             topics.iter().filter_map(|it| Some((&it.name, Mirrored::of(&it.configs)?)))
         {
+            let advice =
+                format!("delete it here, or first promote it alone with --force --topics {name}");
             if let Some((_, cause)) = mirrored.stops().next() {
-                bail!(
-                    "{name} has stopped: {cause}; delete it, leave it out with --topics, or use --force"
-                );
+                bail!("{name} has stopped: {cause}; {advice}");
             }
             let is_there = layout
                 .topics
                 .get(name)
                 .is_some_and(|(source, _)| is_same_source(source, mirrored.source));
-            ensure!(is_there, "the source no longer shows {name}; {FORCE}");
+            ensure!(is_there, "the source no longer shows {name}; {advice}");
         }
         let ends = kafka.bounds(&layout.leads, Bound::End).await.with_context(unreachable)?;
         let places = self.places(&mirror.name, &topics).await;

@@ -1,7 +1,5 @@
 //! Answers `alluvion mirror`.
 
-use std::time::Duration;
-
 use alluvion_config::Stage;
 use alluvion_metadata::controller::Command;
 use alluvion_protocol::{
@@ -73,7 +71,10 @@ impl Mirrors {
                 };
                 let mut mirror = Mirror::named(&controller.image(), &name)?;
                 resume(&mut mirror);
-                self.open(&mirror)?;
+                let mut source = self.open(&mirror)?;
+                if login.is_some() {
+                    source.cluster().await.context("cannot read the source with that login")?;
+                }
                 change(&name, &resume).await
             }
             Request::Delete(name) => Ok(to_value(self.delete(&name).await?)?),
@@ -109,6 +110,17 @@ impl Mirrors {
         );
         let (pattern, _, mut source) =
             (compile(&definition.topics)?, compile(&definition.groups)?, self.open(&mirror)?);
+        let unreadable = || format!("cannot read the source at {}", definition.from);
+        let id = source.cluster().await.with_context(unreadable)?;
+        ensure!(id != cluster.id.to_base64(), "{} is this cluster", definition.from);
+        for (topic, kept) in topics_of(&cluster, name) {
+            ensure!(
+                kept.source.starts_with(&format!("{id}/"))
+                    && (kept.stage == Stage::Borrowed) == definition.is_of_bucket(),
+                "an earlier mirror {name:?} of another source has left topic {}; delete its topics, or choose another name",
+                topic.descriptor.name
+            );
+        }
         let plan = async {
             let mut groups = Vec::new();
             let topics = match &mut source {
@@ -122,16 +134,13 @@ impl Mirrors {
                         .map(|(bytes, it)| (it, bytes))
                         .collect()
                 }
-                Source::Bucket(bucket) => {
-                    bucket.refresh(Duration::ZERO).await.map(|()| bucket.topics(&pattern))?
-                }
+                Source::Bucket(bucket) => bucket.topics(&pattern),
             };
             let topics =
                 topics.iter().map(|(topic, bytes)| topic.plan(&cluster, name, *bytes)).collect();
             anyhow::Ok(Plan { topics, groups: groups.into_iter().map(|it| it.name).collect() })
         };
-        let plan =
-            plan.await.with_context(|| format!("cannot read the source at {}", definition.from))?;
+        let plan = plan.await.with_context(unreadable)?;
         if !is_dry_run {
             let add = |before: Option<Mirror>| {
                 before

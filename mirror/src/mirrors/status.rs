@@ -75,7 +75,11 @@ impl Mirrors {
         each.collect()
     }
 
-    async fn ends_at_source(&self, mirror: &Mirror) -> Option<Vec<(PartitionId, Offset)>> {
+    /// Also returns the topics that the source shows.
+    async fn ends_at_source(
+        &self,
+        mirror: &Mirror,
+    ) -> Option<(Vec<(PartitionId, Offset)>, BTreeSet<String>)> {
         let (cluster, Source::Kafka(mut kafka)) =
             (self.controller.image(), self.open(mirror).ok()?)
         else {
@@ -87,22 +91,18 @@ impl Mirrors {
         let layout =
             kafka.layout(None, Some(Some(names).filter(|it| !it.is_empty())?)).await.ok()?;
         let ends = kafka.bounds(&layout.leads, Bound::End).await.ok()?.into_iter();
-        ends.map(|((name, index), end)| {
+        let ends = ends.filter_map(|((name, index), end)| {
             Some((PartitionId { topic: *cluster.names.get(&name)?, index }, end))
-        })
-        .collect()
+        });
+        Some((ends.collect(), layout.topics.into_keys().collect()))
     }
 
     pub(super) async fn status(&self, mirror: Mirror) -> Status {
         let (mut report, cluster) = (self.report(&mirror.name).await, self.controller.image());
         // What the copiers last saw may be some seconds old.
-        for (id, end) in timeout(ANSWER_WITHIN, self.ends_at_source(&mirror))
-            .await
-            .ok()
-            .flatten()
-            .into_iter()
-            .flatten()
-        {
+        let (ends, shown) =
+            timeout(ANSWER_WITHIN, self.ends_at_source(&mirror)).await.ok().flatten().unzip();
+        for (id, end) in ends.into_iter().flatten() {
             report
                 .places
                 .entry(id)
@@ -115,20 +115,24 @@ impl Mirrors {
                     (0..partitions)
                         .map(|index| report.places.get(&PartitionId { topic: id, index }))
                 };
+                let state = match (mirrored.stops().next(), &shown) {
+                    (Some(_), _) => "stopped",
+                    (_, Some(shown)) if !shown.contains(&topic.descriptor.name) => "gone",
+                    _ => mirrored.stage.name(),
+                };
                 TopicStatus {
                     topic: topic.descriptor.name.clone(),
-                    state: mirrored
-                        .stops()
-                        .next()
-                        .map_or(mirrored.stage.name(), |_| "stopped")
-                        .to_owned(),
+                    state: state.to_owned(),
                     partitions,
-                    offsets: places().flatten().map(|it| it.end.0 - it.start.0).sum(),
+                    offsets: Some(places().flatten().map(|it| it.end.0 - it.start.0).sum()),
                     lag: places().map(|it| it?.lag()).sum(),
                 }
             }));
-        let lag: Option<i64> =
-            topics.iter().filter(|it| it.state != "stopped").map(|it| it.lag).sum();
+        let lag: Option<i64> = topics
+            .iter()
+            .filter(|it| !["stopped", "gone"].contains(&&*it.state))
+            .map(|it| it.lag)
+            .sum();
         topics.extend(mirror.promoted.keys().filter_map(|name| {
             let topic =
                 cluster.topic(name).filter(|it| cluster.mirrored(it.descriptor.id).is_none())?;

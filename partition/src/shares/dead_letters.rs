@@ -93,6 +93,9 @@ impl Shares {
         let config = cluster.config(topic.descriptor.id).filter(|config| config.takes_dead_letters);
         let config =
             config.ok_or("their topic does not have errors.deadletterqueue.group.enable")?;
+        if config.compacts {
+            return Err("their topic is compacted, which would remove them");
+        }
         Ok((topic.groups[share.claim.partition.index as usize % topic.groups.len()], *config))
     }
 

@@ -185,6 +185,8 @@ impl Kafka {
         let child = java(&folder, jvm, &SERVE).spawn().unwrap();
         let mut kafka = Self { port, child, folder, _second_port: second, jvm, zookeeper };
         kafka.ready().await;
+        let knows_itself = async || log(&kafka.folder).contains("Recorded new controller");
+        eventually("Kafka has heard from its controller", knows_itself).await;
         kafka
     }
 

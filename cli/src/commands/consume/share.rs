@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Consume, IDLE_PAUSE, Ranges, positions, stopped};
 use crate::{
-    offsets::{Coordinator, Offsets},
+    offsets::{Coordinator, LATEST, Offsets, offsets_at},
     output::{Closed, Output},
     retry::Retry,
 };
@@ -103,6 +103,11 @@ impl Consume {
         let (known, _) = coordinator.share_offsets().await?.remove(&self.topic).unwrap_or_default();
         self.add_ranges(client, topic, Offsets::new(), &mut ranges).await?;
         ranges.retain(|partition, _| !known.contains_key(partition));
+        // A start beyond the end would skip records that are still to be written.
+        for (index, end) in offsets_at(client, topic, |it| ranges.contains_key(&it), LATEST).await?
+        {
+            ranges.entry(index).and_modify(|range| range.start = range.start.min(end));
+        }
         if ranges.is_empty() {
             return Ok(());
         }
@@ -129,18 +134,34 @@ impl Consume {
         if member.sessions.is_empty() {
             member.open_sessions(client, &self.topic).await?;
         }
-        let request = member
-            .request()
+        // A record that is taken and not printed uses up a delivery. So with a count, brokers are asked in turn.
+        let at_once = if self.count.is_some() { 1 } else { usize::MAX };
+        let (request, mut has_any) = (member.request(), false);
+        for sessions in member.sessions.chunks_mut(at_once) {
+            if self.count != Some(0) {
+                has_any |= self.fetch(sessions, request.clone(), &member.topic, output).await?;
+            }
+        }
+        Ok(has_any)
+    }
+
+    /// Prints what these sessions have. Returns whether there was any.
+    async fn fetch(
+        &mut self,
+        sessions: &mut [Session],
+        request: ShareFetchRequest,
+        topic: &MetadataResponseTopic,
+        output: Output,
+    ) -> anyhow::Result<bool> {
+        let request = request
             .with_max_wait_ms(200)
             .with_min_bytes(1)
             .with_max_records(self.count.unwrap_or(u64::MAX).min(RECORDS_AT_ONCE) as i32)
             .with_batch_size(RECORDS_AT_ONCE as i32)
-            // With a count, it takes no more than that from a broker.
             .with_share_acquire_mode(self.count.is_some().into());
-        let (topic, mut has_any) = (&member.topic, false);
-        let calls = member.sessions.iter_mut().map(|session| session.call(request.clone(), topic));
-        let replies = join_all(calls).await;
-        for (session, partitions) in member.sessions.iter_mut().zip(replies) {
+        let calls = sessions.iter_mut().map(|session| session.call(request.clone(), topic));
+        let (replies, mut has_any) = (join_all(calls).await, false);
+        for (session, partitions) in sessions.iter_mut().zip(replies) {
             for data in partitions? {
                 let printed = session.printed.entry(data.partition_index).or_default();
                 for acquired in &data.acquired_records {

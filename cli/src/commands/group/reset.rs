@@ -30,6 +30,9 @@ pub struct Reset {
     /// To the first record from this time on: 2h (ago), 2026-05-01T09:00:00Z, or Unix milliseconds.
     #[arg(long, group = "place", value_name = "TIME", value_parser = units::time)]
     to_time: Option<i64>,
+    /// If the group does not exist, create a share group instead of a consumer group.
+    #[arg(long)]
+    share: bool,
     /// Show the new offsets, and change nothing.
     #[arg(long)]
     dry_run: bool,
@@ -65,7 +68,8 @@ impl Reset {
         let offsets: Offsets = offsets.collect();
 
         let mut coordinator = Coordinator::find(client, &self.group).await?;
-        let is_share = Group::find(&mut coordinator).await?.is_ok_and(|group| group.is_share());
+        let is_share =
+            Group::find(&mut coordinator).await?.map_or(self.share, |group| group.is_share());
         let before = match is_share {
             true => coordinator.share_offsets().await?.remove(&self.topic).unwrap_or_default().0,
             false => coordinator.committed().await?.remove(&self.topic).unwrap_or_default(),

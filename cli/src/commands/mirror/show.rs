@@ -26,7 +26,8 @@ pub fn plan(plan: &Plan) -> String {
 }
 
 pub fn bar(status: &Status) -> String {
-    let (here, Some(lag)) = (status.topics.iter().map(|it| it.offsets).sum::<i64>(), status.lag)
+    let (here, Some(lag)) =
+        (status.topics.iter().filter_map(|it| it.offsets).sum::<i64>(), status.lag)
     else {
         return status
             .problems
