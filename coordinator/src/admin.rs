@@ -15,7 +15,8 @@ use crate::{
     coordinator::Protocol,
     embedded::{self, CONSUMER},
     records::Partition,
-    turn::{refuse, text},
+    refusal::refuse,
+    turn::text,
 };
 
 impl Coordinator {

@@ -12,10 +12,7 @@ use alluvion_config::GroupConfig;
 use kafka_protocol::ResponseError::{InvalidRecordState, InvalidRequest};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Refusal,
-    turn::{millis, refuse},
-};
+use crate::{Refusal, refusal::refuse};
 
 pub use acquire::{Acquired, Ask};
 pub use saved::Saved;
@@ -32,7 +29,7 @@ pub struct Limits {
 impl From<GroupConfig<'_>> for Limits {
     fn from(config: GroupConfig<'_>) -> Self {
         Self {
-            lock_ms: millis(config.lock_duration()),
+            lock_ms: config.lock_duration().as_millis() as i64,
             deliveries: config.delivery_limit(),
             locks: config.max_locks().into(),
             may_renew: config.may_renew(),

@@ -14,6 +14,7 @@ mod embedded;
 mod journal;
 mod membership;
 mod records;
+mod refusal;
 mod restored;
 mod roster;
 mod share;
@@ -33,10 +34,11 @@ pub use records::{
     Committed, Records,
     streams::{InternalTopic, Topology},
 };
+pub use refusal::Refusal;
 pub use restored::RestoredOffsets;
 pub use store::{Command, Head, Query, Store};
 pub use transaction::{Ending, Participants};
-pub use turn::{Caller, Identity, Output, Refusal, Reply, Topics, World};
+pub use turn::{Caller, Identity, Output, Reply, Topics, World};
 
 #[cfg(test)]
 mod tests;

@@ -20,8 +20,9 @@ use crate::{
         LEAVING,
         streams::{InternalTopic, Topology},
     },
+    refusal::{no_room, refuse},
     streams::Streams,
-    turn::{code, no_room, refuse, text},
+    turn::{code, text},
 };
 
 impl Coordinator {

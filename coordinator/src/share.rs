@@ -18,8 +18,9 @@ use crate::{
         Key, LEAVING, Partition, Value,
         share::{Kept, ShareHeader, ShareMember},
     },
+    refusal::{fenced, no_room, refuse, unknown},
     roster::Roster,
-    turn::{Turn, fenced, interval_ms, no_room, refuse, text, unknown},
+    turn::{Turn, interval_ms, text},
 };
 
 #[derive(Default)]

@@ -17,8 +17,11 @@ use crate::{
 
 /// Messages that were not compressed are gathered into batches of about this size.
 const BATCH_BYTES: usize = 64 << 10;
-/// The place of the checksum in the header of an LZ4 frame, as Kafka writes that.
-const LZ4_CHECKSUM_AT: usize = 6;
+
+/// The place of the checksum in the header of an LZ4 frame. A flag says whether the content's size precedes it.
+fn lz4_checksum_at(frame: &[u8]) -> Option<usize> {
+    Some(if frame.get(4)? & 0x08 == 0 { 6 } else { 14 })
+}
 
 struct Message {
     magic: u8,
@@ -59,8 +62,8 @@ fn unwrap(
     let (mut packed, mut plain) = (wrapper.value.take()?, Vec::new());
     if (codec, *magic) == (Codec::Lz4, 0) {
         // Format 0 took the frame's magic number into that checksum, which no other reader accepts.
-        *packed.get_mut(LZ4_CHECKSUM_AT)? =
-            (XxHash32::oneshot(0, packed.get(4..LZ4_CHECKSUM_AT)?) >> 8) as u8;
+        let at = lz4_checksum_at(&packed)?;
+        *packed.get_mut(at)? = (XxHash32::oneshot(0, packed.get(4..at)?) >> 8) as u8;
     }
     codec.decompress(&packed).ok()?.take(MAX_PLAIN_BYTES).read_to_end(&mut plain).ok()?;
     let (mut rest, mut records) = (&plain[..], Vec::new());
@@ -193,7 +196,8 @@ mod tests {
                 let mut packed = Vec::new();
                 codec.compress(&inner, &mut packed).unwrap();
                 if (codec, magic) == (Codec::Lz4, 0) {
-                    packed[LZ4_CHECKSUM_AT] ^= 0x55;
+                    let at = lz4_checksum_at(&packed).unwrap();
+                    packed[at] ^= 0x55;
                 }
                 let wrapper = message(magic, codec as u8, offsets[offsets.len() - 1], &packed);
                 log.extend(if codec == Codec::None { inner } else { wrapper });

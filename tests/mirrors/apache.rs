@@ -68,13 +68,15 @@ async fn read(bootstrap: &str, topic: &str, level: &str) -> Vec<String> {
         "-t",
         topic,
         "-f",
-        "%p %o %T %k %s\n",
+        "%p %o time=%T %k %s\n",
         "-X",
         "fetch.wait.max.ms=10",
         "-X",
         &format!("isolation.level={level}"),
     ]);
-    let mut lines = Vec::from_iter(run(&mut kcat).await.lines().map(str::to_owned));
+    // Message format 0 has no timestamps. kcat shows that as 0, and in a batch Kafka writes it as -1.
+    let text = run(&mut kcat).await.replace("time=0 ", "time=-1 ");
+    let mut lines = Vec::from_iter(text.lines().map(str::to_owned));
     lines.sort_by_key(|line| line.as_bytes()[0]);
     lines
 }

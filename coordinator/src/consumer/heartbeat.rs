@@ -15,7 +15,8 @@ use super::{Consumer, Timers, check_regex, reconcile::Owned};
 use crate::{
     Caller, Refusal, World, embedded,
     records::{AWAY, Member},
-    turn::{Turn, fenced, interval_ms, millis, no_room, refuse, text, unknown},
+    refusal::{fenced, no_room, refuse, unknown},
+    turn::{Turn, interval_ms, millis, text},
 };
 
 impl Consumer {

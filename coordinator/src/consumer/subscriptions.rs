@@ -12,7 +12,8 @@ use super::{
 use crate::{
     Refusal, Topics,
     records::{Header, Member},
-    turn::{Turn, refuse},
+    refusal::refuse,
+    turn::Turn,
 };
 
 pub(crate) fn check_regex(pattern: &str) -> Result<(), Refusal> {

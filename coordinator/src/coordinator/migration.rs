@@ -12,7 +12,8 @@ use crate::{
     coordinator::Protocol,
     embedded::{self, CONSUMER},
     records::{ClassicTerms, FIRST_EPOCH, Key, Profile, Stored},
-    turn::{Turn, refuse},
+    refusal::refuse,
+    turn::Turn,
 };
 
 /// Members keep their partitions, and their generation becomes their epoch.

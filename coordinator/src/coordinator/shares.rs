@@ -18,8 +18,9 @@ use crate::{
     deliveries::Saved,
     embedded,
     records::share::Kept,
+    refusal::{no_room, refuse},
     share::Share,
-    turn::{Turn, no_room, refuse, text},
+    turn::{Turn, text},
 };
 
 /// A leader's right to hand out a partition's records to a group. A later claim ends it.

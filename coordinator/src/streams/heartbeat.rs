@@ -19,7 +19,8 @@ use crate::{
         AWAY,
         streams::{Instance, InternalTopic, Role, StreamsHeader, StreamsMember, Task, Topology},
     },
-    turn::{Turn, fenced, interval_ms, millis, no_room, refuse, text, unknown},
+    refusal::{fenced, no_room, refuse, unknown},
+    turn::{Turn, interval_ms, millis, text},
 };
 
 /// How often members say how far their state has come, and the lag that counts as caught up. Kafka's defaults.

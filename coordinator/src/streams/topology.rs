@@ -10,7 +10,7 @@ use kafka_protocol::{
 use crate::{
     Refusal,
     records::streams::{InternalTopic, Subtopology, Topology},
-    turn::refuse,
+    refusal::refuse,
 };
 
 const MAX_SUBTOPOLOGIES: usize = 1000;

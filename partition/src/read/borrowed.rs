@@ -29,6 +29,8 @@ pub trait Lender: Send + Sync {
     fn catch_up(&self) -> BoxFuture<'_, bool>;
 }
 
+type Loan = (Arc<dyn Lender>, Borrowed);
+
 pub struct Lenders {
     pub controller: Arc<Controller>,
     /// By the mirror's name.
@@ -37,7 +39,7 @@ pub struct Lenders {
 
 impl Reader {
     /// `None` for a partition whose records are in our own bucket.
-    fn lender(&self) -> Result<Option<(Arc<dyn Lender>, Borrowed)>, ReadError> {
+    fn lender(&self) -> Result<Option<Loan>, ReadError> {
         let (cluster, PartitionId { topic, index }) =
             (self.lenders.controller.image(), self.replica.id);
         let Some(mirrored) = cluster.mirrored(topic).filter(|it| it.stage == Stage::Borrowed)
