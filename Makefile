@@ -45,7 +45,7 @@ fuzz:
 # ONLY=name runs some of the benchmarks, ONLY=speed those against Kafka and the raw store, and ONLY=wide
 # those of each feature.
 bench:
-	tests/compat/install minio kcat kafka connect debezium postgres spark
+	tests/compat/install minio kcat kafka python connect debezium postgres spark
 	cargo build --release --locked -p alluvion -p alluvion-bench
 	old=$$(tests/upgrade/build $(LAST_RELEASE) release) && \
 	OLD_ALLUVION=$$old target/release/alluvion-bench $(ONLY)

@@ -4,6 +4,7 @@ mod clients;
 mod duckdb;
 mod kafka_go;
 pub mod program;
+mod schemas;
 mod shares;
 mod stores;
 pub mod text;

@@ -29,6 +29,7 @@ mod relief;
 mod requests;
 mod s3_faults;
 mod samples;
+mod schemas;
 mod search;
 mod security;
 mod settings;

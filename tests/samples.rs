@@ -80,6 +80,9 @@ async fn check(broker: &Broker, lacks_inline: bool) {
     for (command, word) in [("user list", "ann"), ("acl list", "events"), ("quota list", "ann")] {
         assert!(broker.cli(command).await.contains(word), "{command}");
     }
+    if broker.cli_json("cluster status").await["version"] != 1 && !lacks_inline {
+        assert_eq!(broker.cli("schema get --id 1").await, "\"int\"\n");
+    }
     broker.cli("storage verify").await;
 }
 
@@ -145,6 +148,9 @@ async fn fill_l1(broker: &Broker) {
     ] {
         broker.cli(command).await;
     }
+    alluvion_harness::Registry::of(broker)
+        .call("POST /subjects/n/versions", &serde_json::json!({ "schema": "\"int\"" }))
+        .await;
     crate::search::settled(broker, "events").await;
     broker.cli("topic trim events --partition 0 --offset 1 --yes").await;
     eventually("it is compacted", async || broker.cli("consume table").await == "2\n").await;

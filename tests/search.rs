@@ -125,7 +125,7 @@ async fn mistakes_get_messages_and_a_search_needs_the_right_to_read() {
     broker.cli(CREATE).await;
     broker.cli("topic create plain").await;
     for (command, message) in [
-        ("search logs --where value.a>1", "expected = or ^=\n  value.a>1\n         ^"),
+        ("search logs --where value.a!1", "> or >=\n  value.a!1\n         ^"),
         ("search logs --since yesterday", "expected how long ago"),
         ("search logs --since 1h --until 2h", "ends before it begins"),
         ("search logs --timeout 2m", "from 1 to 60000 ms"),

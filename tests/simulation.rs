@@ -21,6 +21,7 @@ mod queue;
 mod relief;
 mod restores;
 mod scale;
+mod schemas;
 mod search;
 mod stages;
 mod store;

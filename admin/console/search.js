@@ -11,6 +11,7 @@ import { entryColumns } from "./records.js";
  * @typedef {object} Found
  * @property {{ partition: number, entry: import("./records.js").Entry }[]} hits
  * @property {string | null} next
+ * @property {number} undecoded
  * @property {Record<"fragments" | "opened" | "gets" | "tail", Tally>} explanation
  */
 
@@ -44,10 +45,10 @@ export function search(asked) {
   const name = asked.get("name") ?? "";
   const body = async () => {
     if (!asked.has("predicates")) {
-      return [toned("faint", "Give FIELD=TEXT, or FIELD^=TEXT for a prefix, one on each line.")];
+      return [toned("faint", "Give one on each line: a field, then =, ^=, ~=, !=, <, <=, > or >=, then a text.")];
     }
     /** @type {Found} */
-    const { hits, next, explanation } = await get("search", Object.fromEntries(asked));
+    const { hits, next, undecoded, explanation } = await get("search", Object.fromEntries(asked));
     const { fragments, opened, gets, tail } = explanation;
     const rows = table(
       hits.map(({ partition, entry }) => ({ partition, ...entry })),
@@ -56,7 +57,8 @@ export function search(asked) {
     );
     const title = `Read ${bytes(gets.bytes)} from ${count(opened.count)} of ${count(fragments.count)} fragments, and ${count(tail.count)} unindexed records`;
     const older = next && link("Older", "search", { ...Object.fromEntries(asked), before: next });
-    return [card([title, older], rows)];
+    const unread = `At least ${count(undecoded)} records could not be decoded, and were not matched.`;
+    return [...(undecoded > 0 ? [toned("faint", unread)] : []), card([title, older], rows)];
   };
   const title = heading(`Search ${name}`, link("Partitions", "topic", { name }));
   return { head: [title, searchForm(asked)], body, isStill: true };

@@ -2,6 +2,7 @@
 
 mod api;
 mod overview;
+mod registry;
 mod search;
 mod visitor;
 
@@ -84,18 +85,21 @@ pub struct Backend {
     pub status: Status,
     pub inquiry: Arc<Inquiry>,
     pub searcher: Arc<Searcher>,
+    pub registry: Arc<alluvion_registry::Registry>,
 }
 
 /// Set once the broker has started.
 type Started = Arc<OnceLock<Arc<Backend>>>;
 
-struct Console {
+/// What the pages and the schema registry share: who may come in, and by which names.
+pub(crate) struct Console {
     backend: Started,
     settings: Settings,
     listeners: Vec<Listener>,
     /// The names that it answers to. `None` under TLS, where the certificate decides.
     hosts: Option<Vec<String>>,
     turns: Arc<Semaphore>,
+    registry_turns: Semaphore,
 }
 
 /// A request that is not served, and the reason in words for the page.
@@ -107,24 +111,41 @@ fn respond(value: Value) -> Answer {
     Ok(([(CONTENT_TYPE, "application/json")], value.to_string()))
 }
 
-pub fn routes(settings: &Settings, backend: Started) -> anyhow::Result<Router> {
-    let listeners = settings.listeners()?;
-    let advertised = listeners.iter().map(|it| it.advertise.as_ref().unwrap_or(&it.listen));
-    let hosts = advertised.chain([&settings.admin_listen]).map(|address| address.host.clone());
-    let hosts = hosts.chain(settings.console_hosts.clone().unwrap_or_default());
-    let hosts = (!settings.admin_tls).then(|| hosts.chain(["localhost".to_owned()]).collect());
-    let turns = Arc::new(Semaphore::new(REQUESTS_AT_ONCE));
-    let console =
-        Arc::new(Console { backend, settings: settings.clone(), listeners, hosts, turns });
-    let files = FILES.iter().fold(Router::new(), |routes, &(path, kind, text)| {
-        let path = path.strip_suffix("index.html").unwrap_or(path);
-        routes.route(path, get(([(CONTENT_TYPE, kind)], text)))
-    });
-    let routes = files.nest("/api", api::routes()).with_state(console.clone());
-    Ok(routes.route_layer(from_fn_with_state(console, guard)))
-}
-
 impl Console {
+    pub fn new(settings: &Settings, backend: Started) -> anyhow::Result<Arc<Self>> {
+        let listeners = settings.listeners()?;
+        let advertised = listeners.iter().map(|it| it.advertise.as_ref().unwrap_or(&it.listen));
+        let hosts = advertised
+            .chain([&settings.admin_listen])
+            .chain(&settings.registry_listen)
+            .map(|address| address.host.clone());
+        let hosts = hosts.chain(settings.console_hosts.clone().unwrap_or_default());
+        let hosts = (!settings.admin_tls).then(|| hosts.chain(["localhost".to_owned()]).collect());
+        let turns = Arc::new(Semaphore::new(REQUESTS_AT_ONCE));
+        let registry_turns = Semaphore::new(registry::REQUESTS_AT_ONCE);
+        Ok(Arc::new(Self {
+            backend,
+            settings: settings.clone(),
+            listeners,
+            hosts,
+            turns,
+            registry_turns,
+        }))
+    }
+
+    pub fn pages(self: &Arc<Self>) -> Router {
+        let files = FILES.iter().fold(Router::new(), |routes, &(path, kind, text)| {
+            let path = path.strip_suffix("index.html").unwrap_or(path);
+            routes.route(path, get(([(CONTENT_TYPE, kind)], text)))
+        });
+        let routes = files.nest("/api", api::routes()).with_state(self.clone());
+        routes.route_layer(from_fn_with_state(self.clone(), guard))
+    }
+
+    pub fn registry(self: &Arc<Self>) -> Router {
+        Router::new().fallback(registry::answer).with_state(self.clone())
+    }
+
     /// Another site could point its own name at this address, and so become the same origin.
     fn answers_to(&self, headers: &HeaderMap) -> bool {
         let Some(hosts) = &self.hosts else { return true };

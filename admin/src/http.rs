@@ -1,5 +1,5 @@
-//! The admin port: `/healthz`, `/readyz`, `/metrics` and the console. A store outage fails neither
-//! probe, since restarting brokers would not end it. Only the console asks who is calling.
+//! The admin port: `/healthz`, `/readyz`, `/metrics`, the console and the schema registry. A store outage fails
+//! neither probe, since restarting brokers would not end it. Only the last two ask who is calling.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -24,7 +24,7 @@ use tokio::{
 
 use crate::{
     Backend, Gauges,
-    console::{self, Remote},
+    console::{Console, Remote},
     telemetry,
 };
 
@@ -46,11 +46,20 @@ impl AdminPort {
 
     pub async fn start(settings: &Settings, runtime: &Runtime) -> anyhow::Result<Self> {
         let port = Self::default();
-        let (address, tls) = (&settings.admin_listen, admin_tls(settings, runtime)?);
-        let listener = Tcp
-            .bind(&address.to_string())
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?;
+        let (tls, console) =
+            (admin_tls(settings, runtime)?, Console::new(settings, port.console.clone())?);
+        let bind = async |address: String| {
+            Tcp.bind(&address).await.with_context(|| format!("cannot listen on {address}"))
+        };
+        let listener = bind(settings.admin_listen.to_string()).await?;
+        if let Some(address) = &settings.registry_listen {
+            runtime.spawn(accept(
+                bind(address.to_string()).await?,
+                tls.clone(),
+                console.registry(),
+                runtime.clone(),
+            ));
+        }
         let exporter = telemetry::start(port.gauges.clone(), settings.console, runtime)?;
         let probed = port.gauges.clone();
         let ready = async move || match probed.get().is_some_and(|it| it.status.is_ready()) {
@@ -62,9 +71,10 @@ impl AdminPort {
         let mut routes = Router::new()
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
-            .route("/metrics", get(metrics));
+            .route("/metrics", get(metrics))
+            .nest_service("/registry", console.registry());
         if settings.console {
-            routes = routes.merge(console::routes(settings, port.console.clone())?);
+            routes = routes.merge(console.pages());
         }
         runtime.spawn(accept(listener, tls, routes, runtime.clone()));
         Ok(port)

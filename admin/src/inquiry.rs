@@ -62,6 +62,7 @@ pub struct Inquiry {
     pub controller: Arc<Controller>,
     pub partitions: Arc<Partitions>,
     pub coordinators: Arc<Coordinators>,
+    pub registry: Arc<alluvion_registry::Registry>,
 }
 
 impl Inquiry {

@@ -9,12 +9,13 @@ mod extents;
 mod measure;
 mod mirror;
 mod model;
+mod schemas;
 mod search;
 mod speed;
 mod wide;
 mod zones;
 
-const OTHERS: [&str; 12] = [
+const OTHERS: [&str; 13] = [
     "zones",
     "modes",
     "failover",
@@ -27,6 +28,7 @@ const OTHERS: [&str; 12] = [
     "extents",
     "search",
     "mirror",
+    "schemas",
 ];
 
 #[tokio::main]
@@ -67,6 +69,7 @@ async fn main() {
             "extents" => extents::run(&mut report),
             "search" => search::run(&mut report).await,
             "mirror" => mirror::run(&mut report).await,
+            "schemas" => schemas::run(&mut report).await,
             _ if wide::NAMES.contains(&name) => wide::run(name, &mut report).await,
             _ => speed::run(name, &mut report).await,
         }

@@ -48,6 +48,7 @@ pub struct Broker {
     pub(crate) coordinators: Arc<Coordinators>,
     pub(crate) shares: Arc<Shares>,
     pub(crate) client_metrics: Arc<ClientMetrics>,
+    pub registry: Arc<alluvion_registry::Registry>,
     pub(crate) searcher: Arc<Searcher>,
     pub(crate) mirrors: Arc<alluvion_mirror::Mirrors>,
     pub(crate) access: Arc<Access>,

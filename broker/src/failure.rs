@@ -74,6 +74,7 @@ impl From<BatchError> for Failure {
             BatchError::Framing(_)
             | BatchError::Invalid(_)
             | BatchError::Keys(_)
+            | BatchError::Schema(..)
             | BatchError::Record(_) => InvalidRecord,
             BatchError::Zstd => UnsupportedCompressionType,
             BatchError::Timestamps(_) => InvalidTimestamp,

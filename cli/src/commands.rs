@@ -9,6 +9,7 @@ pub mod mirror;
 pub mod produce;
 pub mod producer;
 pub mod quota;
+pub mod schema;
 pub mod search;
 pub mod serve;
 pub mod storage;

@@ -11,6 +11,7 @@ mod output;
 mod progress;
 mod reach;
 mod retry;
+mod schemas;
 mod units;
 
 use std::process::ExitCode;
@@ -20,8 +21,8 @@ use clap_complete::Shell;
 
 use crate::{
     commands::{
-        acl, cluster, consume, doctor, group, mirror, produce, producer, quota, search, serve,
-        storage, topic, transaction, user,
+        acl, cluster, consume, doctor, group, mirror, produce, producer, quota, schema, search,
+        serve, storage, topic, transaction, user,
     },
     output::Output,
 };
@@ -54,6 +55,9 @@ enum Command {
     Consume(consume::Consume),
     /// Find the records of a searchable topic, or list its Parquet files.
     Search(search::Search),
+    /// Register, see, check and delete the schemas of records.
+    #[command(subcommand)]
+    Schema(schema::Command),
     /// See consumer groups and their lag, move their offsets, and delete them.
     #[command(subcommand)]
     Group(group::Command),
@@ -114,6 +118,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Produce(produce) => produce.run(client()?, output).await,
             Command::Consume(consume) => consume.run(client()?, output).await,
             Command::Search(search) => search.run(client()?, output).await,
+            Command::Schema(command) => command.run(client()?, output).await,
             Command::Group(command) => command.run(client()?, output).await,
             Command::Producer(command) => command.run(client()?, output).await,
             Command::Transaction(command) => command.run(client()?, output).await,

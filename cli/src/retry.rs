@@ -23,6 +23,7 @@ impl Retry {
         });
         if lasting
             || error.is::<crate::output::Unwritable>()
+            || error.is::<alluvion_client::Refused>()
             || self.failing_since.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR
         {
             return Err(error);

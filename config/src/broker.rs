@@ -30,7 +30,9 @@ registry! {
         advertise: Option<Vec<Endpoint>> = "advertise", "", optional(list(endpoint));
         /// Where the console, `/healthz`, `/readyz` and `/metrics` are served.
         admin_listen: Address = "admin.listen", "127.0.0.1:9644", parsed;
-        /// Serve the console.
+        /// Where the [schema registry](schemas.md) is served at the root, besides `/registry` of `admin.listen`.
+        registry_listen: Option<Address> = "registry.listen", "", optional(parsed);
+/// Serve the console.
         console: bool = "console.enable", "true", flag;
         /// More names that the console may be opened by without TLS, between commas. Addresses,
         /// `localhost` and the hosts of `advertise` always work.

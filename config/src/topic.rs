@@ -11,6 +11,15 @@ use crate::{Key, Overrides, Settings, StorageMode, items, topic_keys::CODECS};
 pub use mirror::{Mirrored, Stage};
 pub use search::SearchConfig;
 
+/// What `schema.validation` asks of a record.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Validation {
+    #[default]
+    None,
+    Id,
+    Record,
+}
+
 /// Where a value comes from, with Kafka's number for that.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
@@ -58,6 +67,7 @@ pub struct TopicConfig {
     pub max_lag_ms: i64,
     pub is_protected: bool,
     pub takes_dead_letters: bool,
+    pub validation: Validation,
     pub mode: StorageMode,
     /// Set while a mirror fills the topic. Its records then go when they go at the source, and not by retention.
     pub mirrored: Option<Stage>,
@@ -120,6 +130,11 @@ impl<'a> Layers<'a> {
             mirrored,
             takes_dead_letters: text("errors.deadletterqueue.group.enable") == "true"
                 && mirrored.is_none(),
+            validation: match &*text("schema.validation") {
+                "id" => Validation::Id,
+                "record" => Validation::Record,
+                _ => Validation::None,
+            },
             is_protected: text("deletion.protection") == "true",
         }
     }

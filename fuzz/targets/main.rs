@@ -8,6 +8,7 @@ mod machine;
 mod objects;
 mod peers;
 mod requests;
+mod schemas;
 
 use std::sync::LazyLock;
 
@@ -19,7 +20,9 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| match std::env::var("FUZZ_TAR
     Ok("l0") => objects::l0,
     Ok("l1") => objects::l1,
     Ok("peers") => peers::run,
-    _ => panic!("FUZZ_TARGET is requests, batches, l0, l1 or peers"),
+    Ok("schemas") => schemas::parsers,
+    Ok("decoders") => schemas::decoders,
+    _ => panic!("FUZZ_TARGET is requests, batches, l0, l1, peers, schemas or decoders"),
 });
 
 // The first byte chooses among a target's variants.

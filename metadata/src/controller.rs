@@ -7,6 +7,7 @@ mod epochs;
 mod placement;
 pub mod planner;
 mod records;
+pub mod schemas;
 mod security;
 mod topics;
 
@@ -32,7 +33,7 @@ use crate::{
 };
 
 pub use brokers::{Broker, Member};
-pub use configs::{Configured, MAX_NAMED, MIRROR_LOGIN, Named};
+pub use configs::{Configured, MAX_NAMED, MIRROR_DEFINITION, MIRROR_LOGIN, Named};
 pub use epochs::Epochs;
 pub use placement::{Owner, Placement, Placements, Shares};
 pub use records::{Inheritance, Recorded};
@@ -102,12 +103,17 @@ pub enum Command {
     /// From version 2: this broker is to found these groups again, which have lost their quorum. It takes
     /// effect only if each is still at the revision given.
     Refound(NodeId, Vec<(RaftGroupId, u32)>),
+    /// From version 2: changes the schema registry, if that is still at the `revision` given.
+    Schemas { revision: Option<u64>, edits: Vec<schemas::Edit> },
 }
 
 impl Command {
     /// Whether a restore that undid it would let someone in, bring records back or delete them.
     pub fn is_pressing(&self) -> bool {
-        matches!(self, Self::Secure(_) | Self::DeleteTopic(_) | Self::Configure { .. })
+        matches!(
+            self,
+            Self::Secure(_) | Self::DeleteTopic(_) | Self::Configure { .. } | Self::Schemas { .. }
+        )
     }
 }
 
@@ -192,6 +198,9 @@ pub struct Cluster {
     /// The settings of groups, subscriptions and mirrors. They follow `altered_modes` in a snapshot.
     #[serde(skip)]
     pub named: BTreeMap<Named, OrdMap<String, BTreeMap<String, String>>>,
+    /// They follow `named` in a snapshot.
+    #[serde(skip)]
+    pub schemas: schemas::Schemas,
     /// What `placements` add up to.
     #[serde(skip)]
     pub shares: Shares,
@@ -213,6 +222,7 @@ impl Cluster {
             AddPartitions { .. } => (true, true),
             Configure { .. }
             | Secure(_)
+            | Schemas { .. }
             | Inherit(_)
             | Restored
             | RaiseVersion(_)
@@ -239,14 +249,14 @@ impl Cluster {
     pub fn snapshot(&self) -> Bytes {
         match self.version {
             ..2 => envelope::encode(self),
-            _ => envelope::encode(&(self, &self.altered_modes, &self.named)),
+            _ => envelope::encode(&(self, &self.altered_modes, &self.named, &self.schemas)),
         }
     }
 
     pub fn from_snapshot(snapshot: &[u8]) -> Result<Self, FormatError> {
         let (mut cluster, rest): (Self, _) = envelope::decode_start(snapshot)?;
         if cluster.version >= 2 {
-            (cluster.altered_modes, cluster.named) = envelope::decode(rest)?;
+            (cluster.altered_modes, cluster.named, cluster.schemas) = envelope::decode(rest)?;
         }
         cluster.shares.follow(&Placements::new(), &cluster.placements);
         Ok(cluster)
@@ -293,7 +303,13 @@ impl Cluster {
             Command::FencePast(upto) => self.epochs.fence_past(upto),
             Command::Refound(node, groups) => self.refound(node, groups)?,
             Command::Collected(upto) => self.epochs.collect(upto),
-            Command::Checkpointed(written) => drop(self.checkpoints.extend(written)),
+            Command::Checkpointed(written) => {
+                self.checkpoints.extend(written);
+                self.schemas.saved(self.checkpoints.index);
+            }
+            Command::Schemas { revision, edits } => {
+                self.schemas.edit(self.applied, revision, edits)?
+            }
         }
         Ok(Reply::Done)
     }

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_cluster::{Controller, Image};
 use alluvion_config::{Mirrored, Overrides, Stage};
-use alluvion_metadata::controller::{Configured, MIRROR_LOGIN, Named, Topic};
+use alluvion_metadata::controller::{
+    Configured, MIRROR_DEFINITION as DEFINITION, MIRROR_LOGIN, Named, Topic,
+};
 use alluvion_partition::{Partition, Partitions};
 use alluvion_protocol::{
     TopicId,
@@ -13,7 +15,6 @@ use alluvion_protocol::{
 };
 use anyhow::{Context, ensure};
 
-const DEFINITION: &str = "definition";
 /// Followed by a topic's name.
 const PROMOTED: &str = "promoted.";
 
@@ -79,6 +80,12 @@ impl Mirror {
             change(Self::read(name, &stored))?.map_or(Ok(Overrides::new()), |it| it.stored())
         };
         controller.alter(&Configured::Named(Named::Mirror, name.to_owned()), change).await
+    }
+
+    pub fn registry(&self) -> anyhow::Result<Option<alluvion_registry::Source>> {
+        let open =
+            |url| self.login().and_then(|_| alluvion_registry::Source::new(url, &self.login));
+        self.definition.registry.as_deref().map(open).transpose()
     }
 
     pub fn login(&self) -> anyhow::Result<&BTreeMap<String, String>> {

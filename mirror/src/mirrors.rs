@@ -55,6 +55,7 @@ pub struct Mirrors {
     pub objects: Arc<ObjectReader>,
     pub lenders: Arc<Lenders>,
     pub importer: Importer,
+    pub registry: Arc<alluvion_registry::Registry>,
     /// The memory for batches on their way in.
     pub requests: Pool,
     pub enforces_acls: bool,
@@ -138,7 +139,14 @@ impl Mirrors {
         if !mirror.definition.is_of_bucket() {
             return Ok(Source::Kafka(Box::new(Kafka::new(self.network.clone(), mirror)?)));
         }
-        let store = (self.open_store)(from, mirror.login()?)
+        // The keys in lower case are the registry's.
+        let variables = mirror
+            .login()?
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| !key.contains(char::is_lowercase))
+            .collect();
+        let store = (self.open_store)(from, &variables)
             .with_context(|| format!("cannot use {from} as a bucket; give a Kafka cluster as HOST:PORT, and a folder as file://PATH"))?;
         let bucket = Arc::new(Bucket::new(store, self.runtime.clone()));
         Ok(Source::Bucket(Arc::new(OtherBucket::new(self.runtime.clone(), bucket, &self.objects))))
@@ -196,6 +204,7 @@ impl Mirrors {
             if self.controller.is_led_here() {
                 if !mirror.definition.is_promoted {
                     result = self.follow_topics(&mirror, &mut source, &mut notes).await;
+                    result = result.and(self.follow_schemas(&mirror, round == 1).await.map(drop));
                 }
                 if let Source::Kafka(kafka) = &mut source {
                     if !mirror.definition.is_promoted {
@@ -218,6 +227,20 @@ impl Mirrors {
             progress.set(name, Part::Topics, result);
             let every = SUPERVISE_EVERY.min(self.controller.settings().reconciler_interval);
             sleep(every.max((began.elapsed() * SUPERVISING_SHARE).min(10 * SUPERVISE_EVERY))).await;
+        }
+    }
+
+    /// Returns whether all are here. If it `verifies`, those that were here already are compared.
+    async fn follow_schemas(&self, mirror: &Mirror, verifies: bool) -> anyhow::Result<bool> {
+        let Some(source) = mirror.registry()? else { return Ok(true) };
+        let imported = self
+            .registry
+            .import(&source, SUPERVISE_EVERY, verifies)
+            .await
+            .context("cannot follow the registry")?;
+        match imported.problems.first() {
+            Some(problem) => Err(anyhow::anyhow!("a schema cannot be brought over: {problem}")),
+            None => Ok(!imported.has_more),
         }
     }
 

@@ -38,6 +38,16 @@ pub enum Request {
     /// Answered with a [`ProducerStatus`] for each of the broker's busiest connections.
     Producers,
     Mirror(crate::mirror::Request),
+    /// Answered with the status and the body that the registry's REST API gives.
+    Registry(crate::schema::Call),
+    /// Answered with the schema's id and its [`Bundle`](crate::schema::Bundle), if there is such a schema.
+    Schema(crate::schema::Wanted),
+    /// Answered with [`Imported`](crate::schema::Imported). If it `verifies`, versions that are here are compared.
+    ImportSchemas {
+        url: String,
+        login: crate::mirror::Login,
+        verifies: bool,
+    },
 }
 
 /// Why a producer that the wait for L0 holds back does not go inline.

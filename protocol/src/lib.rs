@@ -16,6 +16,7 @@ pub mod mirror;
 pub mod pattern;
 pub mod recompress;
 pub mod records;
+pub mod schema;
 pub mod search;
 pub mod transaction;
 pub mod validate;

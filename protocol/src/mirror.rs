@@ -41,6 +41,9 @@ pub struct Definition {
     pub topics: String,
     pub groups: String,
     pub follows_acls: bool,
+    /// The URL of a schema registry to follow.
+    #[serde(default)]
+    pub registry: Option<String>,
     /// For the whole cluster. 0 sets no limit.
     pub bytes_per_second: u64,
     #[serde(default)]

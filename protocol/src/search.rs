@@ -1,6 +1,7 @@
 //! Searching a topic: what is asked and what is answered, as JSON in an [`crate::admin`] request.
 
 mod field;
+mod predicate;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,8 @@ use crate::{
     blob::{Blob, Header},
     records::Record,
 };
-pub use field::{Field, Layout, Predicate, SyntaxError};
+pub use field::{Field, Layout, SyntaxError};
+pub use predicate::{Operator, Predicate};
 
 pub const MAX_PREDICATES: usize = 32;
 pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
@@ -49,6 +51,9 @@ pub struct Found {
     pub hits: Vec<Hit>,
     /// The number of hits, or of all matches if the query `counts`.
     pub count: u64,
+    /// The records that it has met and that might match, had their values been decoded.
+    #[serde(default)]
+    pub undecoded: u64,
     /// Set if there are more.
     pub next: Option<Place>,
     pub explanation: Explanation,

@@ -5,11 +5,13 @@ use bytes::{Buf, Bytes};
 use crate::{
     batch::{self, Batch, BatchInfo, FRAMING_BYTES, MAGIC_AT, NO_TIMESTAMP},
     compression::Codec,
-    records::{Limits, RecordError},
+    records::{Field, Limits, Record, RecordError},
 };
 
 /// A compressed batch can hold millions of records, and each that is named adds to the reply.
 const MAX_NAMED_RECORDS: usize = 1000;
+/// A header can take two bytes in a batch, and forty times that once it is kept.
+const MAX_KEPT_HEADERS: u64 = 10_000;
 /// The shortest entry of any magic, after its offset and length.
 const MIN_ENTRY_BYTES: usize = 14;
 
@@ -50,6 +52,9 @@ pub enum BatchError {
     Timestamps(Vec<i32>),
     #[error("a compacted topic takes only records with keys")]
     Keys(Vec<i32>),
+    /// The place of the first record that fails the topic's `schema.validation`, and the cause.
+    #[error("record {0} of the batch: {1}")]
+    Schema(i32, String),
 }
 
 /// A batch that may be stored.
@@ -62,8 +67,22 @@ pub struct ValidBatch {
 /// Checks the records of one partition in a Produce request. The bytes are copied only if the
 /// timestamp type or the max timestamp must change.
 pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<ValidBatch, BatchError> {
-    let batch = check_header(bytes, rules)?;
-    let max_timestamp = check_records(&batch, rules)?;
+    validate_with::<()>(bytes, rules, |_| Ok(()))
+}
+
+/// As [`validate`], and in the same pass each record must satisfy `check`.
+pub fn validate_with<F: Field>(
+    bytes: &Bytes,
+    rules: &Rules,
+    mut check: impl FnMut(&Record<F>) -> Result<(), String>,
+) -> Result<ValidBatch, BatchError> {
+    let (batch, mut failed) = (check_header(bytes, rules)?, None);
+    let max_timestamp = check_records(&batch, rules, |index, record| {
+        if failed.is_none() {
+            failed = check(record).err().map(|cause| BatchError::Schema(index, cause));
+        }
+    })?;
+    failed.map_or(Ok(()), Err)?;
     let wanted = if rules.append_time { rules.now_ms } else { max_timestamp };
     let mut info = batch.info;
     if (info.has_append_time(), info.max_timestamp) == (rules.append_time, wanted) {
@@ -122,14 +141,24 @@ fn check_header<'a>(mut rest: &'a [u8], rules: &Rules) -> Result<Batch<'a>, Batc
 }
 
 /// Returns the greatest timestamp.
-fn check_records(batch: &Batch<'_>, rules: &Rules) -> Result<i64, BatchError> {
+fn check_records<F: Field>(
+    batch: &Batch<'_>,
+    rules: &Rules,
+    mut visit: impl FnMut(i32, &Record<F>),
+) -> Result<i64, BatchError> {
     let earliest = rules.now_ms.saturating_sub(rules.max_before_ms);
     let allowed = earliest..=rules.now_ms.saturating_add(rules.max_after_ms);
     let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
     let (mut consecutive, mut untimely, mut at_fault) = (true, false, Vec::new());
     let Rules { max_plain_bytes, max_record_bytes, .. } = *rules;
-    let limits = Limits { max_plain_bytes, max_record_bytes, ..Limits::DEFAULT };
-    batch.scan_within::<()>(limits, |record| {
+    let limits = Limits {
+        max_plain_bytes,
+        max_record_bytes,
+        kept_headers: MAX_KEPT_HEADERS,
+        ..Limits::DEFAULT
+    };
+    batch.scan_within(limits, |record| {
+        visit(index, &record);
         let timestamp = record.timestamp;
         let bad_time = if rules.append_time || timestamp == NO_TIMESTAMP {
             batch.info.has_append_time()

@@ -15,7 +15,7 @@ use alluvion_cluster::{Controller, MetastoreClient};
 use alluvion_config::Settings;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
-    controller::Command,
+    controller::{Command, schemas},
     metastore::{self, L1State, Query},
     partition::{self, Verdict},
 };
@@ -30,6 +30,7 @@ use tokio::time::sleep;
 pub use findings::{Findings, Report};
 
 const RECORDS_PER_ENTRY: usize = 2000;
+const SCHEMA_BYTES_PER_ENTRY: usize = 1 << 20;
 const PARTITIONS_AT_ONCE: usize = 64;
 const POLL: Duration = Duration::from_millis(100);
 
@@ -115,6 +116,17 @@ impl Restorer {
         for (of, after) in findings.named.iter().cloned() {
             let before = self.controller.image().configs(&of).cloned().unwrap_or_default();
             self.controller.change(&Command::Configure { of, before, after }).await?;
+        }
+        let (mut edits, mut bytes) = (Vec::new(), 0);
+        for (at, (key, value)) in findings.schemas.iter().enumerate() {
+            edits.push((key.clone(), Some(value.clone())));
+            bytes += schemas::weight(key, value);
+            if bytes >= SCHEMA_BYTES_PER_ENTRY || at + 1 == findings.schemas.len() {
+                self.controller
+                    .change(&Command::Schemas { revision: None, edits: std::mem::take(&mut edits) })
+                    .await?;
+                bytes = 0;
+            }
         }
         for mut descriptor in findings.topics.live.values().cloned() {
             let brokers = self.controller.image().staying().count();

@@ -2,7 +2,12 @@
 
 use std::{borrow::Cow, fmt};
 
-use alluvion_protocol::{records::Record, search::Field};
+use alluvion_protocol::{
+    records::Record,
+    schema::{Framed, Side},
+    search::Field,
+};
+use alluvion_registry::Decoder;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
@@ -83,15 +88,44 @@ fn scalar(json: &str) -> Option<Cow<'_, [u8]>> {
     }
 }
 
+/// It is not parsed for this.
+pub fn looks_like_an_object(value: &[u8]) -> bool {
+    matches!(value.trim_ascii(), [b'{', .., b'}'])
+}
+
+/// Where a record's members are.
+pub enum Document {
+    /// In its value, if it has one.
+    Plain,
+    Decoded(Vec<u8>),
+    Undecoded,
+}
+
+impl Document {
+    pub fn of(record: &Record, decoder: &Decoder) -> Self {
+        let Some(value) = &record.value else { return Self::Plain };
+        match Framed::of(Side::Value, value, &record.headers).map(|it| decoder.decode(it)) {
+            Some(Ok(json)) => Self::Decoded(json),
+            _ if looks_like_an_object(value) => Self::Plain,
+            _ => Self::Undecoded,
+        }
+    }
+
+    pub fn json<'a>(&'a self, record: &'a Record) -> Option<&'a [u8]> {
+        if let Self::Decoded(json) = self { Some(json) } else { record.value.as_deref() }
+    }
+}
+
 /// It parses the record's value once, and only if a field is in there.
 pub struct Fields<'a> {
     record: &'a Record,
+    document: &'a Document,
     top: Option<Members<'a>>,
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(record: &'a Record) -> Self {
-        Self { record, top: None }
+    pub fn of(record: &'a Record, document: &'a Document) -> Self {
+        Self { record, document, top: None }
     }
 
     /// A JSON string gives its characters, and a number or a boolean its text as it was written.
@@ -102,12 +136,17 @@ impl<'a> Fields<'a> {
             Field::Value => &record.value,
             Field::Header(name) => &record.headers.iter().rfind(|it| it.0 == name.as_bytes())?.1,
             Field::Json(steps) => return self.member(steps),
+            Field::Member(path) => return self.member(std::slice::from_ref(path)),
+            Field::Undecoded => {
+                return matches!(self.document, Document::Undecoded)
+                    .then_some(Cow::Borrowed(b"true"));
+            }
         };
         bytes.as_deref().map(Cow::Borrowed)
     }
 
     fn member(&mut self, steps: &[String]) -> Option<Cow<'a, [u8]>> {
-        let (value, (first, further)) = (self.record.value.as_ref()?, steps.split_first()?);
+        let (value, (first, further)) = (self.document.json(self.record)?, steps.split_first()?);
         let parse =
             |path| str::from_utf8(value).map(|it| Members::of(it, path)).unwrap_or_default();
         match value.len() <= MAX_REMEMBERED_BYTES {
@@ -124,7 +163,7 @@ mod tests {
     fn get(value: &[u8], field: &str) -> Option<String> {
         let headers = vec![(b"h".into(), Some(b"1".into())), (b"h".into(), Some(b"2".into()))];
         let record = Record { value: Some(value.into()), headers, ..Default::default() };
-        let found = Fields::of(&record).get(&field.parse().unwrap());
+        let found = Fields::of(&record, &Document::Plain).get(&field.parse().unwrap());
         found.map(|bytes| String::from_utf8(bytes.into()).unwrap())
     }
 
@@ -168,7 +207,7 @@ mod tests {
         let field = Field::Json(vec!["a".into(), "b".into()]);
         for (json, is_found) in [(r#"{"a":{"b":1}}"#, true), (r#"{"a.b":1}"#, false)] {
             let record = Record { value: Some(json.into()), ..Default::default() };
-            assert_eq!(Fields::of(&record).get(&field).is_some(), is_found);
+            assert_eq!(Fields::of(&record, &Document::Plain).get(&field).is_some(), is_found);
         }
     }
 

@@ -82,6 +82,7 @@ pub struct Searcher {
     pub shards: Arc<Hosted<Metastore>>,
     pub partitions: Arc<Partitions>,
     pub demands: Arc<Demands>,
+    pub registry: Arc<alluvion_registry::Registry>,
     pub state: OnceLock<Shares>,
 }
 
@@ -148,7 +149,7 @@ impl Searcher {
             }
             let (limit, filter) = (Duration::from_millis(timeout_ms), Filter::new(query)?);
             counter!("alluvion_searches_total").increment(1);
-            let found = timeout(limit, self.attempts(query, Arc::new(filter))).await;
+            let found = timeout(limit, self.attempts(query, filter)).await;
             found.unwrap_or(Err(SearchError::TimedOut(limit)))
         })
     }
@@ -156,9 +157,13 @@ impl Searcher {
     async fn attempts(
         &self,
         query: &Query,
-        filter: Arc<Filter>,
+        mut filter: Filter,
     ) -> Result<(Found, Reservation), SearchError> {
         let topic = self.topic(&query.topic).await?;
+        if crate::versions::is_upgraded(&self.controller.image()) {
+            filter.predicates.iter_mut().for_each(|it| it.field.decode());
+        }
+        let filter = Arc::new(filter);
         // Rounded down, since a pool rounds up.
         let bytes = self.shares().results.capacity_bytes() / SEARCHES / 1024 * 1024;
         let (memory, mut attempts) = (self.reserve(&self.shares().results, bytes).await, 1);
@@ -184,7 +189,7 @@ impl Searcher {
 impl Search<'_> {
     async fn run(&self, uses_automata: bool) -> Result<()> {
         let prune = |(group, partitions)| async move {
-            let (topic, filter) = (self.topic.id, Filter::clone(&self.filter));
+            let (topic, filter) = (self.topic.id, self.filter.only(|it| it.prunes()));
             let prune =
                 |returns| Request::Prune { topic, partitions, filter, uses_automata, returns };
             self.searcher.send(group, prune).await

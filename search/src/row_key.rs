@@ -1,7 +1,7 @@
 //! A row's key: its sort fields and then its place, as bytes that compare in the rows' order. This
 //! is a stored format.
 
-use alluvion_protocol::search::{Field, Place, Predicate};
+use alluvion_protocol::search::{Field, Operator, Place, Predicate};
 
 /// The rest of a value has no say in the order, which bounds the keys in the metastore.
 const SORTED_BYTES: usize = 128;
@@ -35,8 +35,14 @@ pub fn push_place(key: &mut Vec<u8>, place: Place) {
 pub fn prefix(sort: &[Field], predicates: &[Predicate]) -> Vec<u8> {
     let mut key = Vec::new();
     for field in sort {
-        match predicates.iter().filter(|it| it.field == *field).min_by_key(|it| it.is_prefix) {
-            Some(it) if !it.is_prefix => push_value(&mut key, Some(it.text.as_bytes())),
+        match predicates
+            .iter()
+            .filter(|it| it.field == *field && it.prunes())
+            .min_by_key(|it| it.operator)
+        {
+            Some(it) if it.operator == Operator::Equal => {
+                push_value(&mut key, Some(it.text.as_bytes()))
+            }
             last => {
                 last.inspect(|it| push_start(&mut key, it.text.as_bytes()));
                 break;

@@ -70,6 +70,7 @@ async fn start_cluster(world: &Arc<World>, nodes: Range<usize>, from: &str) {
         from: from.to_owned(),
         topics: all.clone(),
         groups: all,
+        registry: None,
         follows_acls,
         bytes_per_second,
         is_paused,

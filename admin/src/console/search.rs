@@ -48,10 +48,14 @@ pub(super) async fn search(visitor: Visitor, Query(wanted): Query<Wanted>) -> An
         ..Default::default()
     };
     let (found, _memory) = visitor.backend.searcher.search(&query).await.map_err(refusal)?;
-    let hits = found.hits.into_iter();
-    let hits = hits.map(|hit| json!({ "partition": hit.partition, "entry": Record::from(hit) }));
+    let (registry, hits) = (&visitor.backend.registry, found.hits);
+    let decoder = registry.decoder();
+    let show = move || {
+        Vec::from_iter(hits.iter().map(|hit| json!({ "partition": hit.partition, "entry": Record::decoded(hit.record(), &decoder) })))
+    };
     respond(json!({
-        "hits": Vec::from_iter(hits),
+        "hits": registry.runtime.blocking_as(alluvion_runtime::Work::Request, show).await,
+        "undecoded": found.undecoded,
         "next": found.next.map(|place| json!(place).to_string()),
         "explanation": found.explanation,
     }))

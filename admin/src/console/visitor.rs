@@ -38,7 +38,7 @@ pub(super) struct Ways {
 pub(super) struct Visitor {
     pub backend: Arc<Backend>,
     pub user: String,
-    host: IpAddr,
+    pub host: IpAddr,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -100,11 +100,24 @@ impl FromRequestParts<Arc<Console>> for Visitor {
         parts: &mut Parts,
         console: &Arc<Console>,
     ) -> Result<Self, Refusal> {
+        let visitor = Self::admit(parts, console).await?;
+        Ok(Self { _turn: console.turns.clone().acquire_owned().await.ok(), ..visitor })
+    }
+}
+
+impl Visitor {
+    pub async fn admit(parts: &Parts, console: &Console) -> Result<Self, Refusal> {
         let remote: &Remote = parts.extensions.get().expect("each connection has one");
         let starting = (StatusCode::SERVICE_UNAVAILABLE, "The broker is starting.".to_owned());
         let (backend, host) = (console.backend.get().ok_or(starting)?.clone(), remote.host);
         let ways = Ways::of(&console.settings, &console.listeners, remote);
         let user = match parts.headers.get(AUTHORIZATION) {
+            Some(_) if ways.needs_tls => {
+                return Err((
+                    StatusCode::UNAUTHORIZED,
+                    "A login from another machine needs admin.ssl=true.".into(),
+                ));
+            }
             None => ways.user.ok_or((StatusCode::UNAUTHORIZED, "Log in first.".into()))?,
             Some(header) => {
                 match log_in(&backend.access, &ways, header.to_str().unwrap_or("")).await {
@@ -121,11 +134,9 @@ impl FromRequestParts<Arc<Console>> for Visitor {
                 }
             }
         };
-        Ok(Self { backend, user, host, _turn: console.turns.clone().acquire_owned().await.ok() })
+        Ok(Self { backend, user, host, _turn: None })
     }
-}
 
-impl Visitor {
     pub fn may(&self, operation: Operation, kind: Kind, name: &str) -> bool {
         let caller = Caller { user: &self.user, host: self.host };
         self.backend

@@ -3,11 +3,11 @@
 use alluvion_protocol::{
     Offset, RaftGroupId,
     batch::Batch,
-    blob::Blob,
     isolation::Isolation,
     records::{self, Field, Limits, RecordError},
-    search::Hit,
+    schema::{Framed, Side},
 };
+use alluvion_registry::Decoder;
 use alluvion_runtime::Work;
 use alluvion_storage::{Gather, Urgency};
 use anyhow::{Context, ensure};
@@ -23,6 +23,7 @@ const SHOWN_BYTES: usize = 4 << 10;
 const SHOWN_HEADERS: usize = 20;
 /// A header can take two bytes in a batch, and forty times that once it is decoded.
 const MAX_DECODED_HEADERS: u64 = 10_000;
+const MAX_DECODED_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Place {
@@ -65,6 +66,12 @@ struct Shown {
 #[derive(Default)]
 struct Head(Vec<u8>, usize);
 
+impl AsRef<[u8]> for Head {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 impl Field for Head {
     fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes.iter().take(SHOWN_BYTES - self.0.len()));
@@ -88,10 +95,10 @@ impl From<Head> for Shown {
     }
 }
 
-impl From<Blob> for Shown {
-    fn from(blob: Blob) -> Self {
+impl From<Vec<u8>> for Shown {
+    fn from(bytes: Vec<u8>) -> Self {
         let mut head = Head::default();
-        head.push(&blob.0);
+        head.push(&bytes);
         head.into()
     }
 }
@@ -106,11 +113,17 @@ impl<F: Into<Shown>> From<records::Record<F>> for Record {
     }
 }
 
-impl From<Hit> for Record {
-    fn from(hit: Hit) -> Self {
-        let headers = hit.headers.into_iter().map(|it| (it.key, it.value));
-        let Hit { offset, timestamp, key, value, .. } = hit;
-        records::Record { offset, timestamp, key, value, headers: headers.collect() }.into()
+impl Record {
+    /// A key or a value that names its schema is shown as JSON, if it can be decoded.
+    pub fn decoded(record: records::Record, decoder: &Decoder) -> Self {
+        let [key, value] =
+            [(Side::Key, &record.key), (Side::Value, &record.value)].map(|(side, bytes)| {
+                let bytes = bytes.as_ref()?;
+                let json = decoder.decode(Framed::of(side, bytes, &record.headers)?).ok()?;
+                Some(Shown { bytes: bytes.len(), ..json.into() })
+            });
+        let plain = Self::from(record);
+        Self { key: key.or(plain.key), value: value.or(plain.value), ..plain }
     }
 }
 
@@ -119,10 +132,15 @@ impl Page {
         self.records.len() == PAGE_RECORDS
     }
 
-    fn take(&mut self, bytes: &[u8], mut isolation: Isolation) -> Result<(), RecordError> {
+    fn take(
+        &mut self,
+        bytes: &[u8],
+        mut isolation: Isolation,
+        decoder: &Decoder,
+    ) -> Result<(), RecordError> {
         for batch in Batch::all(bytes) {
             if isolation.shows(&batch)? {
-                self.take_batch(&batch)?;
+                self.take_batch(&batch, decoder)?;
             }
             if self.is_full() {
                 break;
@@ -132,7 +150,8 @@ impl Page {
         Ok(())
     }
 
-    fn take_batch(&mut self, batch: &Batch<'_>) -> Result<(), RecordError> {
+    fn take_batch(&mut self, batch: &Batch<'_>, decoder: &Decoder) -> Result<(), RecordError> {
+        let mut with_schemas = std::collections::BTreeMap::new();
         let limits = Limits { kept_headers: MAX_DECODED_HEADERS, ..Limits::DEFAULT };
         let scanned = batch.scan_within::<Head>(limits, |record| {
             if record.offset < self.next || self.is_full() {
@@ -140,8 +159,32 @@ impl Page {
             }
             self.next = record.offset + 1;
             let timestamp = batch.timestamp_of(&record);
+            let names_one = |side, it: &Option<Head>| {
+                it.as_ref().is_some_and(|it| Framed::of(side, &it.0, &record.headers).is_some())
+            };
+            if names_one(Side::Key, &record.key) || names_one(Side::Value, &record.value) {
+                with_schemas.insert(record.offset, self.records.len());
+            }
             self.records.push(records::Record { timestamp, ..record }.into());
         });
+        if scanned.map(|_| with_schemas.is_empty())? {
+            return Ok(());
+        }
+        // Only those are read whole. One that is too large for that comes with no key and no value.
+        let scanned = batch.scan_within(
+            Limits { kept_record_bytes: MAX_DECODED_BYTES, ..limits },
+            |record: records::Record| {
+                if let Some(at) = with_schemas
+                    .get(&record.offset)
+                    .filter(|_| record.key.is_some() || record.value.is_some())
+                {
+                    self.records[*at] = Record {
+                        timestamp: self.records[*at].timestamp,
+                        ..Record::decoded(record, decoder)
+                    };
+                }
+            },
+        );
         scanned.map(drop)
     }
 }
@@ -171,9 +214,10 @@ impl Inquiry {
                 let mut gather = Gather::new(page.next, READ_BYTES, true);
                 let aborted = reader.read_committed(&mut gather, Urgency::Needed).await?;
                 let isolation = Isolation::new(aborted.iter().map(|it| (it.first, it.producer)));
+                let decoder = self.registry.decoder();
                 let decode = move || {
                     let _memory = memory;
-                    page.take(&gather.records.to_vec(), isolation).map(|()| page)
+                    page.take(&gather.records.to_vec(), isolation, &decoder).map(|()| page)
                 };
                 page = self.runtime.blocking_as(Work::Request, decode).await?;
                 if !page.is_full() {

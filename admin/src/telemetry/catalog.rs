@@ -50,7 +50,10 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Gauge, "group_lag_records", "Offsets from a `group`'s commits to the end of a `topic`."),
 
     (Counter, "share_acknowledged_total", "Records that members of share groups have acknowledged, by `type`."),
-    (Counter, "mirrored_bytes_total", "Bytes that this broker has copied from other clusters, by `mirror`."),
+    (Counter, "registry_requests_total", "Requests to the schema registry, by `status`."),
+    (Gauge, "schema_versions", "Versions in the schema registry, deleted ones too."),
+    (Gauge, "schema_bytes", "About what the schema registry takes of this broker's memory."),
+(Counter, "mirrored_bytes_total", "Bytes that this broker has copied from other clusters, by `mirror`."),
     (Gauge, "mirror_lag_records", "Offsets that the source has and this broker's leaders lack, by `mirror`."),
     (Counter, "dead_letters_total", "Records that share groups with a topic for dead letters have given up on, by `written`."),
     (Counter, "client_samples_dropped_total", "Samples that clients pushed past `telemetry.max.series`, or with over 1 KiB of labels."),

@@ -37,6 +37,8 @@ impl Gauges {
             ("alluvion_memory_limit_bytes", self.settings.memory_bytes()),
             ("alluvion_unreconciled_bytes", partitions.iter().map(|it| it.l0_bytes).sum()),
             ("alluvion_l1_bytes", partitions.iter().map(|it| it.l1_bytes).sum()),
+            ("alluvion_schema_versions", self.controller.image().schemas.version_count as u64),
+            ("alluvion_schema_bytes", self.controller.image().schemas.bytes as u64),
             ("alluvion_cluster_epoch", current.0),
             ("alluvion_collected_epoch", collected.0),
             ("alluvion_led_partitions", partitions.len() as u64),

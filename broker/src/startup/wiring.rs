@@ -20,6 +20,7 @@ use alluvion_partition::{
 use alluvion_protocol::BootId;
 use alluvion_reconciler::{InputLoader, LedPartitions, Reconciler};
 use alluvion_recovery::{Auditor, Rebuilder, Responder, StrandedGroups, Verifier};
+use alluvion_registry::Registry;
 use alluvion_replication::Node;
 use alluvion_runtime::{Budget, Network, Runtime};
 use alluvion_search::{Demands, FragmentWorker, Indexer, Searcher};
@@ -131,20 +132,25 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let stamper = Arc::new(wire!(Stamper: settings, peers, controller, bucket, state));
     tasks.spawn(stamper.clone());
 
+    let access =
+        Access::start(runtime.clone(), settings.clone(), authentication, controller.clone());
+    let registry = Arc::new(wire!(Registry: runtime, controller, access, state));
+
     // Search.
     let demands = Arc::<Demands>::default();
-    let worker = wire!(FragmentWorker: runtime, budget, clock, objects, jobs, pace).start(&node);
+    let worker =
+        wire!(FragmentWorker: runtime, budget, clock, objects, jobs, pace, registry).start(&node);
     tasks.spawn(wire!(Indexer: runtime, settings, budget, controller, clock, metastore, shards,
         workers, worker, demands, state));
     let searcher = wire!(Searcher: runtime, settings, budget, node, controller, bucket, shards,
-        partitions, demands, state);
+        partitions, demands, registry, state);
     let searcher = searcher.start();
 
     // Mirrors.
     let importer = wire!(Importer: controller, clock, metastore, jobs);
     let mirrors = wire!(Mirrors: runtime, network, open_store, node, controller, coordinators,
         partitions, objects, lenders, importer = importer, requests = budget.requests.clone(),
-        enforces_acls = authentication.enforces_acls, state)
+        registry, enforces_acls = access.authentication.enforces_acls, state)
     .start();
 
     // Recovery.
@@ -158,17 +164,16 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
         partitions, rewriter, auditor, stranded);
 
     // What operators see.
-    let access =
-        Access::start(runtime.clone(), settings.clone(), authentication, controller.clone());
     let status = wire!(Status: node, controller, partitions);
     let replies = budget.replies.clone();
     let health = wire!(Health: node, controller, bucket, partitions, status, auditor, stranded,
         mirrors, state)
     .start();
-    let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions, coordinators);
+    let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions, coordinators,
+        registry);
     let inquiry = inquiry.start();
     let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
-        searcher));
+        searcher, registry));
     let client_metrics = Arc::new(wire!(ClientMetrics: controller, state));
     let gauges = Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators,
         status, inquiry, producers, uncopied, client_metrics));
@@ -176,7 +181,7 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let broker = Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions,
         clock, metastore, bucket, lease, replicas, writer, producers, coordinators, shares,
         client_metrics, searcher, mirrors, access, status, health, verifier = verifier, stamper, console,
-        gauges, _responder = _responder, state));
+        gauges, registry, _responder = _responder, state));
     let this = broker.clone();
     runtime.spawn(controller.follow_settings(move |live| this.state.loggers.lock().apply(live)));
     broker

@@ -45,6 +45,11 @@ pub struct Consume {
     /// Print each record's key and this text before its value. JSON always has keys and headers.
     #[arg(long, value_name = "TEXT")]
     key_separator: Option<String>,
+    /// Print keys and values as JSON, decoded by the schemas that they name.
+    #[arg(long)]
+    decode: bool,
+    #[arg(skip)]
+    decoder: crate::schemas::Decoder,
     /// Stop after this many records.
     #[arg(long, short = 'n')]
     count: Option<u64>,
@@ -237,7 +242,7 @@ impl Consume {
                     let range = ranges
                         .get_mut(&data.partition_index)
                         .context("the broker sent another partition")?;
-                    self.print_fetched(&data, range, output)?;
+                    self.print_fetched(client, &data, range, output).await?;
                 }
             }
         }

@@ -81,6 +81,9 @@ pub struct Create {
     /// Add the source's ACLs to this cluster's.
     #[arg(long)]
     acls: bool,
+    /// Also follow the schema registry at this URL, with its ids. Its login goes in --from-config.
+    #[arg(long, value_name = "URL")]
+    registry: Option<String>,
     /// Show what would be mirrored, and change nothing.
     #[arg(long)]
     dry_run: bool,
@@ -103,11 +106,18 @@ fn parse_rate(text: &str) -> Result<u64, String> {
 }
 
 fn login(path: &Path, from: &str) -> anyhow::Result<Login> {
-    if !from.contains("://") {
-        return Reach::login_in(path);
+    let mut login = crate::schemas::login_in(path)?;
+    match from.contains("://") {
+        true => login.0.extend(
+            Properties::parse(&files::read(path)?)
+                .0
+                .into_iter()
+                .filter(|it| !it.0.starts_with("schema.registry.") && !it.0.contains(".auth."))
+                .map(|(key, value)| (key.to_uppercase(), value)),
+        ),
+        false => login.0.extend(Reach::login_in(path)?.0),
     }
-    let file = Properties::parse(&files::read(path)?);
-    Ok(Login(file.0.into_iter().map(|(key, value)| (key.to_uppercase(), value)).collect()))
+    Ok(login)
 }
 
 async fn ask<T: DeserializeOwned>(client: &Client, request: Request) -> anyhow::Result<T> {
@@ -208,7 +218,8 @@ async fn promote(
 
 impl Create {
     async fn run(self, client: &Client, output: Output) -> anyhow::Result<()> {
-        let Self { name, from, topics, groups, acls: follows_acls, dry_run, options } = self;
+        let Self { name, from, topics, groups, acls: follows_acls, registry, dry_run, options } =
+            self;
         let login =
             options.from_config.map(|path| login(&path, &from)).transpose()?.unwrap_or_default();
         let (bytes_per_second, (is_paused, is_promoted, needs_login)) =
@@ -218,6 +229,7 @@ impl Create {
             topics,
             groups,
             follows_acls,
+            registry,
             bytes_per_second,
             is_paused,
             is_promoted,

@@ -57,8 +57,9 @@ impl Produce {
         Ok((Box::new(file), size))
     }
 
-    pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
+    pub async fn run(mut self, mut client: Client, output: Output) -> anyhow::Result<()> {
         let (source, size) = self.open()?;
+        self.input.fetch_schemas(&client).await?;
         let mut topic = client.topic(&self.topic, true).await?;
         let count = topic.partitions.len() as u32;
         check_partitions(&self.topic, self.input.partition.as_slice(), count)?;

@@ -15,7 +15,9 @@ use clap::{Args, error::ErrorKind, value_parser};
 use serde_json::{Value, json};
 
 use crate::{
-    output::{Output, print, table},
+    json_record::{JsonRecord, raw},
+    output::{Output, note, print, table},
+    schemas::Decoder,
     units,
 };
 
@@ -28,8 +30,8 @@ pub struct Search {
     /// list them instead.
     #[arg(required = true, num_args = 1..=2, value_name = "TOPIC")]
     words: Vec<String>,
-    /// FIELD=TEXT, or FIELD^=TEXT for a prefix. A field is key, value, header.NAME, or value.a.b in
-    /// a JSON value. May be repeated, and all must hold.
+    /// FIELD=TEXT; or ^= for a prefix, ~= for "contains", !=, or <, <=, >, >= for numbers and times. A field is key,
+    /// value, header.NAME, or value.a.b in a value that is JSON or names its schema. May be repeated, and all must hold.
     #[arg(long = "where", short = 'w', value_name = "PREDICATE", value_parser = parse_predicate)]
     predicates: Vec<String>,
     /// From this time on: an age such as 2h, 2026-03-17T09:00:00Z, or milliseconds since the epoch.
@@ -41,6 +43,9 @@ pub struct Search {
     /// Stop after this many records. The newest come first.
     #[arg(long, short = 'n', value_parser = value_parser!(u64).range(1..))]
     limit: Option<u64>,
+    /// Print keys and values as JSON, decoded by the schemas that they name.
+    #[arg(long)]
+    decode: bool,
     /// Print only how many records match.
     #[arg(long)]
     count: bool,
@@ -59,7 +64,7 @@ fn parse_predicate(text: &str) -> Result<String, SyntaxError> {
 impl Search {
     pub async fn run(self, client: Client, output: Output) -> anyhow::Result<()> {
         let [first, topic] = &self.words[..] else {
-            return self.search(client.any().await?, output).await;
+            return self.search(&client, output).await;
         };
         let misuse = |message| clap::Error::raw(ErrorKind::ArgumentConflict, message);
         ensure!(first == "files", misuse("give one topic, and each predicate with --where\n"));
@@ -73,7 +78,9 @@ impl Search {
         files(client.any().await?, topic, output).await
     }
 
-    async fn search(mut self, mut broker: Connection, output: Output) -> anyhow::Result<()> {
+    async fn search(mut self, client: &Client, output: Output) -> anyhow::Result<()> {
+        let (mut broker, mut decoder, mut undecoded) =
+            (client.any().await?, self.decode.then(Decoder::default), 0);
         let mut query = Query {
             topic: self.words.remove(0),
             predicates: self.predicates,
@@ -86,9 +93,11 @@ impl Search {
         let (mut count, mut all) = (0, None::<Explanation>);
         loop {
             query.limit = self.limit.map(|limit| limit - count);
-            let Found { hits, count: more, next, explanation: page } =
+            let Found { hits, count: more, next, explanation: page, undecoded: met } =
                 broker.admin(&Request::Search(query.clone())).await?;
             count = self.limit.unwrap_or(u64::MAX).min(count + more);
+            // A page also meets the records of those after it.
+            undecoded = met.max(undecoded);
             match &mut all {
                 None => all = Some(page),
                 Some(all) => {
@@ -97,12 +106,17 @@ impl Search {
                 }
             }
             if !self.explain {
-                print_hits(hits, output)?;
+                print_hits(hits, client, decoder.as_mut(), output).await?;
             }
             query.before = next;
             if next.is_none() || Some(count) == self.limit {
                 break;
             }
+        }
+        if undecoded > 0 {
+            note(&format!(
+                "warning: at least {undecoded} records could not be matched, since their values are not JSON objects and no schema decodes them\n"
+            ));
         }
         match all.filter(|_| self.explain) {
             Some(all) => explain(&all, count, output),
@@ -112,12 +126,39 @@ impl Search {
     }
 }
 
-fn print_hits(hits: Vec<Hit>, output: Output) -> anyhow::Result<()> {
+async fn print_hits(
+    hits: Vec<Hit>,
+    client: &Client,
+    mut decoder: Option<&mut Decoder>,
+    output: Output,
+) -> anyhow::Result<()> {
     let mut lines = Vec::new();
     for hit in hits {
-        match output {
-            Output::Table => lines.extend(hit.value.into_iter().flat_map(|value| value.0)),
-            Output::Json => serde_json::to_writer(&mut lines, &hit)?,
+        let mut decoded = None;
+        while let Some(decoder) = decoder.as_mut().filter(|_| decoded.is_none()) {
+            match decoder.decode(&hit.record(), output == Output::Json) {
+                Ok(both) => decoded = Some(both),
+                Err(name) => decoder.learn(client, name).await?,
+            }
+        }
+        match (output, decoded) {
+            (Output::Table, None) => lines.extend(hit.value.into_iter().flat_map(|value| value.0)),
+            (Output::Table, Some([_, value])) => lines.extend(value),
+            (Output::Json, None) => serde_json::to_writer(&mut lines, &hit)?,
+            (Output::Json, Some([key, value])) => {
+                let (partition, offset, timestamp) =
+                    (Some(hit.partition as u32), Some(hit.offset.0), Some(hit.timestamp));
+                let record = JsonRecord {
+                    topic: None,
+                    partition,
+                    offset,
+                    timestamp,
+                    key: raw(key),
+                    value: raw(value),
+                    headers: hit.headers,
+                };
+                serde_json::to_writer(&mut lines, &record)?
+            }
         }
         lines.push(b'\n');
     }

@@ -15,6 +15,7 @@ struct Base {
     number: u64,
     index: u64,
     records: BTreeMap<Bytes, Bytes>,
+    schemas: alluvion_metadata::controller::schemas::Schemas,
 }
 
 pub struct ControllerCheckpointer {
@@ -52,17 +53,21 @@ impl Task for ControllerCheckpointer {
             let base = base.filter(|it| {
                 (it.number, it.index) == (chain.number, chain.index) && !chain.wants_full()
             });
-            let (full, base) = (base.is_none(), base.unwrap_or_default().records);
+            let (full, schemas) = (base.is_none(), cluster.schemas.clone());
+            let Base { records: base, schemas: old_schemas, .. } = base.unwrap_or_default();
             let compare = move || {
                 let records = cluster.records();
                 let changed = records.iter().filter(|(key, value)| base.get(*key) != Some(value));
                 let changed = changed.map(|(key, value)| (key, Some(value)));
                 let deleted = base.keys().filter(|key| !records.contains_key(*key));
-                (changed.chain(deleted.map(|key| (key, None))).collect(), records)
+                let changes = changed
+                    .chain(deleted.map(|key| (key, None)))
+                    .map(|(key, value)| (key.clone(), value.cloned()));
+                (changes.chain(cluster.schemas.changes_since(&old_schemas)).collect(), records)
             };
             let (changes, records) = self.writer.runtime.blocking(compare).await;
             self.writer.write(series, chain.number + 1, index, full, changes).await?;
-            self.base = Some(Base { number: chain.number + 1, index, records });
+            self.base = Some(Base { number: chain.number + 1, index, records, schemas });
         }
         self.writer.prune(series, chain).await
     }

@@ -31,6 +31,8 @@ pub enum Named {
     Mirror,
 }
 
+/// The setting of a mirror that has its definition, in JSON.
+pub const MIRROR_DEFINITION: &str = "definition";
 /// The one setting of a mirror that no checkpoint has, since it is a secret.
 pub const MIRROR_LOGIN: &str = "login";
 

@@ -27,6 +27,7 @@ pub struct Recorded {
     pub topics: Vec<TopicDescriptor>,
     /// The settings of groups and subscriptions.
     pub named: Vec<(Configured, BTreeMap<String, String>)>,
+    pub schemas: Vec<(super::schemas::Key, super::schemas::Value)>,
     /// Where the brokers were to be reached by their peers.
     pub brokers: Vec<(NodeId, Address)>,
 }
@@ -41,6 +42,7 @@ impl Recorded {
                 b"defaults" => recorded.inheritance.defaults = decode(value)?,
                 b"security" => recorded.inheritance.security = decode(value)?,
                 b"named" => recorded.named.push(decode(value)?),
+                b"schemas" => recorded.schemas.push(decode(value)?),
                 b"topic" => recorded.topics.push(decode(value)?),
                 b"deleted" => drop(recorded.inheritance.deleted.insert(decode(value)?)),
                 // It is from a later release, and this one would lose it.
@@ -52,6 +54,7 @@ impl Recorded {
 }
 
 impl Cluster {
+    /// All but those of the schemas, which may be too many to go through for each checkpoint.
     pub fn records(&self) -> BTreeMap<Bytes, Bytes> {
         let brokers = self.members.iter().map(|(node, member)| (node, &member.broker.peer_address));
         let mut records = BTreeMap::from([

@@ -155,7 +155,9 @@ impl Mirrors {
                 .zip(ends.get(&(name.to_owned(), id.index)))
                 .is_some_and(|(here, end)| here.end == *end)
         };
-        let is_all_here = partitions(&topics).all(is_here);
+        // The schemas come last, so that they are those of all the records.
+        let is_all_here =
+            partitions(&topics).all(is_here) && self.follow_schemas(mirror, true).await?;
         sleep(if is_all_here { QUIET_FOR } else { QUIET_FOR / 5 }).await;
         if is_all_here {
             let groups = Groups {

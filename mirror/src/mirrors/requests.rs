@@ -110,6 +110,9 @@ impl Mirrors {
         );
         let (pattern, _, mut source) =
             (compile(&definition.topics)?, compile(&definition.groups)?, self.open(&mirror)?);
+        if let Some(registry) = mirror.registry()? {
+            registry.subjects().await.context("cannot read the source's registry")?;
+        }
         let unreadable = || format!("cannot read the source at {}", definition.from);
         let id = source.cluster().await.with_context(unreadable)?;
         ensure!(id != cluster.id.to_base64(), "{} is this cluster", definition.from);

@@ -1,4 +1,4 @@
-//! The names of a record's fields, and the predicates on them.
+//! The names of a record's fields.
 
 use std::{fmt, str::FromStr};
 
@@ -21,23 +21,19 @@ pub enum Field {
     /// A field that is parsed is one step. Cluster version 1 stores a step for each name, which
     /// finds only nested members. The two are not equal, so a search never trusts such a column.
     Json(Vec<String>),
+    /// From version 2, it takes the place of `Json`. A value that names its schema is decoded first.
+    Member(String),
+    /// Null unless the value is neither a JSON object nor can be decoded. Only a layout has it.
+    Undecoded,
 }
 
 /// How a topic's fragments are made. This is a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub sort: Vec<Field>,
-    /// The fields with a column besides those that every fragment has. The sort fields come first.
+    /// The fields with a column besides those that every fragment has.
     pub columns: Vec<Field>,
     pub bucket_ms: i64,
-}
-
-/// `FIELD=TEXT`, or `FIELD^=TEXT` for a prefix. No character of the text is special.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Predicate {
-    pub field: Field,
-    pub is_prefix: bool,
-    pub text: String,
 }
 
 /// It displays as the reason, the text, and a caret under the fault.
@@ -50,7 +46,7 @@ pub struct SyntaxError {
 }
 
 impl SyntaxError {
-    fn new(text: &str, at: usize, reason: &'static str) -> Self {
+    pub(super) fn new(text: &str, at: usize, reason: &'static str) -> Self {
         let shown = |letter: char| if letter.is_control() { '?' } else { letter };
         let (before, after) = text.split_at(at);
         let hidden = before.chars().count().saturating_sub(SHOWN_CHARS);
@@ -68,8 +64,19 @@ impl Field {
         matches!(self, Self::Json(steps) if steps.iter().any(|step| step.contains('.')))
     }
 
+    pub fn is_member(&self) -> bool {
+        matches!(self, Self::Member(_))
+    }
+
+    /// Makes it the field of cluster version 2.
+    pub fn decode(&mut self) {
+        if let Self::Json(steps) = self {
+            *self = Self::Member(steps.join("."));
+        }
+    }
+
     /// The field is `text` up to `end`.
-    fn parse(text: &str, end: usize) -> Result<Self, SyntaxError> {
+    pub(super) fn parse(text: &str, end: usize) -> Result<Self, SyntaxError> {
         let (name, fault) = (&text[..end], |at, reason| Err(SyntaxError::new(text, at, reason)));
         if name.len() > MAX_NAME_BYTES {
             return fault(0, "a field's name may have 255 bytes at most");
@@ -108,6 +115,8 @@ impl fmt::Display for Field {
             Self::Value => formatter.write_str("value"),
             Self::Header(name) => write!(formatter, "header.{name}"),
             Self::Json(path) => write!(formatter, "value.{}", path.join(".")),
+            Self::Member(path) => write!(formatter, "value.{path}"),
+            Self::Undecoded => formatter.write_str("undecoded"),
         }
     }
 }
@@ -133,64 +142,18 @@ impl Layout {
         self
     }
 
+    /// The layout of cluster version 2. As a sort field, `Undecoded` has an automaton, which tells a search
+    /// the fragments whose columns do not speak for all their rows.
+    pub fn decoded(mut self) -> Self {
+        self.sort.iter_mut().chain(&mut self.columns).for_each(Field::decode);
+        if self.columns.iter().any(Field::is_member) {
+            self.sort.push(Field::Undecoded);
+            self.columns.push(Field::Undecoded);
+        }
+        self
+    }
+
     pub fn bucket_of(&self, timestamp: i64) -> i64 {
         timestamp.div_euclid(self.bucket_ms)
-    }
-}
-
-impl FromStr for Predicate {
-    type Err = SyntaxError;
-
-    fn from_str(text: &str) -> Result<Self, SyntaxError> {
-        let equals = text.find('=').unwrap_or(text.len());
-        let end = text[..equals].find(['^', '!', '<', '>', '~']).unwrap_or(equals);
-        let field = Field::parse(text, end)?;
-        match (text[end..].strip_prefix('='), text[end..].strip_prefix("^=")) {
-            (Some(rest), _) => Ok(Self { field, is_prefix: false, text: rest.to_owned() }),
-            (_, Some(rest)) => Ok(Self { field, is_prefix: true, text: rest.to_owned() }),
-            _ => Err(SyntaxError::new(text, end, "expected = or ^=")),
-        }
-    }
-}
-
-impl Predicate {
-    /// A null satisfies none.
-    pub fn holds_for(&self, value: Option<&[u8]>) -> bool {
-        let text = self.text.as_bytes();
-        value.is_some_and(|it| if self.is_prefix { it.starts_with(text) } else { it == text })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn all_after_the_operator_is_text() {
-        let predicate: Predicate = "value.a.b^==.*|^= ".parse().unwrap();
-        assert_eq!((predicate.field.to_string(), predicate.is_prefix), ("value.a.b".into(), true));
-        assert!(predicate.holds_for(Some(b"=.*|^= and more")) && !predicate.holds_for(Some(b"=x")));
-        let empty: Predicate = "header.a.b=".parse().unwrap();
-        assert_eq!(empty.field, Field::Header("a.b".into()));
-        assert!(empty.holds_for(Some(b"")) && !empty.holds_for(None));
-    }
-
-    #[test]
-    fn an_error_points_at_the_fault() {
-        for (text, caret, reason) in [
-            ("service=api", "^", FIELDS),
-            ("", "^", FIELDS),
-            ("value.é!=1", "       ^", "expected = or ^="),
-            ("value.a", "       ^", "expected = or ^="),
-            ("key^api", "   ^", "expected = or ^="),
-            ("value.a..b=1", "        ^", "expected a member's name"),
-            ("header.=1", "       ^", "expected the header's name"),
-            ("key = 1", "   ^", "a field's name cannot end in a space"),
-        ] {
-            let message = text.parse::<Predicate>().unwrap_err().to_string();
-            assert_eq!(message, format!("{reason}\n  {text}\n  {caret}"));
-        }
-        let long = format!("value.{}", "é".repeat(100_000));
-        assert!(long.parse::<Predicate>().unwrap_err().to_string().len() < 300);
     }
 }

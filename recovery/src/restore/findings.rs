@@ -9,7 +9,7 @@ use alluvion_config::{Settings, Stage};
 use alluvion_coordinator::RestoredOffsets;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
-    controller::{Configured, Inheritance, Recorded},
+    controller::{Configured, Inheritance, Recorded, schemas},
     metastore::Metastore,
     partition::{Command, Log},
 };
@@ -52,6 +52,7 @@ pub struct Findings {
     pub(super) inheritance: Inheritance,
     /// The settings of groups and subscriptions.
     pub(super) named: Vec<(Configured, BTreeMap<String, String>)>,
+    pub(super) schemas: Vec<(schemas::Key, schemas::Value)>,
     pub(super) topics: Topics,
     pub(super) shards: Vec<BTreeMap<Bytes, Bytes>>,
     pub(super) restored: RestoredOffsets,
@@ -79,7 +80,12 @@ impl Findings {
         let mut gaps = Vec::new();
         let recorded = Recorded::read(&controller.records).map_err(damaged(Series::Controller))?;
         let (mut findings, mut stores) = (
-            Self { inheritance: recorded.inheritance, named: recorded.named, ..Self::default() },
+            Self {
+                inheritance: recorded.inheritance,
+                named: recorded.named,
+                schemas: recorded.schemas,
+                ..Self::default()
+            },
             Vec::new(),
         );
         for shard in (0..shards).map(Shard) {

@@ -19,7 +19,10 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, Field as Column};
 
-use crate::{Result, fields::Fields};
+use crate::{
+    Result,
+    fields::{Document, Fields},
+};
 
 /// What a row, and a header, takes in memory besides its bytes.
 const ROW_BYTES: usize = 64;
@@ -86,8 +89,10 @@ impl Builder {
         }
     }
 
-    pub fn push(&mut self, partition: i32, record: &Record) {
-        let (mut fields, mut bytes) = (Fields::of(record), ROW_BYTES);
+    pub fn push(&mut self, partition: i32, record: &Record, decoder: &alluvion_registry::Decoder) {
+        let decodes = self.layout.sort.last() == Some(&Field::Undecoded);
+        let document = if decodes { Document::of(record, decoder) } else { Document::Plain };
+        let (mut fields, mut bytes) = (Fields::of(record, &document), ROW_BYTES);
         let mut append = |column: &mut BinaryBuilder, value: Option<&[u8]>| {
             bytes += size_of::<i32>() + value.map_or(0, <[u8]>::len);
             column.append_option(value);
@@ -115,7 +120,9 @@ impl Builder {
         let mut columns = Vec::<(String, ArrayRef, bool)>::new();
         for (column, field) in self.fields.iter_mut().zip(&self.layout.columns) {
             let column: ArrayRef = match field {
-                Field::Json(_) => Arc::new(StringArray::try_from_binary(column.finish())?),
+                Field::Json(_) | Field::Member(_) | Field::Undecoded => {
+                    Arc::new(StringArray::try_from_binary(column.finish())?)
+                }
                 _ => Arc::new(column.finish()),
             };
             columns.push((field.to_string(), column, true));
@@ -188,6 +195,11 @@ impl Columns {
 
     pub fn value(column: &BinaryArray, row: usize) -> Option<&[u8]> {
         column.is_valid(row).then(|| column.value(row))
+    }
+
+    /// False only if no row has it.
+    pub fn may_have_header(&self, name: &[u8]) -> bool {
+        memchr::memmem::find(self.header_parts[0].value_data(), name).is_some()
     }
 
     fn headers_of(&self, row: usize) -> std::ops::Range<usize> {

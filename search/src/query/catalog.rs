@@ -3,7 +3,7 @@
 
 use alluvion_protocol::{
     RaftGroupId, TopicId,
-    search::{Explanation, Layout, ListedFile, Listing},
+    search::{Explanation, Field, Layout, ListedFile, Listing},
 };
 use serde::{Deserialize, Serialize};
 
@@ -35,10 +35,14 @@ impl Searcher {
         let metastore = self.shards.confirmed(group).await?;
         let prune = move || {
             let (mut sources, mut all) = (Vec::new(), Explanation::default());
+            let without_members = filter.only(|it| !it.field.is_member());
             let inventory =
                 Inventory::take(&metastore, topic, &partitions, |layout, entry, automata| {
                     let (source, (least, greatest)) = (entry.source, entry.row_keys);
                     all.fragments.add(1, source.size);
+                    let has_undecoded = layout.sort.last() == Some(&Field::Undecoded)
+                        && matches!(automata, [.., Some(_)]);
+                    let filter = if has_undecoded { &without_members } else { &filter };
                     if !filter.meets_times(source.times) {
                         all.pruned_by_time.add(1, source.size);
                     } else if !filter.meets_keys(layout, (&least, &greatest)) {

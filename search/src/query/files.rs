@@ -53,7 +53,7 @@ impl Searcher {
         let mut columns =
             SearchConfig::of(&topic.configs).into_iter().flat_map(|it| it.layout.columns);
         match columns.find(Field::is_dotted) {
-            Some(column) if !versions::all_find_dotted_names(&self.controller.image()) => {
+            Some(column) if !versions::is_upgraded(&self.controller.image()) => {
                 Err(SearchError::Failed(format!(
                     "the column {column} lacks the members with dots in their names, until `alluvion cluster upgrade` has the topic indexed again"
                 )))

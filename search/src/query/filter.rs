@@ -2,14 +2,20 @@
 
 use alluvion_protocol::{
     records::Record,
-    search::{Field, Layout, MAX_PREDICATES, Place, Predicate, Query},
+    search::{Field, Layout, MAX_PREDICATES, Operator, Place, Predicate, Query},
 };
+use alluvion_registry::Decoder;
 use memchr::memmem::Finder;
 use parquet::file::{metadata::RowGroupMetaData, statistics::Statistics};
 use serde::{Deserialize, Serialize};
 
 use super::SearchError;
-use crate::{automaton, fields::Fields, fragment::Leaves, row_key};
+use crate::{
+    automaton,
+    fields::{Document, Fields},
+    fragment::Leaves,
+    row_key,
+};
 
 /// Of all of a query's predicates together. They travel to every partition's leader.
 const MAX_PREDICATE_BYTES: usize = 64 << 10;
@@ -23,7 +29,45 @@ pub struct Filter {
     pub counts: bool,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Match,
+    Miss,
+    /// All holds that does not need the value's members.
+    Undecoded,
+}
+
+/// The texts that a JSON value must have to match. It has their bytes too, unless it has written some as escapes.
+pub struct Sieve<'a>(Vec<[Finder<'a>; 2]>);
+
+impl Sieve<'_> {
+    /// A quick test, which is false only if the value does not satisfy the filter.
+    pub fn passes(&self, json: Option<&[u8]>) -> bool {
+        let has = |finder: &Finder<'_>| json.and_then(|json| finder.find(json)).is_some();
+        self.0.iter().all(|either| either.iter().any(has))
+    }
+}
+
+/// Whether some of a row group's values could not be decoded when it was indexed.
+pub fn has_undecoded(layout: &Layout, group: &RowGroupMetaData) -> bool {
+    let nulls = |leaf| group.column(leaf).statistics()?.null_count_opt();
+    Leaves(layout)
+        .of(&Field::Undecoded)
+        .is_some_and(|leaf| nulls(leaf) != Some(group.num_rows() as u64))
+}
+
 impl Filter {
+    pub fn only(&self, keeps: impl Fn(&Predicate) -> bool) -> Self {
+        Self {
+            predicates: self.predicates.iter().filter(|it| keeps(it)).cloned().collect(),
+            ..*self
+        }
+    }
+
+    pub fn decodes(&self) -> bool {
+        self.predicates.iter().any(|it| it.field.is_member())
+    }
+
     pub fn new(query: &Query) -> Result<Self, SearchError> {
         let Query { ref predicates, since_ms, until_ms, before, counts, limit, .. } = *query;
         let invalid = |message: String| Err(SearchError::Invalid(message));
@@ -57,23 +101,33 @@ impl Filter {
             && self.before.is_none_or(|before| place < before)
     }
 
-    /// A quick test of a record's value, which is false only if the record does not satisfy the filter. A
-    /// JSON value that has a text must have its bytes too, unless it has written some as escapes.
-    pub fn sieve(&self) -> impl Fn(Option<&[u8]>) -> bool {
-        let in_json = self.predicates.iter().filter(|it| matches!(it.field, Field::Json(_)));
-        let finders = Vec::from_iter(in_json.map(|Predicate { text, .. }| {
-            let has_short_escape = text.contains(|it: char| it < ' ' || "\"\\/".contains(it));
-            [text.as_str(), if has_short_escape { "\\" } else { "\\u" }].map(Finder::new)
-        }));
-        move |value| {
-            let has = |finder: &Finder<'_>| value.and_then(|value| finder.find(value)).is_some();
-            finders.iter().all(|either| either.iter().any(has))
-        }
+    pub fn sieve(&self) -> Sieve<'_> {
+        let in_json = self
+            .predicates
+            .iter()
+            .filter(|it| matches!(it.field, Field::Json(_) | Field::Member(_)));
+        let finders = in_json.filter(|it| it.operator <= Operator::Contains).map(
+            |Predicate { text, .. }| {
+                let has_short_escape = text.contains(|it: char| it < ' ' || "\"\\/".contains(it));
+                [text.as_str(), if has_short_escape { "\\" } else { "\\u" }].map(Finder::new)
+            },
+        );
+        Sieve(finders.collect())
     }
 
-    pub fn holds_for(&self, record: &Record) -> bool {
-        let mut fields = Fields::of(record);
-        self.predicates.iter().all(|it| it.holds_for(fields.get(&it.field).as_deref()))
+    pub fn judge(&self, record: &Record, sieve: &Sieve<'_>, decoder: &Decoder) -> Verdict {
+        let document = if self.decodes() { Document::of(record, decoder) } else { Document::Plain };
+        let (is_undecoded, mut fields) =
+            (matches!(document, Document::Undecoded), Fields::of(record, &document));
+        let mut predicates =
+            self.predicates.iter().filter(|it| !(is_undecoded && it.field.is_member()));
+        let holds = (is_undecoded || sieve.passes(document.json(record)))
+            && predicates.all(|it| it.holds_for(fields.get(&it.field).as_deref()));
+        match (holds, is_undecoded) {
+            (false, _) => Verdict::Miss,
+            (true, false) => Verdict::Match,
+            (true, true) => Verdict::Undecoded,
+        }
     }
 
     pub fn meets_keys(&self, layout: &Layout, row_keys: (&[u8], &[u8])) -> bool {
@@ -82,8 +136,10 @@ impl Filter {
 
     pub fn meets_automata(&self, layout: &Layout, automata: &[Option<String>]) -> bool {
         layout.sort.iter().zip(automata).all(|(field, automaton)| {
-            self.predicates.iter().filter(|it| it.field == *field).all(|it| {
-                let accepts = |text| automaton::accepts(text, it.text.as_bytes(), it.is_prefix);
+            self.predicates.iter().filter(|it| it.field == *field && it.prunes()).all(|it| {
+                let accepts = |text| {
+                    automaton::accepts(text, it.text.as_bytes(), it.operator == Operator::Prefix)
+                };
                 automaton.as_deref().is_some_and(accepts)
             })
         })
@@ -92,15 +148,19 @@ impl Filter {
     /// By Parquet's statistics, whose bounds hold even where they have been shortened.
     pub fn meets_group(&self, layout: &Layout, group: &RowGroupMetaData) -> bool {
         let may_hold = |predicate: &Predicate| {
+            if predicate.field.is_member() && has_undecoded(layout, group) {
+                return None;
+            }
             let statistics = group.column(Leaves(layout).of(&predicate.field)?).statistics()?;
             if statistics.null_count_opt() == Some(group.num_rows() as u64) {
                 return Some(false);
             }
             let (least, greatest) = statistics.min_bytes_opt().zip(statistics.max_bytes_opt())?;
             let text = predicate.text.as_bytes();
-            Some(match predicate.is_prefix {
-                true => row_key::may_begin_with((least, greatest), text),
-                false => (least..=greatest).contains(&text),
+            Some(match predicate.operator {
+                Operator::Prefix => row_key::may_begin_with((least, greatest), text),
+                Operator::Equal => (least..=greatest).contains(&text),
+                _ => true,
             })
         };
         self.meets_times(times_of(layout, group))
@@ -134,8 +194,9 @@ mod tests {
             let query = Query { predicates: vec![predicate.to_owned()], ..Query::default() };
             let filter = Filter::new(&query).unwrap();
             let record = Record { value: Some(value.into()), ..Default::default() };
-            assert_eq!(filter.holds_for(&record), is_match, "{value}");
-            assert_eq!(filter.sieve()(record.value.as_deref()), is_match, "{value}");
+            let verdict = filter.judge(&record, &Sieve(Vec::new()), &Decoder::default());
+            assert_eq!(verdict == Verdict::Match, is_match, "{value}");
+            assert_eq!(filter.sieve().passes(record.value.as_deref()), is_match, "{value}");
         }
     }
 }

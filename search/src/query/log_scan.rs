@@ -15,7 +15,7 @@ use alluvion_storage::{Gather, Urgency};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::filter::Filter;
+use super::filter::{Filter, Verdict};
 use crate::{Result, Searcher, committed};
 
 const READ_BYTES: usize = 1 << 20;
@@ -44,6 +44,8 @@ pub(super) struct Scanned {
     pub hits: Vec<Hit>,
     hit_bytes: usize,
     pub counted: u64,
+    #[serde(skip)]
+    pub undecoded: u64,
     pub read: Tally,
     /// It ends at the first call's last stable offset, so a search does not chase producers.
     pub left: VecDeque<Range<Offset>>,
@@ -51,17 +53,22 @@ pub(super) struct Scanned {
 
 impl Scanned {
     /// Returns false if it has no room.
-    fn take(&mut self, scan: &TailScan, partition: i32, record: Record, may_match: bool) -> bool {
+    fn take(
+        &mut self,
+        scan: &TailScan,
+        partition: i32,
+        record: Record,
+        judge: impl Fn(&Record) -> Verdict,
+    ) -> bool {
         if self.hit_bytes >= REPLY_BYTES {
             return false;
         }
         self.read.count += 1;
         let place = Place { timestamp: record.timestamp, partition, offset: record.offset };
-        if may_match
-            && Some(place) > scan.floor
-            && scan.filter.admits(place)
-            && scan.filter.holds_for(&record)
-        {
+        let verdict =
+            (Some(place) > scan.floor && scan.filter.admits(place)).then(|| judge(&record));
+        self.undecoded += u64::from(verdict == Some(Verdict::Undecoded));
+        if verdict == Some(Verdict::Match) {
             if scan.filter.counts {
                 self.counted += 1;
             } else {
@@ -75,7 +82,8 @@ impl Scanned {
 
     /// What a scan with this stricter filter would have given.
     pub fn narrowed(mut self, filter: &Filter) -> Self {
-        self.hits.retain(|hit| filter.holds_for(&hit.record()));
+        let (sieve, decoder) = (filter.sieve(), Default::default());
+        self.hits.retain(|hit| filter.judge(&hit.record(), &sieve, &decoder) == Verdict::Match);
         if filter.counts {
             self.counted += std::mem::take(&mut self.hits).len() as u64;
         }
@@ -126,14 +134,14 @@ impl Searcher {
             }
         };
         let (scan, index) = (scan.clone(), partition.id.index);
+        let decoder = self.registry.decoder();
         let look = move || {
             let (_memory, batches) = (memory, gather.records.to_vec());
             scanned.read.bytes += batches.len() as u64;
             let offsets = range.start..gather.next.min(range.end);
             let sieve = scan.filter.sieve();
             let next = committed::scan(&batches, &aborted, offsets, |record| {
-                let may_match = sieve(record.value.as_deref());
-                scanned.take(&scan, index, record, may_match)
+                scanned.take(&scan, index, record, |it| scan.filter.judge(it, &sieve, &decoder))
             })?;
             Ok((scanned, next))
         };

@@ -13,6 +13,7 @@ pub struct Page {
     pub floor: Option<Place>,
     /// Matches that were only counted.
     pub counted: u64,
+    pub undecoded: u64,
     pub explanation: Explanation,
 }
 
@@ -20,7 +21,7 @@ impl Page {
     pub fn new(limit: Option<u64>, max_bytes: usize) -> Self {
         let (bytes, hits, floor, counted, explanation) = Default::default();
         let max_hits = limit.unwrap_or(u64::MAX);
-        Self { max_hits, max_bytes, bytes, hits, floor, counted, explanation }
+        Self { max_hits, max_bytes, bytes, hits, floor, counted, undecoded: 0, explanation }
     }
 
     /// Whether a record that is no later than this could still come in.
@@ -57,6 +58,7 @@ impl Page {
     pub fn finish(self) -> Found {
         Found {
             count: self.counted + self.hits.len() as u64,
+            undecoded: self.undecoded,
             next: self.floor.and(self.hits.keys().next().copied()),
             hits: self.hits.into_values().rev().collect(),
             explanation: self.explanation,

@@ -32,6 +32,8 @@ pub(super) enum Request {
     List(TopicId, Vec<i32>, Worded<Listing>),
     /// Has a partition search the records that no fragment covers.
     Scan(TailScan, Worded<Scanned>),
+    /// From version 2: the same, which also counts the records that it could not decode.
+    ScanAndCount(TailScan, Worded<(u64, Scanned)>),
 }
 
 impl Rpc for Request {
@@ -70,6 +72,9 @@ impl Searcher {
             }
             Request::List(topic, partitions, returns) => {
                 reply(returns, self.list(group, topic, partitions).await)
+            }
+            Request::ScanAndCount(scan, returns) => {
+                reply(returns, self.scan_log(group, scan).await.map(|it| (it.undecoded, it)))
             }
             Request::Scan(scan, returns) => reply(returns, self.scan_log(group, scan).await),
         }

@@ -3,7 +3,11 @@
 
 use std::{cmp::Reverse, ops::RangeInclusive, sync::Arc};
 
-use alluvion_protocol::search::{Field, Hit, Layout, Place};
+use alluvion_protocol::{
+    schema::Side,
+    search::{Field, Hit, Layout, Place},
+};
+use alluvion_registry::Decoder;
 use alluvion_runtime::Reservation;
 use alluvion_runtime::Work;
 use alluvion_storage::Streamed;
@@ -12,10 +16,11 @@ use bytes::Bytes;
 
 use super::{
     Search, each,
-    filter::{Filter, times_of},
+    filter::{Filter, Verdict, has_undecoded, times_of},
 };
 use crate::{
     Result,
+    fields::looks_like_an_object,
     fragment::{Columns, Leaves, Opened, Places, bytes_of},
     inventory::Source,
 };
@@ -28,31 +33,56 @@ const WHOLE_BYTES: u64 = 64 << 10;
 /// Rows by their number in a row group.
 type Selection = Vec<(usize, Place)>;
 
-/// The rows that count and satisfy the filter. Unless every predicate has a column, the batch must
-/// have the records' contents.
-fn select(batch: &RecordBatch, layout: &Layout, filter: &Filter, source: &Source) -> Selection {
+/// The rows that count and satisfy the filter, and how many could not be decoded. The batch must have the
+/// records' contents, unless every predicate has a column that speaks for all rows.
+fn select(
+    batch: &RecordBatch,
+    layout: &Layout,
+    filter: &Filter,
+    source: &Source,
+    decoder: &Decoder,
+) -> (Selection, u64) {
     let (places, mut rows) = (Places::of(batch), Vec::from_iter(0..batch.num_rows()));
-    let mut needs_records = false;
+    // Their schemas may have been imported since.
+    let flags = batch.column_by_name(&Field::Undecoded.to_string()).filter(|_| filter.decodes());
+    let was_undecoded = |row: usize| flags.is_some_and(|it| it.is_valid(row));
+    let (mut needs_records, sieve) = (false, filter.sieve());
     for predicate in &filter.predicates {
         if Leaves(layout).of(&predicate.field).is_some() {
-            let column = bytes_of(batch, &predicate.field);
-            rows.retain(|row| predicate.holds_for(Columns::value(&column, *row)));
+            let (column, is_member) =
+                (bytes_of(batch, &predicate.field), predicate.field.is_member());
+            rows.retain(|row| {
+                predicate.holds_for(Columns::value(&column, *row))
+                    || (is_member && was_undecoded(*row))
+            });
         } else {
             needs_records = true;
         }
     }
-    if needs_records {
-        let (values, sieve) = (bytes_of(batch, &Field::Value), filter.sieve());
-        rows.retain(|row| sieve(Columns::value(&values, *row)));
+    let records =
+        (needs_records || rows.iter().any(|row| was_undecoded(*row))).then(|| Columns::of(batch));
+    if records.as_ref().is_some_and(|it| !it.may_have_header(Side::Value.header())) {
+        let values = bytes_of(batch, &Field::Value);
+        rows.retain(|row| {
+            Columns::value(&values, *row)
+                .is_none_or(|it| !looks_like_an_object(it) || sieve.passes(Some(it)))
+        });
     }
-    let records = needs_records.then(|| Columns::of(batch));
-    let placed = rows.into_iter().map(|row| (row, places.get(row)));
-    let selected = placed.filter(|&(row, place)| {
-        filter.admits(place)
-            && source.counts(place.partition, place.offset)
-            && records.as_ref().is_none_or(|it| filter.holds_for(&it.record(row, place)))
-    });
-    selected.collect()
+    let (mut selected, mut undecoded) = (Selection::new(), 0);
+    for (row, place) in rows.into_iter().map(|row| (row, places.get(row))) {
+        let verdict = match &records {
+            _ if !filter.admits(place) || !source.counts(place.partition, place.offset) => {
+                Verdict::Miss
+            }
+            Some(records) if needs_records || was_undecoded(row) => {
+                filter.judge(&records.record(row, place), &sieve, decoder)
+            }
+            _ => Verdict::Match,
+        };
+        selected.extend((verdict == Verdict::Match).then_some((row, place)));
+        undecoded += u64::from(verdict == Verdict::Undecoded);
+    }
+    (selected, undecoded)
 }
 
 fn hits(batch: &RecordBatch, rows: Selection) -> Vec<Hit> {
@@ -130,7 +160,8 @@ impl Search<'_> {
             (first, last) = (first.min(leaf), last.max(leaf));
         }
         let is_small = !filter.counts && whole.end - whole.start <= WHOLE_BYTES;
-        Some(first..=if is_small { end } else { last })
+        let needs_records = filter.decodes() && has_undecoded(layout, metadata);
+        Some(first..=if is_small || needs_records { end } else { last })
     }
 
     /// `fetched` has the whole row group, if that has been read already.
@@ -145,15 +176,22 @@ impl Search<'_> {
         let contents = Leaves(layout).contents();
         let takes_hits = leaves.end() == contents.end() && !self.filter.counts;
         let (filter, layout, floor) = (self.filter.clone(), layout.clone(), self.page.lock().floor);
+        let decoder = self.searcher.registry.decoder();
         let first = move |batch: RecordBatch, source: &Source| {
-            let mut rows = select(&batch, &layout, &filter, source);
+            let (mut rows, undecoded) = select(&batch, &layout, &filter, source, &decoder);
             rows.retain(|(_, place)| Some(*place) > floor);
-            if takes_hits { (hits(&batch, rows), Vec::new()) } else { (Vec::new(), rows) }
+            if takes_hits {
+                (hits(&batch, rows), Vec::new(), undecoded)
+            } else {
+                (Vec::new(), rows, undecoded)
+            }
         };
-        let ((found, mut rows), memory) = self.read(opened, group, leaves, &fetched, first).await?;
+        let ((found, mut rows, undecoded), memory) =
+            self.read(opened, group, leaves, &fetched, first).await?;
         {
             let mut page = self.page.lock();
             found.into_iter().for_each(|hit| page.add(hit));
+            page.undecoded += undecoded;
             page.counted += if self.filter.counts { rows.len() as u64 } else { 0 };
             rows.retain(|(_, place)| !self.filter.counts && Some(*place) > page.floor);
         }

@@ -16,16 +16,24 @@ impl Search<'_> {
         let group = group.ok_or_else(|| Error::Remote("the topic has just changed".to_owned()))?;
         let (searcher, mut filter) = (self.searcher, Filter::clone(&self.filter));
         // What the leader might judge wrongly is judged here, of all that passes the rest.
-        let is_trusted = versions::all_find_dotted_names(&searcher.controller.image());
-        let is_split = !is_trusted && filter.predicates.iter().any(|it| it.field.is_dotted());
+        let is_upgraded = versions::is_upgraded(&searcher.controller.image());
+        let is_trusted = |it: &alluvion_protocol::search::Predicate| {
+            is_upgraded || (it.prunes() && !it.field.is_dotted())
+        };
+        let is_split = !filter.predicates.iter().all(is_trusted);
         if is_split {
-            filter.predicates.retain(|it| !it.field.is_dotted());
+            filter.predicates.retain(is_trusted);
             filter.counts = false;
         }
         while !tail.ranges.is_empty() {
             let (filter, floor) = (filter.clone(), self.page.lock().floor);
             let scan = TailScan { tail: tail.clone(), filter, floor };
-            let mut scanned = searcher.send(group, |returns| Request::Scan(scan, returns)).await?;
+            let (undecoded, mut scanned) = match is_upgraded {
+                true => {
+                    searcher.send(group, |returns| Request::ScanAndCount(scan, returns)).await?
+                }
+                false => (0, searcher.send(group, |returns| Request::Scan(scan, returns)).await?),
+            };
             if is_split {
                 let whole = self.filter.clone();
                 scanned = searcher.runtime.blocking(move || scanned.narrowed(&whole)).await;
@@ -34,6 +42,7 @@ impl Search<'_> {
             let mut page = self.page.lock();
             hits.into_iter().for_each(|hit| page.add(hit));
             page.counted += counted;
+            page.undecoded += undecoded;
             page.explanation.tail.add(read.count, read.bytes);
             tail.ranges = left;
         }

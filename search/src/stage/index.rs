@@ -28,6 +28,7 @@ const MAX_FULL_FRAGMENTS: u64 = 16;
 struct Intake {
     layout: Arc<Layout>,
     builder: Builder,
+    decoder: alluvion_registry::Decoder,
     buckets: BTreeSet<i64>,
     max_bytes: usize,
     rows_left: u64,
@@ -42,7 +43,7 @@ impl Intake {
             || (self.buckets.len() == MAX_BUCKETS && !self.buckets.contains(&bucket));
         if !self.is_full {
             self.buckets.insert(bucket);
-            self.builder.push(partition, record);
+            self.builder.push(partition, record, &self.decoder);
             self.rows_left -= 1;
         }
         !self.is_full
@@ -57,6 +58,7 @@ pub async fn run(
     let (worker, layout, mut covered) = (job.worker, job.basis.layout.clone(), Vec::new());
     let mut intake = Intake {
         builder: Builder::new(layout.clone()),
+        decoder: worker.registry.decoder(),
         buckets: BTreeSet::new(),
         // Columns grow by doubling, and the rows' keys come on top.
         max_bytes: worker.budget.key_map_bytes / 3,

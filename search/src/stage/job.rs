@@ -88,6 +88,7 @@ pub struct FragmentWorker {
     pub objects: Arc<ObjectReader>,
     pub jobs: Jobs,
     pub pace: Pace,
+    pub registry: Arc<alluvion_registry::Registry>,
 }
 
 /// The state of a topic's slice that a job was planned on.

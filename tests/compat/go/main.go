@@ -1,6 +1,6 @@
 // The verbs of clients.rs, with the Go clients. The arguments are the bootstrap servers and one of
 // sarama, kafka-go, franz-go and franz-go-848; or "logins" and those of logins.go; or "read" and
-// those of readToEnd.
+// those of readToEnd; or "schemas" and those of useSchemas.
 package main
 
 import (
@@ -26,6 +26,10 @@ type client interface {
 func main() {
 	if os.Args[1] == "logins" {
 		logIn(os.Args[2:])
+		return
+	}
+	if os.Args[1] == "schemas" {
+		useSchemas(os.Args[2], os.Args[3], os.Args[4], os.Args[5:])
 		return
 	}
 	if os.Args[1] == "read" {

@@ -14,6 +14,7 @@ pub mod load;
 mod minio;
 mod port;
 pub mod proxy;
+mod registry;
 mod relay;
 pub mod transactor;
 
@@ -31,6 +32,7 @@ pub use broker::{Broker, FAST, binary};
 pub use cluster::Cluster;
 pub use minio::Minio;
 pub use port::Port;
+pub use registry::Registry;
 pub use relay::{Links, Relays};
 
 /// Only ends a test that would hang. Nothing is asserted about speed.

@@ -15,6 +15,15 @@ use serde_json::{Value, to_value};
 use crate::api::{Frame, Reply, prelude::*};
 
 const MAX_PRODUCERS: usize = 1000;
+/// The CLI repeats an import until it is whole.
+const IMPORT_FOR: Duration = Duration::from_secs(10);
+
+impl Context {
+    fn visitor(&self) -> alluvion_registry::Visitor {
+        let user = self.session.user.get().cloned().unwrap_or_default();
+        alluvion_registry::Visitor { user, host: self.session.client.ip().to_canonical() }
+    }
+}
 
 pub(crate) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
     let request = serde_json::from_slice(body);
@@ -24,7 +33,18 @@ pub(crate) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
             Ok(Request::SearchFiles(topic)) => {
                 return search::files(&context, &topic).await.map(Some);
             }
-            Ok(request @ Request::Mirror(_)) => {
+            Ok(Request::Registry(call)) => {
+                let line = (call.method != "GET")
+                    .then(|| format!("{:.10} {:.600}", call.method, call.path));
+                let answer = context.broker.registry.answer(context.visitor(), call).await;
+                line.filter(|_| answer.0 == 200).inspect(|line| context.audit(line));
+                return frame(&context, Ok(answer)).map(Some);
+            }
+            Ok(Request::Schema(wanted)) => {
+                let found = context.broker.registry.bundle(context.visitor(), wanted).await;
+                return frame(&context, found.map_err(|error| error.to_string())).map(Some);
+            }
+            Ok(request @ (Request::Mirror(_) | Request::ImportSchemas { .. })) => {
                 answer(&context, request).await.map_err(|error| format!("{error:#}"))
             }
             Ok(request) => answer(&context, request).await.map_err(|error| error.to_string()),
@@ -50,11 +70,14 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
     let operation = match request {
         Request::StorageStatus | Request::ClusterStatus | Request::Producers => Operation::Describe,
         Request::Mirror(mirror::Request::Status(_)) => Operation::Describe,
-        Request::Mirror(_) => Operation::Alter,
+        Request::Mirror(_) | Request::ImportSchemas { .. } => Operation::Alter,
         // These two can have the whole bucket read.
         Request::Verify { .. } | Request::Inspect(_) => Operation::Alter,
         Request::Rebalance | Request::Decommission(_) | Request::Upgrade => Operation::Alter,
-        Request::Search(_) | Request::SearchFiles(_) => unreachable!("`admit` has answered"),
+        Request::Search(_)
+        | Request::SearchFiles(_)
+        | Request::Registry(_)
+        | Request::Schema(_) => unreachable!("`admit` has answered"),
     };
     let (broker, demanded) = (&context.broker, context.demand(operation, THE_CLUSTER));
     demanded
@@ -78,6 +101,11 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
             }
             return Ok(answer);
         }
+        Request::ImportSchemas { url, login, verifies } => {
+            let source = alluvion_registry::Source::new(&url, &login)?;
+            context.audit(&format!("imports schemas from {url}"));
+            return Ok(to_value(broker.registry.import(&source, IMPORT_FOR, verifies).await?)?);
+        }
         Request::Inspect(key) => {
             return alluvion_recovery::inspect(&broker.bucket, &key).await;
         }
@@ -91,7 +119,11 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
             };
             return Ok(to_value(verified.map_err(anyhow::Error::msg)?)?);
         }
-        Request::ClusterStatus | Request::Search(_) | Request::SearchFiles(_) => None,
+        Request::ClusterStatus
+        | Request::Search(_)
+        | Request::SearchFiles(_)
+        | Request::Registry(_)
+        | Request::Schema(_) => None,
         Request::Rebalance => Some(Command::RequestRebalance),
         Request::Decommission(node) => Some(Command::Decommission(node)),
         Request::Upgrade => Some(Command::RaiseVersion(*controller::VERSIONS.end())),

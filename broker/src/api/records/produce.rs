@@ -53,6 +53,7 @@ impl Refusal {
         tracing::debug!(partition = ?partition.id, %error, "refused a batch");
         let (is_judged, records) = match &error {
             BatchError::Timestamps(records) | BatchError::Keys(records) => (true, records.clone()),
+            BatchError::Schema(record, _) => (true, vec![*record]),
             error => (matches!(error, BatchError::Invalid(_) | BatchError::Record(_)), Vec::new()),
         };
         let is_explained = !records.is_empty() || matches!(error, BatchError::Unreadable(_));

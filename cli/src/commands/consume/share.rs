@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use alluvion_client::{Client, Connection, check};
-use alluvion_protocol::{batch::Batch, isolation::Isolation};
+
 use alluvion_runtime::Runtime;
 use anyhow::Context;
 use futures::{FutureExt, future::join_all};
@@ -139,7 +139,8 @@ impl Consume {
         let (request, mut has_any) = (member.request(), false);
         for sessions in member.sessions.chunks_mut(at_once) {
             if self.count != Some(0) {
-                has_any |= self.fetch(sessions, request.clone(), &member.topic, output).await?;
+                has_any |=
+                    self.fetch(client, sessions, request.clone(), &member.topic, output).await?;
             }
         }
         Ok(has_any)
@@ -148,6 +149,7 @@ impl Consume {
     /// Prints what these sessions have. Returns whether there was any.
     async fn fetch(
         &mut self,
+        client: &Client,
         sessions: &mut [Session],
         request: ShareFetchRequest,
         topic: &MetadataResponseTopic,
@@ -166,17 +168,11 @@ impl Consume {
                 let printed = session.printed.entry(data.partition_index).or_default();
                 for acquired in &data.acquired_records {
                     let (first, end) = (acquired.first_offset, acquired.last_offset + 1);
-                    let batches = Batch::all(data.records.as_deref().unwrap_or_default());
-                    let batches =
-                        batches.filter(|it| it.base_offset.0 < end && first < it.end_offset().0);
                     let mut left = first..end;
-                    let result = self.print_batches(
-                        data.partition_index,
-                        batches,
-                        Isolation::new([]),
-                        &mut left,
-                        output,
-                    );
+                    let records = data.records.as_deref().unwrap_or_default();
+                    let result = self
+                        .print_all(client, data.partition_index, records, &[], &mut left, output)
+                        .await;
                     let end =
                         if result.is_ok() && self.count != Some(0) { end } else { left.start };
                     let accepted =

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 
 use super::partitioner::partition_of;
-use crate::json_record::JsonRecord;
+use crate::{json_record::JsonRecord, schemas::Encoder};
 
 const PIECE_BYTES: usize = 60_000;
 /// The most that a record, or a header, takes beyond its keys and values.
@@ -40,6 +40,21 @@ pub struct Input {
     /// Write a record for each empty line too.
     #[arg(long, conflicts_with_all = ["key_separator", "input"])]
     keep_blank_lines: bool,
+    /// Each value is JSON, and is encoded by this subject's latest schema.
+    #[arg(long, value_name = "SUBJECT", conflicts_with = "keep_blank_lines")]
+    value_schema: Option<String>,
+    /// The same for keys.
+    #[arg(long, value_name = "SUBJECT")]
+    key_schema: Option<String>,
+    /// The values' message in a Protobuf schema [default: its first]
+    #[arg(long, value_name = "NAME", requires = "value_schema")]
+    value_message: Option<String>,
+    /// The same for keys.
+    #[arg(long, value_name = "NAME", requires = "key_schema")]
+    key_message: Option<String>,
+    /// For keys and for values.
+    #[arg(skip)]
+    encoders: [Option<Encoder>; 2],
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -71,8 +86,13 @@ fn size_of(record: &Record) -> usize {
     size(&record.key) + size(&record.value) + OVERHEAD_BYTES + headers.sum::<usize>()
 }
 
-fn from_json(line: &[u8], now_ms: i64) -> anyhow::Result<(Record, Option<u32>)> {
-    let json: JsonRecord = serde_json::from_slice(line).map_err(|error| {
+/// `field` makes the bytes of the key, which is 0, and of the value.
+fn from_json<T: serde::de::DeserializeOwned>(
+    line: &[u8],
+    now_ms: i64,
+    field: impl Fn(usize, T) -> Vec<u8>,
+) -> anyhow::Result<(Record, Option<u32>)> {
+    let json: JsonRecord<T> = serde_json::from_slice(line).map_err(|error| {
         let reason = error.to_string().replace(" at line 1 column", ", at column");
         anyhow!(
             "{reason}; with --input json, each line is like {{\"key\": \"k\", \"value\": \"v\"}}"
@@ -81,8 +101,8 @@ fn from_json(line: &[u8], now_ms: i64) -> anyhow::Result<(Record, Option<u32>)> 
     let bytes = |field: Option<Blob>| field.map(|it| it.0);
     let record = Record {
         timestamp: json.timestamp.unwrap_or(now_ms),
-        key: bytes(json.key),
-        value: bytes(json.value),
+        key: json.key.map(|it| field(0, it)),
+        value: json.value.map(|it| field(1, it)),
         headers: json.headers.into_iter().map(|it| (it.key.0, bytes(it.value))).collect(),
         ..Default::default()
     };
@@ -90,6 +110,24 @@ fn from_json(line: &[u8], now_ms: i64) -> anyhow::Result<(Record, Option<u32>)> 
 }
 
 impl Input {
+    pub async fn fetch_schemas(&mut self, client: &alluvion_client::Client) -> anyhow::Result<()> {
+        let named =
+            [(&self.key_schema, &self.key_message), (&self.value_schema, &self.value_message)];
+        for (encoder, (subject, message)) in self.encoders.iter_mut().zip(named) {
+            if let Some(subject) = subject {
+                *encoder = Some(Encoder::of(client, subject, message.clone()).await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A key or a value as `consume --decode` prints it. One that has a schema stays JSON for now.
+    fn of_decoded(&self, at: usize, json: Box<serde_json::value::RawValue>) -> Vec<u8> {
+        let blob =
+            serde_json::from_str::<Blob>(json.get()).ok().filter(|_| self.encoders[at].is_none());
+        blob.map_or_else(|| json.get().into(), |it| it.0)
+    }
+
     /// The line's record, and its partition if anything decides that.
     fn parse(
         &self,
@@ -100,7 +138,10 @@ impl Input {
         let blank = || Record { timestamp: now_ms, ..Default::default() };
         let plain = |key, value| Record { key, value: Some(value), ..blank() };
         let (mut record, named) = match (self.input, &self.key_separator) {
-            (Format::Json, _) => from_json(&line, now_ms)?,
+            (Format::Json, _) if self.encoders.iter().any(Option::is_some) => {
+                from_json(&line, now_ms, |at, it| self.of_decoded(at, it))?
+            }
+            (Format::Json, _) => from_json(&line, now_ms, |_, it: Blob| it.0)?,
             (Format::Text, None) => (plain(None, line), None),
             (Format::Text, Some(separator)) => {
                 let at = line.windows(separator.len()).position(|it| it == separator.as_bytes());
@@ -109,6 +150,19 @@ impl Input {
             }
         };
         record.key = record.key.or_else(|| self.key.clone().map(Into::into));
+        for ((name, field), encoder) in
+            [("key", &mut record.key), ("value", &mut record.value)].into_iter().zip(&self.encoders)
+        {
+            if let Some((json, encoder)) =
+                field.take_if(|_| encoder.is_some()).zip(encoder.as_ref())
+            {
+                // As for Confluent's serializers, a null is no record of the schema.
+                let encoded = (json.trim_ascii() != b"null").then(|| encoder.encode(&json));
+                *field = encoded
+                    .transpose()
+                    .with_context(|| format!("its {name} does not fit the schema"))?;
+            }
+        }
         let added =
             self.header.iter().cloned().map(|(key, value)| (key.into(), Some(value.into())));
         record.headers.extend(added);
@@ -135,7 +189,9 @@ impl Input {
         let flush = |piece: &mut Piece| piece.records.is_empty() || send(std::mem::take(piece));
         let mut piece = Piece::default();
         // Elsewhere, spaces are a value.
-        let is_structured = self.input == Format::Json || self.key_separator.is_some();
+        let is_structured = self.input == Format::Json
+            || self.key_separator.is_some()
+            || self.value_schema.is_some();
         for number in 1u64.. {
             let parsed = read_line(&mut source, number == 1).and_then(|(line, size)| {
                 let is_blank = if is_structured { line.trim_ascii() } else { &line }.is_empty();

@@ -2,14 +2,16 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use alluvion_config::{Stage, StorageMode, TopicConfig};
+use alluvion_config::{Stage, StorageMode, TopicConfig, Validation};
 use alluvion_partition::{AppendError, Partition};
 use alluvion_protocol::{
-    LeaderEpoch,
+    LeaderEpoch, TopicId,
     recompress::recompress,
     records::{MAX_PLAIN_BYTES, RecordError},
-    validate::{BatchError, Rules, ValidBatch, validate},
+    schema::Prefix,
+    validate::{BatchError, Rules, ValidBatch, validate, validate_with},
 };
+use alluvion_registry::Validator;
 use alluvion_runtime::Work;
 use tokio::time::Duration;
 
@@ -38,9 +40,16 @@ pub(super) async fn check(
         return Err(InvalidTopicException.into());
     }
 
-    let mut batch = prepare(context, config, records)
-        .await
-        .map_err(|error| Refusal::of_batch(error, &led.0))?;
+    let mut batch = prepare(context, led.0.id.topic, config, records.clone()).await;
+    if let Err(BatchError::Schema(..)) = batch {
+        // This broker may not have heard of the schema yet.
+        if broker.controller.refresh().await.is_err() {
+            session.order.bar(led.0.group.id);
+            return Err(AppendError::Backlog.into());
+        }
+        batch = prepare(context, led.0.id.topic, config, records).await;
+    }
+    let mut batch = batch.map_err(|error| Refusal::of_batch(error, &led.0))?;
     if let Some(growth @ 1..) = batch.bytes.len().checked_sub(sent_bytes) {
         // Not for ever, since this very request may be what fills the pool.
         let Ok(memory) = timeout(AWAIT_MEMORY_FOR, broker.budget.requests.reserve(growth)).await
@@ -115,6 +124,7 @@ fn route(
 /// Validates a batch, and brings it into the topic's codec.
 async fn prepare(
     context: &Context,
+    topic: TopicId,
     config: TopicConfig,
     records: Bytes,
 ) -> Result<ValidBatch, BatchError> {
@@ -130,16 +140,31 @@ async fn prepare(
         max_before_ms: config.timestamp_before_max_ms,
         max_after_ms: config.timestamp_after_max_ms,
     };
+    let schemas = (config.validation != Validation::None).then(|| {
+        let name =
+            broker.controller.image().topics.get(&topic).map(|it| it.descriptor.name.clone());
+        (broker.registry.clone(), name.unwrap_or_default())
+    });
     let prepare = move |rules: Rules| {
-        let batch = validate(&records, &rules)?;
+        let reads_records = config.validation == Validation::Record;
+        let batch = match schemas
+            .as_ref()
+            .map(|(registry, topic)| Validator::new(registry.decoder(), topic, reads_records))
+        {
+            None => validate(&records, &rules),
+            Some(mut it) if reads_records => {
+                validate_with::<Vec<u8>>(&records, &rules, |record| it.check(record))
+            }
+            Some(mut it) => validate_with::<Prefix>(&records, &rules, |record| it.check(record)),
+        }?;
         let Some((codec, level)) = config.compression else { return Ok(batch) };
         recompress(batch, codec, level, &rules)
     };
-    // Compressing can be slow at any size.
+    // Compressing and decoding can be slow at any size.
     let first = prepare.clone();
-    let first_try = match config.compression {
-        Some(_) => broker.runtime.blocking_as(Work::Request, move || first(rules)).await,
-        None => first(rules),
+    let first_try = match config.compression.is_some() || config.validation == Validation::Record {
+        true => broker.runtime.blocking_as(Work::Request, move || first(rules)).await,
+        false => first(rules),
     };
     match first_try {
         Err(BatchError::Record(RecordError::TooLarge(_))) => {

@@ -1,0 +1,64 @@
+//! The three formats' parsers and comparisons, and their decoders.
+
+use std::sync::LazyLock;
+
+use alluvion_protocol::schema::{Bundle, Framed, Kind, Name};
+use alluvion_schema::Schema;
+
+const SAMPLES: [(Kind, &str); 3] = [
+    (
+        Kind::Avro,
+        r#"{"type":"record","name":"a.R","fields":[{"name":"next","type":["null","R","float","bytes"],"default":null},
+        {"name":"all","type":{"type":"map","values":{"type":"array","items":{"type":"enum","name":"E","symbols":["A","B"]}}}},
+        {"name":"at","type":{"type":"long","logicalType":"timestamp-nanos"}},{"name":"on","type":{"type":"int","logicalType":"date"}},
+        {"name":"sum","type":{"type":"bytes","logicalType":"decimal","precision":38,"scale":9}}]}"#,
+    ),
+    (
+        Kind::Protobuf,
+        r#"package a; import "google/protobuf/any.proto"; import "google/protobuf/timestamp.proto"; import "google/protobuf/struct.proto";
+        message R { repeated R next = 1; map<string, sint64> all = 2; oneof o { google.protobuf.Any any = 3; google.protobuf.Timestamp at = 4; }
+        optional group G = 5 { required float f = 1 [default = 1]; } optional google.protobuf.Value v = 6; enum E { A = 0; } repeated E e = 7; }"#,
+    ),
+    (
+        Kind::Json,
+        r##"{"type":"object","required":["n"],"additionalProperties":false,"properties":{"n":{"type":"integer","minimum":0},
+        "next":{"anyOf":[{"$ref":"#"},{"enum":[null,1]}]},"all":{"items":[{"pattern":"^a+$"}],"uniqueItems":true}}}"##,
+    ),
+];
+
+fn parse(kind: Kind, text: &str) -> Option<Schema> {
+    Schema::parse(&Bundle { kind, text: text.to_owned(), dependencies: Vec::new() }).ok()
+}
+
+static PARSED: LazyLock<[Schema; 3]> =
+    LazyLock::new(|| SAMPLES.map(|(kind, text)| parse(kind, text).unwrap()));
+
+fn read(schema: &Schema, payload: &[u8]) {
+    let framed = Framed { name: Name::Id(1), in_header: None, payload };
+    let _ = (schema.check(framed), schema.encode(1, None, payload));
+    if let Ok(json) = schema.decode(framed) {
+        serde_json::from_slice::<serde::de::IgnoredAny>(&json).unwrap();
+        assert!(!json.contains(&b'\n'));
+        let _ = schema.encode(1, None, &json);
+    }
+}
+
+/// The input is a schema, or changes to a sample's text or to its descriptor.
+pub fn parsers(mode: u8, input: &[u8]) {
+    let (at, changes) = (usize::from(mode % 3), mode / 3 % 3);
+    let mut text = match changes {
+        0 => input.to_vec(),
+        1 => SAMPLES[at].1.into(),
+        _ => PARSED[at].serialized().unwrap_or(PARSED[at].normalized.clone()).into(),
+    };
+    (changes > 0).then(|| crate::patch(&mut text, input));
+    if let Some(schema) = parse(SAMPLES[at].0, &String::from_utf8_lossy(&text)) {
+        assert!(parse(SAMPLES[at].0, &schema.text).is_some());
+        let _ = (schema.faults_reading(&PARSED[at]), PARSED[at].faults_reading(&schema));
+        read(&schema, input);
+    }
+}
+
+pub fn decoders(mode: u8, input: &[u8]) {
+    read(&PARSED[usize::from(mode % 3)], input);
+}

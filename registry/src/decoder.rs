@@ -1,0 +1,130 @@
+//! From a schema's name to the parsed schema.
+
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+
+use alluvion_metadata::controller::schemas::{Schemas, Stored};
+use alluvion_protocol::schema::{Bundle, Framed, Kind, Name, Reference};
+use alluvion_schema::Schema;
+use anyhow::{Context, ensure};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+/// Of the schemas that one uses, directly or not.
+const MAX_DEPENDENCIES: usize = 100;
+const MAX_DEPENDENCY_BYTES: usize = 4 << 20;
+/// Of the text of the schemas that are kept parsed, with 2 KiB more for each. Parsed, they take about ten times that.
+const CACHE_BYTES: usize = 4 << 20;
+
+struct Parsed {
+    /// An import may give a deleted schema's id to another.
+    of: Arc<Stored>,
+    schema: Arc<Schema>,
+    bytes: usize,
+}
+
+pub(crate) struct Cache(LruCache<i32, Parsed>, usize);
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self(LruCache::unbounded(), 0)
+    }
+}
+
+/// It has the schemas of one moment.
+#[derive(Default)]
+pub struct Decoder {
+    pub(crate) schemas: Schemas,
+    cache: Arc<Mutex<Cache>>,
+    /// Most records have the schema of the one before.
+    last: RefCell<Option<(Name, Arc<Schema>)>>,
+}
+
+impl Decoder {
+    pub(crate) fn new(schemas: Schemas, cache: Arc<Mutex<Cache>>) -> Self {
+        Self { schemas, cache, last: RefCell::default() }
+    }
+
+    pub(crate) fn id_of(&self, name: Name) -> Option<i32> {
+        match name {
+            Name::Id(id) => self.schemas.schema(id).map(|_| id),
+            Name::Guid(guid) => self.schemas.named(guid).next(),
+        }
+    }
+
+    pub(crate) fn bundle(
+        &self,
+        kind: Kind,
+        text: &str,
+        references: &[Reference],
+    ) -> anyhow::Result<Bundle> {
+        let mut bundle = Bundle { kind, text: text.to_owned(), dependencies: Vec::new() };
+        self.add_dependencies(&mut bundle, references, &mut BTreeMap::new())?;
+        Ok(bundle)
+    }
+
+    /// `sizes` has those that have been met. Of two versions under one name, the first counts.
+    fn add_dependencies(
+        &self,
+        bundle: &mut Bundle,
+        references: &[Reference],
+        sizes: &mut BTreeMap<String, usize>,
+    ) -> anyhow::Result<()> {
+        for Reference { name, subject, version } in references {
+            let stored =
+                self.schemas.version(subject, *version).and_then(|it| self.schemas.schema(it.id));
+            let stored = stored.filter(|it| it.kind == bundle.kind);
+            let stored = stored
+                .with_context(|| format!("{subject:?} has no version {version} in this format"))?;
+            if sizes.insert(name.clone(), stored.text.len()).is_none() {
+                ensure!(
+                    sizes.len() <= MAX_DEPENDENCIES
+                        && sizes.values().sum::<usize>() <= MAX_DEPENDENCY_BYTES,
+                    "a schema may use {MAX_DEPENDENCIES} others, of 4 MiB in all"
+                );
+                self.add_dependencies(bundle, &stored.references, sizes)?;
+                bundle.dependencies.push((name.clone(), stored.text.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn parsed(&self, name: Name) -> anyhow::Result<Arc<Schema>> {
+        if let Some((_, schema)) = self.last.borrow().as_ref().filter(|(last, _)| *last == name) {
+            return Ok(schema.clone());
+        }
+        let found = self.id_of(name).and_then(|id| Some((id, self.schemas.schema(id)?)));
+        let (id, of) = found.with_context(|| format!("the registry has no {name}"))?;
+        let cached = self
+            .cache
+            .lock()
+            .0
+            .get(&id)
+            .filter(|it| Arc::ptr_eq(&it.of, of))
+            .map(|it| it.schema.clone());
+        let schema = cached.map_or_else(|| self.parse(id, of), Ok)?;
+        self.last.replace(Some((name, schema.clone())));
+        Ok(schema)
+    }
+
+    fn parse(&self, id: i32, of: &Arc<Stored>) -> anyhow::Result<Arc<Schema>> {
+        let bundle = self.bundle(of.kind, &of.text, &of.references)?;
+        let bytes = (2 << 10)
+            + of.text.len()
+            + bundle.dependencies.iter().map(|it| it.1.len()).sum::<usize>();
+        let schema = Arc::new(Schema::parse(&bundle)?);
+        let Cache(all, total) = &mut *self.cache.lock();
+        *total += bytes;
+        *total -= all
+            .put(id, Parsed { of: of.clone(), schema: schema.clone(), bytes })
+            .map_or(0, |it| it.bytes);
+        while *total > CACHE_BYTES && all.len() > 1 {
+            *total -= all.pop_lru().map_or(0, |(_, it)| it.bytes);
+        }
+        Ok(schema)
+    }
+
+    /// Gives a key or a value as one line of JSON. It blocks.
+    pub fn decode(&self, framed: Framed<'_>) -> anyhow::Result<Vec<u8>> {
+        self.parsed(framed.name)?.decode(framed)
+    }
+}
