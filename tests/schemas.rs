@@ -11,11 +11,11 @@ async fn started() -> Broker {
     Broker::started(&[FAST, &["l0.window.ms=1"]].concat()).await
 }
 
-/// An Avro record of these fields, which are ints. One whose name ends in `_` has a default.
+/// An Avro record of these fields, which are ints. One whose name ends in `?` has a default.
 fn avro(fields: &[&str]) -> Value {
     let field = |name: &&str| {
-        if name.ends_with('_') {
-            json!({ "name": name, "type": "int", "default": 0 })
+        if name.ends_with('?') {
+            json!({ "name": name.trim_end_matches('?'), "type": "int", "default": 0 })
         } else {
             json!({ "name": name, "type": "int" })
         }
@@ -64,11 +64,11 @@ async fn versions_are_registered_found_and_deleted() {
         "POST /subjects/a/versions" with avro(&["x"]) => { "id": 1, "version": 1 };
         "POST /subjects/b%2Fc/versions" with avro(&["x"]) => { "id": 1, "version": 1 };
         "POST /subjects/a/versions" with avro(&["x", "y"]) => 409;
-        "POST /subjects/a/versions" with avro(&["x", "y_"]) => { "id": 2, "version": 2 };
+        "POST /subjects/a/versions" with avro(&["x", "y?"]) => { "id": 2, "version": 2 };
         "POST /subjects/a/versions?normalize=true" with avro(&["x"]) => { "id": 1, "version": 1 };
         "POST /subjects/u/versions" with user_of("a") => { "id": 3 };
         "POST /subjects/u/versions" with user_of("nothing") => 42201;
-        "POST /subjects/a" with avro(&["x", "y_"]) => { "subject": "a", "version": 2 };
+        "POST /subjects/a" with avro(&["x", "y?"]) => { "subject": "a", "version": 2 };
         "POST /subjects/a" with avro(&[]) => 40403;
         "POST /subjects/z" with avro(&[]) => 40401;
         "GET /subjects" => ["a", "b/c", "u"];
@@ -92,7 +92,7 @@ async fn versions_are_registered_found_and_deleted() {
         "DELETE /subjects/a?permanent=true" => [1, 2];
         "GET /schemas/ids/2" => 40403;
         "GET /schemas/ids/1/versions" => [{ "subject": "b/c", "version": 1 }];
-        "POST /subjects/a/versions" with avro(&["x", "y_"]) => { "id": 4, "version": 1 };
+        "POST /subjects/a/versions" with avro(&["x", "y?"]) => { "id": 4, "version": 1 };
         "POST /subjects/:.other:a/versions" with avro(&[]) => 42208;
         "POST /subjects/a/versions" with with(avro(&[]), json!({ "ruleSet": { "domainRules": [{}] } })) => 42210;
         "POST /subjects/a/versions" with json!({ "schema": " ".repeat(1 << 20) + "1" }) => 42209;
@@ -123,7 +123,7 @@ async fn levels_and_modes_decide_what_is_registered() {
         "POST /subjects/i/versions" with avro(&["v"]) => 42205;
         "DELETE /subjects/i" => 42205;
     }
-    let candidates = [avro(&[]), avro(&["y"]), avro(&["x", "y"]), avro(&["x_", "y_"])];
+    let candidates = [avro(&[]), avro(&["y"]), avro(&["x", "y"]), avro(&["x?", "y?"])];
     for (level, allowed) in [
         ("NONE", "yyyy"),
         ("BACKWARD", "yy-y"),
@@ -209,8 +209,8 @@ async fn an_import_and_a_mirror_keep_ids_and_versions() {
     );
 
     here.cli(&format!("mirror create m --from {} --registry {url}", source.address())).await;
-    walk! { Registry::of(&here), "POST /subjects/t-value/versions" with avro(&["n_"]) => 42205; }
-    walk! { theirs, "POST /subjects/t-value/versions" with avro(&["m_"]) => { "id": 5 }; }
+    walk! { Registry::of(&here), "POST /subjects/t-value/versions" with avro(&["n?"]) => 42205; }
+    walk! { theirs, "POST /subjects/t-value/versions" with avro(&["m?"]) => { "id": 5 }; }
     assert!(
         source
             .try_cli(&["produce", "t", "--value-schema", "t-value"], b"{}")
@@ -219,9 +219,9 @@ async fn an_import_and_a_mirror_keep_ids_and_versions() {
             .success()
     );
     eventually("the record can be read here", async || {
-        here.try_cli(&["consume", "t", "--decode"], b"").await.stdout == b"{\"m_\":0}\n"
+        here.try_cli(&["consume", "t", "--decode"], b"").await.stdout == b"{\"m\":0}\n"
     })
     .await;
     here.cli("mirror promote m").await;
-    walk! { Registry::of(&here), "POST /subjects/t-value/versions" with avro(&["n_"]) => { "id": 6 }; }
+    walk! { Registry::of(&here), "POST /subjects/t-value/versions" with avro(&["n?"]) => { "id": 6 }; }
 }

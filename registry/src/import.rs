@@ -78,11 +78,13 @@ impl Import<'_> {
         );
     }
 
+    /// Returns whether it has changed anything.
     async fn change(
         &self,
         work: impl Fn(&View) -> crate::error::Result<()> + Send + Sync + 'static,
-    ) -> anyhow::Result<()> {
-        self.registry.apply(None, true, work).await.map(drop).map_err(|error| anyhow!(error.1))
+    ) -> anyhow::Result<bool> {
+        let work = move |view: &View| work(view).map(|()| !view.edits.borrow().is_empty());
+        self.registry.apply(None, true, work).await.map(|it| it.0).map_err(|error| anyhow!(error.1))
     }
 
     /// A level that has been set here stays.
@@ -109,7 +111,7 @@ impl Import<'_> {
             );
             Ok(())
         };
-        self.change(set).await
+        self.change(set).await.map(drop)
     }
 
     async fn subject(&self, name: String) {
@@ -157,15 +159,16 @@ impl Import<'_> {
                     .with_context(|| format!("reference {:?}", it.name))?;
             }
             let (name, is_deleted) = (name.to_owned(), here.map_or(is_deleted, |it| it.is_deleted));
-            self.change(move |view| {
-                given
-                    .clone()
-                    .parse(view, false, true)?
-                    .place(view, subject(&name)?, is_deleted)
-                    .map(drop)
-            })
-            .await?;
-            self.done.lock().versions += usize::from(here.is_none());
+            let is_new = self
+                .change(move |view| {
+                    given
+                        .clone()
+                        .parse(view, false, true)?
+                        .place(view, subject(&name)?, is_deleted)
+                        .map(drop)
+                })
+                .await?;
+            self.done.lock().versions += usize::from(is_new);
             Ok(())
         })
     }

@@ -144,7 +144,7 @@ fn a_bad_schema_is_refused_with_its_cause() {
         (Avro, r#"["int","int"]"#, "int twice"),
         (Avro, &"[".repeat(100_000), "recursion"),
         (Protobuf, "message A {\n int32 }", "line 2"),
-        (Protobuf, "import '/etc/passwd';", "passwd"),
+        (Protobuf, "import 'etc/passwd';", "passwd"),
         (Protobuf, &"message A { /* } */ ".repeat(50_000), "nested"),
         (Json, r#"{"type":"text"}"#, "/type"),
         (Json, r#"{"$ref":"http://127.0.0.1:1/a.json"}"#, "not among the references"),

@@ -20,7 +20,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::program::{go, python, run, source};
-use crate::security::PASSWORD;
+
+const PASSWORD: &str = "a-made-up-password";
 
 const CLIENTS: [&str; 3] = ["python", "node", "go"];
 

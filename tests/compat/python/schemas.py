@@ -6,6 +6,7 @@ import time
 
 from confluent_kafka import Consumer
 from confluent_kafka.schema_registry import (
+    ConfigCompatibilityLevel,
     Schema,
     SchemaRegistryClient,
     ServerConfig,
@@ -105,7 +106,7 @@ def finish():
         assert client.test_compatibility(subject, first.schema)
         assert not client.test_compatibility(subject, changed)
         fails(409, client.register_schema, subject, changed)
-        client.set_config(subject, ServerConfig(compatibility="NONE"))
+        client.set_config(subject, ServerConfig(compatibility=ConfigCompatibilityLevel.NONE))
         assert client.get_compatibility(subject) == "NONE"
         assert client.register_schema(subject, changed) > first.schema_id
         assert client.get_versions(subject) == [1, 2]

@@ -193,7 +193,10 @@ impl Broker {
     pub async fn http(&self, path: &str) -> (u16, String) {
         let get = async {
             let mut stream = TcpStream::connect(self.admin_port.to_string()).await.ok()?;
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+            stream
+                .write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())
+                .await
+                .ok()?;
             let mut reply = String::new();
             stream.read_to_string(&mut reply).await.ok()?;
             Some((reply.get(9..12)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
