@@ -208,6 +208,8 @@ async fn an_import_and_a_mirror_keep_ids_and_versions() {
             && String::from_utf8(refused.stdout).unwrap().contains("id 1 has another schema here")
     );
 
+    walk! { Registry::of(&other), "POST /subjects/y/versions" with avro(&["new"]) => { "id": 5 }; }
+
     here.cli(&format!("mirror create m --from {} --registry {url}", source.address())).await;
     walk! { Registry::of(&here), "POST /subjects/t-value/versions" with avro(&["n?"]) => 42205; }
     walk! { theirs, "POST /subjects/t-value/versions" with avro(&["m?"]) => { "id": 5 }; }

@@ -107,7 +107,8 @@ async fn a_topic_is_searched_from_its_fragments_and_says_what_that_took() {
     );
     let pruned = ["pruned_by_time", "pruned_by_key_range", "pruned_by_automata"].map(of);
     assert_eq!(pruned.iter().sum::<u64>() + of("opened"), of("fragments"));
-    assert!(pruned[0] > 0 && pruned[1] > of("opened"), "{cost}");
+    // The fragments with values that are not JSON are opened too, to count those.
+    assert!(pruned[0] > 0 && 2 * pruned[1] > of("opened"), "{cost}");
     assert!(broker.cli("search logs --explain").await.ends_with("\n4000 matches\n"));
 }
 

@@ -82,7 +82,12 @@ impl Decoder {
                     "a schema may use {MAX_DEPENDENCIES} others, of 4 MiB in all"
                 );
                 self.add_dependencies(bundle, &stored.references, sizes)?;
-                bundle.dependencies.push((name.clone(), stored.text.clone()));
+                // Avro goes by the names within a schema, and not by the reference's.
+                if bundle.kind != Kind::Avro
+                    || bundle.dependencies.iter().all(|it| it.1 != stored.text)
+                {
+                    bundle.dependencies.push((name.clone(), stored.text.clone()));
+                }
             }
         }
         Ok(())

@@ -153,23 +153,43 @@ impl Import<'_> {
             let is_deleted = live.is_none();
             let given = if is_deleted { self.source.get(&path, true).await? } else { live };
             let given = given.filter(Given::is_placed).context("the source does not show it")?;
-            for it in given.references.iter().flatten() {
-                self.version(&it.subject, it.version, depth + 1)
-                    .await
-                    .with_context(|| format!("reference {:?}", it.name))?;
+            let brought = self
+                .bring(name, given.clone(), here.map_or(is_deleted, |it| it.is_deleted), depth)
+                .await;
+            if brought.is_err() {
+                let reserve = move |view: &View| {
+                    given.reserve_id(view);
+                    Ok(())
+                };
+                self.change(reserve).await?;
             }
-            let (name, is_deleted) = (name.to_owned(), here.map_or(is_deleted, |it| it.is_deleted));
-            let is_new = self
-                .change(move |view| {
-                    given
-                        .clone()
-                        .parse(view, false, true)?
-                        .place(view, subject(&name)?, is_deleted)
-                        .map(drop)
-                })
-                .await?;
-            self.done.lock().versions += usize::from(is_new);
-            Ok(())
+            brought
         })
+    }
+
+    async fn bring(
+        &self,
+        name: &str,
+        given: Given,
+        is_deleted: bool,
+        depth: usize,
+    ) -> anyhow::Result<()> {
+        for it in given.references.iter().flatten() {
+            self.version(&it.subject, it.version, depth + 1)
+                .await
+                .with_context(|| format!("reference {:?}", it.name))?;
+        }
+        let name = name.to_owned();
+        let is_new = self
+            .change(move |view| {
+                given
+                    .clone()
+                    .parse(view, false, true)?
+                    .place(view, subject(&name)?, is_deleted)
+                    .map(drop)
+            })
+            .await?;
+        self.done.lock().versions += usize::from(is_new);
+        Ok(())
     }
 }

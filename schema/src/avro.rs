@@ -182,6 +182,11 @@ impl Avro {
         let name = qualified(text(object, "namespace").unwrap_or(space), text(object, "name")?);
         let (own_space, simple) = name.rsplit_once('.').unwrap_or(("", &name));
         checked(simple)?;
+        ensure!(
+            name.len() <= crate::text::MAX_NAME_BYTES,
+            "a full name may have {} bytes at most",
+            crate::text::MAX_NAME_BYTES
+        );
         object.insert("name".into(), name.clone().into());
         match own_space.is_empty() && !space.is_empty() {
             true => object.insert("namespace".into(), "".into()),

@@ -5,13 +5,27 @@ mod documents;
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use jsonschema::{Draft, Retrieve, Uri, ValidationError, Validator};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::compact;
-use documents::Documents;
+use documents::{Documents, Expansion};
+
+/// The validator recurses for each schema that applies to each level of a value.
+const MAX_STACKED: usize = 500;
+/// To explain a failure, it keeps an error for each way through the alternatives.
+const MAX_EXPLAINED: usize = 10_000;
+
+fn depth_of(value: &Value) -> usize {
+    let inner = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(|it| it.values()));
+    1 + inner.map(depth_of).max().unwrap_or(0)
+}
 
 pub struct JsonSchema {
     documents: Arc<Documents>,
@@ -26,7 +40,7 @@ impl Retrieve for References {
         &self,
         uri: &Uri<String>,
     ) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
-        Ok(self.0.named(uri.as_str()).ok_or("it is not among the references")?.clone())
+        Ok(self.0.named(uri.as_str()).ok_or("it is not among the references")?.value.clone())
     }
 }
 
@@ -61,7 +75,16 @@ impl JsonSchema {
 
     pub fn check(&self, json: &[u8]) -> anyhow::Result<()> {
         let value = serde_json::from_slice(json).context("it is not JSON")?;
-        self.validator.validate(&value).map_err(|it| explain(&it))
+        let (depth, Expansion { count, depth: steps }) =
+            (depth_of(&value), self.documents.expansion);
+        ensure!(
+            depth * steps <= MAX_STACKED,
+            "it is nested too deeply for this schema's references"
+        );
+        match count.saturating_pow(depth as u32) <= MAX_EXPLAINED {
+            true => self.validator.validate(&value).map_err(|it| explain(&it)),
+            false => self.validator.is_valid(&value).then_some(()).context("it is not valid"),
+        }
     }
 
     pub fn faults_reading(&self, writer: &Self) -> Vec<String> {

@@ -47,6 +47,11 @@ impl Schema {
         Ok(Self { form, text: String::from_utf8(compacted)?, normalized })
     }
 
+    /// Fails if a field of an Avro schema has a default that its type cannot hold.
+    pub fn check_defaults(&self) -> anyhow::Result<()> {
+        if let Form::Avro(it) = &self.form { it.check_defaults() } else { Ok(()) }
+    }
+
     /// A Protobuf schema's descriptor, in base64.
     pub fn serialized(&self) -> Option<String> {
         if let Form::Protobuf(it) = &self.form { Some(it.serialized()) } else { None }

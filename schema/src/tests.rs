@@ -146,6 +146,16 @@ fn a_bad_schema_is_refused_with_its_cause() {
         (Protobuf, "message A {\n int32 }", "line 2"),
         (Protobuf, "import 'etc/passwd';", "passwd"),
         (Protobuf, &"message A { /* } */ ".repeat(50_000), "nested"),
+        (Protobuf, &format!("option (x){} = 1;", " . a".repeat(300)), "nested"),
+        (Protobuf, &format!("option (x) = {{ {}", "a { # }\n".repeat(3000)), "nested"),
+        (Protobuf, &format!("package {}; message A {{}}", "a".repeat(500)), "a full name"),
+        (Protobuf, "package google.protobuf; message FileOptions {}", "built in"),
+        (
+            Avro,
+            &format!(r#"{{"type":"fixed","name":"F","namespace":"{}"}}"#, "a".repeat(500)),
+            "a full name",
+        ),
+        (Json, r##"{"definitions":{"a":{"$id":"#a","not":{"$ref":"#a"}}}}"##, "leads back"),
         (Json, r#"{"type":"text"}"#, "/type"),
         (Json, r#"{"$ref":"http://127.0.0.1:1/a.json"}"#, "not among the references"),
         (Json, r#"{"$ref":"file:///etc/passwd"}"#, "not among the references"),
@@ -182,11 +192,41 @@ fn a_record_that_would_expand_hugely_is_refused() {
 }
 
 #[test]
+fn a_deep_value_of_a_recursive_json_schema_is_judged_quickly() {
+    let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
+    let branch = json!({ "type": "array", "items": { "$ref": "#" } });
+    let forks = parse(Json, &json!({ "anyOf": [branch, { "allOf": [branch] }] }).to_string());
+    assert_fails(forks.encode(1, None, nested(120).as_bytes()), "not valid");
+    let links = (0..20)
+        .map(|at| (format!("d{at}"), json!({ "allOf": [{ "$ref": format!("#/d{}", at + 1) }] })));
+    let chain = parse(
+        Json,
+        &Value::from_iter(links.chain([("d20".into(), branch), ("$ref".into(), json!("#/d0"))]))
+            .to_string(),
+    );
+    assert_fails(chain.encode(1, None, nested(120).as_bytes()), "nested too deeply");
+    assert_fails(chain.encode(1, None, nested(10).as_bytes()), "not valid");
+}
+
+#[test]
+fn an_avro_number_is_not_rounded_if_a_branch_holds_it() {
+    let schema = parse(Avro, r#"["float","double","long"]"#);
+    [json!(0.5), json!(0.123456789012), json!(1e60), json!(9007199254740993i64)]
+        .iter()
+        .for_each(|it| assert_eq!(again(&schema, None, it), *it));
+    assert_fails(parse(Avro, r#""float""#).encode(1, None, b"1e60"), "does not fit");
+}
+
+#[test]
 fn a_fault_names_its_field() {
     let avro = |fields: &str| {
         format!(
             r#"{{"type":"record","name":"R","fields":[{{"name":"o","type":["null",{{"type":"record","name":"O","fields":[{fields}]}}]}}]}}"#
         )
+    };
+    let behind = |reference: &str, kind: &str| {
+        let target = json!({ "$id": "#a", "type": kind });
+        json!({ "properties": { "n": { "$ref": reference.replace("#/", "#/definitions/") } }, "definitions": { "A<B>": target } }).to_string()
     };
     let proto = |fields: &str| format!("syntax = 'proto3'; message R {{ {fields} }}");
     let closed = |properties: &str| {
@@ -212,6 +252,18 @@ fn a_fault_names_its_field() {
             closed(r#""n":{"type":"number"}"#),
             closed(r#""n":{"type":"integer"}"#),
             "field o.n: type number is not allowed",
+        ),
+        (
+            Json,
+            behind("#a", "string"),
+            behind("#a", "integer"),
+            "field n: type string is not allowed",
+        ),
+        (
+            Json,
+            behind("#/A%3CB%3E", "string"),
+            behind("#/A%3CB%3E", "integer"),
+            "field n: type string is not allowed",
         ),
         (
             Json,

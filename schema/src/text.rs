@@ -5,6 +5,8 @@ use anyhow::{Context, bail};
 /// Of a decoded record, and of a walk through two schemas.
 pub const MAX_DEPTH: usize = 100;
 pub const MAX_FAULTS: usize = 20;
+/// Of a type's full name, which is copied for each use.
+pub const MAX_NAME_BYTES: usize = 400;
 /// The work that one comparison of two schemas, or the encoding of one record, may take.
 pub const MAX_STEPS: usize = 2_000_000;
 

@@ -41,15 +41,23 @@ pub struct Predicate {
     pub text: String,
 }
 
-/// A number, or a time in milliseconds since the Unix epoch. Whole numbers are also kept exactly.
-struct Quantity(f64, Option<i128>);
+/// A number, or a time in milliseconds since the Unix epoch. A plain decimal is also kept exactly, in two parts.
+struct Quantity(f64, Option<(i128, i128)>);
+
+fn exactly(text: &str) -> Option<(i128, i128)> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let fraction: i128 = Some(fraction)
+        .filter(|it| it.len() <= 38)
+        .and_then(|it| format!("{it:0<38}").parse().ok())?;
+    Some((whole.parse().ok()?, if whole.starts_with('-') { -fraction } else { fraction }))
+}
 
 impl Quantity {
     /// A time without a zone is in UTC.
     fn of(bytes: &[u8]) -> Option<Self> {
         let text = str::from_utf8(bytes).ok().filter(|it| it.len() <= 100)?;
         if let Ok(number) = text.parse::<f64>() {
-            return number.is_finite().then(|| Self(number, text.parse().ok()));
+            return number.is_finite().then(|| Self(number, exactly(text)));
         }
         let time =
             DateTime::parse_from_rfc3339(text).map(|it| it.naive_utc()).or_else(|_| text.parse());
@@ -129,6 +137,7 @@ mod tests {
             ("key<=1.5", "1.50", "1e3"),
             ("key>9007199254740992", "9007199254740993", "9007199254740992"),
             ("key!=1", "one", "1.0"),
+            ("key<-12345678901234567.01", "-12345678901234567.02", "-12345678901234567.010"),
             ("key~=nn", "anna", "ana"),
             ("key>=2026-03-17", "1773705600000", "2026-03-17T00:30:00+01:00"),
             ("key<2026-03-17T09:00:00.000002Z", "2026-03-17T09:00:00.000001", "NaN"),

@@ -77,6 +77,13 @@ fn digest_of(
 }
 
 impl Given {
+    /// Keeps its id from being given to another schema, whether or not this one comes.
+    pub fn reserve_id(&self, view: &View) {
+        if let Some(id) = self.id.filter(|it| *it > view.schemas().last_id()) {
+            view.write(Key::LastId, Some(Entry::LastId(id)));
+        }
+    }
+
     pub fn is_placed(&self) -> bool {
         self.id > Some(0) && self.version > Some(0)
     }
@@ -119,9 +126,23 @@ impl Given {
             "its normal form has more than 1 MiB".to_owned()
         })?;
         let metadata = self.metadata.filter(|it| !is_blank(it)).map(|it| it.to_string());
-        let guid = self.guid.filter(|_| is_import).and_then(|it| it.parse().ok());
-        let guid = guid.unwrap_or_else(|| guid_of(&text, &references, metadata.as_deref()));
+        if normalizes && !is_import {
+            parsed
+                .check_defaults()
+                .map_err(|error| BadSchema.because(format!("Invalid schema: {error:#}")))?;
+        }
         let digest = digest_of(kind, &parsed.normalized, &references, metadata.as_deref());
+        // One text can be a schema in two formats.
+        let is_free = |guid: &Uuid| {
+            view.schemas()
+                .named(*guid)
+                .all(|id| view.schemas().schema(id).is_none_or(|it| it.digest == digest))
+        };
+        let guid = self.guid.filter(|_| is_import).and_then(|it| it.parse().ok());
+        let guid = guid
+            .or_else(|| Some(guid_of(&text, &references, metadata.as_deref())))
+            .filter(is_free)
+            .unwrap_or(digest);
         let (id, version) = (self.id.filter(|it| *it > 0), self.version.filter(|it| *it > 0));
         Ok(Candidate {
             stored: Stored { kind, text, references, metadata, guid, digest },

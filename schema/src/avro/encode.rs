@@ -16,8 +16,33 @@ struct Encoder<'a> {
 }
 
 impl Avro {
+    pub fn check_defaults(&self) -> anyhow::Result<()> {
+        let mut encoder = Encoder { avro: self, out: &mut Vec::new(), steps: 0, in_default: true };
+        let fields = self
+            .nodes
+            .iter()
+            .filter_map(|it| if let Type::Record(fields) = &it.kind { Some(fields) } else { None });
+        fields
+            .flatten()
+            .filter(|it| it.default.is_some())
+            .try_for_each(|it| encoder.field(it, None, 0))
+            .context("a default does not fit")
+    }
+
     pub fn encode(&self, json: &Value, out: &mut Vec<u8>) -> anyhow::Result<()> {
         Encoder { avro: self, out, steps: 0, in_default: false }.value(self.root, json, 0)
+    }
+}
+
+/// False for a number that the type would round.
+fn is_exact(node: &Node, json: &Value) -> bool {
+    let (Some(number), whole) = (json.as_f64(), json.as_i64()) else { return true };
+    match node.kind {
+        Type::Float | Type::Double if whole.is_some_and(|it| number as i128 != i128::from(it)) => {
+            false
+        }
+        Type::Float => (number as f32).to_string().parse() == Ok(number),
+        _ => true,
     }
 }
 
@@ -69,7 +94,10 @@ impl Encoder<'_> {
             Type::Null => json.as_null()?,
             Type::Boolean => self.out.push(json.as_bool()?.into()),
             Type::Int | Type::Long => put_long(self.out, integer(node, json)?),
-            Type::Float => self.out.extend((float(json)? as f32).to_le_bytes()),
+            Type::Float => {
+                let number = float(json).filter(|it| it.is_finite() == (*it as f32).is_finite())?;
+                self.out.extend((number as f32).to_le_bytes())
+            }
             Type::Double => self.out.extend(float(json)?.to_le_bytes()),
             Type::String => self.sized(json.as_str()?.as_bytes()),
             Type::Bytes => self.sized(&self.binary(node, json, None)?),
@@ -99,7 +127,9 @@ impl Encoder<'_> {
 
     fn union(&mut self, branches: &[Id], json: &Value, depth: usize) -> anyhow::Result<()> {
         let (start, mut errors) = (self.out.len(), Vec::new());
-        for (index, branch) in branches.iter().enumerate() {
+        let mut branches = Vec::from_iter(branches.iter().enumerate());
+        branches.sort_by_key(|(_, it)| !is_exact(&self.avro.nodes[**it], json));
+        for (index, branch) in branches {
             put_long(self.out, index as i64);
             let Err(error) = self.value(*branch, json, depth) else { return Ok(()) };
             ensure!(self.steps <= MAX_STEPS, TOO_LARGE);

@@ -29,11 +29,9 @@ const BOUNDS: [(u8, &str, &str, f64); 8] = [
 ];
 
 /// If the reader has the first keyword of one of these, the writer must have all of them just the same.
-const UNCHANGED: [(u8, &[&str]); 15] = [
+const UNCHANGED: [(u8, &[&str]); 13] = [
     (ANY, &["not"]),
     (ANY, &["if", "then", "else"]),
-    (ANY, &["$dynamicRef"]),
-    (ANY, &["$recursiveRef"]),
     (STRING, &["pattern"]),
     (STRING, &["format"]),
     (ARRAY, &["uniqueItems"]),
