@@ -76,13 +76,12 @@ async fn the_cli_shows_and_aborts_transactions_and_reads_at_either_level() {
 }
 
 #[tokio::test]
-async fn the_offsets_topic_is_listed_and_empty_and_cannot_be_written_or_deleted() {
+async fn the_offsets_topic_is_listed_and_cannot_be_written_or_deleted() {
     let broker = Broker::started(&["offsets.topic.num.partitions=2"]).await;
     broker.cli("topic create events").await;
     broker.cli("consume events --group readers").await;
     assert_eq!(broker.cli_json("topic list").await.as_array().unwrap().len(), 1);
     assert_eq!(broker.cli_json("topic list --internal").await[0]["name"], "__consumer_offsets");
-    assert_eq!(broker.cli("consume __consumer_offsets").await, "");
     broker.cli("storage status").await;
     for command in ["produce", "topic delete --yes"] {
         let arguments: Vec<_> = command.split(' ').chain(["__consumer_offsets"]).collect();

@@ -16,7 +16,7 @@ pub async fn describe(client: &mut Client, name: &str, ends: &mut Ends) -> anyho
     let mut coordinator = Coordinator::find(client, name).await?;
     let group = Group::find(&mut coordinator)
         .await?
-        .with_context(|| format!("cannot describe {name:?}"))?;
+        .with_context(|| format!("cannot describe {name:?}: there is no such group"))?;
     let (mut committed, mut lags) = (BTreeMap::new(), BTreeMap::new());
     if group.is_share() {
         for (topic, (starts, lag)) in coordinator.share_offsets().await? {
