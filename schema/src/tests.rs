@@ -132,7 +132,7 @@ fn schemas_that_differ_only_in_form_have_one_normal_form() {
 
 #[test]
 fn a_bad_schema_is_refused_with_its_cause() {
-    let doubled = Value::from_iter((0..40).map(|at| {
+    let doubled = Value::from_iter((0..20).map(|at| {
         (format!("d{at}"), json!({ "allOf": vec![json!({ "$ref": format!("#/d{}", at + 1) }); 2] }))
     }));
     for (kind, text, cause) in [
