@@ -50,7 +50,7 @@ enum Command {
     #[command(subcommand)]
     Topic(topic::Command),
     /// Write each line of a file, or of standard input, as a record.
-    Produce(produce::Produce),
+    Produce(Box<produce::Produce>),
     /// Print a topic's records.
     Consume(consume::Consume),
     /// Find the records of a searchable topic, or list its Parquet files.

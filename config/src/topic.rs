@@ -130,7 +130,7 @@ impl<'a> Layers<'a> {
             mirrored,
             takes_dead_letters: text("errors.deadletterqueue.group.enable") == "true"
                 && mirrored.is_none(),
-            validation: match &*text("schema.validation") {
+            validation: match text("schema.validation") {
                 "id" => Validation::Id,
                 "record" => Validation::Record,
                 _ => Validation::None,

@@ -141,13 +141,24 @@ impl Series {
         loop {
             let last = listed.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0);
             match self.replay_to(bucket, of, last).await {
-                Err(StoreError::Missing { key }) if !listed.contains(&key) => {
+                Err(StoreError::Missing { key })
+                    if !listed.contains(&key) || self.is_fence(bucket, of, &key).await? =>
+                {
                     listed.retain(|other| *other < key);
                     gap = Some(key);
                 }
                 replayed => return Ok((replayed?.unwrap_or_default(), gap)),
             }
         }
+    }
+
+    async fn is_fence(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        key: &str,
+    ) -> Result<bool, StoreError> {
+        Ok(Checkpoint::open(key, &bucket.get(key).await?)?.incarnation != of)
     }
 
     async fn replay_to(
@@ -171,6 +182,10 @@ impl Series {
         let mut changes = Changes::default();
         for number in numbers.rev() {
             let checkpoint = self.get(bucket, of, number).await?;
+            // A fence can take the number of one that was deleted. Those after it are changes to the deleted one.
+            if checkpoint.incarnation != of && changes.index.is_some() {
+                return Err(StoreError::Missing { key: self.key(of, number) });
+            }
             if checkpoint.incarnation == of {
                 changes.index.get_or_insert(checkpoint.index);
                 for (key, value) in checkpoint.records {

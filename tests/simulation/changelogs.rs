@@ -28,6 +28,7 @@ type Known = BTreeMap<(&'static str, i64), Record>;
 pub struct Changelogs {
     world: Arc<World>,
     known: Arc<Mutex<Known>>,
+    is_restored: std::cell::Cell<bool>,
 }
 
 impl Changelogs {
@@ -42,7 +43,7 @@ impl Changelogs {
             .await
             .unwrap();
         broker.create_with(BOUNDED, 1, &[("retention.bytes", &bytes)]).await.unwrap();
-        Self { world: world.clone(), known: Default::default() }
+        Self { world: world.clone(), known: Default::default(), is_restored: Default::default() }
     }
 
     pub fn start(&self) -> Vec<tokio::task::JoinHandle<()>> {
@@ -57,6 +58,7 @@ impl Changelogs {
     /// After a restore, the last records may have other offsets.
     pub fn forget(&self) {
         self.known.lock().clear();
+        self.is_restored.set(true);
     }
 
     fn witness(&self, topic: &'static str, record: Record) {
@@ -68,19 +70,23 @@ impl Changelogs {
 
     async fn write(self, topic: &'static str) {
         for number in (0..).take_while(|_| self.world.is_faulty()) {
-            let key = Some(self.world.between(0..KEYS).to_string().into());
-            let record = Record { key, ..kafka::record(&format!("{topic} {number}")) };
-            let batch = kafka::batch_of(std::slice::from_ref(&record), Codec::None, None);
-            let write = async { self.world.leader(topic, 0).await?.produce(topic, 0, batch).await };
-            if let Ok(Ok(answer)) = timeout(REQUEST_TIMEOUT, write).await
-                && answer.error_code == 0
-            {
-                self.witness(
-                    topic,
-                    Record { offset: alluvion_protocol::Offset(answer.base_offset), ..record },
-                );
-            }
+            self.write_one(topic, number).await;
             pass(self.world.between(50..700)).await;
+        }
+    }
+
+    async fn write_one(&self, topic: &'static str, number: usize) {
+        let key = Some(self.world.between(0..KEYS).to_string().into());
+        let record = Record { key, ..kafka::record(&format!("{topic} {number}")) };
+        let batch = kafka::batch_of(std::slice::from_ref(&record), Codec::None, None);
+        let write = async { self.world.leader(topic, 0).await?.produce(topic, 0, batch).await };
+        if let Ok(Ok(answer)) = timeout(REQUEST_TIMEOUT, write).await
+            && answer.error_code == 0
+        {
+            self.witness(
+                topic,
+                Record { offset: alluvion_protocol::Offset(answer.base_offset), ..record },
+            );
         }
     }
 
@@ -111,6 +117,10 @@ impl Changelogs {
             let is_small = async || {
                 let Ok(records) = read().await else { return false };
                 left = records;
+                // A restore may have made one large extent, which goes only once enough has come after it.
+                if topic == BOUNDED && left.len() > 60 && self.is_restored.get() {
+                    self.write_one(topic, left.len()).await;
+                }
                 left.len() <= if topic == COMPACTED { KEYS as usize } else { 60 }
             };
             self.world.until("retention and compaction have caught up", is_small).await;

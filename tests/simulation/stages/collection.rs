@@ -91,3 +91,23 @@ fn files_that_were_merged_go_once_a_checkpoint_calls_them_dead() {
         assert_eq!(parts.values_in_l1(PARTITIONS[0]), VALUES);
     });
 }
+
+/// The newest checkpoint is deleted, a restore's fence takes its number, and an old broker writes the next.
+#[test]
+fn a_fence_in_the_place_of_a_deleted_checkpoint_is_a_gap() {
+    use alluvion_protocol::Incarnation;
+    use alluvion_storage::checkpoint::{Checkpoint, Series};
+    with_parts(async |parts| {
+        let (bucket, series, old) = (&parts.bucket, Series::Offsets(7), Incarnation(1));
+        for (number, by) in [(1, old), (2, Incarnation(2)), (3, old)] {
+            let empty = Checkpoint::fence(Default::default(), by, series, number);
+            Checkpoint { index: number, full: number == 1, ..empty }
+                .create(bucket, old)
+                .await
+                .unwrap();
+        }
+        let (replayed, gap) = series.replay_to_gap(bucket, old).await.unwrap();
+        assert_eq!((replayed.index, gap), (1, Some(series.key(old, 2))));
+        assert!(series.replay(bucket, old).await.is_err());
+    });
+}

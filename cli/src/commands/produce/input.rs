@@ -6,6 +6,7 @@ use alluvion_protocol::{blob::Blob, records::Record};
 use alluvion_runtime::Runtime;
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
+use serde_json::value::RawValue;
 
 use super::partitioner::partition_of;
 use crate::{json_record::JsonRecord, schemas::Encoder};
@@ -122,7 +123,7 @@ impl Input {
     }
 
     /// A key or a value as `consume --decode` prints it. One that has a schema stays JSON for now.
-    fn of_decoded(&self, at: usize, json: Box<serde_json::value::RawValue>) -> Vec<u8> {
+    fn of_decoded(&self, at: usize, json: &RawValue) -> Vec<u8> {
         let blob =
             serde_json::from_str::<Blob>(json.get()).ok().filter(|_| self.encoders[at].is_none());
         blob.map_or_else(|| json.get().into(), |it| it.0)
@@ -139,7 +140,7 @@ impl Input {
         let plain = |key, value| Record { key, value: Some(value), ..blank() };
         let (mut record, named) = match (self.input, &self.key_separator) {
             (Format::Json, _) if self.encoders.iter().any(Option::is_some) => {
-                from_json(&line, now_ms, |at, it| self.of_decoded(at, it))?
+                from_json(&line, now_ms, |at, it: Box<RawValue>| self.of_decoded(at, &it))?
             }
             (Format::Json, _) => from_json(&line, now_ms, |_, it: Blob| it.0)?,
             (Format::Text, None) => (plain(None, line), None),
