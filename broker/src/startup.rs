@@ -97,11 +97,13 @@ pub async fn start(settings: Settings, platform: Platform) -> anyhow::Result<Arc
     let joined = wire!(Joined: runtime, settings, budget, node, controller, bucket, pages, network, open_store,
         authentication = logins);
     let running = start_stages(joined);
+    // Another restore may take the place of the one that this broker waits for.
+    runtime.spawn(running.lease.clone().watch(sign_of_doubt(node, controller)));
     await_restore(&running, marker, disk).await?;
     if marker.is_missing() || (is_new && marker.restores.is_some()) {
         runtime.spawn(put_back_markers(running.verifier.auditor.clone()));
     }
-    runtime.spawn(running.lease.clone().watch(sign_of_doubt(node, controller)));
+
     running.access.bootstrap().await?;
     running.coordinators.start();
     if is_new {

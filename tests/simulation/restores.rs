@@ -36,6 +36,7 @@ fn newest_complete(world: &World) -> Incarnation {
 /// its disks lost too.
 pub async fn lose_all_and_restore(world: &Arc<World>, size: usize) {
     world.expect_failure(TAKEN_OVER);
+    world.expect_failure("which now owns the store");
     for is_last in [world.chance(0.7), true] {
         (0..4).for_each(|node| world.wipe(node));
         // What was on its way to the bucket has landed by then.
