@@ -70,6 +70,7 @@ differences! {
         "configs.*: this broker", "*.read_only": "true" => "false";
         "configs.groups: all keys", "*.configs[*.assignor.*]*": "*" => "*";
         "*", "*.configs[deletion.protection]": "absent" => "present";
+        "*", "*.configs[schema.validation]": "absent" => "present";
         "*", "*.configs[search.*]": "absent" => "present";
         "*", "*.configs[storage.mode]": "absent" => "present";
 
