@@ -45,7 +45,12 @@ export function search(asked) {
   const name = asked.get("name") ?? "";
   const body = async () => {
     if (!asked.has("predicates")) {
-      return [toned("faint", "Give one on each line: a field, then =, ^=, ~=, !=, <, <=, > or >=, then a text.")];
+      return [
+        toned(
+          "faint",
+          "Give one on each line: a field, then =, ^=, ~=, !=, <, <=, > or >=, then a text.",
+        ),
+      ];
     }
     /** @type {Found} */
     const { hits, next, undecoded, explanation } = await get("search", Object.fromEntries(asked));
