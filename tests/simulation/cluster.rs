@@ -78,8 +78,11 @@ async fn give_up_what_had_been_deleted(world: &Arc<World>) {
         };
         world.until("the topic is repaired", async || repair().await.is_ok()).await;
     }
-    // Nor can the restore account for the files that still have some of those. It keeps and reports them.
-    let bounded = world.broker(0).unwrap().controller.image().names[changelogs::BOUNDED];
+}
+
+/// Nor can the restore account for the files that still have some of those. It keeps them, and they are reported
+/// once they have no live extent.
+async fn remove_what_is_kept(world: &Arc<World>, bounded: alluvion_protocol::TopicId) {
     let mut findings = Vec::new();
     let verify =
         async || world.verify(0, Part::Bucket, false).await.map(|it| findings = it).is_ok();
@@ -143,6 +146,7 @@ async fn scenario(world: Arc<World>) {
         }
     }
     world.set_faulty(false);
+    let mut may_be_kept = None;
     if is_restored {
         // A producer cannot go on past a hole in its sequence.
         clients.iter().take(producers_count).filter(|_| switches).for_each(|client| client.abort());
@@ -167,6 +171,9 @@ async fn scenario(world: Arc<World>) {
         members = (0..size).collect();
         if deleted.is_some() {
             give_up_what_had_been_deleted(&world).await;
+            let bounded = world.broker(0).unwrap().controller.image().names[changelogs::BOUNDED];
+            remove_what_is_kept(&world, bounded).await;
+            may_be_kept = Some(bounded);
         }
     }
     mend(&world, &members);
@@ -208,6 +215,10 @@ async fn scenario(world: Arc<World>) {
         })
     };
     world.until("the topic is deleted", deleted).await;
+    if let Some(bounded) = may_be_kept {
+        pass(30_000).await;
+        remove_what_is_kept(&world, bounded).await;
+    }
     promises::check_nothing_dead_stays(&world, 0).await;
     join_all(members.iter().map(|node| promises::check_bounded(&world, *node))).await;
     world.note(format!("{records} records"));
