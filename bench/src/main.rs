@@ -27,7 +27,7 @@ const OTHERS: [&str; 13] = [
     "keys",
     "extents",
     "search",
-    "mirror",
+    "mirrors",
     "schemas",
 ];
 
@@ -68,7 +68,7 @@ async fn main() {
             "keys" => compaction::keys().await,
             "extents" => extents::run(&mut report),
             "search" => search::run(&mut report).await,
-            "mirror" => mirror::run(&mut report).await,
+            "mirrors" => mirror::run(&mut report).await,
             "schemas" => schemas::run(&mut report).await,
             _ if wide::NAMES.contains(&name) => wide::run(name, &mut report).await,
             _ => speed::run(name, &mut report).await,
