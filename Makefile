@@ -18,9 +18,9 @@ compat:
 	tests/compat/install
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: --skip samples:: --skip upgrade:: $(ONLY)
 
-# Kafka Streams, Flink, Connect, MirrorMaker, Debezium and Spark. ONLY=flink runs one.
+# Kafka Streams, Flink, Connect, MirrorMaker, Debezium, Spark and Iceberg. ONLY=flink runs one.
 ecosystem:
-	tests/compat/install minio kcat kafka streams connect flink debezium postgres spark
+	tests/compat/install minio kcat kafka streams connect flink debezium postgres spark sparkberg iceberg tables
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 1 ecosystem::$(ONLY)
 
 # All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
@@ -45,7 +45,7 @@ fuzz:
 # ONLY=name runs some of the benchmarks, ONLY=speed those against Kafka and the raw store, and ONLY=wide
 # those of each feature.
 bench:
-	tests/compat/install minio kcat kafka python connect debezium postgres spark
+	tests/compat/install minio kcat kafka python connect debezium postgres spark iceberg
 	cargo build --release --locked -p alluvion -p alluvion-bench
 	old=$$(tests/upgrade/build $(LAST_RELEASE) release) && \
 	OLD_ALLUVION=$$old target/release/alluvion-bench $(ONLY)

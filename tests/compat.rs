@@ -7,6 +7,7 @@ pub mod program;
 mod schemas;
 mod shares;
 mod stores;
+mod tables;
 pub mod text;
 mod text_file;
 pub mod tools;

@@ -8,6 +8,7 @@ mod migration;
 mod mirror;
 mod spark;
 mod streams;
+mod tables;
 
 use std::{fs::File, io::Write, path::PathBuf};
 

@@ -36,5 +36,6 @@ mod settings;
 mod shares;
 mod simulation;
 mod startup;
+mod tables;
 mod transactions;
 mod upgrade;

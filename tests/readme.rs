@@ -35,6 +35,8 @@ pub async fn follow(readme: &Path, alluvion: &Path) {
     eventually("it is ready", async || get("/readyz").await.is_ok_and(|it| it == "ready\n")).await;
     let printed = run(&mut shell(blocks.next().unwrap())).await;
     assert!(printed.contains("wrote 1 records to events\nhello\nTOPIC "), "{printed}");
+    let described = run(&mut shell(blocks.next().unwrap())).await;
+    assert!(described.contains("SELECT * FROM lake.alluvion.\"events\""), "{described}");
     assert!(get("/").await.unwrap().contains("<title>Alluvion</title>"));
     assert!(get("/api/records?name=events&partition=0").await.unwrap().contains("hello"));
 }

@@ -82,6 +82,11 @@ async fn check(broker: &Broker, lacks_inline: bool) {
     }
     if broker.cli_json("cluster status").await["version"] != 1 && !lacks_inline {
         assert_eq!(broker.cli("schema get --id 1").await, "\"int\"\n");
+        // The table's paths are first those of the folder that it was written in.
+        let rows = async || crate::tables::load(broker, "rows").await.rows();
+        eventually("the table can be read", async || rows().await.is_ok()).await;
+        let values = crate::tables::reader::without_kafka(rows().await.unwrap());
+        assert_eq!(values, ["1", "1", "2"].map(|it| serde_json::json!({ "value": it })));
     }
     broker.cli("storage verify").await;
 }
@@ -136,6 +141,13 @@ async fn fill_l1(broker: &Broker) {
     produce(broker, "events", "a={\"n\":1}\nb={\"n\":2}\nc={\"n\":3}\n").await;
     produce(broker, "table", "a=1\na=2\n").await;
     produce(broker, "quick", "a=1\n").await;
+    broker
+        .cli(&format!("topic create rows {} --config iceberg.mode=upsert", crate::tables::ENABLED))
+        .await;
+    for lines in ["a=1\nb=1\nc=1\n", "a=2\n"] {
+        produce(broker, "rows", lines).await;
+        crate::tables::caught_up(broker, "rows").await;
+    }
     transact(broker, "early", true).await;
     transact(broker, "aborted", false).await;
     assert!(

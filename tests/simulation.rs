@@ -26,6 +26,7 @@ mod search;
 mod stages;
 mod store;
 mod store_faults;
+mod tables;
 mod transactions;
 mod transactors;
 mod trimming;

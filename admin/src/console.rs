@@ -1,6 +1,7 @@
 //! The read-only web console: its files, and the guards that keep other sites' pages out of it.
 
 mod api;
+mod iceberg;
 mod overview;
 mod registry;
 mod search;
@@ -86,12 +87,13 @@ pub struct Backend {
     pub inquiry: Arc<Inquiry>,
     pub searcher: Arc<Searcher>,
     pub registry: Arc<alluvion_registry::Registry>,
+    pub catalog: alluvion_tables::Catalog,
 }
 
 /// Set once the broker has started.
 type Started = Arc<OnceLock<Arc<Backend>>>;
 
-/// What the pages and the schema registry share: who may come in, and by which names.
+/// What the pages, the schema registry and the catalog share: who may come in, and by which names.
 pub(crate) struct Console {
     backend: Started,
     settings: Settings,
@@ -144,6 +146,18 @@ impl Console {
 
     pub fn registry(self: &Arc<Self>) -> Router {
         Router::new().fallback(registry::answer).with_state(self.clone())
+    }
+
+    pub fn catalog(self: &Arc<Self>) -> Router {
+        iceberg::routes().with_state(self.clone())
+    }
+
+    /// For programs' requests. A page that has pointed its own name at this address has no login to send.
+    fn check_name(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let advice = "The broker does not answer to this name. Add it to console.hosts.";
+        let is_known =
+            headers.contains_key(axum::http::header::AUTHORIZATION) || self.answers_to(headers);
+        is_known.then_some(()).ok_or_else(|| (StatusCode::MISDIRECTED_REQUEST, advice.into()))
     }
 
     /// Another site could point its own name at this address, and so become the same origin.

@@ -133,6 +133,14 @@ impl Health {
         });
         let mut problems = first_few(stuck.collect(), "cannot be reconciled");
         problems.extend(first_few(self.mirrors.problems(), "of mirrors cannot go on"));
+        let tables =
+            alluvion_tables::status(&self.controller.image()).into_iter().flat_map(|status| {
+                status
+                    .problems
+                    .into_iter()
+                    .map(move |problem| format!("table {}: {problem}", status.table))
+            });
+        problems.extend(tables.take(MAX_NAMED));
         problems.extend(self.of_store().await);
         problems.extend(self.state.expiry.lock().clone());
         let stranded = self.stranded.lock().clone().into_values().map(|it| {

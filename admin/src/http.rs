@@ -1,5 +1,5 @@
-//! The admin port: `/healthz`, `/readyz`, `/metrics`, the console and the schema registry. A store outage fails
-//! neither probe, since restarting brokers would not end it. Only the last two ask who is calling.
+//! The admin port: `/healthz`, `/readyz`, `/metrics`, the console, the schema registry and the tables' catalog. A store
+//! outage fails neither probe, since restarting brokers would not end it. Only the last three ask who is calling.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -72,7 +72,8 @@ impl AdminPort {
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))
-            .nest_service("/registry", console.registry());
+            .nest_service("/registry", console.registry())
+            .nest_service("/iceberg", console.catalog());
         if settings.console {
             routes = routes.merge(console.pages());
         }

@@ -34,6 +34,7 @@ pub struct Gauges {
     pub inquiry: Arc<Inquiry>,
     pub producers: Arc<Producers>,
     pub uncopied: Arc<Uncopied>,
+    pub keeper: alluvion_tables::Keeper,
     pub client_metrics: Arc<clients::ClientMetrics>,
 }
 
@@ -81,6 +82,7 @@ impl Exporter {
         gauges.set();
         self.recorder.render()
             + &lag::of_collection(&gauges.controller.image())
+            + &lag::of_tables(&gauges.keeper.lags())
             + &group_lag
             + &gauges.client_metrics.render()
     }

@@ -12,6 +12,7 @@ mod model;
 mod schemas;
 mod search;
 mod speed;
+mod tables;
 mod wide;
 mod zones;
 
@@ -35,15 +36,15 @@ const OTHERS: [&str; 13] = [
 async fn main() {
     let (asked, all) = (
         Vec::from_iter(std::env::args().skip(1)),
-        [&speed::NAMES[..], &OTHERS, &wide::NAMES].concat(),
+        [&speed::NAMES[..], &OTHERS, &tables::NAMES, &wide::NAMES].concat(),
     );
-    let sets = [("speed", &speed::NAMES[..]), ("wide", &wide::NAMES)];
+    let sets = [("speed", &speed::NAMES[..]), ("tables", &tables::NAMES), ("wide", &wide::NAMES)];
     let named = |it: &String| sets.iter().find(|(set, _)| set == it).map(|(_, names)| *names);
     if let Some(unknown) =
         asked.iter().find(|name| named(name).is_none() && !all.contains(&&***name))
     {
         eprintln!(
-            "there is no benchmark {unknown:?}; choose speed, wide, or from {}",
+            "there is no benchmark {unknown:?}; choose speed, tables, wide, or from {}",
             all.join(", ")
         );
         std::process::exit(2);
@@ -70,6 +71,7 @@ async fn main() {
             "search" => search::run(&mut report).await,
             "mirrors" => mirror::run(&mut report).await,
             "schemas" => schemas::run(&mut report).await,
+            _ if tables::NAMES.contains(&name) => tables::run(name, &mut report).await,
             _ if wide::NAMES.contains(&name) => wide::run(name, &mut report).await,
             _ => speed::run(name, &mut report).await,
         }

@@ -49,6 +49,7 @@ pub struct Broker {
     pub(crate) shares: Arc<Shares>,
     pub(crate) client_metrics: Arc<ClientMetrics>,
     pub registry: Arc<alluvion_registry::Registry>,
+    pub catalog: alluvion_tables::Catalog,
     pub(crate) searcher: Arc<Searcher>,
     pub(crate) mirrors: Arc<alluvion_mirror::Mirrors>,
     pub(crate) access: Arc<Access>,

@@ -13,6 +13,7 @@ pub mod schema;
 pub mod search;
 pub mod serve;
 pub mod storage;
+pub mod table;
 pub mod topic;
 pub mod transaction;
 pub mod user;

@@ -22,7 +22,7 @@ use clap_complete::Shell;
 use crate::{
     commands::{
         acl, cluster, consume, doctor, group, mirror, produce, producer, quota, schema, search,
-        serve, storage, topic, transaction, user,
+        serve, storage, table, topic, transaction, user,
     },
     output::Output,
 };
@@ -58,6 +58,9 @@ enum Command {
     /// Register, see, check and delete the schemas of records.
     #[command(subcommand)]
     Schema(schema::Command),
+    /// See the topics' Iceberg tables and how to query them, and delete them.
+    #[command(subcommand)]
+    Table(table::Command),
     /// See consumer groups and their lag, move their offsets, and delete them.
     #[command(subcommand)]
     Group(group::Command),
@@ -119,6 +122,7 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Consume(consume) => consume.run(client()?, output).await,
             Command::Search(search) => search.run(client()?, output).await,
             Command::Schema(command) => command.run(client()?, output).await,
+            Command::Table(command) => command.run(client()?, output).await,
             Command::Group(command) => command.run(client()?, output).await,
             Command::Producer(command) => command.run(client()?, output).await,
             Command::Transaction(command) => command.run(client()?, output).await,

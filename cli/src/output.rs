@@ -42,6 +42,11 @@ impl Output {
     }
 }
 
+/// They may quote a record or another server, whose text must not reach the terminal as commands.
+pub fn lines(kind: &str, lines: &[String]) -> String {
+    lines.iter().map(|line| format!("{kind}: {}\n", line.replace(char::is_control, " "))).collect()
+}
+
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),

@@ -18,6 +18,8 @@ pub struct Image {
     cluster: Cluster,
     /// Each topic's settings as they apply on this broker.
     configs: OrdMap<TopicId, TopicConfig>,
+    /// The topics that have `iceberg.enable`.
+    pub feeding_tables: imbl::OrdSet<TopicId>,
     settings: Arc<Settings>,
     /// The same, under those that have been altered for the cluster and for this broker.
     pub live: Arc<Settings>,
@@ -35,8 +37,9 @@ impl Deref for Image {
 impl Image {
     pub(crate) fn new(cluster: Cluster, settings: Arc<Settings>) -> Self {
         let (configs, has_bucket_in_data_dir) = (OrdMap::new(), settings.has_bucket_in_data_dir());
-        let live = settings.clone();
-        let mut image = Self { cluster, configs, settings, live, has_bucket_in_data_dir };
+        let (live, feeding_tables) = (settings.clone(), Default::default());
+        let mut image =
+            Self { cluster, configs, feeding_tables, settings, live, has_bucket_in_data_dir };
         image.resolve_live();
         image.resolve(Vec::from_iter(image.topics.keys().copied()));
         image
@@ -79,6 +82,10 @@ impl Image {
                 Some(config) => self.configs.insert(id, config),
                 None => self.configs.remove(&id),
             };
+            match self.config(id).is_some_and(|it| it.feeds_table) {
+                true => self.feeding_tables.insert(id),
+                false => self.feeding_tables.remove(&id),
+            };
         }
     }
 
@@ -110,6 +117,17 @@ impl Image {
                 "broker {node} would have {count} replicas, and memory.limit.bytes allows {limit}"
             )),
             None => Ok(()),
+        }
+    }
+
+    /// From this offset on, retention and compaction leave a partition's records for its table to take.
+    pub fn held_from(
+        &self,
+        PartitionId { topic, index }: PartitionId,
+    ) -> alluvion_protocol::Offset {
+        match self.feeding_tables.contains(&topic) {
+            true => self.table_of(topic).map(|it| self.saved(it).offset(index)).unwrap_or_default(),
+            false => alluvion_protocol::Offset(i64::MAX),
         }
     }
 

@@ -78,6 +78,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The task {{ $labels.task }} keeps failing on {{ $labels.instance }}."
+      - alert: AlluvionTableStuck
+        expr: max by (job, table) (alluvion_table_problems) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Table {{ $labels.table }} has a problem; `alluvion table list` names it."
+      - alert: AlluvionTableRejecting
+        expr: max by (job, table) (delta(alluvion_table_rejected_records[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Records are going to the table {{ $labels.table }}_rejected."
       - alert: AlluvionConnectionsRefused
         expr: increase(alluvion_refused_connections_total[5m]) > 0
         labels: { severity: warning }

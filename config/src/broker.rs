@@ -32,7 +32,23 @@ registry! {
         admin_listen: Address = "admin.listen", "127.0.0.1:9644", parsed;
         /// Where the [schema registry](schemas.md) is served at the root, besides `/registry` of `admin.listen`.
         registry_listen: Option<Address> = "registry.listen", "", optional(parsed);
-/// Serve the console.
+/// Another REST catalog, that [tables are published to](tables.md#your-own-catalog).
+        catalog_uri: Option<String> = "iceberg.catalog.uri", "", optional(parsed);
+        /// The warehouse that the other catalog is asked for.
+        catalog_warehouse: Option<String> = "iceberg.catalog.warehouse", "", optional(parsed);
+        /// The tables' namespace in the other catalog.
+        catalog_namespace: String = "iceberg.catalog.namespace", "alluvion", parsed;
+        /// A bearer token for the other catalog.
+        catalog_token: Option<Secret> = "iceberg.catalog.token", "", optional(secret);
+        /// Or else an OAuth 2 client for it.
+        catalog_client: Option<String> = "iceberg.catalog.client.id", "", optional(parsed);
+        /// That client's secret.
+        catalog_client_secret: Option<Secret> = "iceberg.catalog.client.secret", "", optional(secret);
+        /// Where that client gets its tokens. If not set, from the catalog itself.
+        catalog_oauth_uri: Option<String> = "iceberg.catalog.oauth.uri", "", optional(parsed);
+        /// The scope that it asks for.
+        catalog_oauth_scope: String = "iceberg.catalog.oauth.scope", "catalog", parsed;
+        /// Serve the console.
         console: bool = "console.enable", "true", flag;
         /// More names that the console may be opened by without TLS, between commas. Addresses,
         /// `localhost` and the hosts of `advertise` always work.

@@ -22,6 +22,8 @@ pub enum Kind {
     Replicas,
     /// Up to this many fields of a record.
     Fields(usize),
+    /// The partition fields of a table.
+    Partitioning,
     /// Any text.
     Text,
     /// Any texts, between commas.
@@ -96,6 +98,10 @@ impl Key {
                 format!("expected some of {}", choices.join(", ")),
             ),
             Text => Ok(text.to_owned()),
+            Partitioning => match text.parse::<alluvion_protocol::table::Partitioning>() {
+                Ok(_) => Ok(text.to_owned()),
+                Err(error) => Err(error.to_string()),
+            },
             Texts => list(&|_| true, String::new()),
             Fields(most) => check_fields(text, most),
             Replicas => {

@@ -24,7 +24,9 @@ pub use properties::Properties;
 pub use registry::{ConfigError, Overrides, Setting, is_secret};
 pub use sources::Sources;
 pub use subscription::{SELECTORS, SUBSCRIPTION_KEYS, Subscription};
-pub use topic::{Layers, Mirrored, SearchConfig, Source, Stage, TopicConfig, Validation};
+pub use topic::{
+    Layers, Mirrored, SearchConfig, Source, Stage, TableConfig, TopicConfig, Validation,
+};
 pub use topic_keys::TOPIC_KEYS;
 pub use value::{
     Assignor, ClientAuth, LogFormat, LogLevel, Mechanism, MigrationPolicy, NO_KERBEROS, Protocol,

@@ -3,6 +3,7 @@
 
 mod mirror;
 mod search;
+mod table;
 
 use alluvion_protocol::compression::Codec;
 
@@ -10,6 +11,7 @@ use crate::{Key, Overrides, Settings, StorageMode, items, topic_keys::CODECS};
 
 pub use mirror::{Mirrored, Stage};
 pub use search::SearchConfig;
+pub use table::TableConfig;
 
 /// What `schema.validation` asks of a record.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +69,7 @@ pub struct TopicConfig {
     pub max_lag_ms: i64,
     pub is_protected: bool,
     pub takes_dead_letters: bool,
+    pub feeds_table: bool,
     pub validation: Validation,
     pub mode: StorageMode,
     /// Set while a mirror fills the topic. Its records then go when they go at the source, and not by retention.
@@ -130,6 +133,7 @@ impl<'a> Layers<'a> {
             mirrored,
             takes_dead_letters: text("errors.deadletterqueue.group.enable") == "true"
                 && mirrored.is_none(),
+            feeds_table: text("iceberg.enable") == "true" && mirrored != Some(Stage::Borrowed),
             validation: match text("schema.validation") {
                 "id" => Validation::Id,
                 "record" => Validation::Record,

@@ -1,8 +1,11 @@
 //! Kafka's topic settings: their names, types, defaults and ranges.
 
+use alluvion_protocol::table::Mode;
+
 use crate::{
     ConfigError, Key,
     Kind::*,
+    Overrides,
     key::{GZIP_LEVEL, MAX_INT, key},
 };
 
@@ -32,6 +35,20 @@ pub const TOPIC_KEYS: &[Key] = &[
     key("flush.messages", Long(1), FOREVER, "log.flush.interval.messages", ""),
     key("flush.ms", Long(0), FOREVER, "log.flush.interval.ms", ""),
     key("follower.replication.throttled.replicas", Replicas, "", "", ""),
+    key("iceberg.commit.interval.ms", Int(10, MAX_INT), "60000", "",
+        " The shortest time between two commits of new records to the table."),
+    key("iceberg.enable", Boolean, "false", "",
+        " Keep the topic's records in an [Iceberg table](tables.md) too. Kafka has no such settings."),
+    key("iceberg.mode", OneOf(Mode::NAMES), "append", "",
+        " Whether the table has every record, each key's last one, or the rows that Debezium's changes leave."),
+    key("iceberg.partition.by", Partitioning, "day(kafka.timestamp)", "",
+        " The table's [partition fields](tables.md#partitions). Empty for none."),
+    key("iceberg.retention.ms", Long(-1), "-1", "",
+        " A file leaves the table once the timestamps of all its records are this old. −1 sets no limit."),
+    key("iceberg.schema", Text, "", "",
+        " The subject whose latest version describes values that are plain JSON."),
+    key("iceberg.snapshot.retention.ms", Long(1000), "21600000", "",
+        " How long a snapshot can be read after the next one has replaced it. A table keeps 10,000 at most."),
     key("index.interval.bytes", Int(0, MAX_INT), "4096", "log.index.interval.bytes", ""),
     key("leader.replication.throttled.replicas", Replicas, "", "", ""),
     key("local.retention.bytes", Long(-2), "-2", "log.local.retention.bytes", ""),
@@ -90,6 +107,12 @@ key("search.bucket.ms", Long(1000), "3600000", "",
 impl Key {
     pub fn of_topic(name: &str) -> Result<&'static Self, ConfigError> {
         Self::among(TOPIC_KEYS, name)
+    }
+
+    /// The value of a setting that has no default among the broker's.
+    pub(crate) fn own_or_default<'a>(topic: &'a Overrides, name: &str) -> &'a str {
+        let default = || Self::of_topic(name).map_or("", |key| key.setting.default);
+        topic.get(name).map_or_else(default, String::as_str)
     }
 
     /// The topic's setting that a broker's is the default for.

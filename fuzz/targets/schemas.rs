@@ -36,6 +36,7 @@ static PARSED: LazyLock<[Schema; 3]> =
 fn read(schema: &Schema, payload: &[u8]) {
     let framed = Framed { name: Name::Id(1), in_header: None, payload };
     let _ = (schema.check(framed), schema.encode(1, None, payload));
+    let _ = schema.shape(schema.choice(framed));
     if let Ok(json) = schema.decode(framed) {
         serde_json::from_slice::<serde::de::IgnoredAny>(&json).unwrap();
         assert!(!json.contains(&b'\n'));

@@ -100,8 +100,10 @@ impl Compactor {
             let config = self.controller.image().config(partition.topic).copied();
             let Some(config) = config.filter(|config| config.compacts) else { return Ok(()) };
             let (store, now_ms) = (metastore.clone(), self.clock.now_ms());
-            let planned =
-                move || cleaning::plan(&store, partition, &config, now_ms, goal.is_some());
+            let held_from = self.controller.image().held_from(partition);
+            let planned = move || {
+                cleaning::plan(&store, partition, &config, now_ms, held_from, goal.is_some())
+            };
             let Some(plan) = self.runtime.blocking(planned).await? else { return Ok(()) };
             let end = *goal.get_or_insert(plan.dirty.end);
             let pass = |outcome| Request::Clean(partition, Box::new(plan), outcome);

@@ -50,6 +50,55 @@ impl Jobs {
         Job { jobs: self.clone(), shard, steps, registered: Vec::new(), more_memory: None }
     }
 
+    /// Uploads `body`, with a single PUT if it fits one part. Each part holds `memory_bytes` while it is
+    /// built and sent, of the usual pool or of `more_memory`. The outer error is the store's.
+    pub async fn upload<B: Body>(
+        &self,
+        key: &str,
+        mut body: B,
+        part_bytes: usize,
+        memory_bytes: usize,
+        more_memory: Option<&Pool>,
+    ) -> Result<Result<B, B::Error>, StoreError> {
+        let (mut multipart, mut sent) = (None, Vec::new());
+        let upload = async {
+            while !body.is_done() {
+                let memory = self.reserve(memory_bytes, more_memory).await;
+                let part;
+                (body, part) = match body.next_part(part_bytes).await {
+                    Ok(next) => next,
+                    Err(error) => return Ok(Err(error)),
+                };
+                let parts = match &mut multipart {
+                    None if body.is_done() => {
+                        return self.bucket.put(key, part).await.map(|()| Ok(body));
+                    }
+                    None => multipart.insert(self.bucket.multipart(key).await?),
+                    Some(parts) => parts,
+                };
+                let send = parts.part(part);
+                sent.push(self.runtime.start(async move { (send.await, memory).0 }));
+            }
+            join_all(sent).await.into_iter().collect::<Result<(), _>>()?;
+            OptionFuture::from(multipart.as_mut().map(Multipart::complete)).await.transpose()?;
+            Ok(Ok(body))
+        };
+        let result = upload.await;
+        if let Some(parts) = multipart.filter(|_| !matches!(result, Ok(Ok(_)))) {
+            parts.abort().await
+        }
+        result
+    }
+
+    async fn reserve(&self, bytes: usize, more: Option<&Pool>) -> Reservation {
+        let more = more.filter(|pool| pool.capacity_bytes() >= bytes);
+        tokio::select! {
+            biased;
+            memory = self.uploads.reserve(bytes) => memory,
+            Some(memory) = OptionFuture::from(more.map(|pool| pool.reserve(bytes))) => memory,
+        }
+    }
+
     /// Abandons the files that earlier runs of this broker registered.
     pub async fn abandon_earlier(&self) -> Result<(), CallError> {
         for shard in self.metastore.shards() {
@@ -104,54 +153,19 @@ impl Job {
         Some((Self { registered, ..self.jobs.begin(self.shard, self.steps) }, file))
     }
 
-    /// Uploads `body`, with a single PUT if it fits one part. Each part holds `memory_bytes` while it is
-    /// built and sent.
+    /// As [`Jobs::upload`].
     pub async fn upload<B: Body>(
         &self,
         file: L1Id,
-        mut body: B,
+        body: B,
         part_bytes: usize,
         memory_bytes: usize,
     ) -> Result<B, B::Error> {
-        let Jobs { runtime, bucket, .. } = &self.jobs;
-        let (key, mut multipart, mut sent) = (file.to_string(), None, Vec::new());
-        let upload = async {
-            while !body.is_done() {
-                let (memory, part) = (self.reserve(memory_bytes).await, body.next_part(part_bytes));
-                let (rest, part) = part.await?;
-                body = rest;
-                let parts = match &mut multipart {
-                    None if body.is_done() => {
-                        self.keep_if_taken(file, bucket.put(&key, part).await).await?;
-                        return Ok(body);
-                    }
-                    None => multipart
-                        .insert(self.keep_if_taken(file, bucket.multipart(&key).await).await?),
-                    Some(parts) => parts,
-                };
-                let send = parts.part(part);
-                sent.push(runtime.start(async move { (send.await, memory).0 }));
-            }
-            join_all(sent).await.into_iter().collect::<Result<(), _>>()?;
-            OptionFuture::from(multipart.as_mut().map(Multipart::complete)).await.transpose()?;
-            Ok(body)
-        };
-        let result = upload.await;
-        match multipart {
-            _ if result.is_ok() => runtime.step(self.steps.uploaded),
-            Some(parts) => parts.abort().await,
-            None => {}
-        }
-        result
-    }
-
-    async fn reserve(&self, bytes: usize) -> Reservation {
-        let more = self.more_memory.as_ref().filter(|pool| pool.capacity_bytes() >= bytes);
-        tokio::select! {
-            biased;
-            memory = self.jobs.uploads.reserve(bytes) => memory,
-            Some(memory) = OptionFuture::from(more.map(|pool| pool.reserve(bytes))) => memory,
-        }
+        let (key, more) = (file.to_string(), self.more_memory.as_ref());
+        let uploaded = self.jobs.upload(&key, body, part_bytes, memory_bytes, more).await;
+        let body = self.keep_if_taken(file, uploaded).await??;
+        self.jobs.runtime.step(self.steps.uploaded);
+        Ok(body)
     }
 
     /// If an object was in the way of an upload, the metastore is told to keep that object. It would

@@ -37,7 +37,8 @@ impl Task for Retention {
             let (cluster, now_ms) = (self.controller.image(), self.clock.now_ms());
             let plan = move || {
                 let starts = cluster.partitions_in(metastore.shard).map(|(id, config)| {
-                    Ok(new_start(&metastore, id, config, now_ms)?.map(|at| (id, at)))
+                    Ok(new_start(&metastore, id, config, now_ms, cluster.held_from(id))?
+                        .map(|at| (id, at)))
                 });
                 starts.filter_map(Result::transpose).collect::<io::Result<Vec<_>>>()
             };
@@ -57,14 +58,16 @@ pub(crate) fn new_start(
     partition: PartitionId,
     config: &TopicConfig,
     now_ms: i64,
+    held_from: Offset,
 ) -> io::Result<Option<Offset>> {
     let l1 = metastore.look(|it| it.l1_state(partition))?;
     let mut left = l1.bytes;
     let expired = metastore.extents_while(partition, |extent| {
         left = left.saturating_sub(extent.size);
-        extent.end_offset <= l1.start_offset
-            || config.retention_ms.is_some_and(|ms| now_ms.saturating_sub(extent.latest_ms()) > ms)
-            || config.retention_bytes.is_some_and(|bytes| left >= bytes)
+        let is_spent =
+            config.retention_ms.is_some_and(|ms| now_ms.saturating_sub(extent.latest_ms()) > ms)
+                || config.retention_bytes.is_some_and(|bytes| left >= bytes);
+        extent.end_offset <= l1.start_offset || (is_spent && extent.end_offset <= held_from)
     })?;
     // Records that went during the scan would have been counted as still there.
     let after = metastore.look(|it| it.l1_state(partition))?;

@@ -9,6 +9,7 @@ pub mod planner;
 mod records;
 pub mod schemas;
 mod security;
+pub mod tables;
 mod topics;
 
 use std::{
@@ -105,15 +106,21 @@ pub enum Command {
     Refound(NodeId, Vec<(RaftGroupId, u32)>),
     /// From version 2: changes the schema registry, if that is still at the `revision` given.
     Schemas { revision: Option<u64>, edits: Vec<schemas::Edit> },
+    /// From version 2.
+    Table(tables::Change),
 }
 
 impl Command {
     /// Whether a restore that undid it would let someone in, bring records back or delete them.
     pub fn is_pressing(&self) -> bool {
-        matches!(
-            self,
-            Self::Secure(_) | Self::DeleteTopic(_) | Self::Configure { .. } | Self::Schemas { .. }
-        )
+        match self {
+            Self::Secure(_)
+            | Self::DeleteTopic(_)
+            | Self::Configure { .. }
+            | Self::Schemas { .. } => true,
+            Self::Table(change) => change.is_recorded(),
+            _ => false,
+        }
     }
 }
 
@@ -201,6 +208,9 @@ pub struct Cluster {
     /// They follow `named` in a snapshot.
     #[serde(skip)]
     pub schemas: schemas::Schemas,
+    /// They follow `schemas` in a snapshot.
+    #[serde(skip)]
+    pub tables: tables::Tables,
     /// What `placements` add up to.
     #[serde(skip)]
     pub shares: Shares,
@@ -220,6 +230,7 @@ impl Cluster {
         self.applied = index;
         let (reshapes, changes) = match command {
             AddPartitions { .. } => (true, true),
+            Table(ref change) => (false, change.is_recorded()),
             Configure { .. }
             | Secure(_)
             | Schemas { .. }
@@ -249,14 +260,21 @@ impl Cluster {
     pub fn snapshot(&self) -> Bytes {
         match self.version {
             ..2 => envelope::encode(self),
-            _ => envelope::encode(&(self, &self.altered_modes, &self.named, &self.schemas)),
+            _ => envelope::encode(&(
+                self,
+                &self.altered_modes,
+                &self.named,
+                &self.schemas,
+                &self.tables,
+            )),
         }
     }
 
     pub fn from_snapshot(snapshot: &[u8]) -> Result<Self, FormatError> {
         let (mut cluster, rest): (Self, _) = envelope::decode_start(snapshot)?;
         if cluster.version >= 2 {
-            (cluster.altered_modes, cluster.named, cluster.schemas) = envelope::decode(rest)?;
+            (cluster.altered_modes, cluster.named, cluster.schemas, cluster.tables) =
+                envelope::decode(rest)?;
         }
         cluster.shares.follow(&Placements::new(), &cluster.placements);
         Ok(cluster)
@@ -307,6 +325,7 @@ impl Cluster {
                 self.checkpoints.extend(written);
                 self.schemas.saved(self.checkpoints.index);
             }
+            Command::Table(change) => self.change_table(change)?,
             Command::Schemas { revision, edits } => {
                 self.schemas.edit(self.applied, revision, edits)?
             }

@@ -112,6 +112,8 @@ pub enum Query {
     End(PartitionId, Returns<(Log, ResumeState)>),
     /// From version 2: whether any of these partitions is sealed.
     Sealed(Vec<PartitionId>, Returns<bool>),
+    /// From version 2: for each partition, the offsets in L1 whose transactions have also ended in L1.
+    Stable(Vec<PartitionId>, Returns<Vec<std::ops::Range<Offset>>>),
 }
 
 impl Machine for Metastore {
@@ -267,6 +269,10 @@ impl StateMachine for Metastore {
             Query::Sealed(partitions, returns) => {
                 let seals = partitions.iter().map(|it| transaction.sealed_at(*it));
                 returns.with(&seals.collect::<io::Result<Vec<_>>>()?.iter().any(Option::is_some))
+            }
+            Query::Stable(partitions, returns) => {
+                let ranges = partitions.iter().map(|it| transaction.stable(*it));
+                returns.with(&ranges.collect::<io::Result<_>>()?)
             }
             Query::End(partition, returns) => returns.with(&transaction.end(partition)?),
         })

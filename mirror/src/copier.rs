@@ -153,7 +153,9 @@ impl Copier<'_> {
             let starts = state
                 .cursors
                 .iter_mut()
-                .filter_map(|(id, it)| Some((*id, it.new_start()?)))
+                .filter_map(|(id, it)| {
+                    Some((*id, it.new_start(self.importer.controller.image().held_from(*id))?))
+                })
                 .collect();
             let rest = (REST_PER_FILE * files.len().max(1) as u32).max(REST_PER_EXTENT * extents);
             place.send(Round { began, bytes, offsets, files, starts });

@@ -13,7 +13,7 @@ use crate::mirror::{Mirror, alter_topic, stop, topics_of};
 
 pub(crate) const MADE_AGAIN: &str = "the source's topic has been deleted and created again";
 /// Settings that say how one cluster keeps a topic, and that each cluster chooses for itself.
-const LOCAL: [&str; 3] = ["deletion.protection", "search.", "storage.mode"];
+const LOCAL: [&str; 4] = ["deletion.protection", "iceberg.", "search.", "storage.mode"];
 
 pub(crate) struct SourceTopic {
     pub name: String,

@@ -38,6 +38,7 @@ pub enum Request {
     /// Answered with a [`ProducerStatus`] for each of the broker's busiest connections.
     Producers,
     Mirror(crate::mirror::Request),
+    Table(crate::table::Request),
     /// Answered with the status and the body that the registry's REST API gives.
     Registry(crate::schema::Call),
     /// Answered with the schema's id and its [`Bundle`](crate::schema::Bundle), if there is such a schema.
@@ -123,6 +124,8 @@ pub enum Part {
     /// For each broker whose release has cluster version 2: the partitions that have lost their quorum
     /// for good. It counts how often the broker has been asked.
     Stranded { asked: u32 },
+    /// The files of Iceberg tables after this key, which any broker that has cluster version 2 verifies.
+    Tables { after: String },
 }
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]

@@ -42,6 +42,7 @@ ids! {
     /// Counts a transactional id's transactions, from 1.
     TransactionNumber(u64);
     TopicId(Uuid);
+    TableId(Uuid);
     ClusterId(Uuid);
 }
 

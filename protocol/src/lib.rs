@@ -18,6 +18,7 @@ pub mod recompress;
 pub mod records;
 pub mod schema;
 pub mod search;
+pub mod table;
 pub mod transaction;
 pub mod validate;
 

@@ -71,16 +71,17 @@ impl Batch<'_> {
     pub fn scan<F: Field>(
         &self,
         max_plain_bytes: u64,
-        visit: impl FnMut(Record<F>),
+        mut visit: impl FnMut(Record<F>),
     ) -> Result<(), RecordError> {
-        self.scan_within(Limits { max_plain_bytes, ..Limits::DEFAULT }, visit).map(drop)
+        self.scan_within(Limits { max_plain_bytes, ..Limits::DEFAULT }, |it, _| visit(it)).map(drop)
     }
 
-    /// As [`Self::scan`]. Returns the size of the records, decompressed.
+    /// As [`Self::scan`], and it says whether all of a record was kept. Returns the size of the records,
+    /// decompressed.
     pub fn scan_within<F: Field>(
         &self,
         limits: Limits,
-        visit: impl FnMut(Record<F>),
+        visit: impl FnMut(Record<F>, bool),
     ) -> Result<u64, RecordError> {
         let unbounded = Limits { max_plain_bytes: u64::MAX, max_record_bytes: u64::MAX, ..limits };
         match self.info.codec() {
@@ -155,7 +156,7 @@ impl<R: BufRead> Reader<R> {
         mut self,
         batch: &Batch<'_>,
         Limits { max_plain_bytes, max_record_bytes, kept_record_bytes, kept_headers }: Limits,
-        mut visit: impl FnMut(Record<F>),
+        mut visit: impl FnMut(Record<F>, bool),
     ) -> Result<u64, RecordError> {
         let mut plain_bytes = 0;
         for _ in 0..batch.record_count {
@@ -170,12 +171,13 @@ impl<R: BufRead> Reader<R> {
             if plain_bytes > max_plain_bytes {
                 return Err(RecordError::TooLarge(max_plain_bytes));
             }
-            visit(if self.left <= kept_record_bytes {
-                self.record(batch, kept_headers)?
+            if self.left <= kept_record_bytes {
+                let (record, is_whole) = self.record(batch, kept_headers)?;
+                visit(record, is_whole)
             } else {
-                let Record::<()> { offset, timestamp, .. } = self.record(batch, 0)?;
-                Record { offset, timestamp, ..Record::default() }
-            });
+                let (Record::<()> { offset, timestamp, .. }, _) = self.record(batch, 0)?;
+                visit(Record { offset, timestamp, ..Record::default() }, false)
+            }
         }
         match self.source.fill_buf()? {
             [] => Ok(plain_bytes),
@@ -190,11 +192,12 @@ impl<R: BufRead> Reader<R> {
         Ok((Offset(batch.base_offset.0.wrapping_add(self.varint(5)?)), timestamp))
     }
 
+    /// Also returns whether its headers were kept.
     fn record<F: Field>(
         &mut self,
         batch: &Batch<'_>,
         kept_headers: u64,
-    ) -> Result<Record<F>, RecordError> {
+    ) -> Result<(Record<F>, bool), RecordError> {
         let (offset, timestamp) = self.place(batch)?;
         let (key, value) = (self.field()?, self.field()?);
         let mut headers = Vec::new();
@@ -206,7 +209,7 @@ impl<R: BufRead> Reader<R> {
         if self.left != 0 {
             return Err(RecordError::Malformed("a record is longer than its fields"));
         }
-        Ok(Record { offset, timestamp, key, value, headers })
+        Ok((Record { offset, timestamp, key, value, headers }, count <= kept_headers))
     }
 
     fn byte(&mut self) -> Result<u8, RecordError> {

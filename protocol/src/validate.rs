@@ -157,7 +157,7 @@ fn check_records<F: Field>(
         kept_headers: MAX_KEPT_HEADERS,
         ..Limits::DEFAULT
     };
-    batch.scan_within(limits, |record| {
+    batch.scan_within(limits, |record, _| {
         visit(index, &record);
         let timestamp = record.timestamp;
         let bad_time = if rules.append_time || timestamp == NO_TIMESTAMP {

@@ -15,7 +15,7 @@ use alluvion_cluster::{Controller, MetastoreClient};
 use alluvion_config::Settings;
 use alluvion_maintenance::Error;
 use alluvion_metadata::{
-    controller::{Command, schemas},
+    controller::{Command, schemas, tables},
     metastore::{self, L1State, Query},
     partition::{self, Verdict},
 };
@@ -127,6 +127,11 @@ impl Restorer {
                     .await?;
                 bytes = 0;
             }
+        }
+        for (table, is_deleted) in findings.tables.iter().cloned() {
+            self.controller
+                .change(&Command::Table(tables::Change::Inherit { table, is_deleted }))
+                .await?;
         }
         for mut descriptor in findings.topics.live.values().cloned() {
             let brokers = self.controller.image().staying().count();

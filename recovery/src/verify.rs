@@ -65,7 +65,9 @@ impl Verifier {
                 let next = check.runs(&self.partitions.led(), &after).await;
                 next.map(|next| next.map(|after| Part::L0 { after }))
             }
-            Part::Fragments { .. } => return Err("fragments are for search to read".to_owned()),
+            Part::Fragments { .. } | Part::Tables { .. } => {
+                return Err("these files are for their own stage to read".to_owned());
+            }
             Part::Stranded { asked } => Ok(check.stranded(asked).await?),
             Part::Bucket => check.bucket().await.map(|()| None),
         };

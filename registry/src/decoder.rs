@@ -44,7 +44,7 @@ impl Decoder {
         Self { schemas, cache, last: RefCell::default() }
     }
 
-    pub(crate) fn id_of(&self, name: Name) -> Option<i32> {
+    pub fn id_of(&self, name: Name) -> Option<i32> {
         match name {
             Name::Id(id) => self.schemas.schema(id).map(|_| id),
             Name::Guid(guid) => self.schemas.named(guid).next(),
@@ -93,7 +93,13 @@ impl Decoder {
         Ok(())
     }
 
-    pub(crate) fn parsed(&self, name: Name) -> anyhow::Result<Arc<Schema>> {
+    /// The schema of a subject's latest version.
+    pub fn latest(&self, subject: &str) -> Option<Name> {
+        self.schemas.latest(subject).map(|(_, version)| Name::Id(version.id))
+    }
+
+    /// It blocks.
+    pub fn parsed(&self, name: Name) -> anyhow::Result<Arc<Schema>> {
         if let Some((_, schema)) = self.last.borrow().as_ref().filter(|(last, _)| *last == name) {
             return Ok(schema.clone());
         }

@@ -3,7 +3,8 @@
 mod compatibility;
 mod decode;
 mod encode;
-mod logical;
+pub(crate) mod logical;
+mod shape;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -41,6 +42,8 @@ struct Field {
 struct Node {
     kind: Type,
     logical: Option<Logical>,
+    /// What Kafka Connect's name for the type makes of it.
+    in_connect: Option<crate::Scalar>,
     /// The full name of a record, an enum or a fixed. Any other type has the name of its kind.
     name: String,
     aliases: Vec<String>,
@@ -113,7 +116,8 @@ impl Avro {
     }
 
     fn push(&mut self, kind: Type, name: &str) -> Id {
-        self.nodes.push(Node { kind, logical: None, name: name.to_owned(), aliases: Vec::new() });
+        let (name, aliases) = (name.to_owned(), Vec::new());
+        self.nodes.push(Node { kind, logical: None, in_connect: None, name, aliases });
         self.nodes.len() - 1
     }
 
@@ -170,6 +174,8 @@ impl Avro {
             _ => self.find(&mut kind, space)?,
         };
         self.nodes[id].logical = Logical::of(&kind, object);
+        self.nodes[id].in_connect =
+            text(object, "connect.name").ok().and_then(crate::Scalar::of_connect);
         Ok(id)
     }
 

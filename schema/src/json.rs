@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod documents;
+mod shape;
 
 use std::sync::Arc;
 
@@ -85,6 +86,10 @@ impl JsonSchema {
             true => self.validator.validate(&value).map_err(|it| explain(&it)),
             false => self.validator.is_valid(&value).then_some(()).context("it is not valid"),
         }
+    }
+
+    pub fn shape(&self) -> crate::Shape {
+        shape::of(self.documents.root())
     }
 
     pub fn faults_reading(&self, writer: &Self) -> Vec<String> {

@@ -3,12 +3,14 @@
 mod avro;
 mod json;
 mod protobuf;
+mod shape;
 mod text;
 
 use alluvion_protocol::schema::{Bundle, Framed, Kind};
 use anyhow::{bail, ensure};
 
-pub use text::compact;
+pub use shape::{Datum, Scalar, Shape, Text};
+pub use text::{compact, put_long, take_long};
 
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 
@@ -75,6 +77,20 @@ impl Schema {
             Form::Avro(it) => it.decode(framed.payload),
             Form::Protobuf(it) => it.decode(framed),
             Form::Json(_) => json::decode(framed.payload),
+        }
+    }
+
+    /// The bytes by which a key or a value chooses among the schema's messages. Only Protobuf has any.
+    pub fn choice<'a>(&self, framed: Framed<'a>) -> &'a [u8] {
+        if let Form::Protobuf(_) = &self.form { protobuf::choice(framed) } else { &[] }
+    }
+
+    /// Of what [`Self::decode`] gives for a key or a value with this [`Self::choice`].
+    pub fn shape(&self, choice: &[u8]) -> anyhow::Result<Shape> {
+        match &self.form {
+            Form::Avro(it) => Ok(it.shape()),
+            Form::Protobuf(it) => it.shape(choice),
+            Form::Json(it) => Ok(it.shape()),
         }
     }
 

@@ -4,6 +4,9 @@ mod built_in;
 mod compatibility;
 mod print;
 mod records;
+mod shape;
+
+pub use records::choice;
 
 use anyhow::{Context, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};

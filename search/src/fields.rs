@@ -8,15 +8,12 @@ use alluvion_protocol::{
     search::Field,
 };
 use alluvion_registry::Decoder;
+use alluvion_schema::Text;
 use serde::{
-    Deserialize, Deserializer,
+    Deserializer,
     de::{MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
-
-/// A JSON string, which is copied only if it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// The members of a larger value could take many times its size, so it is parsed for each field.
 const MAX_REMEMBERED_BYTES: usize = 64 << 10;

@@ -127,8 +127,7 @@ impl Inventory {
     fn state(&mut self, view: &Transaction<'_>, id: PartitionId) -> io::Result<&State> {
         if !self.partitions.contains_key(&id.index) {
             let l1 = view.l1_state(id)?;
-            let stable =
-                view.resume_state(id)?.producers.first_unstable().unwrap_or(l1.next_offset);
+            let stable = view.stable(id)?.end;
             let coverage =
                 if self.layout().is_some() { view.coverage(id)? } else { Coverage::default() };
             self.partitions.insert(id.index, State { l1, coverage, stable });

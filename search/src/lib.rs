@@ -3,7 +3,6 @@
 //! log what no fragment has yet.
 
 mod automaton;
-mod committed;
 mod fields;
 mod fragment;
 mod inventory;

@@ -56,7 +56,10 @@ fn time_for(bytes: usize) -> Duration {
 }
 
 fn tier(key: &str) -> &'static str {
-    ["l0", "l1", "search"].into_iter().find(|tier| key.starts_with(tier)).unwrap_or("meta")
+    ["l0", "l1", "search", "tables"]
+        .into_iter()
+        .find(|tier| key.starts_with(tier))
+        .unwrap_or("meta")
 }
 
 fn count_bytes(operation: &'static str, key: &str, bytes: usize) {

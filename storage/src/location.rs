@@ -140,6 +140,23 @@ impl Location {
         Ok(Self::open_with(location, builder)?.store)
     }
 
+    /// What query engines call a store, with no slash at its end. They decode no `%` in it.
+    pub fn url_of(location: &str) -> String {
+        let account = || std::env::var("AZURE_STORAGE_ACCOUNT_NAME").unwrap_or_default();
+        let url = match location.split_once("://") {
+            None => {
+                let folder = std::path::absolute(location).unwrap_or_else(|_| location.into());
+                format!("file://{}", folder.canonicalize().unwrap_or(folder).display())
+            }
+            Some(("az", rest)) => {
+                let (container, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                format!("abfss://{container}@{}.dfs.core.windows.net/{prefix}", account())
+            }
+            Some(_) => percent_encoding::percent_decode_str(location).decode_utf8_lossy().into(),
+        };
+        url.trim_end_matches('/').to_owned()
+    }
+
     fn local(folder: PathBuf) -> io::Result<Self> {
         std::fs::create_dir_all(&folder)?;
         let store = LocalFileSystem::new_with_prefix(&folder)?;
@@ -157,8 +174,10 @@ fn is_plain_http(builder: &AmazonS3Builder) -> bool {
 /// The `name#N` files in a local store, which no listing shows: uploads that are under way, or that
 /// a crash has left. Each comes with when it was last written.
 pub fn partial_files(folder: &Path) -> BTreeSet<(PathBuf, SystemTime)> {
-    let (mut found, mut folders) =
-        (BTreeSet::new(), ["l0", "l1", "meta", "search"].map(|tier| folder.join(tier)).to_vec());
+    let (mut found, mut folders) = (
+        BTreeSet::new(),
+        ["l0", "l1", "meta", "search", "tables"].map(|tier| folder.join(tier)).to_vec(),
+    );
     while let Some(folder) = folders.pop() {
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().contains(&b'#') {

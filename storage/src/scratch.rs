@@ -152,9 +152,7 @@ impl Scratch {
         if bytes <= memory_bytes as u64 {
             return Ok(Parked(Place::Memory(Arc::new(Mutex::new(vec![0; bytes as usize])))));
         }
-        if self.all_bytes.load(Relaxed) + bytes > self.room_bytes() {
-            return Err(alluvion_runtime::disk_full());
-        }
+        self.check_room(bytes)?;
         Ok(self.new_file(Weak::new())?.extend(bytes))
     }
 
@@ -168,6 +166,16 @@ impl Scratch {
         let place = file.extend(object.len() as u64);
         drop(state);
         place.write(0, object).map(|()| place)
+    }
+
+    /// As [`Self::write`], if there is room.
+    pub fn write_if_room(&self, bytes: &[u8]) -> io::Result<Parked> {
+        self.check_room(bytes.len() as u64).and_then(|()| self.write(bytes))
+    }
+
+    fn check_room(&self, bytes: u64) -> io::Result<()> {
+        let has_room = self.all_bytes.load(Relaxed) + bytes <= self.room_bytes();
+        has_room.then_some(()).ok_or_else(alluvion_runtime::disk_full)
     }
 
     /// Whether no round has had this object of our own yet.

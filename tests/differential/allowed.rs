@@ -71,6 +71,7 @@ differences! {
         "configs.groups: all keys", "*.configs[*.assignor.*]*": "*" => "*";
         "*", "*.configs[deletion.protection]": "absent" => "present";
         "*", "*.configs[schema.validation]": "absent" => "present";
+        "*", "*.configs[iceberg.*]": "absent" => "present";
         "*", "*.configs[search.*]": "absent" => "present";
         "*", "*.configs[storage.mode]": "absent" => "present";
 

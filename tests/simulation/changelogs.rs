@@ -15,7 +15,7 @@ use super::{
     world::{World, pass},
 };
 
-const COMPACTED: &str = "changes";
+pub const COMPACTED: &str = "changes";
 pub const BOUNDED: &str = "recent";
 pub const TOPICS: [&str; 2] = [COMPACTED, BOUNDED];
 const RETENTION_BYTES: usize = 1500;

@@ -20,6 +20,7 @@ use super::{
     workload::{REQUEST_TIMEOUT, TOPIC, Workload},
     world::{self, World, pass},
 };
+use crate::simulation::tables::Tables;
 
 const DEFAULT_SEEDS: std::ops::Range<u64> = 0..6;
 const PARTITIONS: i32 = 4;
@@ -113,6 +114,7 @@ async fn scenario(world: Arc<World>) {
     let (size, transactors) = (members.len(), Transactors::create(&world).await);
     let changelogs = Changelogs::create(&world).await;
     let queue = Queue::create(&world, PARTITIONS).await;
+    let tables = Tables::enable(&world, world.chance(0.6)).await;
     let workload = Workload { world: world.clone(), ledger: Default::default() };
     world.set_faulty(true);
     unreliable_store(&world);
@@ -131,6 +133,7 @@ async fn scenario(world: Arc<World>) {
         .extend((0..PARTITIONS).map(|partition| tokio::spawn(workload.clone().consume(partition))));
 
     clients.extend(transactors.start(switches).into_iter().chain(changelogs.start()));
+    clients.push(tokio::task::spawn_local(tables.clone().watch()));
     let workers = queue.start();
 
     if switches {
@@ -191,6 +194,7 @@ async fn scenario(world: Arc<World>) {
             .await;
         transactors.check(is_restored).await;
         changelogs.check().await;
+        tables.check(may_be_kept.is_some()).await;
     };
     check_all().await;
     queue.drain().await;
@@ -215,6 +219,7 @@ async fn scenario(world: Arc<World>) {
         })
     };
     world.until("the topic is deleted", deleted).await;
+    tables.delete().await;
     if let Some(bounded) = may_be_kept {
         pass(30_000).await;
         remove_what_is_kept(&world, bounded).await;

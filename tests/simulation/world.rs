@@ -230,6 +230,8 @@ impl World {
             ("log.retention.ms", "-1".to_owned()),
             // So that a test is of L0 and placeholders however fast it sends, unless it names another mode.
             ("storage.mode", "object".to_owned()),
+            // Only scratch files go there, which have no names.
+            ("data.dir", std::env::temp_dir().display().to_string()),
             ("node.id", node.to_string()),
             ("listen", format!("{host}:9092")),
             ("advertise", format!("{host}:9092")),

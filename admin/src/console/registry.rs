@@ -9,7 +9,7 @@ use axum::{
     extract::{Request, State},
     http::{
         Method, StatusCode,
-        header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN},
+        header::{CONTENT_TYPE, ORIGIN},
         request::Parts,
     },
     response::{IntoResponse, Response},
@@ -34,13 +34,7 @@ fn keep_pages_out(console: &Console, Parts { method, headers, .. }: &Parts) -> R
     {
         return Err((StatusCode::FORBIDDEN, "A web page cannot change the registry.".into()));
     }
-    // A page that has pointed its own name at this address has no login to send.
-    if !headers.contains_key(AUTHORIZATION) && !console.answers_to(headers) {
-        return Err((
-            StatusCode::MISDIRECTED_REQUEST,
-            "The registry does not answer to this name. Add it to console.hosts.".into(),
-        ));
-    }
+    console.check_name(headers)?;
     let given = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()?.split(';').next());
     let is_known = given
         .is_none_or(|given| MEDIA_TYPES.iter().any(|it| it.eq_ignore_ascii_case(given.trim())));

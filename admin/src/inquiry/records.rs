@@ -153,7 +153,7 @@ impl Page {
     fn take_batch(&mut self, batch: &Batch<'_>, decoder: &Decoder) -> Result<(), RecordError> {
         let mut with_schemas = std::collections::BTreeMap::new();
         let limits = Limits { kept_headers: MAX_DECODED_HEADERS, ..Limits::DEFAULT };
-        let scanned = batch.scan_within::<Head>(limits, |record| {
+        let scanned = batch.scan_within::<Head>(limits, |record, _| {
             if record.offset < self.next || self.is_full() {
                 return;
             }
@@ -173,7 +173,7 @@ impl Page {
         // Only those are read whole. One that is too large for that comes with no key and no value.
         let scanned = batch.scan_within(
             Limits { kept_record_bytes: MAX_DECODED_BYTES, ..limits },
-            |record: records::Record| {
+            |record: records::Record, _| {
                 if let Some(at) = with_schemas
                     .get(&record.offset)
                     .filter(|_| record.key.is_some() || record.value.is_some())

@@ -39,6 +39,20 @@ pub(super) fn of_collection(cluster: &Cluster) -> String {
     heading(NAME) + &series.take(MAX_NAMED_PARTITIONS).collect::<String>()
 }
 
+/// The tables that this broker keeps, each with its lag.
+pub(super) fn of_tables(tables: &[(alluvion_protocol::table::Status, i64)]) -> String {
+    let names = ["lag_records", "rows", "files", "rejected_records", "problems"]
+        .map(|it| format!("alluvion_table_{it}"));
+    let metric = |(at, name): (usize, &String)| {
+        let series = tables.iter().map(|(it, lag)| {
+            let value = [*lag as u64, it.rows, it.files, it.rejected, it.problems.len() as u64][at];
+            format!("{name}{{table=\"{}\"}} {value}\n", it.table)
+        });
+        heading(name) + &series.collect::<String>()
+    };
+    names.iter().enumerate().map(metric).collect()
+}
+
 /// The groups that this broker coordinates, those furthest behind first.
 #[derive(Default)]
 pub(super) struct GroupLag(Mutex<Option<(Instant, String)>>);

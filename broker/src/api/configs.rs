@@ -119,7 +119,13 @@ impl Broker {
     fn check_configs(&self, of: &Configured, configs: Overrides) -> Result<Overrides, Failure> {
         let cluster = self.controller.image();
         match of {
-            Configured::Topic(_) => check_topic(configs),
+            Configured::Topic(topic) => {
+                let checked = check_topic(configs)?;
+                let wanted = alluvion_config::TableConfig::of(&checked);
+                let table = cluster.table_of(*topic).filter(|_| wanted.is_enabled);
+                table.map_or(Ok(()), |it| it.check_mode(wanted.mode)).map_err(invalid_config)?;
+                Ok(checked)
+            }
             Configured::Brokers(_) => {
                 check_each(configs, MAX_VALUE_BYTES, |name, value| match Settings::is_live(name) {
                     true => Settings::check(name, value).map_err(invalid_config),

@@ -6,6 +6,7 @@ use alluvion_admin::{Backend, ClientMetrics, Gauges, Health, Inquiry, Status};
 use alluvion_cluster::{
     Access, Clock, Controller, Coordinators, Hosted, MetastoreClient, Replicas, Steering,
 };
+use alluvion_columns::L1Reader;
 use alluvion_config::Settings;
 use alluvion_maintenance::{
     Chains, Checkpointer, CompactionWorker, Compactor, ControllerCheckpointer, Jobs, L0Collector,
@@ -25,7 +26,8 @@ use alluvion_replication::Node;
 use alluvion_runtime::{Budget, Network, Runtime};
 use alluvion_search::{Demands, FragmentWorker, Indexer, Searcher};
 use alluvion_security::settings::Authentication;
-use alluvion_storage::{Bucket, Lease, ObjectReader, Scratch, l0::WriterId};
+use alluvion_storage::{Bucket, Lease, Location, ObjectReader, Scratch, l0::WriterId};
+use alluvion_tables::{Catalog, Keeper, Publisher, TableCollector};
 
 use crate::Broker;
 
@@ -136,15 +138,25 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
         Access::start(runtime.clone(), settings.clone(), authentication, controller.clone());
     let registry = Arc::new(wire!(Registry: runtime, controller, access, state));
 
-    // Search.
+    // Search and tables.
+    let l1 = wire!(L1Reader: metastore, objects);
     let demands = Arc::<Demands>::default();
     let worker =
-        wire!(FragmentWorker: runtime, budget, clock, objects, jobs, pace, registry).start(&node);
+        wire!(FragmentWorker: runtime, budget, clock, l1, jobs, pace, registry).start(&node);
     tasks.spawn(wire!(Indexer: runtime, settings, budget, controller, clock, metastore, shards,
         workers, worker, demands, state));
     let searcher = wire!(Searcher: runtime, settings, budget, node, controller, bucket, shards,
         partitions, demands, registry, state);
     let searcher = searcher.start();
+    let store_url = Arc::<str>::from(Location::url_of(&settings.store_location()));
+    let keeper =
+        wire!(Keeper: budget, node, clock, jobs, l1, scratch, pace, registry, store_url, state);
+    tasks.spawn(keeper.clone());
+    tasks.spawn(wire!(TableCollector: settings, controller, bucket, state));
+    let catalog = wire!(Catalog: runtime, controller, bucket, store_url);
+    if settings.catalog_uri.is_some() {
+        tasks.spawn(wire!(Publisher: settings, catalog, state));
+    }
 
     // Mirrors.
     let importer = wire!(Importer: controller, clock, metastore, jobs);
@@ -173,15 +185,15 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
         registry);
     let inquiry = inquiry.start();
     let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
-        searcher, registry));
+        searcher, registry, catalog));
     let client_metrics = Arc::new(wire!(ClientMetrics: controller, state));
     let gauges = Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators,
-        status, inquiry, producers, uncopied, client_metrics));
+        status, inquiry, producers, uncopied, keeper, client_metrics));
 
     let broker = Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions,
         clock, metastore, bucket, lease, replicas, writer, producers, coordinators, shares,
         client_metrics, searcher, mirrors, access, status, health, verifier = verifier, stamper, console,
-        gauges, registry, _responder = _responder, state));
+        gauges, registry, catalog, _responder = _responder, state));
     let this = broker.clone();
     runtime.spawn(controller.follow_settings(move |live| this.state.loggers.lock().apply(live)));
     broker

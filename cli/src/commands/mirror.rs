@@ -209,7 +209,7 @@ async fn promote(
         if let Promotion::Done { topics, notes } = ask(client, request).await? {
             drop(progress);
             let text = String::from_iter(topics.iter().map(|it| format!("promoted {it}\n")))
-                + &show::lines("note", &notes);
+                + &crate::output::lines("note", &notes);
             return output.show(&json!({ "promoted": topics, "notes": notes }), || text);
         }
         progress.say(&show::bar(&status(client, &name).await?));

@@ -15,8 +15,7 @@ impl SearchConfig {
     /// `None` unless the topic is searchable.
     pub fn of(topic: &Overrides) -> Option<Self> {
         topic.get("search.enable").filter(|enabled| *enabled == "true")?;
-        let default = |name| Key::of_topic(name).map_or("", |key| key.setting.default);
-        let text = |name| topic.get(name).map_or_else(|| default(name), String::as_str);
+        let text = |name| Key::own_or_default(topic, name);
         let fields = |name| items(text(name)).filter_map(|field| field.parse().ok()).collect();
         let bucket_ms = text("search.bucket.ms").parse().ok()?;
         Some(Self {

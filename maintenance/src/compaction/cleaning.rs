@@ -39,6 +39,7 @@ pub(super) fn plan(
     partition: PartitionId,
     config: &TopicConfig,
     now_ms: i64,
+    held_from: Offset,
     goes_on: bool,
 ) -> io::Result<Option<Plan>> {
     let (l1, mut cleaned, resume) = metastore.look(|it| {
@@ -46,6 +47,7 @@ pub(super) fn plan(
     })?;
     let is_expired = |&(offset, at_ms): &(Offset, i64)| {
         now_ms.saturating_sub(at_ms) >= config.delete_retention_ms
+            && offset <= held_from
             && (offset, at_ms) != (l1.next_offset, HELD_OVER_MS)
     };
     let expired_before =
@@ -54,7 +56,7 @@ pub(super) fn plan(
     if cleaned.offset >= l1.next_offset && expired_before.is_none() {
         return Ok(None);
     }
-    let stable = resume.producers.first_unstable().unwrap_or(l1.next_offset);
+    let stable = resume.producers.first_unstable().unwrap_or(l1.next_offset).min(held_from);
     let is_ripe = |it: &Extent| {
         config.min_lag_ms == 0 || now_ms.saturating_sub(it.latest_ms()) >= config.min_lag_ms
     };

@@ -28,6 +28,8 @@ pub struct Recorded {
     /// The settings of groups and subscriptions.
     pub named: Vec<(Configured, BTreeMap<String, String>)>,
     pub schemas: Vec<(super::schemas::Key, super::schemas::Value)>,
+    /// Each with whether it has been deleted.
+    pub tables: Vec<(super::tables::Table, bool)>,
     /// Where the brokers were to be reached by their peers.
     pub brokers: Vec<(NodeId, Address)>,
 }
@@ -43,6 +45,7 @@ impl Recorded {
                 b"security" => recorded.inheritance.security = decode(value)?,
                 b"named" => recorded.named.push(decode(value)?),
                 b"schemas" => recorded.schemas.push(decode(value)?),
+                b"table" => recorded.tables.push(decode(value)?),
                 b"topic" => recorded.topics.push(decode(value)?),
                 b"deleted" => drop(recorded.inheritance.deleted.insert(decode(value)?)),
                 // It is from a later release, and this one would lose it.
@@ -72,6 +75,11 @@ impl Cluster {
                 let (of, mut configs) = (Configured::Named(*kind, name.clone()), configs.clone());
                 configs.remove(super::MIRROR_LOGIN);
                 (format!("named/{}/{name}", *kind as u8).into(), encode(&(of, configs)))
+            }));
+        }
+        for (tables, is_deleted) in [(&self.tables.live, false), (&self.tables.deleted, true)] {
+            records.extend(tables.iter().map(|(id, table)| {
+                (format!("table/{id}").into(), encode(&(table.recorded(), is_deleted)))
             }));
         }
         records.extend(self.deleted.keys().map(|id| (format!("deleted/{id}").into(), encode(id))));

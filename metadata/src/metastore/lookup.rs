@@ -129,6 +129,12 @@ impl Transaction<'_> {
         Ok((log, resume))
     }
 
+    /// The offsets in L1 whose transactions have also ended in L1.
+    pub fn stable(&self, partition: PartitionId) -> io::Result<std::ops::Range<Offset>> {
+        let (l1, resume) = (self.l1_state(partition)?, self.resume_state(partition)?);
+        Ok(l1.start_offset..resume.producers.first_unstable().unwrap_or(l1.next_offset))
+    }
+
     /// The first of a file's extents that reaches beyond its partition's L1, in a topic that is not dropped.
     pub fn first_unaccounted(&self, extents: &[Extent]) -> io::Result<Option<Extent>> {
         for extent in extents {

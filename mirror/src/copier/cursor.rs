@@ -106,8 +106,8 @@ impl Cursor {
     }
 
     /// The start that the partition is to be given, once its records up to there are committed.
-    pub fn new_start(&mut self) -> Option<Offset> {
-        let start = self.source_start.min(self.log.end_offset);
+    pub fn new_start(&mut self, held_from: Offset) -> Option<Offset> {
+        let start = self.source_start.min(self.log.end_offset).min(held_from);
         (start > self.start).then(|| self.start = start).map(|()| start)
     }
 

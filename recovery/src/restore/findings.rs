@@ -53,6 +53,8 @@ pub struct Findings {
     /// The settings of groups and subscriptions.
     pub(super) named: Vec<(Configured, BTreeMap<String, String>)>,
     pub(super) schemas: Vec<(schemas::Key, schemas::Value)>,
+    /// Each with whether it has been deleted.
+    pub(super) tables: Vec<(alluvion_metadata::controller::tables::Table, bool)>,
     pub(super) topics: Topics,
     pub(super) shards: Vec<BTreeMap<Bytes, Bytes>>,
     pub(super) restored: RestoredOffsets,
@@ -84,6 +86,7 @@ impl Findings {
                 inheritance: recorded.inheritance,
                 named: recorded.named,
                 schemas: recorded.schemas,
+                tables: recorded.tables,
                 ..Self::default()
             },
             Vec::new(),

@@ -63,10 +63,7 @@ impl<'a> Decoder<'a> {
 
     fn binary(&mut self, node: &Node, bytes: &[u8]) -> anyhow::Result<()> {
         let Some(decimal) = node.logical else { return self.put(BASE64_STANDARD.encode(bytes)) };
-        let sign = -i128::from(bytes.first().is_some_and(|it| *it >= 0x80));
-        let number = bytes
-            .iter()
-            .try_fold(sign, |sum, byte| Some(sum.checked_mul(256)? | i128::from(*byte)));
+        let number = super::logical::number_in(bytes);
         self.put(number.and_then(|it| decimal.show(it)).context("a decimal is too large")?)
     }
 

@@ -10,12 +10,18 @@ const MAX_PRECISION: u64 = 38;
 
 /// A time has the number of its units in a second.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Logical {
+pub enum Logical {
     Date,
     Time(i64),
     Timestamp(i64),
     LocalTimestamp(i64),
     Decimal { precision: u32, scale: u32 },
+}
+
+/// Reads a big-endian two's complement.
+pub fn number_in(bytes: &[u8]) -> Option<i128> {
+    let sign = -i128::from(bytes.first().is_some_and(|it| *it >= 0x80));
+    bytes.iter().try_fold(sign, |sum, byte| Some(sum.checked_mul(256)? | i128::from(*byte)))
 }
 
 impl Logical {

@@ -85,7 +85,20 @@ fn check_required(message: &DynamicMessage) -> anyhow::Result<()> {
     values.filter_map(Value::as_message).try_for_each(check_required)
 }
 
+/// The indexes that name a record's message. Those that are cut short are found out when they are used.
+pub fn choice(framed: Framed<'_>) -> &[u8] {
+    let all = framed.in_header.unwrap_or(framed.payload);
+    let mut rest = all;
+    let count = take_long(&mut rest).unwrap_or(0);
+    let _ = (0..count).try_for_each(|_| take_long(&mut rest).map(drop));
+    &all[..all.len() - rest.len()]
+}
+
 impl Protobuf {
+    pub fn shape(&self, choice: &[u8]) -> anyhow::Result<crate::Shape> {
+        self.take_message(&mut if choice.is_empty() { &[0] } else { choice }).map(super::shape::of)
+    }
+
     /// Takes the message's indexes: their number and then each, or 0 alone for the first message.
     fn take_message(&self, bytes: &mut &[u8]) -> anyhow::Result<MessageDescriptor> {
         let count = take_long(bytes)?;

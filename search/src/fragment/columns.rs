@@ -9,13 +9,8 @@ use alluvion_protocol::{
     search::{Field, Layout, Place},
 };
 use arrow_array::{
-    Array, ArrayRef, BinaryArray, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
-    TimestampMillisecondArray,
-    builder::{
-        BinaryBuilder, Int32Builder, Int64Builder, ListBuilder, StructBuilder,
-        TimestampMillisecondBuilder,
-    },
-    cast::AsArray,
+    Array, ArrayRef, BinaryArray, Int32Array, Int64Array, ListArray, RecordBatch,
+    TimestampMillisecondArray, cast::AsArray,
 };
 use arrow_schema::{DataType, Field as Column};
 
@@ -27,6 +22,8 @@ use crate::{
 /// What a row, and a header, takes in memory besides its bytes.
 const ROW_BYTES: usize = 64;
 const HEADER_BYTES: usize = 8;
+/// What sorting adds to a row's columns.
+const SORT_BYTES: usize = 32;
 
 /// Parquet's numbers for the columns, which count a header's key and value as two.
 #[derive(Clone, Copy)]
@@ -58,85 +55,61 @@ impl Leaves<'_> {
 
 pub struct Builder {
     layout: Arc<Layout>,
-    fields: Vec<BinaryBuilder>,
-    partitions: Int32Builder,
-    offsets: Int64Builder,
-    timestamps: TimestampMillisecondBuilder,
-    keys: BinaryBuilder,
-    headers: ListBuilder<StructBuilder>,
-    values: BinaryBuilder,
+    rows: alluvion_columns::Column,
     /// About what the rows take.
     pub bytes: usize,
 }
 
 impl Builder {
     pub fn new(layout: Arc<Layout>) -> Self {
-        let header = vec![
-            Column::new("key", DataType::Binary, false),
-            Column::new("value", DataType::Binary, true),
+        let binary = |name, has_nulls| Column::new(name, DataType::Binary, has_nulls);
+        let header =
+            Column::new_struct("element", vec![binary("key", false), binary("value", true)], false);
+        let fields = layout.columns.iter().map(|field| {
+            let is_text = matches!(field, Field::Json(_) | Field::Member(_) | Field::Undecoded);
+            Column::new(
+                field.to_string(),
+                if is_text { DataType::Utf8 } else { DataType::Binary },
+                true,
+            )
+        });
+        let time = DataType::Timestamp(arrow_schema::TimeUnit::Millisecond, Some("UTC".into()));
+        let fixed = [
+            Column::new("partition", DataType::Int32, false),
+            Column::new("offset", DataType::Int64, false),
+            Column::new("timestamp", time, false),
+            binary("key", true),
+            Column::new_list("headers", header, false),
+            binary("value", true),
         ];
-        let element = Column::new_struct("element", header.clone(), false);
-        Self {
-            fields: layout.columns.iter().map(|_| BinaryBuilder::new()).collect(),
-            partitions: Int32Builder::new(),
-            offsets: Int64Builder::new(),
-            timestamps: TimestampMillisecondBuilder::new().with_timezone("UTC"),
-            keys: BinaryBuilder::new(),
-            headers: ListBuilder::new(StructBuilder::from_fields(header, 0)).with_field(element),
-            values: BinaryBuilder::new(),
-            bytes: 0,
-            layout,
-        }
+        let rows = alluvion_columns::Column::new(&DataType::Struct(fields.chain(fixed).collect()));
+        Self { layout, rows, bytes: 0 }
     }
 
     pub fn push(&mut self, partition: i32, record: &Record, decoder: &alluvion_registry::Decoder) {
         let decodes = self.layout.sort.last() == Some(&Field::Undecoded);
         let document = if decodes { Document::of(record, decoder) } else { Document::Plain };
-        let (mut fields, mut bytes) = (Fields::of(record, &document), ROW_BYTES);
-        let mut append = |column: &mut BinaryBuilder, value: Option<&[u8]>| {
-            bytes += size_of::<i32>() + value.map_or(0, <[u8]>::len);
-            column.append_option(value);
+        let mut fields = Fields::of(record, &document);
+        let [own @ .., partitions, offsets, timestamps, keys, headers, values] =
+            self.rows.children()
+        else {
+            unreachable!("every layout has these columns")
         };
-        for (column, field) in self.fields.iter_mut().zip(&self.layout.columns) {
-            append(column, fields.get(field).as_deref());
+        for (column, field) in own.iter_mut().zip(&self.layout.columns) {
+            column.push_bytes(fields.get(field).as_deref());
         }
-        append(&mut self.keys, record.key.as_deref());
-        append(&mut self.values, record.value.as_deref());
-        let headers = self.headers.values();
-        for (key, value) in &record.headers {
-            for (at, part) in [Some(&key[..]), value.as_deref()].into_iter().enumerate() {
-                append(headers.field_builder(at).expect("a header is two binaries"), part);
-            }
-            headers.append(true);
-        }
-        self.headers.append(true);
-        self.partitions.append_value(partition);
-        self.offsets.append_value(record.offset.0);
-        self.timestamps.append_value(record.timestamp);
-        self.bytes += bytes;
+        partitions.push_integer(Some(partition.into()));
+        offsets.push_integer(Some(record.offset.0));
+        timestamps.push_integer(Some(record.timestamp));
+        keys.push_bytes(record.key.as_deref());
+        headers.push_headers(&record.headers);
+        values.push_bytes(record.value.as_deref());
+        self.rows.end_row(true);
+        self.bytes = self.rows.bytes() + SORT_BYTES * self.rows.rows();
     }
 
     pub fn finish(mut self) -> Result<RecordBatch> {
-        let mut columns = Vec::<(String, ArrayRef, bool)>::new();
-        for (column, field) in self.fields.iter_mut().zip(&self.layout.columns) {
-            let column: ArrayRef = match field {
-                Field::Json(_) | Field::Member(_) | Field::Undecoded => {
-                    Arc::new(StringArray::try_from_binary(column.finish())?)
-                }
-                _ => Arc::new(column.finish()),
-            };
-            columns.push((field.to_string(), column, true));
-        }
-        let fixed: [(_, ArrayRef, _); 6] = [
-            ("partition", Arc::new(self.partitions.finish()), false),
-            ("offset", Arc::new(self.offsets.finish()), false),
-            ("timestamp", Arc::new(self.timestamps.finish()), false),
-            ("key", Arc::new(self.keys.finish()), true),
-            ("headers", Arc::new(self.headers.finish()), false),
-            ("value", Arc::new(self.values.finish()), true),
-        ];
-        columns.extend(fixed.map(|(name, column, has_nulls)| (name.to_owned(), column, has_nulls)));
-        Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+        Ok(self.rows.finish()?.as_struct().into())
     }
 }
 

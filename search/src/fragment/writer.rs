@@ -10,11 +10,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use parquet::{
     arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
-    basic::{Compression, Encoding},
-    file::{
-        metadata::KeyValue,
-        properties::{EnabledStatistics, WriterProperties},
-    },
+    file::{metadata::KeyValue, properties::WriterProperties},
 };
 
 use super::{Builder, Checksums, Columns, FORMAT, METADATA_KEY, Places, bytes_of};
@@ -40,18 +36,9 @@ pub struct Writer {
 }
 
 fn properties() -> WriterProperties {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(Default::default()))
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
-        .set_max_row_group_row_count(None)
-        .set_column_dictionary_enabled("value".into(), false);
-    for column in ["offset", "timestamp"] {
-        properties = properties
-            .set_column_dictionary_enabled(column.into(), false)
-            .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
-    }
-    properties.build()
+    alluvion_columns::parquet_properties(None)
+        .set_column_dictionary_enabled("value".into(), false)
+        .build()
 }
 
 impl Writer {

@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::filter::{Filter, Verdict};
-use crate::{Result, Searcher, committed};
+use crate::{Result, Searcher};
+use alluvion_columns::committed::Stretch;
 
 const READ_BYTES: usize = 1 << 20;
 /// A call ends once it has found this much, or worked this long.
@@ -140,7 +141,7 @@ impl Searcher {
             scanned.read.bytes += batches.len() as u64;
             let offsets = range.start..gather.next.min(range.end);
             let sieve = scan.filter.sieve();
-            let next = committed::scan(&batches, &aborted, offsets, |record| {
+            let next = Stretch { batches, aborted, offsets }.scan(|record, _| {
                 scanned.take(&scan, index, record, |it| scan.filter.judge(it, &sieve, &decoder))
             })?;
             Ok((scanned, next))

@@ -3,24 +3,17 @@
 
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
-use alluvion_metadata::metastore::{
-    Query,
-    fragments::{Edit, Stretch},
-};
+use alluvion_columns::L1Reader;
+use alluvion_metadata::metastore::fragments::{Edit, Stretch};
 use alluvion_protocol::{Offset, PartitionId, records::Record, search::Layout};
-use alluvion_storage::{Gather, Urgency, l1::Extent};
 use futures::future::join_all;
 
 use super::{
     job::FragmentJob,
     merge::{Merge, Rows},
 };
-use crate::{Result, committed, fragment::Builder};
+use crate::{Result, fragment::Builder};
 
-const READ_BYTES: usize = 1 << 20;
-const EXTENTS_PER_READ: usize = 8;
-/// Slow partitions have a small extent each, and waiting for one GET after another would not keep up.
-const FETCHES_AT_ONCE: usize = 16;
 /// These two bound the PUTs of one job, and the size of its edit.
 const MAX_BUCKETS: usize = 32;
 const MAX_FULL_FRAGMENTS: u64 = 16;
@@ -67,8 +60,9 @@ pub async fn run(
         layout: layout.clone(),
     };
     for (at, (index, offsets)) in backlog.iter().enumerate() {
-        if at % FETCHES_AT_ONCE == 0 {
-            join_all(backlog[at..].iter().take(FETCHES_AT_ONCE).map(|it| prefetch(job, it))).await;
+        if at % L1Reader::PREFETCHES == 0 {
+            join_all(backlog[at..].iter().take(L1Reader::PREFETCHES).map(|it| prefetch(job, it)))
+                .await;
         }
         let end;
         (intake, end) = read(job, *index, offsets.clone(), intake).await?;
@@ -88,27 +82,11 @@ pub async fn run(
     Ok(Edit { covered, ..Edit::default() })
 }
 
-/// None if retention has taken the first meanwhile.
-async fn extents(
-    job: &FragmentJob<'_>,
-    index: i32,
-    offsets: &Range<Offset>,
-) -> Result<Vec<Extent>> {
-    let partition = PartitionId { topic: job.basis.topic, index };
-    let query = |to| Query::Extents(partition, offsets.start, to);
-    let (_, mut extents) = job.worker.jobs.metastore.of(partition).query(query).await?;
-    extents.truncate(EXTENTS_PER_READ);
-    let is_there = extents.first().is_some_and(|first| first.base_offset <= offsets.start);
-    extents.retain(|extent| is_there && extent.base_offset < offsets.end);
-    Ok(extents)
-}
-
-/// Brings a small first extent into the cache. An error is met again by the read.
+/// An error is met again by the read.
 async fn prefetch(job: &FragmentJob<'_>, (index, offsets): &(i32, Range<Offset>)) {
-    let extents = extents(job, *index, offsets).await.unwrap_or_default();
-    if let Some(first) = extents.first().filter(|it| it.size <= READ_BYTES as u64) {
-        let mut nothing = Gather::new(offsets.start, 0, false);
-        let _ = job.worker.objects.read_l1(&[*first], &mut nothing, Urgency::Optional).await;
+    let (l1, partition) = (&job.worker.l1, PartitionId { topic: job.basis.topic, index: *index });
+    if let Ok([first, ..]) = l1.extents(partition, offsets).await.as_deref() {
+        l1.prefetch(*first, offsets.start).await
     }
 }
 
@@ -119,18 +97,15 @@ async fn read(
     mut offsets: Range<Offset>,
     mut intake: Intake,
 ) -> Result<(Intake, Offset)> {
+    let (l1, partition) = (&job.worker.l1, PartitionId { topic: job.basis.topic, index });
     while !offsets.is_empty() && !intake.is_full {
-        let extents = extents(job, index, &offsets).await?;
-        let Some(&Extent { partition, .. }) = extents.first() else { break };
-        let mut gather = Gather::new(offsets.start, READ_BYTES, true);
-        gather.before = offsets.end;
-        job.worker.objects.read_l1(&extents, &mut gather, Urgency::Needed).await?;
-        let end = gather.next.min(offsets.end);
-        let gathered = offsets.start..end;
-        let aborted = job.worker.jobs.metastore.aborted_in(partition, gathered.clone()).await?;
+        let extents = l1.extents(partition, &offsets).await?;
+        if extents.is_empty() {
+            break;
+        }
+        let stretch = l1.read(&extents, offsets.clone()).await?;
         let take = move || {
-            let batches = gather.records.to_vec();
-            let end = committed::scan(&batches, &aborted, gathered, |it| intake.take(index, &it))?;
+            let end = stretch.scan(|record, _| intake.take(index, &record))?;
             Result::<_>::Ok((intake, end))
         };
         (intake, offsets.start) = job.worker.runtime.blocking(take).await?;

@@ -10,7 +10,6 @@ use alluvion_metadata::metastore::{
 };
 use alluvion_protocol::{Shard, TopicId, search::Layout};
 use alluvion_runtime::{Budget, Runtime};
-use alluvion_storage::ObjectReader;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use metrics::counter;
@@ -85,7 +84,7 @@ pub struct FragmentWorker {
     pub runtime: Runtime,
     pub budget: Budget,
     pub clock: Clock,
-    pub objects: Arc<ObjectReader>,
+    pub l1: alluvion_columns::L1Reader,
     pub jobs: Jobs,
     pub pace: Pace,
     pub registry: Arc<alluvion_registry::Registry>,

@@ -1,6 +1,7 @@
 //! Our own request, for the CLI: see [`alluvion_protocol::admin`].
 
 mod search;
+mod tables;
 
 use alluvion_metadata::controller::{self, Command};
 use alluvion_protocol::{
@@ -32,6 +33,9 @@ pub(crate) fn admit(context: Context, body: &[u8]) -> anyhow::Result<Reply> {
             Ok(Request::Search(query)) => return search::records(&context, &query).await.map(Some),
             Ok(Request::SearchFiles(topic)) => {
                 return search::files(&context, &topic).await.map(Some);
+            }
+            Ok(Request::Table(request)) => {
+                tables::answer(&context, request).await.map_err(|error| error.to_string())
             }
             Ok(Request::Registry(call)) => {
                 let line = (call.method != "GET")
@@ -77,6 +81,7 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
         Request::Search(_)
         | Request::SearchFiles(_)
         | Request::Registry(_)
+        | Request::Table(_)
         | Request::Schema(_) => unreachable!("`admit` has answered"),
     };
     let (broker, demanded) = (&context.broker, context.demand(operation, THE_CLUSTER));
@@ -115,6 +120,11 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
             }
             let verified = match part {
                 Part::Fragments { from } => broker.searcher.verify(from, accepts_loss).await,
+                Part::Tables { after } => broker
+                    .catalog
+                    .verify(&after, accepts_loss)
+                    .await
+                    .map_err(|error| error.to_string()),
                 part => broker.verifier.verify(part, accepts_loss).await,
             };
             return Ok(to_value(verified.map_err(anyhow::Error::msg)?)?);
@@ -123,6 +133,7 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
         | Request::Search(_)
         | Request::SearchFiles(_)
         | Request::Registry(_)
+        | Request::Table(_)
         | Request::Schema(_) => None,
         Request::Rebalance => Some(Command::RequestRebalance),
         Request::Decommission(node) => Some(Command::Decommission(node)),

@@ -120,7 +120,7 @@ fn alterable(layers: Layers<'_>, key: &'static Key, name: &str, own: Source) -> 
         Kind::Int(..) => kind::INT,
         Kind::Long(_) => kind::LONG,
         Kind::Ratio => kind::DOUBLE,
-        Kind::OneOf(_) | Kind::Text => kind::STRING,
+        Kind::OneOf(_) | Kind::Text | alluvion_config::Kind::Partitioning => kind::STRING,
         Kind::SomeOf(_) | Kind::Replicas | Kind::Fields(_) | Kind::Texts => kind::LIST,
     })
 }

@@ -3,15 +3,13 @@
 use alluvion_protocol::mirror::{Plan, Status};
 use serde_json::json;
 
-use crate::{output::table, progress};
+use crate::{
+    output::{lines, table},
+    progress,
+};
 
 pub const COLUMNS: [&str; 6] =
     ["mirror", "from", "state", "lag", "bytes_per_second", "seconds_left"];
-
-/// They may quote the source, whose text must not reach the terminal as commands.
-pub fn lines(kind: &str, lines: &[String]) -> String {
-    lines.iter().map(|line| format!("{kind}: {}\n", line.replace(char::is_control, " "))).collect()
-}
 
 pub fn plan(plan: &Plan) -> String {
     let copied = || plan.topics.iter().filter(|it| it.clashes_with.is_none());

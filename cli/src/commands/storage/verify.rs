@@ -75,10 +75,15 @@ impl Verifier {
         let fragments =
             client.brokers.keys().map(|node| (*node, Part::Fragments { from: Default::default() }));
         let bucket = client.brokers.keys().take(1).map(|node| (*node, Part::Bucket));
+        let status: ClusterStatus = client.any().await?.admin(&Request::ClusterStatus).await?;
+        let tables = bucket
+            .clone()
+            .filter(|_| status.version >= 2)
+            .map(|(node, _)| (node, Part::Tables { after: String::new() }));
         let check = |(node, part)| {
             self.check(client, node, part, |bytes| progress.bytes(bytes, expected_bytes))
         };
-        let parts = stream::iter(l0.chain(l1).chain(fragments).chain(bucket));
+        let parts = stream::iter(l0.chain(l1).chain(fragments).chain(tables).chain(bucket));
         let checked = parts.map(check).buffered(PARTS_AT_ONCE).try_collect::<()>().await;
         drop(progress);
         let Verified { bytes, findings, .. } = self.total.take();

@@ -38,9 +38,10 @@ impl Postgres {
         (host.to_owned(), port.to_owned())
     }
 
-    pub fn sql(&self, statements: &str) {
+    /// Returns the values that the last one selects.
+    pub fn sql(&self, statements: &str) -> String {
         let (host, port) = self.address();
-        self.run("psql", &["-h", &host, "-p", &port, "-U", "postgres", "-c", statements]);
+        self.run("psql", &["-h", &host, "-p", &port, "-U", "postgres", "-Atc", statements])
     }
 
     /// PostgreSQL refuses to run as root.
@@ -53,9 +54,10 @@ impl Postgres {
         command
     }
 
-    fn run(&self, program: &str, arguments: &[&str]) {
+    fn run(&self, program: &str, arguments: &[&str]) -> String {
         let output = self.command(program).args(arguments).output().unwrap();
         assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 }
 

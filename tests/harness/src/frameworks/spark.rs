@@ -17,13 +17,23 @@ pub async fn write(rows: usize, targets: &[(String, String)]) -> Vec<f64> {
 
 /// Runs a class of `tests/ecosystem` in `folder`, and returns what it has printed.
 pub async fn run(class: &str, folder: &std::path::Path, arguments: &[&str]) -> String {
+    run_with("spark", class, folder, arguments).await
+}
+
+/// The same, on the jars in another folder of `target/tools`.
+pub async fn run_with(
+    jars: &str,
+    class: &str,
+    folder: &std::path::Path,
+    arguments: &[&str],
+) -> String {
     let source = repository(&format!("tests/ecosystem/{class}.java")).display().to_string();
-    let opened = ["java.lang", "java.nio", "sun.nio.ch"]
+    let opened = ["java.lang", "java.nio", "sun.nio.ch", "sun.util.calendar"]
         .map(|it| format!("--add-opens=java.base/{it}=ALL-UNNAMED"));
     let all = Vec::from_iter(
         opened.iter().chain([&source]).map(String::as_str).chain(arguments.iter().copied()),
     );
-    let mut spark = Application::at_full_speed(&[&tool("spark").join("*")], folder, &all);
+    let mut spark = Application::at_full_speed(&[&tool(jars).join("*")], folder, &all);
     assert!(spark.exited().await.success());
     spark.output()
 }

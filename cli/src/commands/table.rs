@@ -1,0 +1,176 @@
+//! `alluvion table`.
+
+use alluvion_client::Client;
+use alluvion_protocol::{
+    admin,
+    table::{Listing, NAMESPACE, Request, Status},
+};
+use anyhow::Context;
+use clap::Subcommand;
+use serde_json::{Value, json};
+
+use crate::{
+    confirm::Confirm,
+    offsets::{EARLIEST, STABLE, offsets_at},
+    output::{Output, lines, table},
+};
+
+const COLUMNS: [&str; 8] = ["table", "mode", "state", "rows", "files", "bytes", "lag", "rejected"];
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the tables, with their rows, files, lag and problems.
+    List,
+    /// Show a table, and the lines that connect DuckDB, Spark, Trino and PyIceberg to it.
+    Describe { name: String },
+    /// Delete a table and its rejects. If its topic has iceberg.enable, it is built again from what that holds.
+    Delete {
+        name: String,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+}
+
+/// The offsets that a `read_committed` consumer could read, and the table has yet to take.
+async fn lag(client: &mut Client, status: &Status) -> anyhow::Result<i64> {
+    let topic = client.topic(&status.table, false).await?;
+    let starts = offsets_at(client, &topic, |_| true, EARLIEST).await?;
+    let ends = offsets_at(client, &topic, |_| true, STABLE).await?;
+    let taken = |index: &i32| {
+        status.offsets.get(*index as usize).map(|it| it.0).max(starts.get(index).copied())
+    };
+    Ok(ends.iter().map(|(index, end)| (end - taken(index).unwrap_or(0)).max(0)).sum())
+}
+
+async fn row(client: &mut Client, status: &Status) -> Value {
+    let mut row = json!(status);
+    row["lag"] = json!(if status.state == "kept" { None } else { lag(client, status).await.ok() });
+    row
+}
+
+fn problems(tables: &[Status]) -> String {
+    tables.iter().map(|it| lines(&format!("problem of {}", it.table), &it.problems)).collect()
+}
+
+/// For each engine, the lines that read a table. Topics' names need no escapes.
+fn connections(listing: &Listing, url: &str, name: &str) -> [(&'static str, String); 4] {
+    let if_logins = |text: &'static str| if listing.has_logins { text } else { "" };
+    let login = if listing.has_logins { "TOKEN 'TOKEN'" } else { "AUTHORIZATION_TYPE 'none'" };
+    let spark = [
+        "=org.apache.iceberg.spark.SparkCatalog",
+        ".type=rest",
+        &format!(".uri={url}"),
+        if_logins(".token=TOKEN"),
+    ]
+    .map(|it| {
+        if it.is_empty() {
+            String::new()
+        } else {
+            format!(" \\\n  --conf spark.sql.catalog.lake{it}")
+        }
+    });
+    let file_system = match listing.store.split(':').next() {
+        Some("s3") => "fs.native-s3",
+        Some("gs") => "fs.native-gcs",
+        Some("abfss") => "fs.native-azure",
+        _ => "fs.hadoop",
+    };
+    let trino = format!(
+        "# etc/catalog/lake.properties\nconnector.name=iceberg\niceberg.catalog.type=rest\niceberg.rest-catalog.uri={url}\n{}{file_system}.enabled=true",
+        if_logins(
+            "iceberg.rest-catalog.security=OAUTH2\niceberg.rest-catalog.oauth2.token=TOKEN\n"
+        )
+    );
+    let python = format!(
+        "from pyiceberg.catalog import load_catalog\nlake = load_catalog(\"lake\", uri=\"{url}\"{})\nprint(lake.load_table((\"{NAMESPACE}\", \"{name}\")).scan(limit=10).to_arrow())",
+        if_logins(", token=\"TOKEN\"")
+    );
+    [
+        (
+            "DuckDB",
+            format!(
+                "ATTACH '' AS lake (TYPE iceberg, ENDPOINT '{url}', {login});\nSELECT * FROM lake.{NAMESPACE}.\"{name}\" LIMIT 10;"
+            ),
+        ),
+        (
+            "Spark",
+            format!(
+                "spark-sql --packages org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0{} \\\n  -e 'SELECT * FROM lake.{NAMESPACE}.`{name}` LIMIT 10'",
+                spark.concat()
+            ),
+        ),
+        ("Trino", trino),
+        ("PyIceberg", python),
+    ]
+}
+
+impl Command {
+    pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
+        let mut connection = client.any().await?;
+        let name = match self {
+            Self::List => None,
+            Self::Describe { name } => Some(name),
+            Self::Delete { name, confirm } => {
+                confirm.ask(&format!(
+                    "delete table {name:?}, with rows that its topic may no longer have"
+                ))?;
+                connection
+                    .admin::<()>(&admin::Request::Table(Request::Delete(name.clone())))
+                    .await?;
+                return output
+                    .show(&json!({ "table": name }), || format!("deleted table {name}\n"));
+            }
+        };
+        let listing: Listing = connection.admin(&admin::Request::Table(Request::List)).await?;
+        let Some(name) = name else {
+            let mut rows = Vec::new();
+            for status in &listing.tables {
+                rows.push(row(&mut client, status).await);
+            }
+            let rows = Value::from(rows);
+            return output.show(&rows, || table(&rows, &COLUMNS) + &problems(&listing.tables));
+        };
+        let status = listing.tables.iter().find(|it| it.table == name);
+        let status = status.with_context(|| {
+            format!("there is no table {name:?}; a topic gets one with iceberg.enable=true")
+        })?;
+        let (mut row, mut address) = (row(&mut client, status).await, listing.admin.clone());
+        if address.host.parse().is_ok_and(|it: std::net::IpAddr| it.is_unspecified()) {
+            address.host =
+                client.brokers.values().next().map_or("localhost", |it| &it.host).to_owned();
+        }
+        let url = format!("{}://{address}/iceberg", if listing.has_tls { "https" } else { "http" });
+        let connections = connections(&listing, &url, &name);
+        let location = status.folder.as_ref().map(|it| format!("{}/{it}", listing.store));
+        (row["catalog"], row["location"]) = (url.clone().into(), json!(location));
+        row["connect"] = connections
+            .iter()
+            .map(|(engine, text)| (engine.to_lowercase(), text.clone()))
+            .collect();
+        output.show(&row, || {
+            let mut notes = vec![format!("the catalog is {url}")];
+            notes.extend(location.map(|it| {
+                format!("the files are in {it}, which an engine reads with its own credentials")
+            }));
+            notes.extend(
+                (status.rejected > 0).then(|| {
+                    format!("the table {name}_rejected has each reject's bytes and cause")
+                }),
+            );
+            notes.extend(
+                listing
+                    .has_logins
+                    .then(|| "TOKEN is an OAuth token, or else USER:PASSWORD in base64".to_owned()),
+            );
+            let connections = connections
+                .map(|(engine, text)| format!("\n{engine}:\n  {}\n", text.replace('\n', "\n  ")));
+            [
+                table(&json!([row]), &COLUMNS),
+                lines("problem", &status.problems),
+                lines("note", &notes),
+                connections.concat(),
+            ]
+            .concat()
+        })
+    }
+}

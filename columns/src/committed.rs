@@ -1,0 +1,59 @@
+//! The records that a `read_committed` consumer would get from some batches.
+
+use std::ops::Range;
+
+use alluvion_metadata::partition::Aborted;
+use alluvion_protocol::{
+    Offset,
+    batch::Batch,
+    isolation::Isolation,
+    records::{Limits, Record, RecordError},
+};
+
+/// A few compressed bytes can expand to far more than a broker may hold. A record of more bytes than this
+/// comes with only its offset and timestamp, and one of more headers with none.
+const KEPT_RECORD_BYTES: u64 = 8 << 20;
+const KEPT_HEADERS: u64 = 10_000;
+
+/// No batch is begun after this much, so that a deadline is soon seen.
+const MAX_PLAIN_BYTES: u64 = 32 << 20;
+
+/// A stretch of one partition.
+pub struct Stretch {
+    /// They may reach beyond the offsets at either end.
+    pub batches: Vec<u8>,
+    pub aborted: Vec<Aborted>,
+    pub offsets: Range<Offset>,
+}
+
+impl Stretch {
+    /// Offers each record to `take`, until it declines one. A record that could not be kept whole comes with
+    /// its batch. Returns how far it came. Blocks.
+    pub fn scan(
+        &self,
+        mut take: impl FnMut(Record, Option<&Batch<'_>>) -> bool,
+    ) -> Result<Offset, RecordError> {
+        let mut isolation = Isolation::new(self.aborted.iter().map(|it| (it.first, it.producer)));
+        let (start, mut end, mut plain_bytes) = (self.offsets.start, self.offsets.end, 0);
+        for batch in Batch::all(&self.batches) {
+            if plain_bytes >= MAX_PLAIN_BYTES && batch.base_offset > start {
+                return Ok(end.min(batch.base_offset));
+            }
+            if batch.base_offset < end && isolation.shows(&batch)? {
+                // The batch is in memory already.
+                let kept_record_bytes = KEPT_RECORD_BYTES.max(batch.info.size.into());
+                let limits =
+                    Limits { kept_record_bytes, kept_headers: KEPT_HEADERS, ..Limits::DEFAULT };
+                plain_bytes += batch.scan_within(limits, |record, is_whole| {
+                    let (offset, timestamp) = (record.offset, batch.timestamp_of(&record));
+                    let (record, cut_from) =
+                        (Record { timestamp, ..record }, (!is_whole).then_some(&batch));
+                    if (start..end).contains(&offset) && !take(record, cut_from) {
+                        end = offset;
+                    }
+                })?;
+            }
+        }
+        Ok(end)
+    }
+}

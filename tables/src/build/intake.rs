@@ -1,0 +1,203 @@
+//! Takes the next records of a topic from L1 into a table's files.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use alluvion_columns::{L1Reader, committed::Stretch};
+use alluvion_protocol::{Offset, PartitionId, TopicId, batch::Batch, records::Record};
+use alluvion_runtime::Runtime;
+use alluvion_storage::l1::Extent;
+use futures::future::join_all;
+
+use super::{Written, values::Fault};
+pub use super::{sink::Sink, values::Values};
+
+/// A job ends at any of these, and the next one follows at once.
+const MAX_BYTES: usize = 512 << 20;
+const MAX_RECORDS: u64 = 4 << 20;
+const MAX_FILES: usize = 1000;
+const MAX_CAUSE_CHARS: usize = 500;
+
+pub struct Intake {
+    pub values: Values,
+    pub rows: Sink,
+    pub rejects: Sink,
+    pub tally: Tally,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    /// For each partition that has moved, the next offset to take.
+    pub offsets: BTreeMap<i32, Offset>,
+    pub records: u64,
+    bytes: usize,
+    pub is_full: bool,
+    /// Why one of the partitions cannot go on.
+    pub problem: Option<String>,
+}
+
+impl Intake {
+    fn take(
+        &mut self,
+        partition: i32,
+        record: &Record,
+        cut_from: Option<&Batch<'_>>,
+    ) -> Result<(), Fault> {
+        let too_large = "it is larger than 8 MiB or has more than 10,000 headers, so `value` is its whole batch";
+        let (cause, bytes) = match cut_from {
+            Some(batch) => (too_large.to_owned(), Some(batch.bytes)),
+            None => match self.values.take(&mut self.rows, partition, record) {
+                Err(Fault::Rejected(cause)) => {
+                    (format!("{cause:.MAX_CAUSE_CHARS$}"), record.value.as_deref())
+                }
+                result => return result,
+            },
+        };
+        self.rejects.values.children()[0].push_bytes(bytes);
+        self.rejects.values.children()[1].push_bytes(Some(cause.as_bytes()));
+        self.rejects.values.end_row(true);
+        self.rejects.end_row(partition, record).map_err(Fault::Failed)
+    }
+
+    /// Returns how far it came, and why the partition has to wait there. Blocks.
+    pub(super) fn scan(
+        &mut self,
+        partition: i32,
+        stretch: &Stretch,
+    ) -> anyhow::Result<(Offset, Option<String>)> {
+        let (mut fault, mut next) = (None, stretch.offsets.start);
+        let scanned = stretch.scan(|record, cut_from| {
+            fault = self.take(partition, &record, cut_from).err();
+            if fault.is_none() {
+                next = record.offset + 1;
+                self.tally.records += 1;
+                self.tally.bytes += [&record.key, &record.value]
+                    .iter()
+                    .map(|it| it.as_ref().map_or(0, Vec::len))
+                    .sum::<usize>();
+            }
+            fault.is_none()
+        });
+        self.tally.is_full = self.tally.bytes >= MAX_BYTES
+            || self.tally.records >= MAX_RECORDS
+            || self.rows.outputs.count() + self.rejects.outputs.count() >= MAX_FILES;
+        match (scanned, fault) {
+            (_, Some(Fault::Failed(error))) => Err(error),
+            (_, Some(Fault::Waiting(cause) | Fault::Rejected(cause))) => Ok((next, Some(cause))),
+            (Err(error), None) => {
+                Ok((next, Some(format!("a stored batch cannot be read: {error}"))))
+            }
+            (Ok(end), None) => Ok((end, None)),
+        }
+    }
+
+    /// The files of the rows, and those of the rejects. Blocks.
+    pub fn finish(&mut self) -> anyhow::Result<[Vec<Written>; 2]> {
+        Ok([self.rows.finish()?, self.rejects.finish()?])
+    }
+}
+
+/// Reads the partitions' extents from the oldest on, so that a backfill goes through time in order. A partition
+/// that cannot be read holds up no other.
+pub struct Feed<'a> {
+    pub runtime: &'a Runtime,
+    pub l1: &'a L1Reader,
+    pub topic: TopicId,
+    /// What is left of each partition.
+    pub backlog: BTreeMap<i32, Range<Offset>>,
+}
+
+impl Feed<'_> {
+    async fn look_up(&self, index: i32) -> (i32, anyhow::Result<Vec<Extent>>) {
+        let (partition, offsets) =
+            (PartitionId { topic: self.topic, index }, &self.backlog[&index]);
+        (
+            index,
+            if offsets.is_empty() {
+                Ok(Vec::new())
+            } else {
+                self.l1.extents(partition, offsets).await.map_err(Into::into)
+            },
+        )
+    }
+
+    pub async fn run(mut self, mut intake: Intake) -> anyhow::Result<Intake> {
+        let (mut queue, mut fetched) = (BTreeMap::new(), BTreeSet::new());
+        let mut unknown = Vec::from_iter(self.backlog.keys().copied());
+        while !intake.tally.is_full {
+            for some in std::mem::take(&mut unknown).chunks(L1Reader::PREFETCHES) {
+                for (index, extents) in
+                    join_all(Vec::from_iter(some.iter().map(|it| self.look_up(*it)))).await
+                {
+                    match extents.as_deref() {
+                        Ok([first, ..]) => drop(queue.insert((first.appended_ms.0, index), *first)),
+                        Ok([]) => {}
+                        Err(error) => {
+                            intake.tally.problem = Some(format!("partition {index}: {error}"))
+                        }
+                    }
+                }
+            }
+            if queue.first_key_value().is_some_and(|((_, index), _)| !fetched.contains(index)) {
+                let next = queue
+                    .iter()
+                    .take(L1Reader::PREFETCHES)
+                    .filter(|((_, index), _)| fetched.insert(*index));
+                join_all(Vec::from_iter(
+                    next.map(|((_, index), it)| self.l1.prefetch(*it, self.backlog[index].start)),
+                ))
+                .await;
+            }
+            let Some(((_, index), extent)) = queue.pop_first() else { break };
+            let problem;
+            (intake, problem) = self.read(index, extent.end_offset, intake).await?;
+            fetched.remove(&index);
+            match problem {
+                Some(problem) => {
+                    intake.tally.problem = Some(format!(
+                        "partition {index}, at offset {}: {problem}",
+                        self.backlog[&index].start
+                    ))
+                }
+                None => unknown.push(index),
+            }
+        }
+        Ok(intake)
+    }
+
+    /// Reads a partition until `end`, or until it has a problem.
+    async fn read(
+        &mut self,
+        index: i32,
+        end: Offset,
+        mut intake: Intake,
+    ) -> anyhow::Result<(Intake, Option<String>)> {
+        while self.backlog[&index].start < end && !intake.tally.is_full {
+            // The extents are looked up for each read, since compaction may replace them.
+            let stretch = match self.look_up(index).await.1 {
+                Ok(extents) if extents.is_empty() => break,
+                Ok(extents) => {
+                    self.l1.read(&extents, self.backlog[&index].clone()).await.map_err(Into::into)
+                }
+                Err(error) => Err(error),
+            };
+            let stretch = match stretch {
+                Ok(stretch) => stretch,
+                Err(error) => return Ok((intake, Some(error.to_string()))),
+            };
+            let (next, problem);
+            (intake, (next, problem)) = self
+                .runtime
+                .blocking(move || intake.scan(index, &stretch).map(|it| (intake, it)))
+                .await?;
+            self.backlog.entry(index).and_modify(|it| it.start = next);
+            intake.tally.offsets.insert(index, next);
+            if problem.is_some() {
+                return Ok((intake, problem));
+            }
+        }
+        Ok((intake, None))
+    }
+}

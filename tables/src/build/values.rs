@@ -1,0 +1,260 @@
+//! What a record means to its table: a row, a deletion, or a reject. All of it blocks.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use alluvion_columns::Binding;
+use alluvion_protocol::{
+    records::Record,
+    schema::{Framed, Name, Side},
+    table::Mode,
+};
+use alluvion_registry::Decoder;
+use alluvion_schema::{Shape, Text};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    layout::{self, BYTES_ID, Evolution, KAFKA},
+    sink::Sink,
+};
+
+const MAX_BINDINGS: usize = 100;
+/// What Debezium sends for a large value that an update has not changed, unless the source logs whole rows.
+const UNAVAILABLE: &str = "\"__debezium_unavailable_value\"";
+const UNAVAILABLE_BYTES: &str = "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\"";
+
+/// Why a record has not been given a row.
+pub enum Fault {
+    Rejected(String),
+    /// Its schema may yet come.
+    Waiting(String),
+    Failed(anyhow::Error),
+}
+
+use Fault::*;
+
+/// What Kafka Connect's JSON converter writes by default.
+#[derive(Deserialize)]
+struct WithSchema<'a> {
+    #[serde(borrow)]
+    schema: &'a RawValue,
+    payload: &'a RawValue,
+}
+
+/// A change that Debezium has seen.
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    op: Text<'a>,
+    after: Option<&'a RawValue>,
+}
+
+/// The bytes that tell one of Debezium's keys from another. They stay the same when its schema changes.
+pub fn identity(key: &[u8], has_schema_header: bool) -> &[u8] {
+    const PAYLOAD: &[u8] = b"},\"payload\":";
+    match key {
+        _ if has_schema_header => key,
+        [b'{', ..] => key
+            .windows(PAYLOAD.len())
+            .position(|it| it == PAYLOAD)
+            .filter(|_| key.starts_with(b"{\"schema\":"))
+            .map_or(key, |at| &key[at..]),
+        _ => Framed::of::<&[u8]>(Side::Key, key, &[]).map_or(key, |it| it.payload),
+    }
+}
+
+/// Where a record's schema comes from.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    /// With the bytes that choose a message.
+    Registry(Name, Vec<u8>),
+    Record(Arc<str>),
+}
+
+/// Set if the values are no structs, so that they have one column.
+struct Bound {
+    binding: Binding,
+    is_single: bool,
+}
+
+pub struct Values {
+    pub mode: Mode,
+    pub decoder: Decoder,
+    /// The schema of values that name none.
+    pub default: Option<Name>,
+    /// Whether the registry has a subject for the topic's values.
+    pub has_subject: bool,
+    /// Whether a mirror is still bringing schemas in.
+    pub awaits_schemas: bool,
+    pub state: State,
+}
+
+#[derive(Default)]
+pub struct State {
+    bindings: BTreeMap<Source, Result<Bound, String>>,
+    /// The last schema that came within a record, and all of that record before its payload.
+    within: Option<(Arc<str>, String)>,
+}
+
+fn rejected(error: impl Into<anyhow::Error>) -> Fault {
+    Rejected(format!("{:#}", error.into()))
+}
+
+impl Values {
+    pub fn take(&mut self, sink: &mut Sink, partition: i32, record: &Record) -> Result<(), Fault> {
+        if self.mode != Mode::Append && record.key.is_none() {
+            return Err(Rejected("it has no key".to_owned()));
+        }
+        let has_row = match &record.value {
+            Some(value) => self.fill(sink, value, record)?,
+            None => (self.mode == Mode::Append).then(|| sink.values.end_row(true)).is_some(),
+        };
+        if has_row { sink.end_row(partition, record) } else { sink.delete(partition, record) }
+            .map_err(Failed)
+    }
+
+    /// Returns false if the value asks for a deletion.
+    fn fill(&mut self, sink: &mut Sink, value: &[u8], record: &Record) -> Result<bool, Fault> {
+        let has_column =
+            |is_of_bytes| sink.value_fields().iter().any(|it| (it.id == BYTES_ID) == is_of_bytes);
+        // Bytes that have no schema may well begin as if they named one.
+        if !(self.has_subject
+            || self.default.is_some()
+            || self.mode == Mode::Debezium
+            || has_column(false))
+        {
+            let has_bytes = has_column(true);
+            match (!has_bytes).then(|| self.decode(value, record)) {
+                Some(Ok(_)) => {}
+                Some(Err(waiting @ Waiting(_))) => return Err(waiting),
+                _ => {
+                    if !has_bytes {
+                        sink.evolve(vec![layout::bytes_column()], sink.metadata.last_column_id)
+                            .map_err(Failed)?;
+                    }
+                    sink.values.children()[0].push_bytes(Some(value));
+                    sink.values.end_row(true);
+                    return Ok(true);
+                }
+            }
+        }
+        let (source, json) = self.decode(value, record)?;
+        let row = if self.mode == Mode::Debezium { after(&json)? } else { Some(&*json) };
+        let Some(row) = row else { return Ok(false) };
+        let Bound { binding, is_single } = self.bound(source, sink)?;
+        let row = match row.trim_start().starts_with("null") || *is_single {
+            true if *is_single => format!(
+                "{{\"value\":{}}}",
+                serde_json::from_str::<&RawValue>(row).map_err(rejected)?
+            )
+            .into(),
+            true => serde_json::from_str::<()>(row).map(|()| Cow::from("{}")).map_err(rejected)?,
+            false => row.into(),
+        };
+        binding.fill(&mut sink.values, &row).map(|()| true).map_err(Rejected)
+    }
+
+    fn decode<'a>(
+        &mut self,
+        value: &'a [u8],
+        record: &'a Record,
+    ) -> Result<(Source, Cow<'a, str>), Fault> {
+        if let Some(framed) = Framed::of(Side::Value, value, &record.headers) {
+            if self.awaits_schemas && self.decoder.id_of(framed.name).is_none() {
+                return Err(Waiting(format!("its mirror has not brought {} in yet", framed.name)));
+            }
+            let schema = self.decoder.parsed(framed.name).map_err(rejected)?;
+            let json =
+                String::from_utf8(schema.decode(framed).map_err(rejected)?).map_err(rejected)?;
+            return Ok((
+                Source::Registry(framed.name, schema.choice(framed).to_vec()),
+                json.into(),
+            ));
+        }
+        if self.default.is_none() && self.mode != Mode::Debezium {
+            return Err(Rejected("it names no schema".to_owned()));
+        }
+        let json = str::from_utf8(value)
+            .map_err(|_| Rejected("it names no schema, and is not JSON".to_owned()))?;
+        let json = json.trim_start_matches('\u{feff}');
+        match self.default {
+            Some(name) => Ok((Source::Registry(name, Vec::new()), json.into())),
+            None => {
+                self.split(json).map(|(schema, payload)| (Source::Record(schema), payload.into()))
+            }
+        }
+    }
+
+    /// Most of such a record is its schema, which is mostly that of the record before.
+    fn split<'a>(&mut self, json: &'a str) -> Result<(Arc<str>, &'a str), Fault> {
+        if let Some((schema, start)) = &self.state.within
+            && let Some(payload) = json.strip_prefix(start).and_then(|it| it.strip_suffix('}'))
+        {
+            return Ok((schema.clone(), payload));
+        }
+        let WithSchema { schema, payload } = serde_json::from_str(json).map_err(|_| {
+            Rejected(
+                "it has no schema within it and names none; iceberg.schema can give it one"
+                    .to_owned(),
+            )
+        })?;
+        let schema = Arc::<str>::from(schema.get());
+        self.state.within = Some((schema.clone(), format!("{{\"schema\":{schema},\"payload\":")));
+        Ok((schema, payload.get()))
+    }
+
+    fn shape(&self, source: &Source) -> anyhow::Result<Shape> {
+        let shape = match source {
+            Source::Registry(name, choice) => self.decoder.parsed(*name)?.shape(choice)?,
+            Source::Record(schema) => Shape::of_connect(&serde_json::from_str(schema)?),
+        };
+        let is_envelope = self.mode == Mode::Debezium && shape.field("op").is_some();
+        Ok(shape.field("after").filter(|_| is_envelope).cloned().unwrap_or(shape))
+    }
+
+    /// Gives the table the columns that the schema needs.
+    fn bound(&mut self, source: Source, sink: &mut Sink) -> Result<&Bound, Fault> {
+        if self.state.bindings.len() > MAX_BINDINGS {
+            self.state.bindings.clear();
+        }
+        let new = match self.state.bindings.contains_key(&source) {
+            true => None,
+            false => Some(self.shape(&source).map_err(rejected)?),
+        };
+        let bound = self.state.bindings.entry(source).or_insert(Err(String::new()));
+        if let Some(shape) = new {
+            let (fields, is_single) = match shape {
+                Shape::Struct(fields) => (fields, false),
+                shape => (vec![("value".to_owned(), shape)], true),
+            };
+            let (mut columns, mut evolution) =
+                (sink.value_fields().to_vec(), Evolution { last_id: sink.metadata.last_column_id });
+            *bound = evolution
+                .bind(&mut columns, &fields, Some(KAFKA))
+                .map(|binding| Bound { binding, is_single });
+            if bound.is_ok() {
+                sink.evolve(columns, evolution.last_id).map_err(Failed)?;
+            }
+        }
+        bound.as_ref().map_err(|cause| Rejected(cause.clone()))
+    }
+}
+
+/// The row that a change leaves. `None` if it deletes the row.
+fn after(json: &str) -> Result<Option<&str>, Fault> {
+    let Envelope { op: Text(operation), after } = serde_json::from_str(json)
+        .map_err(|error| Rejected(format!("it is not a change from Debezium: {error}")))?;
+    match (&*operation, after.map(RawValue::get)) {
+        ("d", _) => Ok(None),
+        ("u", Some(row)) if row.contains(UNAVAILABLE) || row.contains(UNAVAILABLE_BYTES) => {
+            Err(Rejected(
+                "the source has left an unchanged value out; give its table REPLICA IDENTITY FULL"
+                    .to_owned(),
+            ))
+        }
+        ("c" | "r" | "u", Some(row)) => Ok(Some(row)),
+        (operation, _) => {
+            Err(Rejected(format!("the operation {operation:.10?} has no row, and is not applied")))
+        }
+    }
+}
