@@ -130,7 +130,10 @@ impl Restorer {
         }
         for (table, is_deleted) in findings.tables.iter().cloned() {
             self.controller
-                .change(&Command::Table(tables::Change::Inherit { table, is_deleted }))
+                .change(&Command::Table(tables::Change::Inherit {
+                    table: Box::new(table),
+                    is_deleted,
+                }))
                 .await?;
         }
         for mut descriptor in findings.topics.live.values().cloned() {

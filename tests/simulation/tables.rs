@@ -123,12 +123,15 @@ async fn delete(world: &Arc<World>, name: &str) {
     world.until("the table is deleted", is_deleted).await;
 }
 
+/// Rows by their topic, partition and offset.
+type RowsSeen = BTreeMap<(&'static str, (i32, i64)), Value>;
+
 #[derive(Clone)]
 pub struct Tables {
     world: Arc<World>,
     topics: &'static [&'static str],
     /// Every row that a reader has been served.
-    seen: Arc<parking_lot::Mutex<BTreeMap<(&'static str, (i32, i64)), Value>>>,
+    seen: Arc<parking_lot::Mutex<RowsSeen>>,
 }
 
 impl Tables {

@@ -196,7 +196,8 @@ impl Exam {
                     "key": key, "headers": [{ "key": "h" }] });
                 row
             }));
-            let conditions: [(_, fn(&Value) -> bool); 5] = [
+            type Holds = fn(&Value) -> bool;
+            let conditions: [(_, Holds); 5] = [
                 ("true", |_| true),
                 ("id = 194", |row| row["id"] == 194.0),
                 ("name = 'n1 with a long tail é'", |row| row["name"] == "n1 with a long tail é"),

@@ -122,7 +122,7 @@ pub enum Change {
     Forget(TableId),
     /// A table of the incarnation that is being restored.
     Inherit {
-        table: Table,
+        table: Box<Table>,
         is_deleted: bool,
     },
 }
@@ -223,7 +223,7 @@ impl Cluster {
             }
             Change::Forget(id) => drop(tables.deleted.remove(&id)),
             Change::Inherit { table, is_deleted } if self.is_restoring => {
-                let table = Table { entry, previous: table.newest.clone(), ..table };
+                let table = Table { entry, previous: table.newest.clone(), ..*table };
                 match is_deleted {
                     true => drop(tables.deleted.insert(table.id, Arc::new(table))),
                     false => tables.insert(table),
