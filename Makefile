@@ -1,5 +1,5 @@
 # `make run` and `make test` need only Rust and the usual build tools.
-.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint docs sample dist check-dist check-upgrade
+.PHONY: run cluster test compat ecosystem sim chaos steady fuzz bench lint docs manifest sample dist check-dist check-upgrade
 
 run:
 	cargo run --release --locked -p alluvion -- serve
@@ -58,6 +58,11 @@ lint:
 # Writes the tables of docs/settings.md from the registry.
 docs:
 	WRITE_DOCS=1 cargo test --locked -p alluvion-config settings_page
+
+# Writes packaging/kubernetes.yaml from the Helm chart.
+manifest:
+	tests/compat/install helm
+	packaging/manifest >packaging/kubernetes.yaml
 
 # Writes this build's sample of the stored formats, in tests/samples.
 sample:

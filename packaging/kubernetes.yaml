@@ -1,4 +1,5 @@
-# Three brokers, for Kubernetes 1.28 or later. Set the image and the store below, and then:
+# Three brokers, as the Helm chart in chart/ has them by default. `make manifest` writes this file.
+# Set the image and the store below, and then:
 #
 #   kubectl create secret generic alluvion \
 #       --from-literal=ALLUVION_CLUSTER_SECRET="$(openssl rand -hex 24)" \
@@ -8,6 +9,16 @@
 # The store's credentials go in the same secret, or come with the service account. Clients log in by
 # SCRAM at alluvion:9092, without TLS; the first user is admin. For the console, run
 # `kubectl port-forward alluvion-0 9644`.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: alluvion
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app.kubernetes.io/name: alluvion }
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -38,15 +49,6 @@ spec:
   ports:
     - { name: kafka, port: 9092 }
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: alluvion
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels: { app.kubernetes.io/name: alluvion }
----
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -57,13 +59,14 @@ spec:
   serviceName: alluvion-brokers
   # The first broker cannot become ready alone.
   podManagementPolicy: Parallel
-  # Lets a restarted broker catch up before a rollout takes the next.
-  minReadySeconds: 30
+  # A rollout takes one broker at a time, and a broker is ready only once its replicas have caught up.
+  updateStrategy: { type: RollingUpdate }
   selector:
     matchLabels: { app.kubernetes.io/name: alluvion }
   template:
     metadata:
-      labels: { app.kubernetes.io/name: alluvion }
+      labels:
+        app.kubernetes.io/name: alluvion
     spec:
       serviceAccountName: alluvion
       enableServiceLinks: false
@@ -88,18 +91,21 @@ spec:
             matchLabels: { app.kubernetes.io/name: alluvion }
       containers:
         - name: alluvion
-          image: registry.example.com/alluvion:0.1.0
+          image: registry.example.com/alluvion:0.2.0
           envFrom:
             - secretRef: { name: alluvion }
           env:
             - { name: ALLUVION_STORE, value: "s3://my-bucket/alluvion" }
-            - { name: AWS_REGION, value: "us-east-1" }
             - name: ALLUVION_NODE_ID
               valueFrom:
                 fieldRef: { fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']" }
+            # Kubernetes gives a pod its node's zone from 1.35 on.
+            - name: ALLUVION_RACK
+              valueFrom:
+                fieldRef: { fieldPath: "metadata.labels['topology.kubernetes.io/zone']" }
             - name: NAMESPACE
               valueFrom:
-                fieldRef: { fieldPath: metadata.namespace }
+                fieldRef: { fieldPath: "metadata.namespace" }
             - { name: DOMAIN, value: "alluvion-brokers.$(NAMESPACE).svc" }
             - { name: ALLUVION_SEEDS, value: "0@alluvion-0.$(DOMAIN):9093,1@alluvion-1.$(DOMAIN):9093,2@alluvion-2.$(DOMAIN):9093" }
             - { name: ALLUVION_LISTEN, value: "SASL_PLAINTEXT://0.0.0.0:9092" }
@@ -109,6 +115,7 @@ spec:
             - { name: ALLUVION_ADMIN_LISTEN, value: "0.0.0.0:9644" }
             - { name: ALLUVION_BOOTSTRAP_USER, value: "admin" }
             - { name: ALLUVION_LOGGING_FORMAT, value: "json" }
+            - { name: AWS_REGION, value: "us-east-1" }
           ports:
             - { name: kafka, containerPort: 9092 }
             - { name: peer, containerPort: 9093 }
@@ -123,8 +130,11 @@ spec:
             periodSeconds: 5
           # The broker takes half of the limit as its memory.limit.bytes.
           resources:
-            requests: { cpu: "1", memory: 4Gi }
-            limits: { memory: 4Gi }
+            limits:
+              memory: 4Gi
+            requests:
+              cpu: "1"
+              memory: 4Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -69,6 +69,6 @@ async fn lines_are_read_as_people_save_them() {
     assert!(failure(&broker, &["produce", "t"], b"\xff\xfea\0").await.contains("UTF-16"));
     let too_long = [b"fits\n".to_vec(), vec![b'x'; 2 << 20]].concat();
     assert!(
-        failure(&broker, &["produce", "t"], &too_long).await.contains("stopped after 1 records")
+        failure(&broker, &["produce", "t"], &too_long).await.contains("stopped after 1 record")
     );
 }

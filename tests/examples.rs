@@ -1,5 +1,7 @@
 //! The example settings, and the brokers that the files in `packaging/` describe.
 
+mod kubernetes;
+
 use std::{collections::BTreeMap, fs, path::Path};
 
 use alluvion_config::{Settings, Sources};
@@ -94,43 +96,4 @@ async fn the_broker_of_the_compose_file_serves_both_its_listeners() {
         serve(folder.path(), variables, &addresses.map(|(from, to)| (from.to_owned(), to)));
     use_through(&host, "").await;
     use_through(&inside, "").await;
-}
-
-/// As Kubernetes gives them to a pod: from the secret, from its fields, and then in their order.
-fn pod_variables(ordinal: usize) -> Variables {
-    let given = [
-        ("ALLUVION_CLUSTER_SECRET", "secret"),
-        ("ALLUVION_BOOTSTRAP_PASSWORD", "password"),
-        ("ALLUVION_NODE_ID", &ordinal.to_string()),
-        ("NAMESPACE", "test"),
-    ];
-    let mut variables = Variables::from(given.map(|(name, value)| (name.into(), value.into())));
-    for line in fs::read_to_string(repository("packaging/kubernetes.yaml")).unwrap().lines() {
-        let entry = line.trim().strip_prefix("- { name: ").and_then(|it| it.strip_suffix("\" }"));
-        let Some((name, value)) = entry.and_then(|it| it.split_once(", value: \"")) else {
-            continue;
-        };
-        let expand = |text: String, (name, value): (&String, &String)| {
-            text.replace(&format!("$({name})"), value)
-        };
-        variables.insert(name.to_owned(), variables.iter().fold(value.to_owned(), expand));
-    }
-    variables
-}
-
-#[tokio::test]
-async fn the_brokers_of_the_stateful_set_form_a_cluster_with_logins() {
-    let (folder, ports) =
-        (TempDir::new().unwrap(), [(); 3].map(|()| [(); 3].map(|()| Port::reserve())));
-    let of = |host: String, pod: usize| {
-        [9092, 9093, 9644].map(|port| format!("{host}:{port}")).into_iter().zip(&ports[pod])
-    };
-    let _brokers = [0, 1, 2].map(|own| {
-        let pods =
-            (0..3).flat_map(|pod| of(format!("alluvion-{pod}.alluvion-brokers.test.svc"), pod));
-        let addresses = Vec::from_iter(pods.chain(of("0.0.0.0".to_owned(), own)));
-        serve(folder.path(), pod_variables(own), &addresses)
-    });
-    let status = use_through(&ports[2][0], "--sasl-user admin").await;
-    assert_eq!(status.matches(" true ").count(), 3, "{status}");
 }

@@ -34,7 +34,7 @@ pub async fn follow(readme: &Path, alluvion: &Path) {
     let get = async |path| client().get(format!("http://{admin}{path}")).send().await?.text().await;
     eventually("it is ready", async || get("/readyz").await.is_ok_and(|it| it == "ready\n")).await;
     let printed = run(&mut shell(blocks.next().unwrap())).await;
-    assert!(printed.contains("wrote 1 records to events\nhello\nTOPIC "), "{printed}");
+    assert!(printed.contains("wrote 1 record to events\nhello\nTOPIC "), "{printed}");
     let described = run(&mut shell(blocks.next().unwrap())).await;
     assert!(described.contains("SELECT * FROM lake.alluvion.\"events\""), "{described}");
     assert!(get("/").await.unwrap().contains("<title>Alluvion</title>"));

@@ -20,6 +20,7 @@ mod promises;
 mod queue;
 mod relief;
 mod restores;
+mod retries;
 mod scale;
 mod schemas;
 mod search;

@@ -227,3 +227,36 @@ async fn the_catalog_takes_the_consoles_logins_goes_by_acls_and_changes_nothing(
         as_user("admin", &format!("{TABLES}/absent")).await.unwrap().text().await.unwrap();
     assert!(missing.contains("NoSuchTableException"), "{missing}");
 }
+
+#[tokio::test]
+async fn a_table_says_what_it_has_missed_and_counts_its_rows_after_a_loss() {
+    let broker = Broker::started(FAST).await;
+    let options = "--config iceberg.mode=upsert --config iceberg.partition.by=absent";
+    broker.cli(&format!("topic create t {ENABLED} {options}")).await;
+    produce(&broker, "t --key-separator :", ["a:1", "b:1", "c:1"]).await;
+    caught_up(&broker, "t").await;
+    let first =
+        broker.objects("tables").into_iter().find(|it| it.extension().unwrap() == "parquet");
+    has_problem(&broker, "no such column").await;
+    broker.cli("topic alter t --config iceberg.enable=false").await;
+    eventually("a paused table has no problem", async || {
+        !broker.cli("table list").await.contains("problem")
+    })
+    .await;
+
+    produce(&broker, "t --key-separator :", ["x:1", "y:1", "a:2", "d:1"]).await;
+    broker.reconciled().await;
+    broker.cli("topic trim t --offset 5 --yes").await;
+    eventually("L1 has been trimmed", async || {
+        broker.cli_json("storage status").await[0]["start_offset"] == 5
+    })
+    .await;
+    broker.cli("topic alter t --config iceberg.enable=true").await;
+    eventually("it has gone on", async || caught_up(&broker, "t").await["rows"] == 4).await;
+    assert!(broker.cli("table describe t").await.contains("the topic deleted 2 offsets before"));
+
+    fs::remove_file(first.unwrap()).unwrap();
+    broker.cli("storage repair --accept-loss --yes").await;
+    eventually("the file has left", async || caught_up(&broker, "t").await["rows"] == 2).await;
+    assert_eq!(load(&broker, "t").await.rows().unwrap().len(), 2);
+}

@@ -58,6 +58,7 @@ pub fn objection_to_expiry(rules: &[String]) -> Option<String> {
 struct Troubles {
     problems: Vec<String>,
     stranded: Vec<String>,
+    release: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -152,6 +153,7 @@ impl Health {
         Troubles {
             problems,
             stranded: first_few(stranded.collect(), "have lost their quorum for good"),
+            release: Some(env!("CARGO_PKG_VERSION").to_owned()),
         }
     }
 
@@ -162,10 +164,13 @@ impl Health {
         let ask = asked.map(|it| async move {
             let answer = self.node.ask_broker(it.node_id, ANSWER_WITHIN, Request).await;
             let problems = vec![format!("broker {} is starting, or does not answer", it.node_id)];
-            answer.unwrap_or(Troubles { problems, ..Troubles::default() })
+            (it.node_id, answer.unwrap_or(Troubles { problems, ..Troubles::default() }))
         });
         let (answers, mut status) = (join_all(ask).await, self.status.cluster());
-        for Troubles { problems, stranded } in answers {
+        for (node, Troubles { problems, stranded, release }) in answers {
+            if let Some(broker) = status.brokers.iter_mut().find(|it| it.node_id == node) {
+                broker.release = release;
+            }
             for problem in problems.into_iter().chain(stranded.clone()) {
                 if !status.problems.contains(&problem) {
                     status.problems.push(problem);

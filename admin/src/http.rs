@@ -33,8 +33,8 @@ const MAX_CONNECTIONS: usize = 256;
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 /// It answers from before the broker has started, and shows more once it has been opened.
-#[derive(Default)]
 pub struct AdminPort {
+    pub exporter: Arc<telemetry::Exporter>,
     console: Arc<OnceLock<Arc<Backend>>>,
     gauges: Arc<OnceLock<Arc<Gauges>>>,
 }
@@ -45,7 +45,10 @@ impl AdminPort {
     }
 
     pub async fn start(settings: &Settings, runtime: &Runtime) -> anyhow::Result<Self> {
-        let port = Self::default();
+        let gauges = Arc::<OnceLock<_>>::default();
+        // First, so that it has what is measured while certificates are loaded.
+        let exporter = telemetry::start(gauges.clone(), settings.console, runtime)?;
+        let port = Self { exporter: exporter.clone(), console: Arc::default(), gauges };
         let (tls, console) =
             (admin_tls(settings, runtime)?, Console::new(settings, port.console.clone())?);
         let bind = async |address: String| {
@@ -60,9 +63,9 @@ impl AdminPort {
                 runtime.clone(),
             ));
         }
-        let exporter = telemetry::start(port.gauges.clone(), settings.console, runtime)?;
+
         let probed = port.gauges.clone();
-        let ready = async move || match probed.get().is_some_and(|it| it.status.is_ready()) {
+        let ready = async move || match probed.get().is_some_and(|it| it.status.passes_probe()) {
             true => (StatusCode::OK, "ready\n"),
             false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
         };

@@ -14,6 +14,7 @@ pub use health::{Health, objection_to_expiry};
 pub use http::AdminPort;
 pub use inquiry::Inquiry;
 pub use status::Status;
+pub use telemetry::{Exporter, topics::TopicTraffic};
 pub use telemetry::{
     Gauges,
     clients::{Client, ClientMetrics, Sample},

@@ -4,6 +4,7 @@ mod catalog;
 pub(crate) mod clients;
 mod gauges;
 mod lag;
+pub(crate) mod topics;
 
 use alluvion_partition::Producers;
 use std::sync::{Arc, OnceLock};
@@ -36,6 +37,7 @@ pub struct Gauges {
     pub uncopied: Arc<Uncopied>,
     pub keeper: alluvion_tables::Keeper,
     pub client_metrics: Arc<clients::ClientMetrics>,
+    pub topic_traffic: Arc<topics::TopicTraffic>,
 }
 
 /// Set once the broker has started.
@@ -70,6 +72,7 @@ impl Exporter {
             sleep(SAMPLE_EVERY).await;
             // Histograms keep their samples until this has run.
             self.recorder.run_upkeep();
+            self.gauges.get().inspect(|it| it.topic_traffic.forget_deleted(&it.controller.image()));
             if let Some(gauges) = self.gauges.get().filter(|_| keeps_history) {
                 sampler.take(&self.recorder.render(), &gauges.status.partitions);
             }
@@ -84,6 +87,9 @@ impl Exporter {
             + &lag::of_collection(&gauges.controller.image())
             + &lag::of_tables(&gauges.keeper.lags())
             + &group_lag
+            + &gauges
+                .topic_traffic
+                .render(&gauges.controller.image(), gauges.settings.metrics_max_topics)
             + &gauges.client_metrics.render()
     }
 }

@@ -59,6 +59,7 @@ pub struct Broker {
     pub(crate) stamper: Arc<Stamper>,
     pub(crate) console: Arc<Backend>,
     pub(crate) gauges: Arc<Gauges>,
+    pub(crate) topic_traffic: Arc<alluvion_admin::TopicTraffic>,
     pub(crate) _responder: Arc<Responder>,
     pub(crate) state: State,
 }
@@ -72,6 +73,8 @@ pub(crate) struct State {
     pub fetch_sessions: parking_lot::Mutex<Sessions>,
     pub share_sessions: parking_lot::Mutex<ShareSessions>,
     pub loggers: parking_lot::Mutex<Loggers>,
+    /// Set where the broker has a process to itself, since a process has one set of metrics.
+    pub exporter: std::sync::OnceLock<Arc<alluvion_admin::Exporter>>,
     /// Held while a batch that decompresses to a great deal is validated.
     pub large_batches: Mutex<()>,
     /// Each connection holds a receiver, and stops admitting once this is true.

@@ -5,6 +5,7 @@ mod broker;
 mod connection;
 mod connection_counts;
 mod doctor;
+mod drill;
 mod failure;
 mod fetch_sessions;
 mod fields;

@@ -27,7 +27,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::Platform;
+use crate::{Platform, drill::Drill};
 
 /// For the log, the view, the store, peers and the admin port.
 const OWN_FILES: usize = 1024;
@@ -60,6 +60,13 @@ async fn sweep_partial_files(bucket: PathBuf, interval: Duration, runtime: Runti
     }
 }
 
+pub(crate) async fn open_store(settings: &Settings) -> anyhow::Result<Location> {
+    let unusable = || format!("cannot use {}", settings.store_location());
+    let location = Location::open(settings).with_context(unusable)?;
+    location.log_in().await.with_context(unusable)?;
+    Ok(location)
+}
+
 /// What `--restore` would bring back, as JSON. It only reads.
 pub async fn plan_restore(
     settings: Settings,
@@ -67,8 +74,7 @@ pub async fn plan_restore(
 ) -> anyhow::Result<serde_json::Value> {
     let (store, old) =
         (settings.store_location(), settings.restore.context("--dry-run needs --restore")?);
-    let location = Location::open(&store).with_context(|| format!("cannot use {store}"))?;
-    let bucket = Bucket::new(location.store, runtime.clone());
+    let bucket = Bucket::new(open_store(&settings).await?.store, runtime.clone());
     let marker = Marker::read(&bucket)
         .await?
         .with_context(|| format!("{store} has no cluster to restore"))?;
@@ -80,14 +86,18 @@ pub async fn plan_restore(
         "{store} is at incarnation {restorable}; give that to --restore"
     );
     Ok(serde_json::to_value(
-        Findings::read(&bucket, shards, old, &settings, &runtime).await?.report,
+        Findings::read(&bucket.patient(), shards, old, &settings, &runtime).await?.report,
     )?)
 }
 
 /// Runs a broker until SIGTERM or SIGINT, or until it is decommissioned.
-pub fn serve(settings: Settings, runtime: Runtime) -> LocalBoxFuture<'static, anyhow::Result<()>> {
+pub fn serve(
+    settings: Settings,
+    is_drill: bool,
+    runtime: Runtime,
+) -> LocalBoxFuture<'static, anyhow::Result<()>> {
     // Boxed, so that the broker's code is compiled here and not again in the caller's crate.
-    Box::pin(run(settings, runtime))
+    Box::pin(run(settings, is_drill, runtime))
 }
 
 /// Keeps files private, and makes sure that clients cannot use up the descriptors that the log needs.
@@ -100,8 +110,9 @@ fn prepare_process(settings: &mut Settings) {
     settings.max_connections = Some(settings.connection_limit().min(room));
 }
 
-async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
+async fn run(mut settings: Settings, is_drill: bool, runtime: Runtime) -> anyhow::Result<()> {
     prepare_process(&mut settings);
+    let drill = is_drill.then(|| Drill::begin(&mut settings, &runtime)).transpose()?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled = async || {
@@ -113,8 +124,7 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let folder = settings.data_dir.clone();
     let _lock = lock(&folder)?;
     let admin_port = AdminPort::start(&settings, &runtime).await?;
-    let store = settings.store_location();
-    let location = Location::open(&store).with_context(|| format!("cannot use {store}"))?;
+    let location = open_store(&settings).await?;
     let disk = EngineDisk::open(&folder.join("raft")).context("cannot open the Raft log")?;
     let disk = Arc::new(disk);
     runtime.spawn(disk.clone().keep_erasing(settings.raft_erase_interval, runtime.clone()));
@@ -125,25 +135,23 @@ async fn run(mut settings: Settings, runtime: Runtime) -> anyhow::Result<()> {
     let store = location.store.clone();
     let open_store = Arc::new(Location::of_another);
     let platform = Platform { runtime: runtime.clone(), network, disk, pages, store, open_store };
+    let start = async {
+        match &drill {
+            Some(drill) => crate::start(settings, drill.isolate(platform).await?).await,
+            None => crate::start(settings, platform).await,
+        }
+    };
     let broker = tokio::select! {
-        started = runtime.enter(crate::start(settings, platform)) => started?,
+        started = runtime.enter(start) => started?,
         () = signalled() => return Ok(()),
     };
     let sweep_interval = broker.settings.gc_sweep_interval;
     match location.folder {
+        _ if is_drill => {}
         Some(bucket) => runtime.spawn(sweep_partial_files(bucket, sweep_interval, runtime.clone())),
-        None => {
-            let (health, bucket, token) =
-                (broker.health.clone(), broker.bucket.clone(), runtime.random());
-            runtime.spawn(async move {
-                if let Ok(Some(client)) = location.with_crc(token).await {
-                    tracing::info!("the store checks uploads by their CRC, so they are not hashed");
-                    bucket.upload_with(client);
-                }
-                health.watch_expiry_rules(location).await
-            })
-        }
+        None => runtime.spawn(broker.health.clone().watch_expiry_rules(location)),
     }
+    let _ = broker.state.exporter.set(admin_port.exporter.clone());
     admin_port.open(broker.console.clone(), broker.gauges.clone());
     let settings = &broker.settings;
     if settings.console {

@@ -19,7 +19,7 @@ use alluvion_security::settings::{Authentication, *};
 use alluvion_storage::{Bucket, marker::Marker};
 use anyhow::{Context, ensure};
 use futures::future::{OptionFuture, join};
-use object_store::ObjectStore;
+
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
@@ -44,7 +44,7 @@ pub struct Platform {
     pub network: Arc<dyn Network>,
     pub disk: Arc<dyn Disk>,
     pub pages: Arc<dyn PageStore>,
-    pub store: Arc<dyn ObjectStore>,
+    pub store: alluvion_storage::Store,
     pub open_store: alluvion_mirror::OpenStore,
 }
 
@@ -143,7 +143,8 @@ async fn await_restore(broker: &Broker, marker: Marker, disk: DiskId) -> anyhow:
         tracing::info!(%old, new = %marker.incarnation, "restoring from the bucket");
         let _ = timeout(AWAIT_LEADERS_FOR, seeds_have_joined(broker)).await;
         let Broker { runtime, settings, controller, metastore, bucket, .. } = broker;
-        let restorer = wire!(Restorer: runtime, settings, controller, metastore, bucket);
+        let restorer =
+            wire!(Restorer: runtime, settings, controller, metastore, bucket = bucket.patient());
         let report = restorer.run(marker, old).await.context("cannot restore")?;
         report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let (topics, groups, l0_objects) = (report.topics.len(), report.groups, report.l0_objects);

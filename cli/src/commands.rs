@@ -1,8 +1,10 @@
 //! The commands, a file each.
 
 pub mod acl;
+pub mod bench;
 pub mod cluster;
 pub mod consume;
+pub mod debug;
 pub mod doctor;
 pub mod group;
 pub mod mirror;

@@ -12,6 +12,7 @@ mod progress;
 mod reach;
 mod retry;
 mod schemas;
+mod signals;
 mod units;
 
 use std::process::ExitCode;
@@ -21,8 +22,8 @@ use clap_complete::Shell;
 
 use crate::{
     commands::{
-        acl, cluster, consume, doctor, group, mirror, produce, producer, quota, schema, search,
-        serve, storage, table, topic, transaction, user,
+        acl, bench, cluster, consume, debug, doctor, group, mirror, produce, producer, quota,
+        schema, search, serve, storage, table, topic, transaction, user,
     },
     output::Output,
 };
@@ -88,8 +89,16 @@ enum Command {
     /// Limit how fast clients produce and fetch.
     #[command(subcommand)]
     Quota(quota::Command),
+    /// Measure this cluster's latency, throughput and PUTs. It loads the cluster fully, on a topic of its own.
+    Bench(bench::Bench),
+    /// Gather what helps to find a fault.
+    #[command(subcommand)]
+    Debug(debug::Command),
     /// Print the script that has a shell complete these commands.
-    Completions { shell: Shell },
+    Completions {
+        /// The shell that the script is for.
+        shell: Shell,
+    },
 }
 
 #[derive(Args)]
@@ -132,6 +141,8 @@ fn run(Cli { command, common }: Cli) -> anyhow::Result<()> {
             Command::Acl(command) => command.run(client()?, output).await,
             Command::Quota(command) => command.run(client()?, output).await,
             Command::Cluster(command) => command.run(client()?, output).await,
+            Command::Bench(bench) => bench.run(client()?, output).await,
+            Command::Debug(command) => command.run(client()?, output).await,
         }
     });
     // The process is about to end, and tearing tasks down would only have them report each other.

@@ -89,6 +89,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Records are going to the table {{ $labels.table }}_rejected."
+      - alert: AlluvionCertificateExpiring
+        expr: alluvion_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} ends within two weeks."
       - alert: AlluvionConnectionsRefused
         expr: increase(alluvion_refused_connections_total[5m]) > 0
         labels: { severity: warning }

@@ -5,8 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use alluvion_protocol::{Address, NodeId};
 
 use crate::{
-    Assignor, ClientAuth, Endpoint, LogFormat, LogLevel, Mechanism, MigrationPolicy, Protocol,
-    Secret, Seed, Setting, StorageMode,
+    Assignor, ClientAuth, Encryption, Endpoint, LogFormat, LogLevel, Mechanism, MigrationPolicy,
+    Protocol, Secret, Seed, Setting, StorageMode,
     listeners::*,
     registry::registry,
     value::{duration, list, number, optional, size, *},
@@ -22,6 +22,13 @@ registry! {
         /// The bucket: `s3://bucket/prefix`, `gs://...`, `az://...` or a local path. If not set,
         /// the folder `bucket` in the data directory.
         store: Option<String> = "store", "", optional(parsed);
+        /// The storage class that every upload to S3 or GCS asks for. If not set, the bucket's default.
+        store_class: Option<String> = "store.class", "", optional(parsed);
+        /// The encryption that every upload to S3 asks for: `AES256`, `aws:kms` or `aws:kms:dsse`. If not
+        /// set, the bucket's default.
+        store_encryption: Option<Encryption> = "store.encryption", "", optional(parsed);
+        /// The KMS key that uploads to S3 ask for. It implies `store.encryption=aws:kms`.
+        store_kms_key: Option<String> = "store.kms.key.id", "", optional(parsed);
         /// Where Kafka clients connect: `HOST:PORT`, or one or more `NAME://HOST:PORT` between
         /// commas. A listener without a name is called `PLAINTEXT`.
         listen: Vec<Endpoint> = "listen", "127.0.0.1:9092", list(endpoint);
@@ -80,8 +87,10 @@ registry! {
         telemetry_max_bytes: usize = "telemetry.max.bytes", "1MiB", size(1..=4 << 20);
         /// The most series of clients' metrics that `/metrics` shows. Further ones are dropped.
         telemetry_max_series: usize = "telemetry.max.series", "10000", number(0..=1_000_000);
-        /// The memory that the broker keeps within. If not set, half the container's limit, or
-        /// 1 GiB without one.
+        /// The most topics whose rates `/metrics` shows. It takes the busiest.
+        metrics_max_topics: usize = "metrics.max.topics", "500", number(0..=1_000_000);
+        /// The memory that the broker keeps within. If not set, half the limit of its container or
+        /// systemd unit, or 1 GiB without one.
         memory_limit_bytes: Option<u64> = "memory.limit.bytes", "", optional(size(128 << 20..=MAX));
 
         /// The zones of the clients that come through these listeners: `LISTENER:ZONE,...`. It must be

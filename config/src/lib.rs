@@ -1,6 +1,7 @@
 //! Every setting, declared once. The registry feeds files, the environment, flags and the docs.
 
 mod broker;
+mod cgroup;
 mod group;
 mod kafka_keys;
 mod key;
@@ -29,6 +30,6 @@ pub use topic::{
 };
 pub use topic_keys::TOPIC_KEYS;
 pub use value::{
-    Assignor, ClientAuth, LogFormat, LogLevel, Mechanism, MigrationPolicy, NO_KERBEROS, Protocol,
-    Secret, Seed, StorageMode, parse_duration, parse_size,
+    Assignor, ClientAuth, Encryption, LogFormat, LogLevel, Mechanism, MigrationPolicy, NO_KERBEROS,
+    Protocol, Secret, Seed, StorageMode, parse_duration, parse_size,
 };

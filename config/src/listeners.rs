@@ -107,6 +107,15 @@ impl Settings {
         Ok(listeners)
     }
 
+    /// Moves every port but the peers' to 127.0.0.1, and tells clients of no other address.
+    pub fn confine_to_loopback(&mut self) {
+        let listeners = self.listen.iter_mut().map(|endpoint| &mut endpoint.address);
+        for address in listeners.chain([&mut self.admin_listen]).chain(&mut self.registry_listen) {
+            "127.0.0.1".clone_into(&mut address.host);
+        }
+        self.advertise = None;
+    }
+
     fn mechanisms_for(&self, protocol: Protocol) -> Vec<Mechanism> {
         self.mechanisms.clone().unwrap_or_else(|| {
             let mut mechanisms = vec![Mechanism::ScramSha256, Mechanism::ScramSha512];

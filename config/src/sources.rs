@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use toml::{Table, Value};
 
 use crate::{
-    ConfigError, Properties, Settings, is_secret,
+    ConfigError, Properties, Settings, cgroup, is_secret,
     kafka_keys::{is_kafkas_alone, precedence},
 };
 
@@ -53,7 +53,8 @@ impl Sources {
         }
         apply(&mut settings, self.flags.clone())?;
         settings.check_kafka_keys()?;
-        settings.memory_limit_bytes = settings.memory_limit_bytes.or_else(half_the_container);
+        let half_the_cgroup = || cgroup::memory_limit().map(|limit| limit / 2);
+        settings.memory_limit_bytes = settings.memory_limit_bytes.or_else(half_the_cgroup);
         Ok(settings)
     }
 }
@@ -95,13 +96,6 @@ fn text_of(value: &Value) -> String {
         Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
         Value::Table(_) => "a table".to_owned(),
     }
-}
-
-/// Cgroup v2 writes "max" for no limit, and v1 a number near 2^63.
-fn half_the_container() -> Option<u64> {
-    let paths = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limit = paths.iter().find_map(|path| std::fs::read_to_string(path).ok())?;
-    limit.trim().parse::<u64>().ok().filter(|limit| *limit < 1 << 60).map(|limit| limit / 2)
 }
 
 #[cfg(test)]

@@ -154,6 +154,7 @@ choices!(MigrationPolicy { Bidirectional = "bidirectional", Upgrade = "upgrade",
 choices!(Protocol { Plaintext = "PLAINTEXT", Ssl = "SSL", SaslPlaintext = "SASL_PLAINTEXT", SaslSsl = "SASL_SSL" });
 choices!(Mechanism { Plain = "PLAIN", ScramSha256 = "SCRAM-SHA-256", ScramSha512 = "SCRAM-SHA-512", OauthBearer = "OAUTHBEARER" });
 choices!(ClientAuth { None = "none", Requested = "requested", Required = "required" });
+choices!(Encryption { S3 = "AES256", Kms = "aws:kms", DoubleKms = "aws:kms:dsse" });
 choices!(LogFormat { Text = "text", Json = "json" });
 choices!(LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" });
 

@@ -24,7 +24,7 @@ fn with_reader(key: String, object: Vec<u8>, read: impl AsyncFnOnce(Arc<ObjectRe
     let ((threads, runtime, _), store) = (machine::start(), Arc::new(InMemory::new()));
     threads.block_on(runtime.enter(async {
         store.put(&key.into(), object.into()).await.unwrap();
-        let bucket = Arc::new(Bucket::new(store, runtime.clone()));
+        let bucket = Arc::new(Bucket::new(alluvion_storage::Store::plain(store), runtime.clone()));
         read(ObjectReader::new(bucket, runtime.clone(), &Budget::new(128 << 20))).await;
     }));
 }

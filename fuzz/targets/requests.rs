@@ -61,8 +61,8 @@ fn start() -> Running {
         network: machine.clone(),
         disk: Arc::new(MemoryDisk::default()),
         pages: Arc::<MemoryPages>::default(),
-        store: Arc::new(InMemory::new()),
-        open_store: Arc::new(|_, _| Ok(Arc::new(InMemory::new()))),
+        store: alluvion_storage::Store::plain(InMemory::new()),
+        open_store: Arc::new(|_, _| Ok(alluvion_storage::Store::plain(InMemory::new()))),
     };
     threads.block_on(runtime.enter(async {
         alluvion_broker::start(settings, platform).await.unwrap();

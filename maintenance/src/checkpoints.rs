@@ -80,6 +80,6 @@ impl Checkpointer {
             let (chain, index, records) = self.runtime.blocking(capture).await?;
             self.writer.write(series, chain.number + 1, index, chain.wants_full(), records).await?;
         }
-        self.writer.prune(series, chain).await
+        self.writer.prune(series, chain)
     }
 }

@@ -6,14 +6,11 @@ use alluvion_cluster::{Controller, Hosted, MetastoreClient};
 use alluvion_config::Settings;
 use alluvion_metadata::{
     controller,
-    metastore::{Command, FileState, Metastore, Standing},
+    metastore::{Command, FileState, Metastore},
 };
-use alluvion_protocol::{Incarnation, RaftGroupId, TopicId};
+use alluvion_protocol::{RaftGroupId, TopicId};
 use alluvion_runtime::Runtime;
-use alluvion_storage::{
-    Bucket, StoreError,
-    l1::{self, L1Id},
-};
+use alluvion_storage::{Bucket, l1::L1Id};
 use futures::{StreamExt, TryStreamExt, stream};
 use metrics::counter;
 use tokio::time::Instant;
@@ -33,7 +30,6 @@ pub struct L1Collector {
 
 #[derive(Default)]
 pub struct State {
-    last_sweeps: BTreeMap<RaftGroupId, Instant>,
     unsettled: BTreeMap<RaftGroupId, Unsettled>,
     /// The deleted topics that the metastore has dropped, each with how far that had come by then.
     dropped: BTreeMap<TopicId, Heads>,
@@ -73,10 +69,6 @@ impl Task for L1Collector {
         self.state.unsettled.retain(|group, _| led.iter().any(|(led, _)| led == group));
         for (group, metastore) in led {
             result = result.and(self.collect(group, &metastore).await);
-            let interval = self.settings.gc_sweep_interval;
-            if self.state.last_sweeps.get(&group).is_none_or(|at| at.elapsed() >= interval) {
-                result = result.and(self.sweep(group, &metastore).await);
-            }
         }
         result
     }
@@ -157,70 +149,19 @@ impl L1Collector {
             shard.propose(&Command::Abandon { files: expired }).await?;
         }
         if !dead.is_empty() {
-            self.delete(&dead).await?;
+            delete(&self.bucket, &dead).await?;
             self.runtime.step("collect-l1-deleted");
             shard.propose(&Command::Purge(dead)).await?;
         }
         Ok(())
     }
+}
 
-    /// Finds uploads that landed after their file had been given up and forgotten.
-    async fn sweep(&mut self, group: RaftGroupId, metastore: &Metastore) -> Result<(), Error> {
-        let (current, mut late) = (self.controller.image().incarnation, Vec::new());
-        for incarnation in (1..=current.0).map(Incarnation) {
-            let mut keys = Vec::new();
-            for folder in l1::folders(incarnation, metastore.shard) {
-                keys.extend(self.bucket.list(&folder).await?);
-            }
-            // A replica that is behind would not know the files that a restore has brought back.
-            self.metastore.shard(metastore.shard).local()?.confirm().await?;
-            for file in keys.iter().filter_map(|key| L1Id::parse(key)) {
-                let standing = metastore.look(|it| it.standing(file, incarnation < current))?;
-                if standing == Standing::Forgotten && self.is_superseded(metastore, file).await? {
-                    late.push(file);
-                }
-            }
-        }
-        self.delete(&late).await?;
-        self.state.last_sweeps.insert(group, Instant::now());
-        Ok(())
+pub(crate) async fn delete(bucket: &Bucket, files: &[L1Id]) -> Result<(), Error> {
+    bucket.delete(&files.iter().map(L1Id::to_string).collect::<Vec<_>>()).await?;
+    let fragments = files.iter().filter(|file| file.is_fragment()).count();
+    for (tier, count) in [("l1", files.len() - fragments), ("search", fragments)] {
+        counter!("alluvion_collected_objects_total", "tier" => tier).increment(count as u64);
     }
-
-    /// That the metastore does not know a file is no reason to delete it. It must have all the file's offsets
-    /// elsewhere, or have dropped their topics. A file of which that can never be said is kept for good.
-    async fn is_superseded(&self, metastore: &Metastore, file: L1Id) -> Result<bool, Error> {
-        if file.is_fragment() {
-            return Ok(true);
-        }
-        let mut is_pending = false;
-        match l1::read_directory(&self.bucket, &file.to_string()).await {
-            Err(StoreError::Missing { .. }) => return Ok(false),
-            Err(StoreError::Damaged { .. }) => {}
-            extents => {
-                let extents = extents?;
-                let Some(left) = metastore.look(|it| it.first_unaccounted(&extents))? else {
-                    return Ok(true);
-                };
-                // A round or a drop that is still to come will see to it.
-                let (cluster, topic) = (self.controller.image(), &left.partition.topic);
-                is_pending = cluster.deleted.contains_key(topic)
-                    || (cluster.topics.contains_key(topic)
-                        && file.incarnation == cluster.incarnation);
-            }
-        }
-        if !is_pending && self.controller.is_at_version_2() {
-            tracing::warn!(%file, "nothing accounts for this file, so it is kept");
-            self.metastore.shard(file.shard).propose(&Command::Keep(file)).await?;
-        }
-        Ok(false)
-    }
-
-    async fn delete(&self, files: &[L1Id]) -> Result<(), Error> {
-        self.bucket.delete(&files.iter().map(L1Id::to_string).collect::<Vec<_>>()).await?;
-        let fragments = files.iter().filter(|file| file.is_fragment()).count();
-        for (tier, count) in [("l1", files.len() - fragments), ("search", fragments)] {
-            counter!("alluvion_collected_objects_total", "tier" => tier).increment(count as u64);
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -13,6 +13,7 @@ mod retention;
 pub mod rewrite;
 mod scheduler;
 mod stamper;
+mod sweep_l1;
 mod workers;
 
 use alluvion_cluster::ControlError;
@@ -30,6 +31,7 @@ pub use pace::Pace;
 pub use retention::Retention;
 pub use scheduler::{Scheduler, Since, Task};
 pub use stamper::Stamper;
+pub use sweep_l1::L1Sweeper;
 pub use workers::{Outcome, Workers};
 
 #[derive(Debug, thiserror::Error)]

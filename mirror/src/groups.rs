@@ -7,6 +7,7 @@ use alluvion_cluster::Coordinators;
 use alluvion_config::Stage;
 use alluvion_coordinator::{Commit, Committed};
 use alluvion_protocol::PartitionId;
+use alluvion_protocol::plural::counted;
 use anyhow::Context;
 use kafka_protocol::{
     ResponseError::{self, GroupIdNotFound, NonEmptyGroup, UnknownMemberId, UnstableOffsetCommit},
@@ -150,7 +151,8 @@ impl Groups<'_> {
             match followed.as_ref().map_err(|error| error.downcast_ref::<ResponseError>()) {
                 Ok(0) => {}
                 Ok(count) => notes.push(format!(
-                    "group {name:?} stays further on here than at the source, in {count} partitions"
+                    "group {name:?} stays further on here than at the source, in {}",
+                    counted(count, "partition")
                 )),
                 Err(Some(UnknownMemberId | NonEmptyGroup)) => notes
                     .push(format!("group {name:?} has members here, so its offsets do not follow")),

@@ -11,12 +11,13 @@ use alluvion_config::Stage;
 use alluvion_metadata::controller::Command;
 use alluvion_partition::{Lenders, Partitions};
 use alluvion_protocol::mirror::{Definition, Login};
+use alluvion_protocol::plural::counted_as;
 use alluvion_replication::Node;
 use alluvion_runtime::{Network, Pool, Runtime};
 use alluvion_storage::{Bucket, ObjectReader};
 use anyhow::Context;
 use futures::future::join;
-use object_store::ObjectStore;
+
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -41,8 +42,9 @@ const RESEND_ROUNDS: u32 = 60;
 const SUPERVISING_SHARE: u32 = 5;
 
 /// Opens another cluster's store, given its URL and a login.
-pub type OpenStore =
-    Arc<dyn Fn(&str, &BTreeMap<String, String>) -> io::Result<Arc<dyn ObjectStore>> + Send + Sync>;
+pub type OpenStore = Arc<
+    dyn Fn(&str, &BTreeMap<String, String>) -> io::Result<alluvion_storage::Store> + Send + Sync,
+>;
 
 pub struct Mirrors {
     pub runtime: Runtime,
@@ -309,7 +311,8 @@ async fn late_writes(kafka: &mut Kafka, mirror: &Mirror) -> anyhow::Result<Vec<S
     Ok(late
         .map(|(topic, count)| {
             format!(
-                "{topic} is promoted, and the source has {count} offsets of it that are not here"
+                "{topic} is promoted, and the source has {} not here",
+                counted_as(count, "offset of it that is", "offsets of it that are")
             )
         })
         .collect())

@@ -37,6 +37,8 @@ pub enum Request {
     Upgrade,
     /// Answered with a [`ProducerStatus`] for each of the broker's busiest connections.
     Producers,
+    /// Answered with the text of the broker's `/metrics`.
+    Metrics,
     Mirror(crate::mirror::Request),
     Table(crate::table::Request),
     /// Answered with the status and the body that the registry's REST API gives.
@@ -183,6 +185,9 @@ pub struct BrokerStatus {
     pub leaving: bool,
     /// The newest cluster version that its release supports.
     pub max_version: u16,
+    /// The release that it runs, if it has answered.
+    #[serde(default)]
+    pub release: Option<String>,
     pub replicas: usize,
     pub leaders: usize,
 }

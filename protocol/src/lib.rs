@@ -14,6 +14,7 @@ pub mod isolation;
 pub mod legacy;
 pub mod mirror;
 pub mod pattern;
+pub mod plural;
 pub mod recompress;
 pub mod records;
 pub mod schema;

@@ -150,6 +150,8 @@ pub struct Status {
     pub files: u64,
     pub bytes: u64,
     pub rejected: u64,
+    /// How many offsets the topic has deleted before the table took them.
+    pub missed: u64,
     /// For each partition, the next offset that the table takes.
     pub offsets: Vec<Offset>,
     pub committed_ms: Option<i64>,

@@ -29,6 +29,10 @@ pub struct Schema {
 }
 
 impl Schema {
+    pub fn is_protobuf(&self) -> bool {
+        matches!(self.form, Form::Protobuf(..))
+    }
+
     pub fn parse(Bundle { kind, text, dependencies }: &Bundle) -> anyhow::Result<Self> {
         ensure!(text.len() <= MAX_TEXT_BYTES, "a schema may have 1 MiB at most");
         let text = text.trim_start_matches('\u{feff}');

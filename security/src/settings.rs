@@ -102,7 +102,16 @@ fn acceptor(
         ClientAuth::Requested => ClientCertificates::Optional,
         ClientAuth::Required => ClientCertificates::Required,
     };
-    Watched::start(files.paths(), runtime, move || files.acceptor(clients))
+    Watched::start(files.paths(), runtime, move || serve_with(&files, clients))
+}
+
+/// The metric follows the certificate that is in use, and not a file that could not be loaded.
+fn serve_with(keys: &Keys, clients: ClientCertificates) -> anyhow::Result<Acceptor> {
+    let acceptor = keys.acceptor(clients)?;
+    if let Some(expiry) = keys.expiry() {
+        metrics::gauge!("alluvion_certificate_expiry_timestamp_seconds").set(expiry);
+    }
+    Ok(acceptor)
 }
 
 /// Both ends of a link between brokers.
@@ -117,7 +126,7 @@ pub fn peer_tls(
     }
     let files = tls_keys(settings, ClientAuth::Required).context("peer.ssl")?;
     let paths = files.paths();
-    let load = move || Ok((files.acceptor(ClientCertificates::Required)?, files.connector()?));
+    let load = move || Ok((serve_with(&files, ClientCertificates::Required)?, files.connector()?));
     Watched::start(paths, runtime, load).map(Some)
 }
 

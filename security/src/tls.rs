@@ -114,6 +114,13 @@ impl Keys {
         Ok(Self { identity, authorities: first(&authorities, &["ssl.truststore.password"]) })
     }
 
+    /// When the first certificate of one's own chain ends, since the Unix epoch.
+    pub fn expiry(&self) -> Option<std::time::Duration> {
+        let chain = self.identity.as_ref()?.0.certificates(true).ok()?;
+        let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
+        parsed.map(|it| it.tbs_certificate.validity.not_after.to_unix_duration()).min()
+    }
+
     pub fn paths(&self) -> Vec<PathBuf> {
         let identity = self.identity.iter().flat_map(|(chain, key)| [chain, key]);
         let files = identity.chain(&self.authorities).filter_map(|source| match &source.place {

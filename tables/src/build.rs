@@ -1,6 +1,7 @@
 //! Makes a table's Parquet files, of new records and of its own older files. It commits nothing.
 
 pub mod compaction;
+mod debezium;
 mod deletes;
 pub mod index;
 pub mod intake;

@@ -53,6 +53,7 @@ pub(crate) fn status_of(cluster: &Image, topic: TopicId) -> Option<Status> {
         files: rows.files,
         bytes: rows.bytes,
         rejected: rejects.rows,
+        missed: commit.missed,
         offsets: commit.offsets.clone(),
         committed_ms: (commit.version > 0).then_some(commit.at_ms),
         folder: Some(table.folder()),

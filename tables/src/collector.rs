@@ -88,9 +88,13 @@ pub struct TableCollector {
     pub settings: Arc<Settings>,
     pub controller: Arc<Controller>,
     pub bucket: Arc<Bucket>,
-    /// When a checkpoint was first seen to have each deletion.
-    pub state: BTreeMap<TableId, Instant>,
+    /// When a checkpoint was first seen to have each deletion. `None` once the table's files have gone.
+    pub state: BTreeMap<TableId, Option<Instant>>,
+    pub withdrawn: Withdrawn,
 }
+
+/// The deleted tables that the other catalog is known to lack.
+pub type Withdrawn = Arc<parking_lot::Mutex<BTreeSet<TableId>>>;
 
 impl Task for TableCollector {
     const NAME: &'static str = "tables";
@@ -98,22 +102,29 @@ impl Task for TableCollector {
     async fn step(&mut self) -> Result<(), Error> {
         let (cluster, mut result) = (self.controller.image(), Ok(()));
         self.state.retain(|id, _| cluster.tables.deleted.contains_key(id));
+        self.withdrawn.lock().retain(|id| cluster.tables.deleted.contains_key(id));
         for table in cluster
             .tables
             .deleted
             .values()
             .filter(|it| cluster.is_saved(it) && self.controller.is_led_here())
         {
-            // Queries and a last job may still be under way.
-            if self.state.entry(table.id).or_insert_with(Instant::now).elapsed()
-                >= self.settings.gc_grace
-            {
-                let remove = async {
+            let since = self.state.entry(table.id).or_insert_with(|| Some(Instant::now()));
+            let remove = async {
+                // Queries and a last job may still be under way.
+                if since.is_some_and(|it| it.elapsed() >= self.settings.gc_grace) {
                     self.bucket.delete(&self.bucket.list(&table.folder()).await?).await?;
-                    Ok(self.controller.change(&Command::Table(Change::Forget(table.id))).await?)
-                };
-                result = result.and(remove.await);
-            }
+                    *since = None;
+                }
+                // It is remembered for as long as the publisher has to withdraw it.
+                let is_withdrawn = self.settings.catalog_uri.is_none()
+                    || self.withdrawn.lock().contains(&table.id);
+                if since.is_none() && is_withdrawn {
+                    self.controller.change(&Command::Table(Change::Forget(table.id))).await?;
+                }
+                Ok(())
+            };
+            result = result.and(remove.await);
         }
         result
     }

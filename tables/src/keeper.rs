@@ -1,6 +1,7 @@
 //! The task that gives each table a loop of its own, on the broker that leads the first partition of its
 //! topic. Once the topic has been deleted, that is the broker that leads the controller.
 
+mod job;
 mod tending;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -123,18 +124,21 @@ impl Keeper {
             (&self.jobs.controller, Tending::new(&self, topic), None);
         while self.keeps(&controller.image(), topic) {
             let place = self.state.turns.acquire().await;
-            let turn = tending.turn().await;
+            let (began, turn) = (Instant::now(), tending.turn().await);
             drop(place);
             self.state.lags.lock().insert(topic, tending.lag);
             let problem =
                 turn.as_ref().err().map(|error| format!("{error:#}")).or(tending.problem());
-            troubled_since = problem.as_ref().and(troubled_since.or(Some(Instant::now())));
+            troubled_since = problem.as_ref().and(troubled_since.or(Some(began)));
             let troubled_for = troubled_since.map(|it: Instant| it.elapsed());
             if let Some(table) = controller.image().table_of(topic)
                 && tending.has_looked(turn.is_err())
                 && troubled_for.is_none_or(|it| it >= REPORT_AFTER)
             {
                 note(controller, table, Concern::Building, problem).await;
+                if controller.settings().catalog_uri.is_none() {
+                    note(controller, table, Concern::Publishing, None).await;
+                }
             }
             let pause = turn.map(|it| it.min(LOOK_EVERY)).unwrap_or_else(|error| {
                 counter!("alluvion_background_errors_total", "task" => Self::NAME).increment(1);

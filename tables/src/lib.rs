@@ -12,6 +12,6 @@ mod publisher;
 mod verify;
 
 pub use catalog::{Catalog, status};
-pub use collector::TableCollector;
+pub use collector::{TableCollector, Withdrawn};
 pub use keeper::Keeper;
 pub use publisher::Publisher;

@@ -32,6 +32,7 @@ const FOLDER: &str = "published";
 pub struct Publisher {
     pub settings: Arc<Settings>,
     pub catalog: Catalog,
+    pub withdrawn: crate::Withdrawn,
     /// What the other catalog is known to have: each side's metadata, or `None` for a deleted table.
     pub state: BTreeMap<TableId, [Option<Pointer>; 2]>,
 }
@@ -133,6 +134,8 @@ impl Task for Publisher {
             .collect()
             .await;
         let has_failed = results.iter().any(Result::is_err);
+        let published = results.iter().flatten().map(|(id, _)| *id);
+        self.withdrawn.lock().extend(published.filter(|id| tables.deleted.contains_key(id)));
         self.state.extend(results.into_iter().flatten());
         if has_failed {
             counter!("alluvion_background_errors_total", "task" => Self::NAME).increment(1);

@@ -7,6 +7,7 @@ use alluvion_metadata::controller::{
     tables::{Change, Side, Table},
 };
 use alluvion_protocol::admin::{Finding, Part, Severity, Verified};
+use alluvion_protocol::plural::counted;
 use alluvion_storage::StoreError;
 use tokio::time::Instant;
 
@@ -74,7 +75,7 @@ impl Catalog {
                             (true, _) => note(Severity::Problem, format!("{error}; {rebuild}")),
                             (_, false) => note(
                                 Severity::Problem,
-                                format!("{error}, and had {} rows", file.rows),
+                                format!("{error}, and had {}", counted(file.rows, "row")),
                             ),
                             (_, true) => {
                                 self.controller
@@ -85,7 +86,10 @@ impl Catalog {
                                     .await?;
                                 note(
                                     Severity::Repaired,
-                                    format!("{} rows given up, since {error}", file.rows),
+                                    format!(
+                                        "{} given up, since {error}",
+                                        counted(file.rows, "row")
+                                    ),
                                 )
                             }
                         }

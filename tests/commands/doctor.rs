@@ -2,34 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use alluvion_harness::{Broker, Minio, Port, binary};
+use alluvion_harness::{Broker, Minio, Port};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use md5::{Digest, Md5};
 use object_store::signer::{SignedUrlOptions, Signer};
 use reqwest::Method;
-use serde_json::Value;
-use tokio::process::Command;
 
-/// Each check's result and detail, for this broker's settings and then these.
-async fn doctor(broker: &Broker, settings: &[&str]) -> BTreeMap<String, String> {
-    let own = [
-        "data.dir=data".to_owned(),
-        format!("listen={}", broker.listen),
-        format!("peer.listen={}", broker.peer_port),
-    ];
-    let all =
-        own.iter().chain(&broker.settings).map(String::as_str).chain(settings.iter().copied());
-    let mut command = Command::new(binary());
-    command.args(["doctor", "--output", "json"]).args(all.flat_map(|setting| ["--set", setting]));
-    command.env_clear().envs(broker.environment.clone()).current_dir(&broker.folder);
-    let output = command.output().await.unwrap();
-    let checks: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-    let has_failed = checks.iter().any(|check| check["result"] == "failed");
-    assert_eq!(output.status.code(), Some(has_failed.into()));
-    let text = |check: &Value, field| check[field].as_str().unwrap().to_owned();
-    let entry = |it| (text(it, "check"), format!("{}: {}", text(it, "result"), text(it, "detail")));
-    checks.iter().map(entry).collect()
-}
+use md5::{Digest, Md5};
 
 #[track_caller]
 fn assert_found(checks: &BTreeMap<String, String>, name: &str, result: &str, part: &str) {
@@ -40,7 +18,7 @@ fn assert_found(checks: &BTreeMap<String, String>, name: &str, result: &str, par
 #[tokio::test]
 async fn it_names_mistakes_and_leaves_nothing_behind() {
     let mut broker = Broker::new(&[]);
-    let checks = doctor(&broker, &[]).await;
+    let checks = broker.doctor(&[]).await;
     assert!(checks.values().all(|found| found.starts_with("ok")), "{checks:#?}");
     assert!(!broker.data_dir().exists());
 
@@ -56,11 +34,11 @@ async fn it_names_mistakes_and_leaves_nothing_behind() {
         (&format!("advertise={closed}"), LISTENER, "warning", "does not lead to"),
         (&format!("seeds=2@{closed}"), "seed 2", "warning", "is that broker running?"),
     ] {
-        assert_found(&doctor(&broker, &[setting]).await, name, result, part);
+        assert_found(&broker.doctor(&[setting]).await, name, result, part);
     }
 
     broker.start().await;
-    let (checks, status) = (doctor(&broker, &[]).await, broker.cli_json("cluster status").await);
+    let (checks, status) = (broker.doctor(&[]).await, broker.cli_json("cluster status").await);
     assert_found(&checks, "store", "ok", status["cluster_id"].as_str().unwrap());
     assert_found(&checks, "conditional writes", "ok", "honoured");
     assert_found(&checks, LISTENER, "ok", "in use");
@@ -75,7 +53,7 @@ async fn it_finds_wrong_credentials_and_an_expiry_rule_on_s3() {
         </Rule></LifecycleConfiguration>";
     let (minio, mut broker) = (Minio::start().await, Broker::new(&[]));
     Minio::attach(&mut broker, &minio.port, "kafka");
-    let checks = doctor(&broker, &[]).await;
+    let checks = broker.doctor(&[]).await;
     assert_found(&checks, "conditional writes", "ok", "honoured");
     assert_found(&checks, "latency", "", "PUT ");
     assert_found(&checks, "expiry rules", "ok", "none");
@@ -87,13 +65,8 @@ async fn it_finds_wrong_credentials_and_an_expiry_rule_on_s3() {
     let put = crate::console::client().put(url.unwrap()).body(RULES);
     let put = put.header("content-md5", BASE64_STANDARD.encode(Md5::digest(RULES)));
     put.send().await.unwrap().error_for_status().unwrap();
-    assert_found(&doctor(&broker, &[]).await, "expiry rules", "failed", "\"tidy\"");
-    assert_found(
-        &doctor(&broker, &["store=s3://records/other"]).await,
-        "expiry rules",
-        "ok",
-        "none",
-    );
+    assert_found(&broker.doctor(&[]).await, "expiry rules", "failed", "\"tidy\"");
+    assert_found(&broker.doctor(&["store=s3://records/other"]).await, "expiry rules", "ok", "none");
 
     broker.start().await;
     let names_it = async || {
@@ -103,5 +76,5 @@ async fn it_finds_wrong_credentials_and_an_expiry_rule_on_s3() {
     broker.stop().await;
 
     broker.environment.push(("AWS_SECRET_ACCESS_KEY".to_owned(), "mistyped".to_owned()));
-    assert_found(&doctor(&broker, &[]).await, "store", "failed", "SignatureDoesNotMatch");
+    assert_found(&broker.doctor(&[]).await, "store", "failed", "SignatureDoesNotMatch");
 }

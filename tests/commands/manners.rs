@@ -20,6 +20,19 @@ fn examples(path: &[&str]) -> Vec<String> {
         let lines = help.lines().skip_while(move |line| *line != title).skip(1);
         lines.map(str::trim).take_while(|line| !line.is_empty())
     };
+    for line in section("Arguments:")
+        .chain(section("Options:"))
+        .filter(|it| it.starts_with(['-', '<', '[']))
+    {
+        // Where help is long, it begins on the next line.
+        let next = help
+            .lines()
+            .skip_while(|it| it.trim() != line)
+            .nth(1)
+            .filter(|it| it.starts_with("          "));
+        let words = line.split_once("  ").map(|it| it.1).or(next).unwrap_or_default().trim();
+        assert!(words.starts_with(|it| it != '['), "{path:?} has no help for {line}");
+    }
     let names = section("Commands:").filter_map(|line| line.split(' ').next());
     let names = Vec::from_iter(names.filter(|name| *name != "help"));
     assert!(section("Examples:").count() > 0, "cli/src/examples.txt has nothing for {path:?}");

@@ -64,7 +64,7 @@ async fn json_lines_go_there_and_back_unchanged() {
         let said =
             failure(&broker, &as_json, format!("{{\"value\":\"\"}}\n{line}").as_bytes()).await;
         assert!(
-            said.contains("stopped after 1 records: line 2: ") && said.contains(cause),
+            said.contains("stopped after 1 record: line 2: ") && said.contains(cause),
             "{said}"
         );
     }

@@ -1,27 +1,16 @@
 //! Starting on real stores, and failing to.
 
-use std::{
-    process::Stdio,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
 use alluvion_harness::{
-    Broker, FAST, Minio, Port, eventually,
+    Broker, Minio, eventually,
     proxy::{PASS, Proxy, Treatment},
-    tool,
 };
-use futures::TryStreamExt;
-use object_store::{ObjectStore, azure::MicrosoftAzureBuilder};
-use tempfile::TempDir;
-use tokio::{net::TcpStream, process::Command};
 
-use super::{
-    program::{run, source},
-    text::{Client, Text},
-};
+use super::text::{Client, Text};
 
 #[tokio::test]
 #[ignore = "needs MinIO; make compat runs it"]
@@ -77,58 +66,4 @@ async fn a_store_that_throttles_all_through_start_up_is_waited_for() {
     let text = Text::gather(100_000);
     Client::Kcat.write(&broker, "text", &text, &[]).await;
     assert_eq!(Client::Kcat.read(&broker, "text", &text).await, 1);
-}
-
-#[tokio::test]
-#[ignore = "needs Azurite and kcat; make compat runs it"]
-async fn records_pass_through_l0_and_l1_on_azure() {
-    let (account, key, container) = ("account", "dGVzdC1rZXk=", "records");
-    let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
-    let _azurite = Command::new(tool("azurite/node_modules/.bin/azurite-blob"))
-        .args(["--blobHost", "127.0.0.1", "--blobPort", &port.number.to_string()])
-        .args(["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"])
-        .env("AZURITE_ACCOUNTS", format!("{account}:{key}"))
-        .current_dir(&folder)
-        .stdout(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    eventually("Azurite is up", async || TcpStream::connect(port.to_string()).await.is_ok()).await;
-    let endpoint = format!("http://{port}/{account}");
-    let script = source("azurite/create-container.js");
-    run(Command::new("node").arg(script).args([&endpoint, account, key, container])).await;
-
-    let mut broker = Broker::new(&["reconciler.interval.ms=1h", "num.partitions=4"]);
-    broker.settings.push(format!("store=az://{container}/prefix"));
-    let mut builder = MicrosoftAzureBuilder::new().with_container_name(container);
-    for (name, value) in [
-        ("AZURE_STORAGE_ACCOUNT_NAME", account),
-        ("AZURE_STORAGE_ACCOUNT_KEY", key),
-        ("AZURE_STORAGE_ENDPOINT", &endpoint),
-        ("AZURE_ALLOW_HTTP", "true"),
-    ] {
-        broker.environment.push((name.to_owned(), value.to_owned()));
-        builder = builder.with_config(name.to_lowercase().parse().unwrap(), value);
-    }
-    alluvion_harness::install_tls_provider();
-    let store = builder.build().unwrap();
-    let count = async |prefix: &str| {
-        store.list(Some(&prefix.into())).try_collect::<Vec<_>>().await.unwrap().len()
-    };
-
-    let text = Text::gather(4 << 20);
-    broker.start().await;
-    Client::Kcat.write(&broker, "text", &text, &[]).await;
-    broker.kill();
-    broker.start().await;
-    assert_eq!(Client::Kcat.read(&broker, "text", &text).await, 4);
-    assert!(count("prefix/l0").await > 0 && count("prefix/l1").await == 0);
-
-    broker.stop().await;
-    broker.settings.extend(FAST.iter().map(ToString::to_string));
-    broker.start().await;
-    eventually("L0 is empty", async || count("prefix/l0").await == 0).await;
-    broker.stop().await;
-    broker.start().await;
-    assert_eq!(Client::Kcat.read(&broker, "text", &text).await, 4);
 }

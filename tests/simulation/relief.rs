@@ -106,6 +106,11 @@ fn a_producer_that_waits_for_one_broker_after_another_goes_inline_on_all() {
     }
 }
 
+/// The default store, with which a single broker lets producers go inline. Nothing is written there.
+fn bucket_in_data_dir() -> String {
+    format!("store={}/bucket", std::env::temp_dir().display())
+}
+
 #[test]
 fn a_producer_stays_in_l0_and_is_named_wherever_going_inline_is_unsafe_or_forbidden() {
     for (size, setting, obstacle) in [
@@ -113,7 +118,7 @@ fn a_producer_stays_in_l0_and_is_named_wherever_going_inline_is_unsafe_or_forbid
         (3, "default.replication.factor=2", Some(Obstacle::Replicas)),
         (3, "storage.mode=object", Some(Obstacle::Mode)),
         (3, "storage.inline.max.bytes.per.second=0", Some(Obstacle::Cap)),
-        (1, "store=alluvion-data/bucket", None),
+        (1, &bucket_in_data_dir(), None),
         (1, "storage.mode=auto", None),
     ] {
         with_cluster(1, size, &[setting, "storage.auto.bytes.per.second=100"], async |world| {
@@ -223,7 +228,7 @@ fn a_producer_is_relieved_though_another_keeps_its_partition_in_every_window() {
 
 #[test]
 fn a_transaction_goes_inline_only_in_a_partition_that_will_hold_the_epoch_of_its_marker() {
-    with_cluster(1, 1, &["store=alluvion-data/bucket", "l0.write.behind.ms=1h"], async |world| {
+    with_cluster(1, 1, &[&bucket_in_data_dir(), "l0.write.behind.ms=1h"], async |world| {
         let (mut broker, mut one) = (world.connect(0).await, Transactor::new("one", "t", true));
         one.coordinator(&mut broker).await.unwrap();
         one.init(&mut broker).await.unwrap();

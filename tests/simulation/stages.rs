@@ -162,7 +162,10 @@ impl Parts {
 
         let metastore =
             MetastoreClient { runtime: runtime.clone(), controller: controller.clone() };
-        let bucket = Arc::new(Bucket::new(Arc::new(world.store.clone()), runtime.clone()));
+        let bucket = Arc::new(Bucket::new(
+            alluvion_storage::Store::with_parts(world.store.clone()),
+            runtime.clone(),
+        ));
         Self { world, runtime, settings, budget, node, controller, metastore, shards, bucket }
     }
 

@@ -13,7 +13,12 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
-use object_store::{memory::InMemory, path::Path, *};
+use object_store::{
+    memory::InMemory,
+    multipart::{MultipartStore, PartId},
+    path::Path,
+    *,
+};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -237,5 +242,41 @@ impl ObjectStore for Store {
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.objects.copy_opts(from, to, options).await
+    }
+}
+
+#[async_trait]
+impl MultipartStore for Store {
+    async fn create_multipart(&self, key: &Path) -> Result<MultipartId> {
+        let (objects, path) = (self.objects.clone(), key.clone());
+        self.request(Verb::Put, key.as_ref(), async move { objects.create_multipart(&path).await })
+            .await
+    }
+
+    async fn put_part(
+        &self,
+        key: &Path,
+        id: &MultipartId,
+        number: usize,
+        body: PutPayload,
+    ) -> Result<PartId> {
+        let (objects, path, id) = (self.objects.clone(), key.clone(), id.clone());
+        let put = async move { objects.put_part(&path, &id, number, body).await };
+        self.request(Verb::Put, key.as_ref(), put).await
+    }
+
+    async fn complete_multipart(
+        &self,
+        key: &Path,
+        id: &MultipartId,
+        parts: Vec<PartId>,
+    ) -> Result<PutResult> {
+        let (objects, path, id) = (self.objects.clone(), key.clone(), id.clone());
+        let complete = async move { objects.complete_multipart(&path, &id, parts).await };
+        self.request(Verb::Put, key.as_ref(), complete).await
+    }
+
+    async fn abort_multipart(&self, key: &Path, id: &MultipartId) -> Result<()> {
+        self.objects.abort_multipart(key, id).await
     }
 }

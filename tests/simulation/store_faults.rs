@@ -281,3 +281,32 @@ fn bounded_a_slow_store_slows_producers() {
         }
     });
 }
+
+#[test]
+fn checkpoints_and_collection_go_on_while_listings_hang() {
+    with_broker(
+        &[
+            "metastore.checkpoint.interval.ms=200",
+            "reconciler.interval.ms=200",
+            "gc.grace.ms=0",
+            "gc.sweep.interval.ms=1s",
+        ],
+        async |world, mut broker| {
+            world.store.set_rule(|verb, key| {
+                if verb == Verb::List && !key.starts_with("l0") { Fate::HANGS } else { Fate::QUICK }
+            });
+            for round in 0..40 {
+                let (topic, before) =
+                    (format!("t{round}"), world.store.count(Verb::Put, "meta/1/"));
+                broker.create(&topic, 1).await.unwrap();
+                broker.produce(&topic, 0, kafka::batch("record")).await.unwrap();
+                pass(2000).await;
+                assert!(world.store.count(Verb::Put, "meta/1/") >= before + 2, "round {round}");
+            }
+            assert!(
+                world.store.count(Verb::List, "meta/1/") > 0
+                    && world.store.count(Verb::List, "l1") > 0
+            );
+        },
+    );
+}

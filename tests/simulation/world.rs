@@ -17,7 +17,7 @@ use alluvion_metadata::view::MemoryPages;
 use alluvion_protocol::admin::{ClusterStatus, Finding, Part, Request, Verified};
 use alluvion_replication::MemoryDisk;
 use alluvion_runtime::Runtime;
-use object_store::{ObjectStore, prefix::PrefixStore};
+use object_store::prefix::PrefixStore;
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::{
@@ -242,14 +242,19 @@ impl World {
         settings.rack =
             self.has_zones.load(Ordering::Relaxed).then(|| format!("zone-{}", node % 3));
         let first = node / CLUSTER_SIZE * CLUSTER_SIZE;
-        let (shared, store): (_, Arc<dyn ObjectStore>) =
-            match self.other_settings.lock().get(&first) {
-                Some(other) => (
-                    other.clone(),
-                    Arc::new(PrefixStore::new(self.other_store.clone(), first.to_string())),
-                ),
-                None => (self.settings.lock().clone(), Arc::new(self.store.clone())),
-            };
+        let (shared, store) = match self.other_settings.lock().get(&first) {
+            Some(other) => (
+                other.clone(),
+                alluvion_storage::Store::with_parts(PrefixStore::new(
+                    self.other_store.clone(),
+                    first.to_string(),
+                )),
+            ),
+            None => (
+                self.settings.lock().clone(),
+                alluvion_storage::Store::with_parts(self.store.clone()),
+            ),
+        };
         let lent = self.store.clone();
         shared
             .iter()
@@ -267,7 +272,7 @@ impl World {
             disk: slot.disk.clone(),
             pages: Arc::<MemoryPages>::default(),
             store,
-            open_store: Arc::new(move |_, _| Ok(Arc::new(lent.clone()))),
+            open_store: Arc::new(move |_, _| Ok(alluvion_storage::Store::plain(lent.clone()))),
         };
         let (world, host) = (self.clone(), runtime.clone());
         runtime.spawn(async move {

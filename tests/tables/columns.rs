@@ -73,24 +73,17 @@ async fn avro_has_its_types_and_the_table_follows_its_changes() {
     assert_eq!(
         columns,
         "N:boolean at:timestamptz day:date either:string f:double kafka_2:string n_2:long next:string price:decimal(20, 2) time:string \
-         to:map x:int y:string later:string x_2:double kafka:struct"
+         to:map x:int y:string later:string x_2:double y_2:int kafka:struct"
     );
     let expected = json!([
         { "N": true, "at": 1_000_002, "day": 2, "either": "\"5\"", "f": 0.5, "kafka_2": "k", "n_2": 1, "price": "-1.25", "time": "01:02:03.004",
           "to": { "a": [1, 2], "b": [] }, "x": 7, "y": "y" },
         { "f": 0.1, "later": "l", "n_2": 1i64 << 40, "price": "12345678.90", "to": { "c": [1i64 << 40] }, "x_2": 0.5 },
+        { "f": 0.1, "later": "l", "n_2": 1i64 << 40, "price": "12345678.90", "to": { "c": [1i64 << 40] }, "x_2": 0.5, "y_2": 3 },
     ]);
     assert_eq!(rows, expected);
-    assert_causes(
-        &causes,
-        &[
-            "field y: its column has the type string",
-            "names no schema",
-            "a boolean is neither",
-            "has no schema 99",
-        ],
-    );
-    assert_eq!(load(&broker, "t_rejected").await.rows().unwrap()[1]["value"], "plain");
+    assert_causes(&causes, &["names no schema", "a boolean is neither", "has no schema 99"]);
+    assert_eq!(load(&broker, "t_rejected").await.rows().unwrap()[0]["value"], "plain");
 }
 
 #[tokio::test]
@@ -169,6 +162,8 @@ async fn debeziums_changes_leave_the_sources_rows() {
         change(2, "d", Value::Null),
         Record { value: None, ..change(2, "d", Value::Null) },
         change(3, "u", json!({ "id": 3, "note": "__debezium_unavailable_value" })),
+        change(3, "u", json!({ "id": 3, "note": "{\"__debezium_unavailable_value\":1}" })),
+        change(3, "u", json!({ "id": 3, "numbers": b"__debezium_unavailable_value" })),
         change(0, "t", Value::Null),
         kafka::keyed("{}"),
         Record { value: Some(vec![b' '; 9 << 20]), ..change(1, "u", Value::Null) },
@@ -185,6 +180,76 @@ async fn debeziums_changes_leave_the_sources_rows() {
     assert_eq!(rows, json!([{ "id": 3, "note": "long" }, { "id": 1, "at": 5, "cost": "-0.01" }]));
     assert_causes(
         &causes,
-        &["REPLICA IDENTITY FULL", "operation \"t\"", "iceberg.schema", "its whole batch"],
+        &[
+            "REPLICA IDENTITY FULL",
+            "REPLICA IDENTITY FULL",
+            "REPLICA IDENTITY FULL",
+            "operation \"t\"",
+            "iceberg.schema",
+            "its whole batch",
+        ],
     );
+}
+
+#[tokio::test]
+async fn a_changed_type_gets_a_column_of_its_own_and_a_reject_gets_none() {
+    let broker = Broker::started(FAST).await;
+    broker
+        .cli(&format!("topic create t {ENABLED} --config iceberg.partition.by=bucket(2,x)"))
+        .await;
+    broker.cli("schema config --compatibility none").await;
+    let list = |items| json!({ "type": "array", "items": items });
+    register(&broker, "other", "avsc", record_of(json!({ "x": "boolean", "z": "string" }))).await;
+    register(&broker, "t-value", "avsc", record_of(json!({ "l": list("int"), "x": "string" })))
+        .await;
+    produce(&broker, "t --value-schema t-value", [json!({ "l": [1], "x": "abc" })]).await;
+    produce(&broker, "t", ["\0\0\0\0\x01\x07"]).await;
+    caught_up(&broker, "t").await;
+    let changed = json!({ "_deleted": "boolean", "l": list("double"), "x": ["string", "int"], "x_bucket_2": "int" });
+    register(&broker, "t-value", "avsc", record_of(changed)).await;
+    let row = json!({ "_deleted": true, "l": [0.5], "x": "abc", "x_bucket_2": 1 });
+    produce(&broker, "t --value-schema t-value", [row]).await;
+
+    let (columns, rows, causes) = contents(&broker, "t").await;
+    assert_eq!(
+        columns,
+        "l:list x:string _deleted_2:boolean l_2:list x_2:string x_bucket_2_2:int kafka:struct"
+    );
+    let second = json!({ "_deleted_2": true, "l_2": [0.5], "x_2": "\"abc\"", "x_bucket_2_2": 1 });
+    assert_eq!((rows, causes.len()), (json!([{ "l": [1], "x": "abc" }, second]), 1));
+}
+
+#[tokio::test]
+async fn one_record_may_expand_only_so_far_in_all_its_lists_together() {
+    let broker = Broker::started(FAST).await;
+    let object = |count, prefix, of: &Value| {
+        Value::from_iter((0..count).map(|it| (format!("{prefix}{it}"), of.clone())))
+    };
+    let wide = json!({ "properties": object(190, "n", &json!({ "type": "number" })) });
+    let schema =
+        json!({ "properties": object(4, "l", &json!({ "type": "array", "items": wide })) });
+    register(&broker, "wide", "json", schema).await;
+    broker.cli(&format!("topic create t {ENABLED} --config iceberg.schema=wide")).await;
+    produce(&broker, "t", [object(4, "l", &json!(vec![json!({}); 6000]))]).await;
+    assert_causes(&contents(&broker, "t").await.2, &["field l3: it would expand too much"]);
+}
+
+#[tokio::test]
+async fn debeziums_keys_lose_their_schemas_id_only_if_they_have_one() {
+    let broker = Broker::started(FAST).await;
+    register(&broker, "key-1", "avsc", record_of(json!({ "id": "int" }))).await;
+    register(&broker, "key-2", "avsc", record_of(json!({ "id": "long" }))).await;
+    register(&broker, "rows", "json", json!({ "properties": { "n": { "type": "integer" } } }))
+        .await;
+    let numbers = [1u64, (1 << 24) + 1, (2 << 24) + 1].map(|it| it.to_be_bytes().to_vec());
+    let framed = [[0, 0, 0, 0, 1, 2], [0, 0, 0, 0, 1, 4], [0, 0, 0, 0, 2, 2]].map(Vec::from);
+    for (topic, keys, rows) in [("numbers", numbers, 3), ("framed", framed, 2)] {
+        let options = "--config iceberg.mode=debezium --config iceberg.schema=rows";
+        broker.cli(&format!("topic create {topic} {ENABLED} {options}")).await;
+        let change =
+            |key| Record { key: Some(key), ..kafka::record(r#"{"op":"c","after":{"n":1}}"#) };
+        let batch = kafka::batch_of(&keys.map(change), Codec::None, None);
+        assert_eq!(broker.connect().await.produce(topic, 0, batch).await.unwrap().error_code, 0);
+        assert_eq!(caught_up(&broker, topic).await["rows"], rows, "{topic}");
+    }
 }

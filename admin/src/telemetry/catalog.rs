@@ -22,11 +22,14 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Counter, "requests_total", "Kafka requests, by `api`."),
     (Counter, "logins_total", "SASL logins, by `mechanism` and `renewal`."),
     (Counter, "refused_logins_total", "Logins refused by SASL, TLS or the console."),
+    (Gauge, "certificate_expiry_timestamp_seconds", "When the first certificate of the broker's chain ends, in Unix time."),
     (Counter, "denied_total", "Requests denied by ACLs, by `api`."),
     (Counter, "refused_connections_total", "Connections closed for being over a limit."),
 
     (Counter, "produced_bytes_total", "Bytes of the batches appended."),
     (Counter, "produced_records_total", "Records appended."),
+    (Counter, "topic_produced_bytes_total", "Bytes that producers have appended to a `topic`."),
+    (Counter, "topic_produced_records_total", "Records that they have appended to a `topic`."),
     (Counter, "produce_errors_total", "Batches refused, by Kafka's `error`."),
     (Histogram, "produce_seconds", "From reading a Produce request to its answer."),
     (Counter, "l0_objects_total", "Windows uploaded."),
@@ -45,6 +48,7 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Counter, "cross_zone_bytes_total", "Bytes that crossed zones, by `traffic`."),
 
     (Counter, "fetched_bytes_total", "Bytes of the batches sent to consumers."),
+    (Counter, "topic_fetched_bytes_total", "Those that are of a `topic`."),
     (Histogram, "read_seconds", "Reading a fetch's records from the caches or the store."),
     (Counter, "damaged_reads_total", "Reads that met a damaged or missing object."),
     (Gauge, "group_lag_records", "Offsets from a `group`'s commits to the end of a `topic`."),
@@ -59,6 +63,7 @@ const METRICS: &[(Kind, &str, &str)] = &[
     (Gauge, "table_rows", "The rows of a `table` that this broker keeps."),
     (Gauge, "table_files", "Its data files and delete files."),
     (Gauge, "table_rejected_records", "The rows of its table of rejects."),
+    (Gauge, "table_missed_offsets", "Offsets that its topic has deleted before it took them."),
     (Gauge, "table_problems", "The problems that `alluvion table list` shows for it."),
     (Counter, "mirrored_bytes_total", "Bytes that this broker has copied from other clusters, by `mirror`."),
     (Gauge, "mirror_lag_records", "Offsets that the source has and this broker's leaders lack, by `mirror`."),
@@ -111,11 +116,11 @@ pub(super) fn describe() {
     counter!("alluvion_refused_connections_total").increment(0);
 }
 
-/// The opening lines of a gauge that is rendered by hand.
+/// The opening lines of a metric that is rendered by hand.
 pub(super) fn heading(name: &str) -> String {
     let known = METRICS.iter().find(|(_, known, _)| name.strip_prefix(PREFIX) == Some(known));
-    let (.., help) = known.expect("the gauge is in the catalog");
-    format!("# HELP {name} {help}\n# TYPE {name} gauge\n")
+    let (kind, _, help) = known.expect("the metric is in the catalog");
+    format!("# HELP {name} {help}\n# TYPE {name} {}\n", format!("{kind:?}").to_lowercase())
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ impl Gauges {
         gauge!("alluvion_write_behind_lag_seconds").set(self.uncopied.lag());
         let Epochs { current, collected, .. } = self.controller.image().epochs;
         for (name, value) in [
-            ("alluvion_ready", self.status.is_ready().into()),
+            ("alluvion_ready", self.status.passes_probe().into()),
             ("alluvion_memory_limit_bytes", self.settings.memory_bytes()),
             ("alluvion_unreconciled_bytes", partitions.iter().map(|it| it.l0_bytes).sum()),
             ("alluvion_l1_bytes", partitions.iter().map(|it| it.l1_bytes).sum()),

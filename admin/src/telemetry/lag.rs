@@ -41,11 +41,13 @@ pub(super) fn of_collection(cluster: &Cluster) -> String {
 
 /// The tables that this broker keeps, each with its lag.
 pub(super) fn of_tables(tables: &[(alluvion_protocol::table::Status, i64)]) -> String {
-    let names = ["lag_records", "rows", "files", "rejected_records", "problems"]
+    let names = ["lag_records", "rows", "files", "rejected_records", "missed_offsets", "problems"]
         .map(|it| format!("alluvion_table_{it}"));
     let metric = |(at, name): (usize, &String)| {
         let series = tables.iter().map(|(it, lag)| {
-            let value = [*lag as u64, it.rows, it.files, it.rejected, it.problems.len() as u64][at];
+            let value =
+                [*lag as u64, it.rows, it.files, it.rejected, it.missed, it.problems.len() as u64]
+                    [at];
             format!("{name}{{table=\"{}\"}} {value}\n", it.table)
         });
         heading(name) + &series.collect::<String>()

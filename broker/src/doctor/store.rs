@@ -8,6 +8,7 @@ use alluvion_runtime::Runtime;
 use alluvion_storage::{Bucket, Created, Location, marker::Marker};
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
+use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::{Finding, Report, check_folder, ok, warning};
@@ -15,6 +16,10 @@ use super::{Finding, Report, check_folder, ok, warning};
 const FOLDER: &str = "doctor";
 const OBJECT_BYTES: usize = 256 << 10;
 const TIMINGS: usize = 5;
+/// The least that S3 takes for a part that is not the last.
+const PART_BYTES: usize = 5 << 20;
+const RACES: usize = 3;
+const RACERS: u8 = 8;
 const SLOW_PUT: Duration = Duration::from_millis(500);
 
 pub(super) async fn examine(settings: &Settings, runtime: &Runtime, report: &mut Report<'_>) {
@@ -24,7 +29,7 @@ pub(super) async fn examine(settings: &Settings, runtime: &Runtime, report: &mut
         report.add("store", check_folder(Path::new(&store)));
         return;
     }
-    let location = match Location::open(&store).with_context(|| format!("cannot use {store}")) {
+    let location = match crate::local::open_store(settings).await {
         Ok(location) => location,
         Err(error) => {
             report.add("store", Err(error));
@@ -35,17 +40,31 @@ pub(super) async fn examine(settings: &Settings, runtime: &Runtime, report: &mut
     if !report.add("store", owner(&bucket, &store).await) {
         return;
     }
-    let (run, body) = (runtime.random(), Bytes::from(vec![0; OBJECT_BYTES]));
-    let keys = Vec::from_iter((0..=TIMINGS).map(|number| format!("{FOLDER}/{run:016x}-{number}")));
-    if report.add("put, get and list", permissions(&bucket, &keys[0], &body).await) {
-        report.add("conditional writes", conditional_writes(&bucket, &keys[0]).await);
-        report.add("latency", latency(&bucket, &keys[1..], &body).await);
+    let (run, body) = (runtime.random(), pattern(OBJECT_BYTES));
+    let key = |name: &dyn std::fmt::Display| format!("{FOLDER}/{run:016x}-{name}");
+    let numbered = |kind, count| Vec::from_iter((0..count).map(|it| key(&format!("{kind}{it}"))));
+    let (first, large) = (key(&"first"), key(&"large"));
+    let (raced, timed) = (numbered("raced", RACES), numbered("timed", TIMINGS));
+    if report.add("put, get and list", permissions(&bucket, &first, &body).await) {
+        report.add("ranged reads", ranged_reads(&bucket, &first, &body).await);
+        report.add("conditional writes", conditional_writes(&bucket, &first, &raced).await);
+        report.add("multipart uploads", multipart_uploads(&bucket, &large).await);
+        if store.starts_with("s3://") {
+            report.add("checksums", checksums(&bucket).await);
+        }
+        report.add("latency", latency(&bucket, &timed, &body).await);
     }
+    let keys = [vec![first, large], raced, timed].concat();
     let deleted = bucket.delete(&keys).await.context("allow deletes, or the bucket only grows");
     report.add("delete", deleted.and(ok("allowed")));
     if location.folder.is_none() {
         report.add("expiry rules", expiry_rules(&location).await);
     }
+}
+
+/// Bytes that do not repeat at any round distance, so that those from a wrong place are noticed.
+fn pattern(size: usize) -> Bytes {
+    (0..size).map(|at| (at % 251) as u8).collect()
 }
 
 async fn owner(bucket: &Bucket, store: &str) -> Finding {
@@ -67,11 +86,60 @@ async fn permissions(bucket: &Bucket, key: &str, body: &Bytes) -> Finding {
     ok("allowed")
 }
 
-/// `key` exists.
-async fn conditional_writes(bucket: &Bucket, key: &str) -> Finding {
-    match bucket.create(key, Bytes::from_static(b"second")).await? {
-        Created::Existing(_) => ok("honoured"),
-        Created::New => bail!("the store ignores If-None-Match, so no broker will start on it"),
+async fn ranged_reads(bucket: &Bucket, key: &str, body: &Bytes) -> Finding {
+    const FAULT: &str = "the store does not honour Range, so no record could be read from L1";
+    for range in [1000..5000, body.len() - 10..body.len()] {
+        let read = bucket.get_range(key, range.start as u64..range.end as u64).await;
+        ensure!(read.context(FAULT)? == body.slice(range), FAULT);
+    }
+    ok("honoured")
+}
+
+/// `taken` exists, and the keys of `free` do not.
+async fn conditional_writes(bucket: &Bucket, taken: &str, free: &[String]) -> Finding {
+    if let Created::New = bucket.create(taken, Bytes::from_static(b"second")).await? {
+        bail!("the store ignores If-None-Match, so no broker will start on it");
+    }
+    for key in free {
+        let race = (0..RACERS).map(|racer| bucket.create(key, vec![racer; OBJECT_BYTES].into()));
+        let (results, stored) = (try_join_all(race).await?, bucket.get(key).await?);
+        let agrees = |(racer, result): (u8, Created)| match result {
+            Created::New => stored.first() == Some(&racer),
+            Created::Existing(bytes) => bytes == stored,
+        };
+        ensure!(
+            (0..).zip(results).all(agrees),
+            "of conditional writes that were sent at once, the store took more than one; two clusters could then own it"
+        );
+    }
+    ok(format!("honoured, also among {RACERS} writers at once"))
+}
+
+async fn multipart_uploads(bucket: &Bucket, key: &str) -> Finding {
+    const FAULT: &str = "no large L1 file could be written";
+    let (body, mut upload) =
+        (pattern(PART_BYTES + 1000), bucket.multipart(key).await.context(FAULT)?);
+    let parts = [upload.part(body.slice(..PART_BYTES)), upload.part(body.slice(PART_BYTES..))];
+    if let Err(error) = async {
+        try_join_all(parts).await?;
+        upload.complete().await
+    }
+    .await
+    {
+        upload.abort().await;
+        return Err(error).context(FAULT);
+    }
+    ensure!(
+        bucket.get(key).await.context(FAULT)? == body,
+        "its parts came back changed, so {FAULT}"
+    );
+    ok("they work")
+}
+
+async fn checksums(bucket: &Bucket) -> Finding {
+    match bucket.checksum().await? {
+        Some(name) => ok(format!("uploads carry {name}, which the store checks")),
+        None => ok("the store checks none of ours, so TLS or the signature protects uploads"),
     }
 }
 

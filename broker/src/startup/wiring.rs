@@ -10,7 +10,8 @@ use alluvion_columns::L1Reader;
 use alluvion_config::Settings;
 use alluvion_maintenance::{
     Chains, Checkpointer, CompactionWorker, Compactor, ControllerCheckpointer, Jobs, L0Collector,
-    L1Collector, Pace, Retention, Scheduler, SeriesWriter, Stamper, Workers, rewrite::Rewriter,
+    L1Collector, L1Sweeper, Pace, Retention, Scheduler, SeriesWriter, Stamper, Workers,
+    rewrite::Rewriter,
 };
 use alluvion_metadata::view::PageStore;
 use alluvion_mirror::{Importer, Mirrors, OpenStore};
@@ -105,11 +106,13 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
         requests = budget.requests.clone(), state)
     .start();
 
-    // Background tasks.
+    // Background tasks. Checkpoints and reads of L0 keep the brief bucket: clients wait for the first, and
+    // one object that cannot be read must not hold up a whole round.
+    let patient = || bucket.patient();
     let tasks = wire!(Scheduler: runtime, settings, controller);
     let (uploads, memory_bytes) = (budget.uploads.clone(), budget.rewrite_inputs_bytes);
-    let jobs = wire!(Jobs: runtime, controller, metastore, bucket, uploads, writer_id);
-    let rewriter = wire!(Rewriter: runtime, bucket, scratch, jobs, memory_bytes);
+    let jobs = wire!(Jobs: runtime, controller, metastore, bucket = patient(), uploads, writer_id);
+    let rewriter = wire!(Rewriter: runtime, bucket = patient(), scratch, jobs, memory_bytes);
     let pace = wire!(Pace: budget, bytes_per_second = settings.compaction_bytes_per_second);
     let chains = wire!(Chains: controller, metastore);
     let led = wire!(LedPartitions: runtime, settings, budget, controller, clock, partitions, writer,
@@ -121,16 +124,20 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let workers = wire!(Workers: runtime, node, controller, state);
     let worker = wire!(CompactionWorker: runtime, settings, budget, controller, clock, metastore,
         rewriter, pace, state);
-    tasks.spawn(wire!(Compactor: runtime, settings, controller, clock, shards, bucket, workers,
-        worker = worker.start(&node), state));
+    tasks.spawn(wire!(Compactor: runtime, settings, controller, clock, shards, bucket = patient(),
+        workers, worker = worker.start(&node), state));
     let series = || wire!(SeriesWriter: runtime, controller, bucket, chains, state);
     let interval = settings.checkpoint_interval;
     tasks.spawn(ControllerCheckpointer::new(controller.clone(), interval, series()));
     tasks.spawn(wire!(Checkpointer: runtime, settings, controller, shards, offsets,
         writer = series()));
-    tasks.spawn(wire!(L0Collector: runtime, settings, controller, bucket, chains, state));
-    tasks.spawn(wire!(L1Collector: runtime, settings, controller, metastore, shards, bucket,
-        chains, state));
+    tasks.spawn(wire!(L0Collector: runtime, settings, controller, bucket = patient(), chains,
+        state));
+    tasks.spawn(wire!(L1Collector: runtime, settings, controller, metastore, shards,
+        bucket = patient(), chains, state));
+    tasks.spawn(
+        wire!(L1Sweeper: settings, controller, metastore, shards, bucket = patient(), state),
+    );
     let stamper = Arc::new(wire!(Stamper: settings, peers, controller, bucket, state));
     tasks.spawn(stamper.clone());
 
@@ -152,10 +159,11 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let keeper =
         wire!(Keeper: budget, node, clock, jobs, l1, scratch, pace, registry, store_url, state);
     tasks.spawn(keeper.clone());
-    tasks.spawn(wire!(TableCollector: settings, controller, bucket, state));
+    let withdrawn = alluvion_tables::Withdrawn::default();
+    tasks.spawn(wire!(TableCollector: settings, controller, bucket = patient(), withdrawn, state));
     let catalog = wire!(Catalog: runtime, controller, bucket, store_url);
     if settings.catalog_uri.is_some() {
-        tasks.spawn(wire!(Publisher: settings, catalog, state));
+        tasks.spawn(wire!(Publisher: settings, catalog, withdrawn, state));
     }
 
     // Mirrors.
@@ -169,14 +177,14 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let auditor = wire!(Auditor: controller, bucket, chains, state);
     let stranded = StrandedGroups::default();
     tasks.spawn(auditor.clone());
-    tasks.spawn(wire!(Rebuilder: runtime, node, controller, clock, metastore, bucket, replicas,
-        stranded, state));
+    tasks.spawn(wire!(Rebuilder: runtime, node, controller, clock, metastore, bucket = patient(),
+        replicas, stranded, state));
     let _responder = wire!(Responder: runtime, node, bucket, objects, scratch, offsets).start();
     let verifier = wire!(Verifier: runtime, node, controller, metastore, bucket, objects,
         partitions, rewriter, auditor, stranded);
 
     // What operators see.
-    let status = wire!(Status: node, controller, partitions);
+    let status = wire!(Status: node, controller, partitions, state);
     let replies = budget.replies.clone();
     let health = wire!(Health: node, controller, bucket, partitions, status, auditor, stranded,
         mirrors, state)
@@ -187,13 +195,14 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
     let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
         searcher, registry, catalog));
     let client_metrics = Arc::new(wire!(ClientMetrics: controller, state));
+    let topic_traffic = Arc::<alluvion_admin::TopicTraffic>::default();
     let gauges = Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators,
-        status, inquiry, producers, uncopied, keeper, client_metrics));
+        status, inquiry, producers, uncopied, keeper, client_metrics, topic_traffic));
 
     let broker = Arc::new(wire!(Broker: runtime, settings, budget, node, controller, partitions,
         clock, metastore, bucket, lease, replicas, writer, producers, coordinators, shares,
         client_metrics, searcher, mirrors, access, status, health, verifier = verifier, stamper, console,
-        gauges, registry, catalog, _responder = _responder, state));
+        gauges, topic_traffic, registry, catalog, _responder = _responder, state));
     let this = broker.clone();
     runtime.spawn(controller.follow_settings(move |live| this.state.loggers.lock().apply(live)));
     broker

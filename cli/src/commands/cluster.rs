@@ -36,6 +36,7 @@ pub enum Command {
     Rebalance(Limit),
     /// Move all replicas off a broker, live or dead, and remove it from the cluster.
     Decommission {
+        /// The broker's id.
         node_id: i32,
         #[command(flatten)]
         confirm: Confirm,
@@ -132,7 +133,10 @@ impl Command {
                 table(&json!([value]), &["cluster_id", "version", "controller", "partitions"]);
             let brokers = table(
                 &value["brokers"],
-                &["node_id", "address", "rack", "live", "leaving", "replicas", "leaders"],
+                &[
+                    "node_id", "address", "rack", "release", "live", "leaving", "replicas",
+                    "leaders",
+                ],
             );
             let problems: String =
                 status.problems.iter().map(|problem| format!("{problem}\n")).collect();

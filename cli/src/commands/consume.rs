@@ -15,16 +15,14 @@ use kafka_protocol::messages::{
     fetch_response::PartitionData,
     metadata_response::MetadataResponseTopic,
 };
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::sleep,
-};
+use tokio::time::sleep;
 
 use crate::{
     member::Member,
     offsets::{EARLIEST, LATEST, Offsets, STABLE, check_partitions, offsets_at, parse_offset},
     output::{Closed, Output},
     retry::Retry,
+    signals::stopped,
     units,
 };
 
@@ -32,6 +30,7 @@ const IDLE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Consume {
+    /// The topic to read.
     topic: String,
     /// Read only this partition. May be repeated.
     #[arg(long, short)]
@@ -90,19 +89,6 @@ type Ranges = BTreeMap<i32, std::ops::Range<i64>>;
 
 fn positions(ranges: &Ranges) -> Offsets {
     ranges.iter().map(|(partition, range)| (*partition, range.start)).collect()
-}
-
-/// Ends when the user or a supervisor asks the command to stop.
-fn stopped() -> anyhow::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            biased;
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }
 
 impl Consume {

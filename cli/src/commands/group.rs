@@ -29,11 +29,15 @@ pub enum Command {
     /// List the groups, with how far behind each is.
     List,
     /// Show a group's members, offsets and lag.
-    Describe { group: String },
+    Describe {
+        /// The group's id.
+        group: String,
+    },
     /// Move the offsets of a group that has no members.
     ResetOffsets(reset::Reset),
     /// Delete a group that has no members, and its offsets.
     Delete {
+        /// The group's id.
         group: String,
         #[command(flatten)]
         confirm: Confirm,

@@ -33,21 +33,27 @@ pub enum Command {
     List,
     /// Show a mirror's topics, its lag and the time left.
     Status {
+        /// The mirror's name.
         name: String,
         /// First wait until it has caught up, with a progress bar.
         #[arg(long)]
         wait: bool,
     },
     /// Stop following the source, until `resume`.
-    Pause { name: String },
+    Pause {
+        /// The mirror's name.
+        name: String,
+    },
     /// Follow the source again. It also changes the login or the rate of a mirror that runs.
     Resume {
+        /// The mirror's name.
         name: String,
         #[command(flatten)]
         options: Options,
     },
     /// Wait until all is here, and open the topics for writing. They then no longer follow the source.
     Promote {
+        /// The mirror's name.
         name: String,
         /// Only the topics whose whole name matches.
         #[arg(long, value_name = "REGEX")]
@@ -60,6 +66,7 @@ pub enum Command {
     },
     /// Delete a mirror. What it has copied stays; topics that it reads from a bucket go.
     Delete {
+        /// The mirror's name.
         name: String,
         #[command(flatten)]
         confirm: Confirm,
@@ -68,6 +75,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Create {
+    /// A name for the mirror.
     name: String,
     /// A Kafka cluster's brokers, or the s3://, gs://, az:// or file:// URL of an Alluvion cluster's store.
     #[arg(long, value_name = "HOST:PORT,...|URL")]
@@ -165,8 +173,8 @@ impl Command {
                 confirm.ask(&format!("delete mirror {name:?}"))?;
                 let kept: Vec<String> = ask(&client, Request::Delete(name.clone())).await?;
                 let advice = format!(
-                    "{} topics stay read-only; delete them, create the mirror again, or run `alluvion mirror promote {name} --force`\n",
-                    kept.len()
+                    "{} read-only; create the mirror again, run `alluvion mirror promote {name} --force`, or delete what it has copied\n",
+                    alluvion_protocol::plural::counted_as(kept.len(), "topic stays", "topics stay")
                 );
                 let text =
                     format!("deleted {name}\n{}", if kept.is_empty() { "" } else { &advice });

@@ -12,6 +12,7 @@ use std::{
 };
 
 use alluvion_client::{Client, check};
+use alluvion_protocol::plural::counted;
 use alluvion_protocol::{ProducerId, compression::Codec};
 use anyhow::Context;
 use clap::{Args, builder::TypedValueParser};
@@ -28,8 +29,9 @@ const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 
 #[derive(Args)]
 pub struct Produce {
+    /// The topic to write to.
     topic: String,
-    /// [default: standard input]
+    /// The file to read [default: standard input]
     file: Option<PathBuf>,
     #[command(flatten)]
     input: Input,
@@ -44,6 +46,10 @@ fn codec(name: String) -> Codec {
     named
         .find(|(known, _)| known.eq_ignore_ascii_case(&name))
         .map_or(Codec::None, |(_, codec)| codec)
+}
+
+fn stopped(written: u64) -> String {
+    format!("stopped after {}", counted(written, "record"))
 }
 
 impl Produce {
@@ -86,13 +92,13 @@ impl Produce {
             let delivered = wave.deliver(&mut client, &mut topic).await;
             written -= wave.records();
             delivered.with_context(|| match count {
-                1 => format!("stopped after {written} records"),
-                _ => format!("stopped after {written} records, the first ones of each partition"),
+                1 => stopped(written),
+                _ => stopped(written) + ", the first ones of each partition",
             })?;
             match size {
                 Some(size) => progress.bytes(read_bytes, size),
                 // Otherwise it would be drawn over what a person is typing.
-                None if !io::stdin().is_terminal() => progress.say(&format!("{written} records")),
+                None if !io::stdin().is_terminal() => progress.say(&counted(written, "record")),
                 None => {}
             }
             if next.is_none() {
@@ -101,9 +107,9 @@ impl Produce {
         }
         drop(progress);
         let read = reader.join().expect("the reader does not panic");
-        read.with_context(|| format!("stopped after {written} records"))?;
+        read.with_context(|| stopped(written))?;
         output.show(&json!({ "topic": self.topic, "records": written }), || {
-            format!("wrote {written} records to {}\n", self.topic)
+            format!("wrote {} to {}\n", counted(written, "record"), self.topic)
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use alluvion_client::Client;
+use alluvion_protocol::plural::counted;
 use alluvion_protocol::{
     admin::Request,
     schema::{Call, Imported, Reference},
@@ -24,6 +25,7 @@ use crate::{
 pub enum Command {
     /// List the subjects, or one subject's versions.
     List {
+        /// The subject whose versions to list.
         subject: Option<String>,
         /// Also those that have been deleted softly.
         #[arg(long)]
@@ -31,8 +33,10 @@ pub enum Command {
     },
     /// Print a schema.
     Get {
+        /// The subject that has the schema.
         #[arg(required_unless_present = "id")]
         subject: Option<String>,
+        /// A version's number, or latest.
         #[arg(long, default_value = "latest")]
         version: String,
         /// The schema with this id, whatever its subject.
@@ -45,7 +49,9 @@ pub enum Command {
     Check(Given),
     /// Delete a subject or one version softly: its records can still be read.
     Delete {
+        /// The subject to delete, or to delete a version of.
         subject: String,
+        /// Only this version: a number, or latest.
         #[arg(long)]
         version: Option<String>,
         /// After a soft deletion, delete it for good. Records that have its id can then no longer be decoded.
@@ -56,6 +62,7 @@ pub enum Command {
     },
     /// Show or change the compatibility level and the mode, of a subject or else of the registry.
     Config {
+        /// The subject. Without one, the whole registry.
         subject: Option<String>,
         /// none, backward, forward or full; the last three also with _transitive.
         #[arg(long, value_name = "LEVEL")]
@@ -66,6 +73,7 @@ pub enum Command {
     },
     /// Have a broker copy another registry's schemas, with their ids and versions. It is safe to repeat.
     Import {
+        /// The other registry's address.
         #[arg(long, value_name = "URL")]
         from: String,
         /// A client's properties file, with basic.auth.user.info or bearer.auth.token.
@@ -78,8 +86,9 @@ pub enum Command {
 pub struct Given {
     /// For a topic's values, TOPIC-value; for its keys, TOPIC-key.
     subject: String,
+    /// The file that holds the schema.
     file: PathBuf,
-    /// [default: by the file's ending, which is .avsc, .proto or .json]
+    /// The schema's format [default: by the file's ending, which is .avsc, .proto or .json]
     #[arg(long = "type", value_parser = ["avro", "protobuf", "json"], ignore_case = true)]
     kind: Option<String>,
     /// A schema that this one uses under NAME, at its latest version unless one is given. May be repeated.
@@ -193,10 +202,10 @@ async fn import(
             .await?
             .admin(&request)
             .await
-            .with_context(|| format!("stopped after {versions} versions"))?;
+            .with_context(|| format!("stopped after {}", counted(versions, "version")))?;
         versions += round.versions;
         problems.extend(round.problems);
-        progress.say(&format!("{versions} versions"));
+        progress.say(&counted(versions, "version"));
         if !round.has_more {
             break;
         }
@@ -205,7 +214,7 @@ async fn import(
     let lines =
         String::from_iter(problems.iter().map(|it| format!("left out {}\n", plain(&json!(it)))));
     output.show(&json!({ "versions": versions, "problems": problems }), || {
-        format!("imported {versions} versions\n{lines}")
+        format!("imported {}\n{lines}", counted(versions, "version"))
     })?;
     ensure!(problems.is_empty(), "some schemas were left out");
     Ok(())

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use alluvion_client::{Client, Connection};
+use alluvion_protocol::plural::counted;
 
 use alluvion_protocol::{
     admin::Request,
@@ -115,7 +116,8 @@ impl Search {
         }
         if undecoded > 0 {
             note(&format!(
-                "warning: at least {undecoded} records could not be matched, since their values are not JSON objects and no schema decodes them\n"
+                "warning: at least {} could not be matched, since a value that is no JSON object needs a schema to decode it\n",
+                counted(undecoded, "record")
             ));
         }
         match all.filter(|_| self.explain) {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use alluvion_config::{Settings, Sources};
+use alluvion_protocol::plural::counted;
 use alluvion_runtime::Runtime;
 use anyhow::Context;
 use clap::Args;
@@ -16,6 +17,10 @@ pub struct Serve {
     /// Print what --restore would bring back, and change nothing.
     #[arg(long)]
     dry_run: bool,
+    /// Rehearse --restore, while the cluster may still run. This broker alone serves what comes back, on
+    /// loopback. It never changes the store, and reaches no other broker.
+    #[arg(long, conflicts_with = "dry_run")]
+    drill: bool,
 }
 
 /// A flag beats an ALLUVION_* environment variable, which beats the file.
@@ -73,8 +78,9 @@ impl Serve {
                 let warnings = warnings.filter_map(|it| it.as_str());
                 table(&report["topics"], &["name", "partitions", "from_l1", "from_l0"])
                     + &format!(
-                        "{} groups with offsets; {} L0 objects read\n",
-                        report["groups"], report["l0_objects"]
+                        "{} with offsets; {} read\n",
+                        counted(&report["groups"], "group"),
+                        counted(&report["l0_objects"], "L0 object")
                     )
                     + &warnings.map(|warning| format!("warning: {warning}\n")).collect::<String>()
             });
@@ -86,7 +92,7 @@ impl Serve {
             report(panic);
             std::process::abort();
         }));
-        alluvion_broker::serve(settings, Runtime::system()).await
+        alluvion_broker::serve(settings, self.drill, Runtime::system()).await
     }
 }
 

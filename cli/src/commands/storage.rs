@@ -4,6 +4,7 @@ mod verify;
 
 use alluvion_client::Client;
 use alluvion_protocol::admin::{ClusterStatus, PartitionStatus, Request};
+use alluvion_protocol::plural::counted;
 use anyhow::ensure;
 use clap::Subcommand;
 use serde_json::Value;
@@ -17,7 +18,7 @@ use crate::{
 pub enum Command {
     /// Show each partition's start, reconciled and end offsets, and its bytes in L0 and L1.
     Status {
-        /// [default: all topics]
+        /// The topic to show [default: all topics]
         topic: Option<String>,
     },
     /// Read everything back from the bucket, and check it against the metastore. It fails on a gap,
@@ -87,7 +88,7 @@ impl Command {
         verifier.stranded(&client, &cluster).await?;
         let (partitions, missing) = statuses(&mut client, None).await?;
         verifier.run(&client, &partitions, output).await?;
-        ensure!(missing == 0, "{missing} partitions have no leader, and were not checked");
+        ensure!(missing == 0, "could not check {} without a leader", counted(missing, "partition"));
         Ok(())
     }
 }
@@ -115,6 +116,6 @@ async fn status(client: &mut Client, topic: Option<&str>, output: Output) -> any
         });
         table(&value, &columns) + &notes.collect::<String>()
     })?;
-    ensure!(missing == 0, "{missing} partitions have no leader, and are not shown");
+    ensure!(missing == 0, "cannot show {} without a leader", counted(missing, "partition"));
     Ok(())
 }

@@ -22,9 +22,13 @@ pub enum Command {
     /// List the tables, with their rows, files, lag and problems.
     List,
     /// Show a table, and the lines that connect DuckDB, Spark, Trino and PyIceberg to it.
-    Describe { name: String },
+    Describe {
+        /// The table's name, which is its topic's.
+        name: String,
+    },
     /// Delete a table and its rejects. If its topic has iceberg.enable, it is built again from what that holds.
     Delete {
+        /// The table's name, which is its topic's.
         name: String,
         #[command(flatten)]
         confirm: Confirm,
@@ -130,7 +134,12 @@ impl Command {
             let rows = Value::from(rows);
             return output.show(&rows, || table(&rows, &COLUMNS) + &problems(&listing.tables));
         };
-        let status = listing.tables.iter().find(|it| it.table == name);
+        // A topic that is created again waits under the name of the old table, which is the one that queries get.
+        let named = |name: &str| {
+            listing.tables.iter().filter(|it| it.table == name).max_by_key(|it| it.folder.is_some())
+        };
+        let rejects = || named(name.strip_suffix("_rejected")?).filter(|it| it.rejected > 0);
+        let status = named(&name).or_else(rejects);
         let status = status.with_context(|| {
             format!("there is no table {name:?}; a topic gets one with iceberg.enable=true")
         })?;
@@ -153,10 +162,11 @@ impl Command {
                 format!("the files are in {it}, which an engine reads with its own credentials")
             }));
             notes.extend(
-                (status.rejected > 0).then(|| {
-                    format!("the table {name}_rejected has each reject's bytes and cause")
-                }),
-            );
+                (status.rejected > 0).then(|| format!("the table {}_rejected has each reject's bytes and cause", status.table)));
+notes.extend((status.missed > 0).then(|| {
+let missed = alluvion_protocol::plural::counted(status.missed, "offset");
+format!("the topic deleted {missed} before the table took them; `alluvion table delete` builds it again from what is left")
+}));
             notes.extend(
                 listing
                     .has_logins

@@ -10,6 +10,7 @@ use kafka_protocol::{
     messages::{
         BrokerId, CreateTopicsRequest, DeleteTopicsRequest,
         create_topics_request::{CreatableTopic, CreatableTopicConfig},
+        create_topics_response::CreatableTopicResult,
     },
     protocol::StrBytes,
 };
@@ -27,11 +28,12 @@ const TIMEOUT_MS: i32 = 60_000;
 pub enum Command {
     /// Create a topic.
     Create {
+        /// The topic's name.
         topic: String,
-        /// [default: the broker's num.partitions]
+        /// How many partitions it has [default: the broker's num.partitions]
         #[arg(long, short, value_parser = clap::value_parser!(i32).range(1..))]
         partitions: Option<i32>,
-        /// [default: 3, or the number of brokers if fewer]
+        /// How many replicas each partition has [default: 3, or the number of brokers if fewer]
         #[arg(long, short, value_parser = clap::value_parser!(i16).range(1..))]
         replication_factor: Option<i16>,
         /// A topic setting, such as retention.ms=7d. May be repeated.
@@ -51,9 +53,13 @@ pub enum Command {
     /// Delete the records before an offset.
     Trim(change::Trim),
     /// Show a topic's own settings, and its partitions with their leaders and replicas.
-    Describe { topic: String },
+    Describe {
+        /// The topic's name.
+        topic: String,
+    },
     /// Delete a topic and all its records.
     Delete {
+        /// The topic's name.
         topic: String,
         #[command(flatten)]
         confirm: Confirm,
@@ -64,23 +70,42 @@ fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
+pub async fn create(
+    client: &Client,
+    topic: &str,
+    partitions: Option<i32>,
+    replicas: Option<i16>,
+    config: &[(String, String)],
+) -> anyhow::Result<CreatableTopicResult> {
+    let named = |key| CreatableTopicConfig::default().with_name(text(key));
+    let configs = config.iter().map(|(key, it)| named(key).with_value(Some(text(it))));
+    let new = CreatableTopic::default()
+        .with_name(text(topic).into())
+        .with_num_partitions(partitions.unwrap_or(-1))
+        .with_replication_factor(replicas.unwrap_or(-1))
+        .with_configs(configs.collect());
+    let request = CreateTopicsRequest::default().with_topics(vec![new]).with_timeout_ms(TIMEOUT_MS);
+    let result = only(client.call(7, &request).await?.topics, "topic")?;
+    check(result.error_code, result.error_message.as_ref())
+        .with_context(|| format!("cannot create {topic:?}"))?;
+    Ok(result)
+}
+
+pub async fn delete(client: &Client, topic: &str) -> anyhow::Result<()> {
+    let request = DeleteTopicsRequest::default()
+        .with_topic_names(vec![text(topic).into()])
+        .with_timeout_ms(TIMEOUT_MS);
+    let result = only(client.call(5, &request).await?.responses, "topic")?;
+    check(result.error_code, result.error_message.as_ref())
+        .with_context(|| format!("cannot delete {topic:?}"))
+}
+
 impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Create { topic, partitions, replication_factor, config } => {
-                let named = |key| CreatableTopicConfig::default().with_name(text(key));
-                let configs = config.iter().map(|(key, it)| named(key).with_value(Some(text(it))));
-                let new = CreatableTopic::default()
-                    .with_name(text(&topic).into())
-                    .with_num_partitions(partitions.unwrap_or(-1))
-                    .with_replication_factor(replication_factor.unwrap_or(-1))
-                    .with_configs(configs.collect());
-                let request = CreateTopicsRequest::default()
-                    .with_topics(vec![new])
-                    .with_timeout_ms(TIMEOUT_MS);
-                let result = only(client.call(7, &request).await?.topics, "topic")?;
-                check(result.error_code, result.error_message.as_ref())
-                    .with_context(|| format!("cannot create {topic:?}"))?;
+                let result =
+                    create(&client, &topic, partitions, replication_factor, &config).await?;
                 let (partitions, replicas) = (result.num_partitions, result.replication_factor);
                 let value = json!({ "name": topic, "id": result.topic_id, "partitions": partitions, "replication_factor": replicas });
                 output.show(&value, || {
@@ -130,12 +155,7 @@ impl Command {
             Self::Delete { topic, confirm } => {
                 client.topic(&topic, false).await?;
                 confirm.ask(&format!("delete topic {topic:?} and all its records"))?;
-                let request = DeleteTopicsRequest::default()
-                    .with_topic_names(vec![text(&topic).into()])
-                    .with_timeout_ms(TIMEOUT_MS);
-                let result = only(client.call(5, &request).await?.responses, "topic")?;
-                check(result.error_code, result.error_message.as_ref())
-                    .with_context(|| format!("cannot delete {topic:?}"))?;
+                delete(&client, &topic).await?;
                 output.show(&json!({ "name": topic, "deleted": true }), || {
                     format!("deleted {topic}\n")
                 })

@@ -31,9 +31,13 @@ pub enum Command {
         open: bool,
     },
     /// Show a transactional id's producer, and what its open transaction has written to.
-    Describe { transactional_id: String },
+    Describe {
+        /// The producer's transactional.id.
+        transactional_id: String,
+    },
     /// Abort an open transaction. Its producer is fenced, and has to start again.
     Abort {
+        /// The producer's transactional.id.
         transactional_id: String,
         #[command(flatten)]
         confirm: Confirm,

@@ -34,6 +34,7 @@ pub enum Command {
     List,
     /// Delete a user, and end its connections. Its ACLs and quotas stay.
     Delete {
+        /// The user's name.
         name: String,
         #[command(flatten)]
         confirm: Confirm,
@@ -42,6 +43,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct WithPassword {
+    /// The user's name.
     name: String,
     /// A file with the password [default: standard input]
     #[arg(long, value_name = "FILE")]

@@ -103,7 +103,7 @@ impl Formation<'_> {
                 Err(PeerError::Unreachable(_)) => {}
                 Ok(greeting) if greeting.cluster != Some(old.peer_id()) => {}
                 _ => bail!(
-                    "a broker of incarnation {} still answers at {address}; stop all of them before a restore",
+                    "a broker of incarnation {} still answers at {address}; stop all of them before a restore, or rehearse one with --drill",
                     old.incarnation
                 ),
             }

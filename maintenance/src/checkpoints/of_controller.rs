@@ -69,6 +69,6 @@ impl Task for ControllerCheckpointer {
             self.writer.write(series, chain.number + 1, index, full, changes).await?;
             self.base = Some(Base { number: chain.number + 1, index, records, schemas });
         }
-        self.writer.prune(series, chain).await
+        self.writer.prune(series, chain)
     }
 }

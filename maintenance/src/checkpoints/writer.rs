@@ -9,11 +9,12 @@ use alluvion_metadata::{
 };
 use alluvion_protocol::envelope::List;
 use alluvion_runtime::Runtime;
+use alluvion_storage::StoreError;
 use alluvion_storage::{
     Bucket,
     checkpoint::{Checkpoint, Series},
 };
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use crate::{Chains, Error};
 
@@ -30,6 +31,8 @@ pub struct State {
     last_written: BTreeMap<Series, Instant>,
     /// For each series, the full checkpoint before which all have been deleted.
     pruned: BTreeMap<Series, u64>,
+    /// Each ends with the full checkpoint that it has pruned up to.
+    prunings: BTreeMap<Series, oneshot::Receiver<Result<u64, StoreError>>>,
 }
 
 impl SeriesWriter {
@@ -83,11 +86,25 @@ impl SeriesWriter {
         self.chains.record(series, Some(Written::of(&stored, bytes))).await
     }
 
-    pub(super) async fn prune(&mut self, series: Series, chain: Chain) -> Result<(), Error> {
-        if chain.full_number > 1 && self.state.pruned.get(&series) != Some(&chain.full_number) {
-            let incarnation = self.controller.image().incarnation;
-            series.prune(&self.bucket, incarnation, chain.full_number).await?;
-            self.state.pruned.insert(series, chain.full_number);
+    /// Listing and deleting go on in the background, so that the next checkpoint does not wait for them. An
+    /// error is that of an earlier call.
+    pub(super) fn prune(&mut self, series: Series, chain: Chain) -> Result<(), Error> {
+        if let Some(mut pruning) = self.state.prunings.remove(&series) {
+            let Ok(ended) = pruning.try_recv() else {
+                self.state.prunings.insert(series, pruning);
+                return Ok(());
+            };
+            self.state.pruned.insert(series, ended?);
+        }
+        let full = chain.full_number;
+        if full > 1 && self.state.pruned.get(&series) != Some(&full) {
+            let (bucket, incarnation) =
+                (self.bucket.patient(), self.controller.image().incarnation);
+            let (end, pruning) = oneshot::channel();
+            self.state.prunings.insert(series, pruning);
+            self.runtime.spawn(async move {
+                let _ = end.send(series.prune(&bucket, incarnation, full).await.map(|()| full));
+            });
         }
         Ok(())
     }

@@ -40,6 +40,8 @@ pub struct Commit {
     pub version: u64,
     /// For each partition, the next offset to take.
     pub offsets: Vec<Offset>,
+    /// How many offsets the topic has deleted before the table took them.
+    pub missed: u64,
     pub at_ms: i64,
     /// By [`Side`]. That of the rejects begins with the first one.
     pub sides: [Option<Pointer>; 2],

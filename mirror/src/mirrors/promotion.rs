@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use alluvion_config::{Mirrored, Stage};
 use alluvion_metadata::metastore::Query;
+use alluvion_protocol::plural::counted;
 use alluvion_protocol::{PartitionId, mirror::Promotion, pattern::Regex};
 use alluvion_storage::l0::TopicDescriptor;
 use anyhow::{Context, bail, ensure};
@@ -192,14 +193,18 @@ impl Mirrors {
             match places.get(&id).and_then(Place::lag) {
                 Some(0) => {}
                 Some(lag) => notes.push(format!(
-                    "{name}-{} lacks the last {lag} offsets that were seen at the source",
-                    id.index
+                    "{name}-{} lacks the last {} seen at the source",
+                    id.index,
+                    counted(lag, "offset")
                 )),
                 None => unknown += 1,
             }
         }
         notes.extend((unknown > 0).then(|| {
-            format!("it is not known how far the source had come in {unknown} partitions")
+            format!(
+                "it is not known how far the source had come in {}",
+                counted(unknown, "partition")
+            )
         }));
         let groups = Groups { coordinators: &self.coordinators, mirror, places, is_final: false };
         let followed = async {

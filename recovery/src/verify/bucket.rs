@@ -8,6 +8,7 @@ use alluvion_metadata::{
     metastore::{Query, Standing},
 };
 use alluvion_protocol::admin::Severity;
+use alluvion_protocol::plural::counted_as;
 use alluvion_storage::{StoreError, checkpoint, l0, l1::L1Id};
 
 use super::Check;
@@ -56,7 +57,10 @@ impl Check<'_> {
         if let count @ 1.. = standings.iter().filter(|(_, it)| *it == Standing::Forgotten).count() {
             self.note(
                 Severity::Note,
-                format!("{count} objects are no longer needed, and the next sweep deletes them"),
+                format!(
+                    "the next sweep deletes {} no longer needed",
+                    counted_as(count, "object that is", "objects that are")
+                ),
             );
         }
 

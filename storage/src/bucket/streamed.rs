@@ -1,21 +1,30 @@
 //! One GET that is read at its reader's pace.
 
 use std::{
+    fs::File,
     ops::{Deref, Range},
+    os::unix::fs::FileExt,
     sync::Arc,
 };
 
 use alluvion_protocol::envelope::FormatError;
 use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
-use object_store::GetOptions;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use object_store::{GetOptions, GetResult, GetResultPayload};
 use tokio::time::timeout;
 
-use super::{BASE_TIMEOUT, Bucket, attempt, count_bytes};
+use super::{
+    Bucket,
+    policy::{BASE_TIMEOUT, count_bytes},
+};
 use crate::StoreError;
 
 /// A server may drop a body that waits long to be read.
 const MAX_BREAKS: u32 = 3;
+const FILE_PIECE_BYTES: usize = 512 << 10;
 
 type Body = BoxStream<'static, object_store::Result<Bytes>>;
 
@@ -31,11 +40,37 @@ pub struct Streamed<B = Arc<Bucket>> {
 impl Bucket {
     async fn open(&self, key: &str, range: Range<u64>) -> Result<Body, StoreError> {
         let (path, options) = (key.into(), GetOptions::default().with_range(Some(range.clone())));
-        let get = || attempt("get", key, BASE_TIMEOUT, self.store.get_opts(&path, options.clone()));
+        let request = || self.shared.store.objects.get_opts(&path, options.clone());
+        let get = || self.attempt("get", key, BASE_TIMEOUT, request());
         match self.retry(get).await? {
-            response if response.range == range => Ok(response.into_stream()),
-            _ => Err(StoreError::damaged(key, FormatError::Truncated)),
+            response if response.range != range => {
+                Err(StoreError::damaged(key, FormatError::Truncated))
+            }
+            GetResult { payload: GetResultPayload::File(file, _), .. } => {
+                Ok(self.read_file(file, range))
+            }
+            response => Ok(response.into_stream()),
         }
+    }
+
+    /// The store library would hand each 8 KiB of a local file to another thread.
+    fn read_file(&self, file: File, range: Range<u64>) -> Body {
+        let (file, runtime) = (Arc::new(file), self.runtime.clone());
+        let read = move |start: u64| {
+            let (file, runtime) = (file.clone(), runtime.clone());
+            let piece = move || {
+                let mut bytes = vec![0; FILE_PIECE_BYTES.min((range.end - start) as usize)];
+                file.read_exact_at(&mut bytes, start).map(|()| bytes.into())
+            };
+            async move {
+                let piece = runtime.blocking(piece).await;
+                piece.map_err(|error| object_store::Error::Generic {
+                    store: "folder",
+                    source: error.into(),
+                })
+            }
+        };
+        stream::iter((range.start..range.end).step_by(FILE_PIECE_BYTES)).then(read).boxed()
     }
 }
 

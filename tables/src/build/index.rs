@@ -17,13 +17,12 @@ use arrow_array::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    Workspace, Written,
+    Workspace, Written, debezium,
     deletes::{self, Deletes},
     layout::KAFKA,
     outputs::Place,
     reading,
     slots::{Slot, Slots},
-    values,
 };
 use crate::{
     contents::{Contents, File},
@@ -50,6 +49,7 @@ struct Tracked {
 
 pub struct Index {
     mode: Mode,
+    pub has_framed_keys: bool,
     /// Secret, so that nobody can make one key's digest that of another.
     salt: u128,
     slots: Slots,
@@ -95,6 +95,7 @@ impl Index {
         let (slots, (files, numbers)) = (Slots::new(&workspace.scratch, rows)?, Default::default());
         let mut index = Self {
             mode,
+            has_framed_keys: debezium::has_framed_keys(&contents.metadata),
             salt: runtime.random_u128(),
             slots,
             files,
@@ -173,8 +174,8 @@ impl Index {
         micros: Option<i64>,
         place: Place,
     ) -> Slot {
-        let key = if self.mode == Mode::Debezium {
-            values::identity(key, has_header(Side::Key.header()))
+        let key = if self.mode == Mode::Debezium && !has_header(Side::Key.header()) {
+            debezium::identity(key, self.has_framed_keys)
         } else {
             key
         };

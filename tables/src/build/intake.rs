@@ -12,12 +12,14 @@ use alluvion_storage::l1::Extent;
 use futures::future::join_all;
 
 use super::{Written, values::Fault};
-pub use super::{sink::Sink, values::Values};
+pub use super::{outputs::TooManyFiles, sink::Sink, values::Values};
 
 /// A job ends at any of these, and the next one follows at once.
 const MAX_BYTES: usize = 512 << 20;
 const MAX_RECORDS: u64 = 4 << 20;
-const MAX_FILES: usize = 1000;
+pub const MAX_FILES: usize = 1000;
+/// So few records never have [`TooManyFiles`].
+const CAUTIOUS_RECORDS: u64 = 2000;
 const MAX_CAUSE_CHARS: usize = 500;
 
 pub struct Intake {
@@ -25,6 +27,8 @@ pub struct Intake {
     pub rows: Sink,
     pub rejects: Sink,
     pub tally: Tally,
+    /// Set after a job has failed with [`TooManyFiles`], which shows only once rows are written.
+    pub is_cautious: bool,
 }
 
 #[derive(Default)]
@@ -68,7 +72,11 @@ impl Intake {
         stretch: &Stretch,
     ) -> anyhow::Result<(Offset, Option<String>)> {
         let (mut fault, mut next) = (None, stretch.offsets.start);
+        let max_records = if self.is_cautious { CAUTIOUS_RECORDS } else { MAX_RECORDS };
         let scanned = stretch.scan(|record, cut_from| {
+            if self.tally.records >= max_records {
+                return false;
+            }
             fault = self.take(partition, &record, cut_from).err();
             if fault.is_none() {
                 next = record.offset + 1;
@@ -81,7 +89,7 @@ impl Intake {
             fault.is_none()
         });
         self.tally.is_full = self.tally.bytes >= MAX_BYTES
-            || self.tally.records >= MAX_RECORDS
+            || self.tally.records >= max_records
             || self.rows.outputs.count() + self.rejects.outputs.count() >= MAX_FILES;
         match (scanned, fault) {
             (_, Some(Fault::Failed(error))) => Err(error),

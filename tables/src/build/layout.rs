@@ -19,6 +19,19 @@ pub const KAFKA: &str = "kafka";
 /// Of the column `value`, which has the bytes of values that have no schema.
 pub const BYTES_ID: i32 = 10;
 const MAX_COLUMN_ID: i32 = 5000;
+/// Spark reads no table in which a column has the name of one that Iceberg adds to queries.
+const METADATA_COLUMNS: [&str; 10] = [
+    "_file",
+    "_pos",
+    "_deleted",
+    "_spec_id",
+    "_partition",
+    "_row_id",
+    "_last_updated_sequence_number",
+    "_change_type",
+    "_change_ordinal",
+    "_commit_snapshot_id",
+];
 
 /// It is the last column.
 fn kafka() -> Field {
@@ -64,6 +77,12 @@ pub fn first_metadata(table: &Table, side: Side, partitioning: &Partitioning) ->
     metadata
 }
 
+/// The names that no new column of a table may have.
+pub fn reserved_names(metadata: &Metadata) -> Vec<&str> {
+    let partitions = metadata.partition_fields().map(|it| &*it.name);
+    partitions.chain(METADATA_COLUMNS).chain([KAFKA]).collect()
+}
+
 /// Gives ids to new columns.
 pub struct Evolution {
     pub last_id: i32,
@@ -82,18 +101,20 @@ fn widened(column: Primitive, field: Primitive) -> Option<Primitive> {
     }
 }
 
-/// A change that schemas allow and Iceberg does not. The field then gets a second column.
-fn is_promotion(column: &Type, field: &Shape) -> bool {
-    match (column, field) {
-        (_, Shape::Scalar(Scalar::Json)) => true,
-        (Type::Primitive(column), Shape::Scalar(field)) => matches!(
-            (column, field),
-            (Primitive::Int | Primitive::Long, Scalar::Float | Scalar::Double)
-                | (Primitive::String, Scalar::Bytes)
-                | (Primitive::Binary, Scalar::String)
-        ),
-        _ => false,
+/// A column's `doc`, which tells its field. Text and JSON have one type in Iceberg, and must not share a column.
+fn doc_of(field: &str, mut shape: &Shape) -> String {
+    while let Shape::List(inner) | Shape::Map(inner) = shape {
+        shape = inner;
     }
+    match shape {
+        Shape::Scalar(Scalar::Json) => format!("JSON of the field {field}"),
+        _ => plain_doc(field),
+    }
+}
+
+/// It is left out for a column that has its field's name.
+fn plain_doc(field: &str) -> String {
+    format!("The field {field}")
 }
 
 fn fits(column: &Type, shape: &Shape) -> bool {
@@ -144,46 +165,48 @@ impl Evolution {
             (Type::Map { value, .. }, Shape::Map(it)) => {
                 Binding::Map(self.bind_type(value, it)?.into())
             }
-            (Type::Struct { fields }, Shape::Struct(members)) => {
-                self.bind(fields, members, None)?
-            }
-            (column, _) => Binding::Misfit(format!("its column has the type {}", column.name())),
+            (Type::Struct { fields }, Shape::Struct(members)) => self.bind(fields, members, &[])?,
+            _ => unreachable!("the column fits"),
         })
     }
 
-    /// Adds and widens `columns` until they hold these fields. None of them gets the `reserved` name.
+    /// Adds and widens `columns` until they hold these fields. A field whose type has changed in a way that
+    /// Iceberg cannot follow gets another column. None gets a `reserved` name.
     pub fn bind(
         &mut self,
         columns: &mut Vec<Field>,
         fields: &[(String, Shape)],
-        reserved: Option<&str>,
+        reserved: &[&str],
     ) -> Result<Binding, String> {
         let mut bindings = std::collections::BTreeMap::new();
         for (name, shape) in fields {
-            let is_own =
-                |it: &Field| it.doc.as_ref().unwrap_or(&it.name) == name && it.id != BYTES_ID;
-            let fitting = columns.iter().position(|it| is_own(it) && fits(&it.of, shape));
-            let (at, binding) = match (fitting, columns.iter().position(is_own)) {
-                (Some(at), _) => (at, self.bind_type(&mut columns[at].of, shape)?),
-                (_, Some(at)) if !is_promotion(&columns[at].of, shape) => (
-                    at,
-                    Binding::Misfit(format!("its column has the type {}", columns[at].of.name())),
-                ),
+            let doc = doc_of(name, shape);
+            let is_own = |it: &Field| {
+                it.id != BYTES_ID && it.doc.clone().unwrap_or_else(|| plain_doc(&it.name)) == doc
+            };
+            let (at, binding) = match columns
+                .iter()
+                .position(|it| fits(&it.of, shape) && is_own(it))
+            {
+                Some(at) => (at, self.bind_type(&mut columns[at].of, shape)?),
                 _ if self.last_id >= MAX_COLUMN_ID => {
                     return Err(format!("the table would have more than {MAX_COLUMN_ID} columns"));
                 }
                 _ => {
-                    let own = free_name(name, columns.iter().map(|it| &*it.name).chain(reserved));
+                    let own = free_name(
+                        name,
+                        columns.iter().map(|it| &*it.name).chain(reserved.iter().copied()),
+                    );
                     let (id, mut of) = (self.next_id(), self.new_type(shape));
                     let (binding, doc) =
-                        (self.bind_type(&mut of, shape)?, (own != *name).then(|| name.clone()));
+                        (self.bind_type(&mut of, shape)?, (doc != plain_doc(&own)).then_some(doc));
                     columns.push(Field { id, name: own, required: false, of, doc });
                     (columns.len() - 1, binding)
                 }
             };
             bindings.insert(name.clone(), (at, binding));
         }
-        Ok(Binding::Struct(bindings))
+        Ok(Binding::Struct(bindings.into()))
     }
 }
 

@@ -34,6 +34,12 @@ const PIECE_BYTES: usize = 32 << 10;
 const MAX_DESCRIBED_ID: i32 = 100;
 const BOUND_BYTES: usize = 16;
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "one commit would have {MAX_FILES} files; choose an iceberg.partition.by with fewer values"
+)]
+pub struct TooManyFiles;
+
 /// Where a row lies. Files have numbers only in this broker's memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Place {
@@ -76,10 +82,7 @@ impl Outputs {
     }
 
     fn begin(&mut self, batch: &RecordBatch) -> anyhow::Result<Open> {
-        ensure!(
-            self.count() < MAX_FILES,
-            "one commit would have {MAX_FILES} files; choose an iceberg.partition.by with fewer values"
-        );
+        ensure!(self.count() < MAX_FILES, TooManyFiles);
         if self.open.len() == MAX_OPEN {
             self.close_all()?;
         }

@@ -40,11 +40,15 @@ pub struct Sink {
     pub outputs: Outputs,
 }
 
+pub fn empty_values(fields: &[Field]) -> Column {
+    Column::new(&DataType::Struct(types::to_arrow(fields)))
+}
+
 /// The columns of the values, and `kafka`.
 fn empty_columns(metadata: &Metadata) -> (Column, Column) {
-    let fields = types::to_arrow(&metadata.schema().fields);
-    let (kafka, values) = fields.split_last().expect("every table has `kafka`");
-    (Column::new(&DataType::Struct(values.into())), Column::new(kafka.data_type()))
+    let fields = &metadata.schema().fields;
+    let (values, kafka) = fields.split_at(fields.len() - 1);
+    (empty_values(values), Column::new(types::to_arrow(kafka)[0].data_type()))
 }
 
 fn micros_of(record: &Record) -> Option<i64> {

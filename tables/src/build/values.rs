@@ -2,26 +2,25 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
-use alluvion_columns::Binding;
+use alluvion_columns::{Binding, Column};
 use alluvion_protocol::{
     records::Record,
     schema::{Framed, Name, Side},
     table::Mode,
 };
 use alluvion_registry::Decoder;
-use alluvion_schema::{Shape, Text};
+use alluvion_schema::Shape;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    layout::{self, BYTES_ID, Evolution, KAFKA},
-    sink::Sink,
+    debezium,
+    layout::{self, BYTES_ID, Evolution},
+    sink::{Sink, empty_values},
 };
+use Fault::*;
 
 const MAX_BINDINGS: usize = 100;
-/// What Debezium sends for a large value that an update has not changed, unless the source logs whole rows.
-const UNAVAILABLE: &str = "\"__debezium_unavailable_value\"";
-const UNAVAILABLE_BYTES: &str = "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\"";
 
 /// Why a record has not been given a row.
 pub enum Fault {
@@ -31,36 +30,12 @@ pub enum Fault {
     Failed(anyhow::Error),
 }
 
-use Fault::*;
-
 /// What Kafka Connect's JSON converter writes by default.
 #[derive(Deserialize)]
 struct WithSchema<'a> {
     #[serde(borrow)]
     schema: &'a RawValue,
     payload: &'a RawValue,
-}
-
-/// A change that Debezium has seen.
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(borrow)]
-    op: Text<'a>,
-    after: Option<&'a RawValue>,
-}
-
-/// The bytes that tell one of Debezium's keys from another. They stay the same when its schema changes.
-pub fn identity(key: &[u8], has_schema_header: bool) -> &[u8] {
-    const PAYLOAD: &[u8] = b"},\"payload\":";
-    match key {
-        _ if has_schema_header => key,
-        [b'{', ..] => key
-            .windows(PAYLOAD.len())
-            .position(|it| it == PAYLOAD)
-            .filter(|_| key.starts_with(b"{\"schema\":"))
-            .map_or(key, |at| &key[at..]),
-        _ => Framed::of::<&[u8]>(Side::Key, key, &[]).map_or(key, |it| it.payload),
-    }
 }
 
 /// Where a record's schema comes from.
@@ -77,6 +52,21 @@ struct Bound {
     is_single: bool,
 }
 
+impl Bound {
+    /// Adds a row to `values`, or else nothing.
+    fn fill(&self, values: &mut Column, json: &str) -> Result<(), Fault> {
+        let row: Cow<'_, str> = if self.is_single {
+            format!("{{\"value\":{}}}", serde_json::from_str::<&RawValue>(json).map_err(rejected)?)
+                .into()
+        } else if json.trim_start().starts_with("null") {
+            serde_json::from_str(json).map(|()| "{}".into()).map_err(rejected)?
+        } else {
+            json.into()
+        };
+        self.binding.fill(values, &row).map_err(Rejected)
+    }
+}
+
 pub struct Values {
     pub mode: Mode,
     pub decoder: Decoder,
@@ -91,7 +81,7 @@ pub struct Values {
 
 #[derive(Default)]
 pub struct State {
-    bindings: BTreeMap<Source, Result<Bound, String>>,
+    bindings: BTreeMap<Source, Bound>,
     /// The last schema that came within a record, and all of that record before its payload.
     within: Option<(Arc<str>, String)>,
 }
@@ -109,6 +99,13 @@ impl Values {
             Some(value) => self.fill(sink, value, record)?,
             None => (self.mode == Mode::Append).then(|| sink.values.end_row(true)).is_some(),
         };
+        if let Some(key) = record.key.as_deref().filter(|_| self.mode == Mode::Debezium)
+            && !record.headers.iter().any(|(name, _)| name == Side::Key.header())
+            && debezium::settle_framing(&mut sink.metadata, key, &self.decoder)
+            && let Some(index) = &mut sink.index
+        {
+            index.has_framed_keys = debezium::has_framed_keys(&sink.metadata);
+        }
         if has_row { sink.end_row(partition, record) } else { sink.delete(partition, record) }
             .map_err(Failed)
     }
@@ -139,19 +136,22 @@ impl Values {
             }
         }
         let (source, json) = self.decode(value, record)?;
-        let row = if self.mode == Mode::Debezium { after(&json)? } else { Some(&*json) };
-        let Some(row) = row else { return Ok(false) };
-        let Bound { binding, is_single } = self.bound(source, sink)?;
-        let row = match row.trim_start().starts_with("null") || *is_single {
-            true if *is_single => format!(
-                "{{\"value\":{}}}",
-                serde_json::from_str::<&RawValue>(row).map_err(rejected)?
-            )
-            .into(),
-            true => serde_json::from_str::<()>(row).map(|()| Cow::from("{}")).map_err(rejected)?,
-            false => row.into(),
+        let row = if self.mode == Mode::Debezium {
+            debezium::after(&json).map_err(Rejected)?
+        } else {
+            Some(&*json)
         };
-        binding.fill(&mut sink.values, &row).map(|()| true).map_err(Rejected)
+        let Some(row) = row else { return Ok(false) };
+        if let Some(bound) = self.state.bindings.get(&source) {
+            return bound.fill(&mut sink.values, row).map(|()| true);
+        }
+        let bound = self.bind(&source, sink, row)?;
+        bound.fill(&mut sink.values, row)?;
+        if self.state.bindings.len() > MAX_BINDINGS {
+            self.state.bindings.clear();
+        }
+        self.state.bindings.insert(source, bound);
+        Ok(true)
     }
 
     fn decode<'a>(
@@ -172,7 +172,9 @@ impl Values {
             ));
         }
         if self.default.is_none() && self.mode != Mode::Debezium {
-            return Err(Rejected("it names no schema".to_owned()));
+            return Err(Rejected(
+                "it names no schema; iceberg.schema can give plain JSON one".to_owned(),
+            ));
         }
         let json = str::from_utf8(value)
             .map_err(|_| Rejected("it names no schema, and is not JSON".to_owned()))?;
@@ -212,49 +214,21 @@ impl Values {
         Ok(shape.field("after").filter(|_| is_envelope).cloned().unwrap_or(shape))
     }
 
-    /// Gives the table the columns that the schema needs.
-    fn bound(&mut self, source: Source, sink: &mut Sink) -> Result<&Bound, Fault> {
-        if self.state.bindings.len() > MAX_BINDINGS {
-            self.state.bindings.clear();
-        }
-        let new = match self.state.bindings.contains_key(&source) {
-            true => None,
-            false => Some(self.shape(&source).map_err(rejected)?),
+    /// Gives the table the columns that the schema needs, if `row` fits them.
+    fn bind(&self, source: &Source, sink: &mut Sink, row: &str) -> Result<Bound, Fault> {
+        let (fields, is_single) = match self.shape(source).map_err(rejected)? {
+            Shape::Struct(fields) => (fields, false),
+            shape => (vec![("value".to_owned(), shape)], true),
         };
-        let bound = self.state.bindings.entry(source).or_insert(Err(String::new()));
-        if let Some(shape) = new {
-            let (fields, is_single) = match shape {
-                Shape::Struct(fields) => (fields, false),
-                shape => (vec![("value".to_owned(), shape)], true),
-            };
-            let (mut columns, mut evolution) =
-                (sink.value_fields().to_vec(), Evolution { last_id: sink.metadata.last_column_id });
-            *bound = evolution
-                .bind(&mut columns, &fields, Some(KAFKA))
-                .map(|binding| Bound { binding, is_single });
-            if bound.is_ok() {
-                sink.evolve(columns, evolution.last_id).map_err(Failed)?;
-            }
+        let (mut columns, mut evolution) =
+            (sink.value_fields().to_vec(), Evolution { last_id: sink.metadata.last_column_id });
+        let reserved = layout::reserved_names(&sink.metadata);
+        let binding = evolution.bind(&mut columns, &fields, &reserved).map_err(Rejected)?;
+        let bound = Bound { binding, is_single };
+        if columns != sink.value_fields() {
+            bound.fill(&mut empty_values(&columns), row)?;
+            sink.evolve(columns, evolution.last_id).map_err(Failed)?;
         }
-        bound.as_ref().map_err(|cause| Rejected(cause.clone()))
-    }
-}
-
-/// The row that a change leaves. `None` if it deletes the row.
-fn after(json: &str) -> Result<Option<&str>, Fault> {
-    let Envelope { op: Text(operation), after } = serde_json::from_str(json)
-        .map_err(|error| Rejected(format!("it is not a change from Debezium: {error}")))?;
-    match (&*operation, after.map(RawValue::get)) {
-        ("d", _) => Ok(None),
-        ("u", Some(row)) if row.contains(UNAVAILABLE) || row.contains(UNAVAILABLE_BYTES) => {
-            Err(Rejected(
-                "the source has left an unchanged value out; give its table REPLICA IDENTITY FULL"
-                    .to_owned(),
-            ))
-        }
-        ("c" | "r" | "u", Some(row)) => Ok(Some(row)),
-        (operation, _) => {
-            Err(Rejected(format!("the operation {operation:.10?} has no row, and is not applied")))
-        }
+        Ok(bound)
     }
 }

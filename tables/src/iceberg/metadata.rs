@@ -91,7 +91,7 @@ impl Metadata {
         self.schemas.push(Schema { schema_id: since + 1, fields }.into());
     }
 
-    fn partition_fields(&self) -> impl Iterator<Item = &PartitionField> {
+    pub fn partition_fields(&self) -> impl Iterator<Item = &PartitionField> {
         self.partition_specs.iter().flat_map(|it| &it.fields)
     }
 

@@ -15,7 +15,7 @@ pub struct Field {
     pub required: bool,
     #[serde(rename = "type")]
     pub of: Type,
-    /// The name of the records' field, where the column has had to take another.
+    /// Which field of the records it holds, unless that is just the one with its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doc: Option<String>,
 }
@@ -154,15 +154,6 @@ impl Type {
                     false,
                 )
             }
-        }
-    }
-
-    pub fn name(&self) -> String {
-        match self {
-            Self::Primitive(it) => (*it).into(),
-            Self::Struct { .. } => "struct".to_owned(),
-            Self::List { .. } => "list".to_owned(),
-            Self::Map { .. } => "map".to_owned(),
         }
     }
 }

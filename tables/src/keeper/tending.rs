@@ -8,24 +8,25 @@ use alluvion_config::TableConfig;
 use alluvion_metadata::{
     controller::{
         Command, Configured, MIRROR_DEFINITION, Named,
-        tables::{Change, Commit, Side, Table},
+        tables::{Change, Side, Table},
     },
     metastore::Query,
 };
 use alluvion_protocol::{Offset, PartitionId, TableId, TopicId, mirror::Definition, table::Mode};
 use alluvion_storage::StoreError;
 use anyhow::{Context, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
 use metrics::counter;
 use tokio::time::{Instant, sleep};
 
-use super::Keeper;
+use super::{
+    Keeper,
+    job::{Job, Loaded},
+};
 use crate::{
     build::{
-        Workspace, Written,
+        Written,
         compaction::{Merged, Merges},
-        index::Index,
-        intake::{Feed, Intake, Sink, Values},
+        intake::{self, Feed, Intake, Sink, TooManyFiles, Values},
         layout,
     },
     catalog::obstacle,
@@ -34,31 +35,10 @@ use crate::{
     folder::Folder,
 };
 
-const PART_BYTES: usize = 8 << 20;
-const UPLOADS_AT_ONCE: usize = 8;
 const AWAIT_CHECKPOINT: Duration = Duration::from_millis(10);
 const AWAIT_CHECKPOINT_FOR: Duration = Duration::from_secs(5);
-const RETRY_COMMIT_AFTER: Duration = Duration::from_millis(200);
 /// Beyond this it takes no more records, until compaction or retention has removed some files.
 const MAX_FILES: usize = 200_000;
-
-/// A table as of a version.
-struct Loaded {
-    id: TableId,
-    version: u64,
-    /// By [`Side`].
-    sides: [Contents; 2],
-    /// Of a table with upserts, once a job has needed it.
-    index: Option<Index>,
-}
-
-/// What a job works with.
-struct Job<'a> {
-    keeper: &'a Keeper,
-    table: &'a Table,
-    config: &'a TableConfig,
-    loaded: Loaded,
-}
 
 pub struct Tending<'a> {
     keeper: &'a Keeper,
@@ -72,6 +52,8 @@ pub struct Tending<'a> {
     sweeps: Sweeps,
     /// Why a partition is not being read, and why a partition field is left out.
     waits: [Option<String>; 2],
+    /// Whether records have lately had too many partition values for a full job.
+    is_cautious: bool,
     pub lag: i64,
 }
 
@@ -88,7 +70,7 @@ fn mirror_brings_schemas(cluster: &Image, topic: TopicId) -> bool {
 impl<'a> Tending<'a> {
     pub fn new(keeper: &'a Keeper, topic: TopicId) -> Self {
         let (loaded, looked, took, tidy, sweeps, waits, lag) = Default::default();
-        Self { keeper, topic, loaded, looked, took, tidy, sweeps, waits, lag }
+        Self { keeper, topic, loaded, looked, took, tidy, sweeps, waits, is_cautious: false, lag }
     }
 
     pub fn problem(&self) -> Option<String> {
@@ -115,13 +97,24 @@ impl<'a> Tending<'a> {
                     .change(&Command::Table(Change::Create(id, self.topic, config.mode)))
                     .await?;
             }
-            let mut pause = Duration::MAX;
+
             self.mend(&config).await?;
             // Records that cannot be taken must not keep the files from being looked after.
-            let taken =
-                if takes { self.take(&config).await.map(|next| pause = next) } else { Ok(()) };
+            let taken = if takes {
+                self.take(&config).await
+            } else {
+                (self.waits, self.lag) = Default::default();
+                Ok(Duration::MAX)
+            };
+            let taken = match taken {
+                Err(error) if error.is::<TooManyFiles>() && !self.is_cautious => {
+                    self.is_cautious = true;
+                    Ok(Duration::ZERO)
+                }
+                taken => taken,
+            };
             let has_worked = self.tidy(&config).await?;
-            taken.map(|()| if has_worked { Duration::ZERO } else { pause })
+            taken.map(|pause| if has_worked { Duration::ZERO } else { pause })
         };
         turn.await.map_err(|error: anyhow::Error| match error.downcast_ref::<StoreError>() {
             Some(lost) if lost.is_loss() => {
@@ -179,6 +172,7 @@ impl<'a> Tending<'a> {
             table,
             config,
             loaded: self.loaded.take().expect("it has just been loaded"),
+            missed: 0,
         }
     }
 
@@ -275,9 +269,12 @@ impl<'a> Tending<'a> {
         jobs.controller.refresh().await.map_err(ControlError::from)?;
         let decoder = registry.decoder();
         let default = config.subject.as_ref().map(|subject| {
-            decoder.latest(subject).with_context(|| {
-                format!("iceberg.schema names {subject:?}, and the registry has no such subject")
-            })
+            let name = decoder.latest(subject).with_context(|| {
+format!("iceberg.schema names {subject:?}, and the registry has no such subject")
+})?;
+// Protobuf's own JSON has other names and types than those of its decoded records.
+ensure!(!decoder.parsed(name)?.is_protobuf(), "iceberg.schema names {subject:?}, which is Protobuf; plain JSON needs a JSON Schema or Avro");
+Ok(name)
         });
         let values = Values {
             mode: table.mode,
@@ -303,11 +300,12 @@ impl<'a> Tending<'a> {
             sink(Side::Rejects, layout::partitioning_of_rejects(), None),
         );
         let feed = Feed { runtime: &jobs.runtime, l1, topic: self.topic, backlog: backlog.clone() };
-        let mut intake =
-            feed.run(Intake { values, rows, rejects, tally: Default::default() }).await?;
+        let (tally, is_cautious) = (Default::default(), self.is_cautious);
+        let mut intake = feed.run(Intake { values, rows, rejects, tally, is_cautious }).await?;
         let (written, Intake { rows, tally, .. }) =
             jobs.runtime.blocking(move || (intake.finish(), intake)).await;
         let [written, rejected] = written?;
+        self.is_cautious &= written.len() + rejected.len() >= intake::MAX_FILES / 10;
         keeper.pace.rest(working, 0).await;
         drop(memory);
 
@@ -317,6 +315,13 @@ impl<'a> Tending<'a> {
             .iter_mut()
             .for_each(|it| it.keeps_tombstones = tally.is_full || tally.problem.is_some());
         let left = lag(&backlog, &tally.offsets);
+        // Before a partition's first record, what it has lost is older than the table.
+        let taken = tally.offsets.keys().map(|it| (it, table.newest.offset(*it)));
+        for (index, taken) in taken.filter(|(index, it)| it.0 > 0 && *it < backlog[*index].start) {
+            let (table, until) = (&table.name, backlog[index].start);
+            tracing::warn!(table, partition = index, from = %taken, %until, "records were deleted before their table took them");
+            job.missed += (until.0 - taken.0) as u64;
+        }
         self.loaded = Some(match left < self.lag {
             true => {
                 job.commit([(Edit::default(), written), (Edit::default(), rejected)], tally.offsets)
@@ -363,12 +368,7 @@ impl<'a> Tending<'a> {
         });
 
         if spent.iter().any(|(edit, _)| !edit.is_empty()) || has_overdue {
-            let mut job = self.job(&table, config);
-            if !spent[0].0.is_empty() {
-                let _memory = keeper.budget.key_map_turn.lock().await;
-                job.loaded.index = job.index().await?;
-            }
-            self.loaded = Some(job.commit(spent, BTreeMap::new()).await?);
+            self.loaded = Some(self.job(&table, config).commit(spent, BTreeMap::new()).await?);
         } else if let Some((side, merges)) = merges {
             let (mut job, memory) =
                 (self.job(&table, config), keeper.budget.key_map_turn.lock().await);
@@ -392,94 +392,5 @@ impl<'a> Tending<'a> {
             return Ok(false);
         }
         Ok(true)
-    }
-}
-
-impl Job<'_> {
-    fn workspace(&self, side: Side) -> Workspace {
-        let (folder, scratch) =
-            (self.loaded.sides[side as usize].folder.clone(), self.keeper.scratch.clone());
-        Workspace {
-            folder,
-            scratch,
-            version: self.loaded.version + 1,
-            memory_bytes: self.keeper.budget.key_map_bytes,
-        }
-    }
-
-    /// `None` for a table that only appends.
-    async fn index(&mut self) -> anyhow::Result<Option<Index>> {
-        match (self.loaded.index.take(), self.table.mode) {
-            (None, mode @ (Mode::Upsert | Mode::Debezium)) => {
-                Index::build(&self.loaded.sides[0], mode, &self.workspace(Side::Rows))
-                    .await
-                    .map(Some)
-            }
-            (index, _) => Ok(index),
-        }
-    }
-
-    /// Uploads each side's new files, adds them to its edit, and commits both with the `offsets` that have moved.
-    async fn commit(
-        self,
-        edits: [(Edit, Vec<Written>); 2],
-        offsets: BTreeMap<i32, Offset>,
-    ) -> anyhow::Result<Loaded> {
-        let Self { keeper: keeper @ Keeper { jobs, .. }, table, config, mut loaded } = self;
-        let mut commit = Commit {
-            version: loaded.version + 1,
-            at_ms: keeper.clock.now_ms(),
-            ..table.newest.clone()
-        };
-        for (index, offset) in offsets {
-            commit.offsets.resize(commit.offsets.len().max(index as usize + 1), Offset(0));
-            commit.offsets[index as usize] = offset;
-        }
-        let (expired_ms, part_bytes) =
-            (commit.at_ms.saturating_sub(config.snapshot_retention_ms), PART_BYTES);
-        for ((side, contents), (mut edit, written)) in
-            Side::BOTH.into_iter().zip(&mut loaded.sides).zip(edits)
-        {
-            let upload = |Written { spec_id, file, body, .. }| {
-                let key = contents.folder.key_of(crate::folder::name_in(&file.file_path));
-                async move {
-                    let memory_bytes = part_bytes.min(body.size as usize);
-                    jobs.upload(&key, body, part_bytes, memory_bytes, None).await??;
-                    anyhow::Ok((spec_id, file))
-                }
-            };
-            let uploads = Vec::from_iter(written.into_iter().map(upload));
-            edit.added = stream::iter(uploads).buffered(UPLOADS_AT_ONCE).try_collect().await?;
-            let mut index = loaded.index.as_mut().filter(|_| side == Side::Rows);
-            index
-                .iter_mut()
-                .for_each(|index| edit.removed.iter().for_each(|name| index.forget(name)));
-            let is_first = side == Side::Rows && loaded.version == 0;
-            if is_first
-                || !edit.is_empty()
-                || contents.has_moved()
-                || contents.metadata.replaced_by(expired_ms) > 0
-            {
-                let mut pointer = contents.write(edit, &commit, expired_ms).await?;
-                if let Some(index) = index {
-                    pointer.rows = contents.sum(false, |it| it.rows - index.deleted(it));
-                }
-                commit.sides[side as usize] = Some(pointer);
-            }
-        }
-        jobs.runtime.step("table-uploaded");
-        let command = Command::Table(Change::Commit(table.id, commit));
-        // It is safe to send again, and giving up would cost the index.
-        while let Err(error) = jobs.controller.change(&command).await {
-            ensure!(
-                matches!(error, ControlError::Unavailable(_))
-                    && keeper.keeps(&jobs.controller.image(), table.topic),
-                error
-            );
-            sleep(RETRY_COMMIT_AFTER).await;
-        }
-        jobs.runtime.step("table-committed");
-        counter!("alluvion_table_commits_total").increment(1);
-        Ok(Loaded { version: loaded.version + 1, ..loaded })
     }
 }

@@ -24,10 +24,11 @@ tests:
       - { series: alluvion_write_behind_lag_seconds, values: 0+60x60 }
       - { series: 'alluvion_table_problems{table="t"}', values: 1x60 }
       - { series: 'alluvion_table_rejected_records{table="t"}', values: 0+1x60 }
+      - { series: alluvion_certificate_expiry_timestamp_seconds, values: 600000x60 }
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 60m
-        exp_samples: [{ labels: "{}", value: 16 }]
+        exp_samples: [{ labels: "{}", value: 17 }]
   - interval: 1m
     input_series:
       - { series: 'up{job="alluvion"}', values: 1x30 0 0 1x28 }
@@ -49,6 +50,7 @@ tests:
       - { series: alluvion_write_behind_lag_seconds, values: 1x60 }
       - { series: 'alluvion_table_problems{table="t"}', values: 0x30 1 1 0x28 }
       - { series: 'alluvion_table_rejected_records{table="t"}', values: 7x60 }
+      - { series: alluvion_certificate_expiry_timestamp_seconds, values: 3000000x60 }
     promql_expr_test:
       - expr: max_over_time(ALERTS{alertstate="firing"}[60m])
         eval_time: 60m

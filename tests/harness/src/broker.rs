@@ -84,6 +84,36 @@ impl Broker {
         broker
     }
 
+    /// Adds to its environment. Of variables with one name, the last counts.
+    pub fn set_variables(&mut self, variables: &[(&str, &str)]) {
+        self.environment
+            .extend(variables.iter().map(|(name, it)| (name.to_string(), it.to_string())));
+    }
+
+    /// What `alluvion doctor` finds in each check, for this broker's settings and then these.
+    pub async fn doctor(&self, settings: &[&str]) -> BTreeMap<String, String> {
+        let own = [
+            "data.dir=data".to_owned(),
+            format!("listen={}", self.listen),
+            format!("peer.listen={}", self.peer_port),
+        ];
+        let all =
+            own.iter().chain(&self.settings).map(String::as_str).chain(settings.iter().copied());
+        let mut command = tokio::process::Command::new(&self.program);
+        command
+            .args(["doctor", "--output", "json"])
+            .args(all.flat_map(|setting| ["--set", setting]));
+        command.env_clear().envs(self.environment.clone()).current_dir(&self.folder);
+        let output = command.output().await.unwrap();
+        let checks: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+        let has_failed = checks.iter().any(|check| check["result"] == "failed");
+        assert_eq!(output.status.code(), Some(has_failed.into()));
+        let text = |check: &Value, field| check[field].as_str().unwrap().to_owned();
+        let entry =
+            |it| (text(it, "check"), format!("{}: {}", text(it, "result"), text(it, "detail")));
+        checks.iter().map(entry).collect()
+    }
+
     pub fn address(&self) -> String {
         self.port.to_string()
     }

@@ -109,7 +109,7 @@ fn expected(log: Log, upserts: bool) -> [Vec<Value>; 2] {
         row["kafka"] = row_of(place, &record)["kafka"].take();
         row
     });
-    let rejects = rejects.iter().map(|(place, it)| json!({ "kafka": row_of(*place, it)["kafka"], "value": "no schema", "cause": "it names no schema" }));
+    let rejects = rejects.iter().map(|(place, it)| json!({ "kafka": row_of(*place, it)["kafka"], "value": "no schema", "cause": "it names no schema; iceberg.schema can give plain JSON one" }));
     [rows.collect(), rejects.collect()]
 }
 

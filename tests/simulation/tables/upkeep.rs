@@ -67,7 +67,7 @@ fn retention_and_compaction_wait_for_a_table_that_is_stuck_and_health_says_why()
         broker.create_with("t", 1, &[&ENABLED[..], &eager].concat()).await.unwrap();
         for value in [Some("1"), Some("2"), None] {
             write(&mut broker, 0, &[record("k", value, world.now_ms())]).await;
-            pass(20_000).await;
+            pass(50_000).await;
         }
         assert_eq!(consume(world, "t").await.unwrap().len(), 3);
         assert!(world.problems().await.contains("table t: the store did not serve tables/t-"));

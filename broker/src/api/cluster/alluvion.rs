@@ -73,7 +73,7 @@ pub(crate) fn frame(
 async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
     let operation = match request {
         Request::StorageStatus | Request::ClusterStatus | Request::Producers => Operation::Describe,
-        Request::Mirror(mirror::Request::Status(_)) => Operation::Describe,
+        Request::Metrics | Request::Mirror(mirror::Request::Status(_)) => Operation::Describe,
         Request::Mirror(_) | Request::ImportSchemas { .. } => Operation::Alter,
         // These two can have the whole bucket read.
         Request::Verify { .. } | Request::Inspect(_) => Operation::Alter,
@@ -89,6 +89,10 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
         .with_context(|| format!("this needs an ACL that allows {operation} on the cluster"))?;
     let command = match request {
         Request::StorageStatus => return Ok(to_value(broker.status.storage())?),
+        Request::Metrics => {
+            let exporter = broker.state.exporter.get().context("the broker is still starting")?;
+            return Ok(exporter.render().await.into());
+        }
         Request::Producers => {
             let mut producers =
                 broker.producers.statuses(&broker.controller.image(), broker.node.id);

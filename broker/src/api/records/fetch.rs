@@ -105,6 +105,14 @@ async fn poll(
                 sleep(GAP_DELAY).await;
             }
             counter!("alluvion_fetched_bytes_total").increment(bytes as u64);
+            for target in targets.iter().filter(|it| !it.is_gap) {
+                if let Ok(partition) = &target.partition {
+                    context
+                        .broker
+                        .topic_traffic
+                        .count_fetched(partition.id.topic, target.records.len());
+                }
+            }
             context.count_crossing(zone.as_deref(), "fetch", bytes);
             return Ok(Frame { bytes: respond(context, request, targets)?, memory });
         }

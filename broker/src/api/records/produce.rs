@@ -139,13 +139,13 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
     let mut path = Path::Inline;
     let appends = checked.into_iter().map(|(group, checked)| {
         let append = checked.map(|((partition, epoch), batch, mode)| {
-            let (writer, append_time) = (&context.broker.writer, batch.info.has_append_time());
+            let (writer, info) = (&context.broker.writer, batch.info);
             let (taken, append) = writer.append(&partition.queue, epoch, batch, mode, &sender);
             // The request is as slow as its slowest batch.
             if path == Path::Inline || matches!(taken, Path::Window(Some(_))) {
                 path = taken;
             }
-            (partition, append_time, append)
+            (partition, info, append)
         });
         (group, append)
     });
@@ -157,7 +157,7 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
             response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for (answer, (group, append)) in answers.collect::<Vec<_>>().into_iter().zip(appends) {
             let appended = async {
-                let (partition, append_time, append) = append?;
+                let (partition, info, append) = append?;
                 let result = timeout_at(deadline, append).await;
                 let appended = result.unwrap_or_else(|_| {
                     context.session.order.fail(partition.group.id);
@@ -166,9 +166,13 @@ async fn admit(context: Context, body: Bytes) -> anyhow::Result<Reply> {
                 let appended = appended.map_err(|error| Refusal::of_append(error, &partition))?;
                 answer.base_offset = appended.base_offset.0;
                 // Kafka gives a retry the time of its first arrival, whatever the kind of its timestamps.
-                let has_time = append_time || appended.is_retry;
+                let has_time = info.has_append_time() || appended.is_retry;
                 answer.log_append_time_ms = if has_time { appended.max_timestamp } else { -1 };
                 answer.log_start_offset = partition.bounds().start.0;
+                if !appended.is_retry {
+                    let (traffic, topic) = (&context.broker.topic_traffic, partition.id.topic);
+                    traffic.count_produced(topic, info.size.into(), info.offsets.into());
+                }
                 Ok(())
             };
             if let Err(refusal) = appended.await {

@@ -187,6 +187,7 @@ async fn respond(
             let range = AcquiredRecords::default().with_first_offset(it.offsets.start);
             range.with_last_offset(it.offsets.end - 1).with_delivery_count(it.deliveries.into())
         });
+        context.broker.topic_traffic.count_fetched(id.topic, batches.len());
         // Null for now marks where records go.
         data.records = batches.is_empty().then(Bytes::new);
         records.extend(data.records.is_none().then(|| Frame::from(batches).bytes));

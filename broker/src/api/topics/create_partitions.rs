@@ -1,6 +1,7 @@
 //! CreatePartitions 0–3. As with CreateTopics, the new partitions have leaders by the answer.
 
 use alluvion_metadata::controller::{Command, Refusal};
+use alluvion_protocol::plural::counted;
 use kafka_protocol::messages::{
     create_partitions_request::CreatePartitionsTopic,
     create_partitions_response::CreatePartitionsTopicResult,
@@ -64,7 +65,7 @@ fn plan(broker: &Broker, asked: &CreatePartitionsTopic) -> Result<Command, Failu
     let (has, width) =
         (topic.descriptor.partitions, cluster.placements[&topic.groups[0]].replicas.len());
     if asked.count <= has {
-        let message = format!("the topic has {has} partitions already");
+        let message = format!("the topic has {} already", counted(has, "partition"));
         return Err(Failure::new(InvalidPartitions, message));
     }
     let more = (asked.count - has) as usize;
@@ -74,7 +75,11 @@ fn plan(broker: &Broker, asked: &CreatePartitionsTopic) -> Result<Command, Failu
         None => broker.controller.planner(&cluster).place(more, width),
     };
     if replicas.len() != more || replicas.iter().any(|nodes| nodes.len() != width) {
-        let message = format!("the {more} new partitions need {width} replicas each");
+        let message = format!(
+            "the request must assign {}, with {} each",
+            counted(more, "new partition"),
+            counted(width, "replica")
+        );
         return Err(Failure::new(InvalidReplicaAssignment, message));
     }
     replicas.iter().try_for_each(|nodes| cluster.check_replicas(nodes))?;

@@ -17,6 +17,7 @@ use crate::{
 #[derive(Args)]
 #[command(group = ArgGroup::new("place").required(true))]
 pub struct Reset {
+    /// The group's id.
     group: String,
     /// The topic whose offsets move.
     #[arg(long, short)]

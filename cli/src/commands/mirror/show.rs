@@ -1,6 +1,7 @@
 //! A mirror's plan and status as text.
 
 use alluvion_protocol::mirror::{Plan, Status};
+use alluvion_protocol::plural::counted;
 use serde_json::json;
 
 use crate::{
@@ -20,7 +21,11 @@ pub fn plan(plan: &Plan) -> String {
         &json!(plan.topics),
         &["topic", "partitions", "bytes", "clashes_with", "ignored_settings"],
     );
-    format!("{topics}\n{} topics{size}, and {} groups\n", copied().count(), plan.groups.len())
+    format!(
+        "{topics}\n{}{size}, and {}\n",
+        counted(copied().count(), "topic"),
+        counted(plan.groups.len(), "group")
+    )
 }
 
 pub fn bar(status: &Status) -> String {
@@ -38,7 +43,7 @@ pub fn bar(status: &Status) -> String {
     } else {
         progress::bar(here as u64, (here + lag) as u64)
     };
-    format!("{bar} {lag} offsets to go{left}")
+    format!("{bar} {} to go{left}", counted(lag, "offset"))
 }
 
 pub fn status(status: &Status) -> String {

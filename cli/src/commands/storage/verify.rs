@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use alluvion_client::Client;
+use alluvion_protocol::plural::counted;
 use alluvion_protocol::{
     Offset,
     admin::{BrokerStatus, ClusterStatus, Part, PartitionStatus, Request, Severity, Verified},
@@ -95,14 +96,18 @@ impl Verifier {
                     format!("{}: {}\n", format!("{:?}", it.severity).to_lowercase(), it.text)
                 });
                 let (lines, count) = (lines.collect::<String>(), partitions.len());
-                format!("{lines}read {bytes} bytes of {count} partitions: {problems} problems\n")
+                format!(
+                    "{lines}read {bytes} bytes of {}: {}\n",
+                    counted(count, "partition"),
+                    counted(problems, "problem")
+                )
             },
         )?;
         checked?;
         let hint =
             "; put lost objects back if you can, or run `alluvion storage repair --accept-loss`";
         let hint = if self.accepts_loss { "" } else { hint };
-        ensure!(problems == 0, "the bucket has {problems} problems{hint}");
+        ensure!(problems == 0, "the bucket has {}{hint}", counted(problems, "problem"));
         Ok(())
     }
 }

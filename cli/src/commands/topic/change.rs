@@ -2,6 +2,7 @@
 
 use alluvion_client::only;
 use alluvion_client::{Client, check};
+use alluvion_protocol::plural::counted;
 use anyhow::Context;
 use clap::{ArgGroup, Args};
 use kafka_protocol::messages::{
@@ -43,6 +44,7 @@ pub async fn own_settings(client: &Client, topic: &str) -> anyhow::Result<Value>
 #[derive(Args)]
 #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
 pub struct Alter {
+    /// The topic's name.
     topic: String,
     /// A setting to give the topic. May be repeated.
     #[arg(long, short, value_name = "KEY=VALUE", group = "change", value_parser = setting)]
@@ -73,6 +75,7 @@ impl Alter {
 
 #[derive(Args)]
 pub struct AddPartitions {
+    /// The topic's name.
     topic: String,
     /// How many to add.
     #[arg(long, short = 'n', value_parser = clap::value_parser!(i32).range(1..))]
@@ -100,6 +103,7 @@ impl AddPartitions {
 
 #[derive(Args)]
 pub struct Trim {
+    /// The topic's name.
     topic: String,
     /// The first offset to keep, or end to delete all records.
     #[arg(long, value_parser = first_kept)]
@@ -129,7 +133,8 @@ impl Trim {
             offset => format!("the records before offset {offset}"),
         };
         let (count, topic) = (partitions.len(), &self.topic);
-        self.confirm.ask(&format!("delete {records} in {count} partitions of {topic:?}"))?;
+        self.confirm
+            .ask(&format!("delete {records} in {} of {topic:?}", counted(count, "partition")))?;
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
         for partition in partitions {
             let index = partition.partition_index;

@@ -2,15 +2,17 @@
 
 use std::{io, time::Duration};
 
-use object_store::signer::{SignedUrlOptions, Signer};
-use reqwest::Method;
+use http::{Method, Request};
+use object_store::{
+    client::HttpRequestBody,
+    signer::{SignedUrlOptions, Signer},
+};
 use serde::Deserialize;
+use tokio::time::timeout;
 
-use crate::Location;
+use super::{ARCHIVES, s3::S3};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// Objects in these classes cannot be read until they are restored.
-const ARCHIVES: [&str; 2] = ["GLACIER", "DEEP_ARCHIVE"];
 
 #[derive(Deserialize)]
 struct Rules {
@@ -73,22 +75,22 @@ fn threats(xml: &str, prefix: &str) -> io::Result<Vec<String>> {
     Ok(rules.into_iter().filter(|rule| rule.threatens(&ours)).map(|rule| rule.id).collect())
 }
 
-impl Location {
-    /// The ids of the lifecycle rules that would delete or archive objects here.
+impl S3 {
     pub async fn expiry_rules(&self) -> io::Result<Vec<String>> {
-        let (bucket, prefix) =
-            self.s3.as_ref().ok_or_else(|| io::Error::other("only those of S3 can be read"))?;
         let (root, query) =
             (Default::default(), SignedUrlOptions::default().with_query([("lifecycle", "")]));
-        let url = bucket.signed_url_opts(Method::GET, &root, 4 * TIMEOUT, &query).await?;
+        let url = self.bucket.signed_url_opts(Method::GET, &root, 4 * TIMEOUT, &query).await?;
+        let request = Request::get(url.as_str()).body(HttpRequestBody::empty());
+        let request = request.map_err(io::Error::other)?;
         let get = async {
-            let reply =
-                reqwest::Client::builder().timeout(TIMEOUT).build()?.get(url).send().await?;
-            Ok((reply.status(), reply.text().await?))
+            let (head, body) = self.http.execute(request).await?.into_parts();
+            Ok((head.status, String::from_utf8_lossy(&body.bytes().await?).into_owned()))
         };
-        // The URL is as good as a password for as long as it lasts.
-        match get.await.map_err(|error: reqwest::Error| io::Error::other(error.without_url()))? {
-            (status, xml) if status.is_success() => threats(&xml, prefix),
+        // An error may quote the URL, which is as good as a password for as long as it lasts.
+        let unanswered =
+            |_: object_store::client::HttpError| io::Error::other("the store did not answer");
+        match timeout(TIMEOUT, get).await?.map_err(unanswered)? {
+            (status, xml) if status.is_success() => threats(&xml, self.prefix.as_ref()),
             (_, xml) if xml.contains("NoSuchLifecycleConfiguration") => Ok(Vec::new()),
             (status, _) => Err(io::Error::other(format!(
                 "the store answered {status}, and s3:GetLifecycleConfiguration is needed"
