@@ -262,6 +262,7 @@ async fn another_clusters_bucket_is_read_in_place() {
     let (mut source, mut here) = tokio::join!(started(), started());
     fill(&source).await;
     let bucket = source.data_dir().join("bucket");
+    eventually("the folder exists", async || !source.objects("l1").is_empty()).await;
     assert!(
         here.cli_error(&format!("mirror create m --from file://{}/l1", bucket.display()))
             .await
