@@ -18,9 +18,9 @@ compat:
 	tests/compat/install
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 2 --skip ecosystem:: --skip dist:: --skip samples:: --skip upgrade:: $(ONLY)
 
-# Kafka Streams, Flink, Connect, MirrorMaker, Debezium, Spark and Iceberg. ONLY=flink runs one.
+# Kafka Streams, Flink, Connect, MirrorMaker, Debezium, Spark and Iceberg, and the console at scale. ONLY=flink runs one.
 ecosystem:
-	tests/compat/install minio kcat kafka streams connect flink debezium postgres spark sparkberg iceberg tables
+	tests/compat/install minio kcat kafka streams connect flink debezium postgres spark sparkberg iceberg tables browser
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 1 ecosystem::$(ONLY)
 
 # All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.

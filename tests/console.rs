@@ -1,6 +1,8 @@
 //! The web console. Its logins and ACLs are tested in `security/console.rs`.
 
 pub mod browser;
+mod groups;
+mod records;
 
 use alluvion_harness::{Broker, Cluster, eventually, kafka::Requests, transactor::Transactor};
 use reqwest::{RequestBuilder, StatusCode};
@@ -30,6 +32,13 @@ async fn api(broker: &Broker, path: &str) -> Value {
     serde_json::from_str(&try_api(broker, path).await.1).unwrap_or_default()
 }
 
+/// Each record is a line of `produce --input json`.
+async fn write(broker: &Broker, topic: &str, records: impl IntoIterator<Item = Value>) {
+    let lines = String::from_iter(records.into_iter().map(|record| format!("{record}\n")));
+    let output = broker.try_cli(&["produce", topic, "--input", "json"], lines.as_bytes()).await;
+    assert!(output.status.success(), "{output:?}");
+}
+
 #[tokio::test]
 async fn any_broker_shows_the_whole_cluster() {
     let settings = ["reconciler.interval.ms=1h", "offsets.topic.num.partitions=3"];
@@ -45,31 +54,59 @@ async fn any_broker_shows_the_whole_cluster() {
     let stored = broker.cli_json("storage status").await;
     let l0: u64 = (0..3).map(|index| stored[index]["l0_bytes"].as_u64().unwrap()).sum();
     for broker in &cluster.brokers {
-        let topic = &api(broker, "topics").await[0];
+        let topic = &api(broker, "topics").await["rows"][0];
         assert_eq!(topic["offsets"], 90);
         assert_eq!(topic["tiers"], json!({ "l1": 0, "l0": l0, "inline": 0 }));
         eventually("the group is shown", async || {
-            api(broker, "groups").await["groups"][0]["lag"] == 30
+            api(broker, "groups").await["groups"]["rows"][0]["lag"] == 30
         })
         .await;
-        assert_eq!(api(broker, "group?name=readers").await["group"]["topics"]["t"][2]["lag"], 10);
+        let group = api(broker, "group?name=readers").await;
+        assert_eq!(group["positions"]["rows"][2]["at"]["lag"], 10);
         let page = api(broker, "records?name=t&partition=1&offset=2").await;
-        assert_eq!([&page["records"][0]["offset"], &page["next"]], [2, 27]);
+        assert_eq!((&page["records"][0]["offset"], &page["cursor"]), (&json!(2), &json!("1.2-27")));
     }
     eventually("the overview counts all brokers", async || {
         let overview = api(broker, "overview").await;
-        overview["cost"]["stored_bytes"] == l0
+        overview["health"] == "healthy"
+            && overview["cost"]["stored_bytes"] == l0
             && overview["cost"]["put_dollars"].as_f64() > Some(0.0)
     })
     .await;
 
     cluster.brokers[2].kill();
     let broker = &cluster.brokers[0];
-    eventually("the loss is shown, and no lag that would be too low", async || {
-        let groups = api(broker, "groups").await;
-        api(broker, "topics").await[0]["leaderless"] == 1
-            && api(broker, "overview").await["cluster"]["problems"][0] == "broker 2 is down"
-            && groups["groups"][0].get("lag") == Some(&Value::Null)
+    eventually("the loss is shown, and no figure that would be too low", async || {
+        let (groups, topics) = (api(broker, "groups").await, api(broker, "topics").await);
+        let (topic, overview) = (&topics["rows"][0], api(broker, "overview").await);
+        let figures = [
+            groups["groups"]["rows"][0].get("lag"),
+            topic.get("offsets"),
+            topic.get("tiers"),
+            overview.get("cost"),
+        ];
+        topic["unavailable"] == 1
+            && overview["attention"][0]["cause"] == "broker 2 is down"
+            && overview["attention"][0]["command"] == "alluvion cluster decommission 2"
+            && figures == [Some(&Value::Null); 4]
+    })
+    .await;
+    let page = api(broker, "records?name=t").await;
+    assert_eq!(
+        (&page["failure_count"], page["records"].as_array().unwrap().len()),
+        (&json!(1), 25)
+    );
+}
+
+#[tokio::test]
+async fn an_idle_cluster_is_not_called_healthy_without_its_store() {
+    let broker = Broker::started(&[]).await;
+    let bucket = broker.data_dir().join("bucket");
+    std::fs::rename(&bucket, bucket.with_extension("away")).unwrap();
+    eventually("the store is named", async || {
+        let overview = api(&broker, "overview").await;
+        assert_ne!(overview["health"], "healthy");
+        overview["attention"][0]["command"] == "alluvion doctor"
     })
     .await;
 }
@@ -94,8 +131,10 @@ async fn records_are_committed_ones_and_cut_to_size() {
     for place in ["", "&offset=-9223372036854775808", "&time=-1"] {
         let records = records(place).await;
         assert_eq!((records[0]["key"]["text"].as_str(), records.get(1)), (Some("ff 00"), None));
-        let value =
-            json!({ "text": long[..4095], "is_hex": false, "is_cut": true, "bytes": 10_001 });
+        let value = json!({
+            "text": long[..4095], "is_hex": false, "is_cut": true, "bytes": 10_001,
+            "decoded_by": null, "undecoded": null,
+        });
         assert_eq!(records[0]["value"], value);
     }
     assert_eq!(records("&offset=9223372036854775807").await, json!([]));
@@ -105,6 +144,18 @@ async fn records_are_committed_ones_and_cut_to_size() {
         ("records?name=__consumer_offsets&partition=0", 404),
         ("topic?name=%ff", 404),
         ("group?name=absent", 404),
+        ("records?name=t&at=0.5-1", 400),
+        (
+            "records?name=t&before=9.0-9223372036854775807_0.9223372036854775807-9223372036854775807",
+            200,
+        ),
+        ("records?name=t&after=0.0-9223372036854775807", 200),
+        ("search?name=t&before=1_2", 400),
+        ("topics?from=-1", 400),
+        ("topics?from=4294967295", 200),
+        ("schema?name=absent", 404),
+        ("table?name=t", 404),
+        ("mirror?name=absent", 404),
     ] {
         assert_eq!(try_api(&broker, path).await.0, code, "{path}");
     }

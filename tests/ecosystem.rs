@@ -2,6 +2,7 @@
 //! these tests, and `make compat` skips them.
 
 mod connect;
+mod console;
 mod debezium;
 mod flink;
 mod migration;

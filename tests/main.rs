@@ -3,6 +3,10 @@
 
 #![allow(clippy::disallowed_methods)]
 
+// Its macros are for the modules that follow it.
+#[macro_use]
+mod differential;
+
 mod admin;
 mod bad_input;
 mod bucket;
@@ -12,8 +16,6 @@ mod commands;
 mod compat;
 mod console;
 mod crashes;
-#[macro_use]
-mod differential;
 mod dist;
 mod ecosystem;
 mod erasure;

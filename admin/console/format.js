@@ -1,6 +1,12 @@
 // Numbers as people read them. One that is not known is a dash.
 
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+/** @type {[string, number][]} */
+const TIME_UNITS = [
+  ["days", 86_400_000],
+  ["h", 3_600_000],
+  ["min", 60_000],
+];
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const money = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
@@ -28,9 +34,23 @@ export function perSecond(value) {
   return value === null ? "–" : `${short.format(value)}/s`;
 }
 
-/** @param {number} value */
+/** @param {number | null} value */
+export function bytesPerSecond(value) {
+  return value === null ? "–" : `${bytes(value)}/s`;
+}
+
+/** @param {number | null} value */
 export function dollars(value) {
-  return money.format(value);
+  return value === null ? "–" : money.format(value);
+}
+
+/**
+ * In the largest unit that it has two of.
+ * @param {number} ms
+ */
+export function age(ms) {
+  const [unit, size] = TIME_UNITS.find(([, size]) => ms >= 2 * size) ?? ["s", 1000];
+  return `${Math.max(Math.floor(ms / size), 0)} ${unit}`;
 }
 
 /**

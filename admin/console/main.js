@@ -1,108 +1,156 @@
-// Shows the view that the address bar names, and keeps it fresh.
+// Shows the view that the address bar names, with a notice whenever it cannot be trusted.
 
-import { Refused, get, hasLogin, setLogin } from "./api.js";
-import { el, present } from "./dom.js";
-import { group, groups } from "./groups.js";
-import { login } from "./login.js";
-import { overview } from "./overview.js";
-import { records } from "./records.js";
-import { search } from "./search.js";
-import { topic, topics } from "./topics.js";
+import { address, here } from "./address.js";
+import { get, hasLogin, setLogin } from "./api.js";
+import { Live } from "./live.js";
+import { group, groups } from "./pages/groups.js";
+import { login } from "./pages/login.js";
+import { mirror, mirrors } from "./pages/mirrors.js";
+import { overview } from "./pages/overview.js";
+import { producers } from "./pages/producers.js";
+import { records } from "./pages/records.js";
+import { schema, schemas } from "./pages/schemas.js";
+import { search } from "./pages/search.js";
+import { table, tables } from "./pages/tables.js";
+import { topic, topics } from "./pages/topics.js";
+import { h, render } from "./render.js";
+import { button, notice } from "./widgets.js";
 
-/** @typedef {import("./dom.js").View} View */
+/** @typedef {import("./live.js").View<any>} View */
 
-const REFRESH_MS = 2000;
+/** A press that is held longer than this is no click. */
+const CLICK_WITHIN_MS = 3000;
 
-/** @type {Map<string, [tab: string, view: (parameters: URLSearchParams) => View]>} */
-const PAGES = new Map([
-  ["#/topics", ["Topics", topics]],
-  ["#/topic", ["Topics", topic]],
-  ["#/records", ["Topics", records]],
-  ["#/search", ["Topics", search]],
-  ["#/groups", ["Groups", groups]],
-  ["#/group", ["Groups", group]],
-]);
+/**
+ * The pages under each tab, by their names in the address. A tab leads to its first.
+ * @type {Record<string, Record<string, (asked: Record<string, string>) => View>>}
+ */
+const TABS = {
+  Overview: { overview },
+  Topics: { topics, topic, records, search },
+  Groups: { groups, group },
+  Producers: { producers },
+  Schemas: { schemas, schema },
+  Tables: { tables, table },
+  Mirrors: { mirrors, mirror },
+};
+const PAGES = new Map(Object.values(TABS).flatMap((pages) => Object.entries(pages)));
 
-/** @param {string} id */
-const part = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
-const [head, body, trouble, account] = [
-  part("head"),
-  part("body"),
-  part("trouble"),
-  part("account"),
-];
+/** @param {string} selector */
+const part = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+const main = part("main");
 
-/** Counts refreshes, so that only the newest draws and goes on. */
-let turn = 0;
+/** @type {Live | null} */
+let live = null;
+/** Views of the same subject share their elements. */
+let subject = "";
+let pressedAt = 0;
+let isDrawDue = false;
 
-/** @param {import("./dom.js").Child[]} children */
-function draw(children) {
-  const focused = body.querySelector("a:focus")?.getAttribute("href");
-  body.replaceChildren(...present(children));
-  const links = [...body.querySelectorAll("a")];
-  links.find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+/** The first page that the user may see. @returns {View} */
+function home() {
+  return {
+    title: "Alluvion",
+    load: async ({ get }) => {
+      location.replace(address((await get("user")).sees_cluster ? "overview" : "topics"));
+      return true;
+    },
+    body: () => [],
+  };
 }
 
-/** @param {View} view */
-async function refresh(view) {
-  const mine = ++turn;
-  const isSelecting = body.contains(getSelection()?.anchorNode ?? null) && String(getSelection());
-  if (!body.hasChildNodes() || !(document.hidden || isSelecting)) {
-    const [result] = await Promise.allSettled([view.body()]);
-    if (mine !== turn) return;
-    if (result.status === "fulfilled") draw(result.value);
-    else if (result.reason instanceof Refused && result.reason.status === 401) return logOut();
-    else trouble.textContent = result.reason.message;
-    trouble.hidden = result.status === "fulfilled";
-    body.classList.toggle("stale", !trouble.hidden);
-    // Asking again would change nothing, and fill the broker's log with denials.
-    if (result.status === "rejected" && [400, 403].includes(result.reason.status)) return;
-    if (view.isStill && trouble.hidden) return;
-  }
-  setTimeout(() => mine === turn && refresh(view), REFRESH_MS);
+function drawWarning() {
+  const warning = live?.warning ?? null;
+  main.classList.toggle("stale", warning?.isStale ?? false);
+  part("#warning").hidden = warning === null;
+  const cause = h("strong", { role: "alert" }, warning?.cause ?? "");
+  render(part("#warning"), cause, " ", warning?.detail ?? "");
 }
 
-/** @param {View} view */
-function show(view) {
-  head.replaceChildren(...present(view.head));
-  head.oninput = () => view.isStill || refresh(view);
-  body.replaceChildren();
-  trouble.hidden = true;
-  document.title = `${head.querySelector("h1")?.textContent} · Alluvion`;
-  refresh(view);
+function draw() {
+  if (live === null) return;
+  const { view, data, error, isBusy, isRefused } = live;
+  if (error?.status === 401) return logOut(hasLogin() ? error.message : null);
+  drawWarning();
+  // Rows that moved under a pressed button would take the click from it.
+  isDrawDue = Date.now() - pressedAt < CLICK_WITHIN_MS;
+  if (isDrawDue) return;
+  const page = h(
+    "div",
+    { key: subject, class: "stack" },
+    h("div", { class: "row" }, h("h1", {}, view.title), ...(view.beside?.(data) ?? [])),
+    view.form?.(data) ?? null,
+    isRefused && error && notice(error.status === 403 ? "plain" : "bad", error.message),
+    h("div", { id: "body", class: "stack" }, ...(data === null ? [] : view.body(data))),
+  );
+  render(main, page);
+  main.ariaBusy = String(isBusy);
+}
+
+/**
+ * @param {View} view
+ * @param {string} about
+ */
+function show(view, about) {
+  live?.stop();
+  if (about !== subject) scrollTo(0, 0);
+  live = new Live(view, draw, about === subject ? live : null);
+  [subject, pressedAt] = [about, 0];
+  document.title = view.title === "Alluvion" ? view.title : `${view.title} · Alluvion`;
+  draw();
+  live.run();
+}
+
+function showAddressed() {
+  const { page, asked } = here();
+  const tabs = Object.entries(TABS).map(([label, pages]) => {
+    const isCurrent = String(Object.hasOwn(pages, page));
+    return h("a", { href: address(Object.keys(pages)[0] ?? ""), "aria-current": isCurrent }, label);
+  });
+  render(part("nav"), ...tabs);
+  show((PAGES.get(page) ?? home)(asked), `${page} ${asked.name}`);
 }
 
 function navigate() {
-  const [page = "", query] = location.hash.split("?");
-  const [tab, view] = PAGES.get(page) ?? ["Overview", overview];
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = String(link.textContent === tab);
-  }
-  show(view(new URLSearchParams(query)));
+  showAddressed();
+  for (const form of main.querySelectorAll("form")) form.reset();
 }
 
-function logOut() {
+/** @param {string | null} reason Why a login has ended, if the user did not end it. */
+function logOut(reason) {
   setLogin(null);
-  account.replaceChildren();
-  show(login(enter));
+  render(part("#account"));
+  show(login(reason, enter), "login");
 }
 
 async function showAccount() {
-  /** @type {import("./login.js").Ways} */
+  /** @type {import("./pages/login.js").Ways} */
   const ways = await get("ways");
   /** @type {string | null} */
-  const user = hasLogin() ? await get("user") : ways.user;
-  if (user === null || !(ways.password || ways.token)) return;
-  const button = el("button", {}, hasLogin() ? "Log out" : "Log in");
-  button.addEventListener("click", logOut);
-  account.replaceChildren(user, button);
+  const user = hasLogin() ? (await get("user")).name : ways.user;
+  const hasForm = ways.password || ways.token;
+  if (user === null || (user === "ANONYMOUS" && !hasForm)) return;
+  const action = hasForm && button(hasLogin() ? "Log out" : "Log in", () => logOut(null));
+  render(part("#account"), h("span", { class: "name" }, user), action);
 }
 
 function enter() {
   navigate();
   // The view says what is wrong, if anything is.
-  showAccount().catch(() => account.replaceChildren());
+  showAccount().catch(() => render(part("#account")));
+}
+
+function release() {
+  pressedAt = 0;
+  // The click comes first.
+  setTimeout(() => isDrawDue && draw());
 }
 
 addEventListener("hashchange", navigate);
+addEventListener("refine", showAddressed);
+addEventListener("pointerdown", () => (pressedAt = Date.now()));
+addEventListener("pointerup", release);
+addEventListener("pointercancel", release);
+document.addEventListener("visibilitychange", drawWarning);
+setInterval(() => (isDrawDue ? draw() : drawWarning()), 500);
 enter();

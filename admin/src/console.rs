@@ -2,9 +2,7 @@
 
 mod api;
 mod iceberg;
-mod overview;
 mod registry;
-mod search;
 mod visitor;
 
 use std::{
@@ -12,15 +10,16 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use alluvion_cluster::{Access, Controller, Coordinators};
+use alluvion_cluster::{Access, Controller};
 use alluvion_config::{Listener, Settings};
 use alluvion_replication::Node;
+use alluvion_runtime::Runtime;
 use alluvion_search::Searcher;
 use axum::{
     Router,
     extract::{Request, State},
     http::{
-        HeaderMap, HeaderName, HeaderValue, StatusCode,
+        HeaderMap, HeaderValue, StatusCode,
         header::{CONTENT_TYPE, HOST},
         uri::Authority,
     },
@@ -28,10 +27,9 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::{Inquiry, Status};
+use crate::{Health, Inquiry, Status, vitals::Vitals};
 
 /// Each may hold a picture of every partition.
 const REQUESTS_AT_ONCE: usize = 4;
@@ -50,8 +48,11 @@ const FILES: &[(&str, &str, &str)] = files! {
     "text/html": "index.html";
     "text/css": "style.css";
     "image/svg+xml": "icon.svg";
-    "text/javascript": "main.js" "api.js" "dom.js" "format.js" "chart.js" "login.js"
-        "overview.js" "topics.js" "records.js" "search.js" "groups.js";
+    "text/javascript": "main.js" "address.js" "api.js" "chart.js" "diff.js" "entries.js" "format.js"
+        "list.js" "live.js" "render.js" "widgets.js"
+        "pages/groups.js" "pages/login.js" "pages/mirrors.js" "pages/overview.js"
+        "pages/producers.js" "pages/records.js" "pages/schemas.js" "pages/search.js"
+        "pages/tables.js" "pages/topics.js";
 };
 
 /// The policy allows no outside request, no inline script, and no text to be parsed as HTML.
@@ -79,15 +80,34 @@ pub struct Remote {
 
 /// What the pages show comes from these.
 pub struct Backend {
+    pub runtime: Runtime,
     pub node: Arc<Node>,
     pub controller: Arc<Controller>,
-    pub coordinators: Arc<Coordinators>,
     pub access: Arc<Access>,
     pub status: Status,
     pub inquiry: Arc<Inquiry>,
+    pub health: Arc<Health>,
     pub searcher: Arc<Searcher>,
     pub registry: Arc<alluvion_registry::Registry>,
     pub catalog: alluvion_tables::Catalog,
+    pub mirrors: Arc<alluvion_mirror::Mirrors>,
+    pub state: Memory,
+}
+
+/// What is kept from one request to the next.
+#[derive(Default)]
+pub struct Memory {
+    vitals: Vitals,
+    denials: visitor::Denials,
+}
+
+impl Backend {
+    /// Without the controller and most brokers, what this one knows may have been overtaken.
+    fn is_in_touch(&self) -> bool {
+        let members = &self.controller.image().members;
+        let live = members.keys().filter(|it| self.node.is_live(**it)).count();
+        self.node.leader(alluvion_metadata::controller::GROUP).is_some() && 2 * live > members.len()
+    }
 }
 
 /// Set once the broker has started.
@@ -106,12 +126,6 @@ pub(crate) struct Console {
 
 /// A request that is not served, and the reason in words for the page.
 type Refusal = (StatusCode, String);
-
-type Answer = Result<([(HeaderName, &'static str); 1], String), Refusal>;
-
-fn respond(value: Value) -> Answer {
-    Ok(([(CONTENT_TYPE, "application/json")], value.to_string()))
-}
 
 impl Console {
     pub fn new(settings: &Settings, backend: Started) -> anyhow::Result<Arc<Self>> {
@@ -182,6 +196,9 @@ async fn guard(State(console): State<Arc<Console>>, request: Request, next: Next
     } else {
         next.run(request).await
     };
+    if console.backend.get().is_some_and(|it| !it.is_in_touch()) {
+        response.headers_mut().insert("alluvion-cut-off", HeaderValue::from_static("true"));
+    }
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use alluvion_cluster::Controller;
 use alluvion_partition::Partitions;
-use alluvion_protocol::admin::ClusterStatus;
+use alluvion_protocol::{NodeId, admin::ClusterStatus};
 use alluvion_recovery::{Auditor, StrandedGroups};
 use alluvion_replication::{Node, Returns, Rpc, Service};
 use alluvion_storage::{Bucket, Location, StoreError};
@@ -21,6 +21,7 @@ use crate::Status;
 /// A little more than the store's requests are retried for.
 const CHECK_WITHIN: Duration = Duration::from_secs(5);
 const ANSWER_WITHIN: Duration = Duration::from_secs(6);
+/// How long the result of a check of the store is used again, if it was bad or the asker wants it fresh.
 /// `cluster health --wait` asks five times a second.
 const TRUST_CHECK_FOR: Duration = Duration::from_secs(1);
 /// How many partitions a broker names for each kind of problem.
@@ -54,32 +55,49 @@ pub fn objection_to_expiry(rules: &[String]) -> Option<String> {
     })
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Troubles {
-    problems: Vec<String>,
-    stranded: Vec<String>,
+/// What a trouble is with.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Subject {
+    /// It does not answer.
+    Broker,
+    Store,
+    /// A partition of this topic cannot be reconciled.
+    Topic(String),
+    Mirror(String),
+    Table(String),
+    /// A partition has lost it for good.
+    Quorum,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trouble {
+    pub subject: Subject,
+    pub text: String,
+}
+
+/// A check of the store that went well is not repeated within this time.
 #[derive(Serialize, Deserialize)]
-struct Request(Returns<Troubles>);
+struct Request(Duration, Returns<Vec<Trouble>>);
 
 impl Rpc for Request {
     const SERVICE: Service = Service::Health;
 }
 
-fn first_few(mut lines: Vec<String>, what: &str) -> Vec<String> {
-    if let more @ 1.. = lines.len().saturating_sub(MAX_NAMED) {
-        lines.truncate(MAX_NAMED);
-        lines.push(format!("{more} more partitions {what}"));
+fn first_few(troubles: impl Iterator<Item = Trouble>, what: &str) -> Vec<Trouble> {
+    let mut troubles = Vec::from_iter(troubles);
+    if let more @ 1.. = troubles.len().saturating_sub(MAX_NAMED) {
+        troubles.truncate(MAX_NAMED + 1);
+        troubles[MAX_NAMED].text = format!("{more} more partitions {what}");
     }
-    lines
+    troubles
 }
 
 impl Health {
     pub fn start(self) -> Arc<Self> {
         let this = Arc::new(self);
-        let answer =
-            |this: Arc<Self>, _, Request(to)| async move { Ok(to.with(&this.here().await)) };
+        let answer = |this: Arc<Self>, _, Request(trust, to)| async move {
+            Ok(to.with(&this.here(trust).await))
+        };
         this.node.provide(&this, answer);
         this
     }
@@ -98,7 +116,7 @@ impl Health {
         }
     }
 
-    async fn of_store(&self) -> Option<String> {
+    async fn of_store(&self, trust: Duration) -> Option<String> {
         let node = self.node.id;
         let refused = |error: &dyn std::fmt::Display| {
             format!("broker {node} cannot write to the store: {error}")
@@ -107,7 +125,10 @@ impl Health {
             return Some(refused(&error));
         }
         let mut last = self.state.write.lock().await;
-        if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= TRUST_CHECK_FOR) {
+        let is_old = |(at, problem): &(Instant, Option<String>)| {
+            at.elapsed() >= if problem.is_some() { TRUST_CHECK_FOR } else { trust }
+        };
+        if last.as_ref().is_none_or(is_old) {
             let problem = match timeout(CHECK_WITHIN, self.auditor.check_store()).await {
                 Ok(Ok(())) => None,
                 Ok(Err(StoreError::Missing { key })) => Some(format!(
@@ -121,57 +142,73 @@ impl Health {
         last.clone()?.1
     }
 
-    async fn here(&self) -> Troubles {
+    async fn here(&self, trust: Duration) -> Vec<Trouble> {
+        let cluster = self.controller.image();
         let stuck = self.partitions.led().into_iter().filter_map(|partition| {
             let error =
                 partition.stuck.lock().clone().filter(|_| !partition.log().runs.is_empty())?;
-            let cluster = self.controller.image();
             let topic = &cluster.topics.get(&partition.id.topic)?.descriptor.name;
             let advice = "; put it back, or run `alluvion storage repair`";
             let advice = if error.is_loss() { advice } else { "" };
-            Some(format!("{topic}-{} cannot be reconciled: {error}{advice}", partition.id.index))
+            let text =
+                format!("{topic}-{} cannot be reconciled: {error}{advice}", partition.id.index);
+            Some(Trouble { subject: Subject::Topic(topic.clone()), text })
         });
-        let mut problems = first_few(stuck.collect(), "cannot be reconciled");
-        problems.extend(first_few(self.mirrors.problems(), "of mirrors cannot go on"));
-        let tables =
-            alluvion_tables::status(&self.controller.image()).into_iter().flat_map(|status| {
-                status
-                    .problems
-                    .into_iter()
-                    .map(move |problem| format!("table {}: {problem}", status.table))
-            });
-        problems.extend(tables.take(MAX_NAMED));
-        problems.extend(self.of_store().await);
-        problems.extend(self.state.expiry.lock().clone());
+        let mut troubles = first_few(stuck, "cannot be reconciled");
+        let mirrors = self.mirrors.problems().into_iter().map(|(name, problem)| Trouble {
+            text: format!("mirror {name}: {problem}"),
+            subject: Subject::Mirror(name),
+        });
+        troubles.extend(first_few(mirrors, "of mirrors cannot go on"));
+        let tables = alluvion_tables::status(&cluster).into_iter().flat_map(|status| {
+            status.problems.into_iter().map(move |problem| Trouble {
+                subject: Subject::Table(status.table.clone()),
+                text: format!("table {}: {problem}", status.table),
+            })
+        });
+        troubles.extend(tables.take(MAX_NAMED));
+        let store = [self.of_store(trust).await, self.state.expiry.lock().clone()];
+        let store = store.into_iter().flatten();
+        troubles.extend(store.map(|text| Trouble { subject: Subject::Store, text }));
         let stranded = self.stranded.lock().clone().into_values().map(|it| {
-        format!(
-            "{} has lost its quorum for good, and `alluvion storage repair` would rebuild it: {}",
-            it.name, it.stake
-        )
-    });
-        Troubles {
-            problems,
-            stranded: first_few(stranded.collect(), "have lost their quorum for good"),
-        }
+            let remedy = "`alluvion storage repair` would rebuild it";
+            let text =
+                format!("{} has lost its quorum for good, and {remedy}: {}", it.name, it.stake);
+            Trouble { subject: Subject::Quorum, text }
+        });
+        troubles.extend(first_few(stranded, "have lost their quorum for good"));
+        troubles
     }
 
-    /// The cluster's status, with what each broker that is up adds to it. Those that run 0.1.0 add nothing.
-    pub async fn of_cluster(&self) -> ClusterStatus {
-        let asked =
-            self.status.cluster().brokers.into_iter().filter(|it| it.live && it.max_version >= 2);
-        let ask = asked.map(|it| async move {
-            let answer = self.node.ask_broker(it.node_id, ANSWER_WITHIN, Request).await;
-            let problems = vec![format!("broker {} is starting, or does not answer", it.node_id)];
-            answer.unwrap_or(Troubles { problems, ..Troubles::default() })
-        });
-        let (answers, mut status) = (join_all(ask).await, self.status.cluster());
-        for Troubles { problems, stranded } in answers {
-            for problem in problems.into_iter().chain(stranded.clone()) {
-                if !status.problems.contains(&problem) {
-                    status.problems.push(problem);
-                }
+    /// What the brokers that are up know, with nothing twice. Those that run 0.1.0 are not asked. A good check of
+    /// the store is trusted for `trust`, since each is billed.
+    pub(crate) async fn troubles(&self, trust: Duration) -> Vec<Trouble> {
+        let cluster = self.controller.image();
+        let asked = cluster
+            .members
+            .iter()
+            .filter(|(id, member)| self.node.is_live(**id) && *member.broker.versions.end() >= 2);
+        let ask = async |id: NodeId| {
+            let answer = self.node.ask_broker(id, ANSWER_WITHIN, |to| Request(trust, to)).await;
+            let text = format!("broker {id} is starting, or does not answer");
+            answer.unwrap_or(vec![Trouble { subject: Subject::Broker, text }])
+        };
+        let (answers, mut all) =
+            (join_all(Vec::from_iter(asked.map(|(id, _)| ask(*id)))).await, Vec::new());
+        for trouble in answers.into_iter().flatten() {
+            if !all.contains(&trouble) {
+                all.push(trouble);
             }
-            status.stranded.extend(stranded);
+        }
+        all
+    }
+
+    /// The cluster's status, with what each broker that is up adds to it.
+    pub async fn of_cluster(&self) -> ClusterStatus {
+        let (troubles, mut status) = (self.troubles(TRUST_CHECK_FOR).await, self.status.cluster());
+        for Trouble { subject, text } in troubles {
+            status.stranded.extend((subject == Subject::Quorum).then(|| text.clone()));
+            status.problems.push(text);
         }
         status
     }

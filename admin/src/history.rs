@@ -1,6 +1,6 @@
 //! The last minutes of a few metrics, for the console's charts.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use alluvion_partition::Partitions;
 use parking_lot::Mutex;
@@ -10,10 +10,10 @@ use tokio::time::Instant;
 pub const BUCKETS_SECONDS: [f64; 14] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.5, 1.0, 2.5, 10.0, 60.0];
 pub const SAMPLE_EVERY: Duration = Duration::from_secs(2);
-const SAMPLES: usize = 150;
+pub const SAMPLES: usize = 150;
 
-/// Newest first. Like the recorder that feeds it, it belongs to the process.
-static HISTORY: Mutex<VecDeque<Sample>> = Mutex::new(VecDeque::new());
+/// Newest first, each with the time that it spans. Like the recorder that feeds it, it belongs to the process.
+static HISTORY: Mutex<VecDeque<(Range<Instant>, Sample)>> = Mutex::new(VecDeque::new());
 
 /// Rates are by the second, so the samples of several brokers add up.
 #[derive(Default, Clone, Serialize, Deserialize)]
@@ -25,13 +25,28 @@ pub struct Sample {
     pub gets: f64,
     /// Produce requests that were answered within each bucket's bound, and then all of them.
     answered: [f64; BUCKETS_SECONDS.len() + 1],
-    /// This and `l1_bytes` are levels, not rates.
+    /// This and the next two are levels, not rates, and are of the partitions that the broker leads.
     pub unreconciled_bytes: u64,
     pub l1_bytes: u64,
+    pub partitions: usize,
 }
 
+/// This broker's sample for now, and for each [`SAMPLE_EVERY`] before, as far back as it has run. So the lists of all
+/// brokers line up, also after one was paused.
 pub fn samples() -> Vec<Sample> {
-    HISTORY.lock().clone().into()
+    by_step(&HISTORY.lock(), Instant::now())
+}
+
+fn by_step(history: &VecDeque<(Range<Instant>, Sample)>, now: Instant) -> Vec<Sample> {
+    // The newest sample stands for the present, unless the next is long overdue.
+    let is_current = history.front().is_some_and(|(span, _)| now - span.end < 5 * SAMPLE_EVERY);
+    let mut older = history.iter().filter(|_| is_current).peekable();
+    let steps = (0..SAMPLES as u32).map_while(|step| {
+        let time = now.checked_sub(SAMPLE_EVERY * step)?;
+        while older.next_if(|(span, _)| span.start > time).is_some() {}
+        older.peek().map(|(_, sample)| sample.clone())
+    });
+    steps.collect()
 }
 
 impl Sample {
@@ -45,6 +60,7 @@ impl Sample {
         self.rates().zip(other.rates()).for_each(|(sum, rate)| *sum += *rate);
         self.unreconciled_bytes += other.unreconciled_bytes;
         self.l1_bytes += other.l1_bytes;
+        self.partitions += other.partitions;
     }
 
     /// A quantile of the time to an acknowledgement, interpolated as Prometheus does it.
@@ -96,16 +112,18 @@ impl Sampler {
     pub fn take(&mut self, page: &str, partitions: &Partitions) {
         let (mut sample, seconds) = (Sample::of_page(page), self.last.elapsed().as_secs_f64());
         let mut before = std::mem::replace(&mut self.totals, sample.clone());
-        self.last = Instant::now();
+        let span = self.last..Instant::now();
+        self.last = span.end;
         sample.rates().zip(before.rates()).for_each(|(now, then)| *now = (*now - *then) / seconds);
         for partition in partitions.led() {
             let log = partition.log();
             sample.unreconciled_bytes += log.l0_bytes;
             sample.l1_bytes += log.l1_bytes;
+            sample.partitions += 1;
         }
         let mut history = HISTORY.lock();
         history.truncate(SAMPLES - 1);
-        history.push_front(sample);
+        history.push_front((span, sample));
     }
 }
 
@@ -115,6 +133,19 @@ mod tests {
     use metrics_exporter_prometheus::PrometheusBuilder;
 
     use super::*;
+
+    #[test]
+    fn a_pause_does_not_shift_the_past() {
+        let began = Instant::now();
+        let at = |seconds| began + Duration::from_secs(seconds);
+        let history = [(9, 11), (2, 9), (0, 2)]
+            .map(|(from, to)| (at(from)..at(to), Sample { puts: to as f64, ..Sample::default() }));
+        let puts = |now| {
+            Vec::from_iter(by_step(&history.clone().into(), at(now)).iter().map(|it| it.puts))
+        };
+        assert_eq!(puts(12), [11.0, 11.0, 9.0, 9.0, 9.0, 9.0, 2.0]);
+        assert!(puts(30).is_empty());
+    }
 
     #[test]
     fn a_sample_has_what_the_recorder_counted() {

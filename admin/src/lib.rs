@@ -8,6 +8,7 @@ mod http;
 mod inquiry;
 mod status;
 mod telemetry;
+mod vitals;
 
 pub use console::Backend;
 pub use health::{Health, objection_to_expiry};

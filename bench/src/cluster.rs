@@ -6,7 +6,9 @@ use std::{
 };
 
 use alluvion_harness::{
-    Broker, Cluster, Minio, eventually,
+    Broker, Cluster, Minio,
+    crowd::create_topics,
+    eventually,
     kafka::{self, PRODUCE, Requests},
     load::Load,
 };
@@ -47,17 +49,6 @@ pub async fn failover(report: &mut Report) {
             load.acks().iter().filter(|ack| ack.at > killed).map(|ack| ack.waited).max().unwrap();
         let name = format!("Write stall when a leader is killed, {partitions} partitions");
         report.add(&name, stall.as_secs_f64(), "s").at_most(1.0);
-    }
-}
-
-/// Creates topics of one partition, named `t-N`, with a request for each hundred.
-pub async fn create_topics(address: &str, numbers: Range<usize>) {
-    let mut connection = kafka::connect(address).await;
-    for numbers in Vec::from_iter(numbers).chunks(100) {
-        let topic = |number| kafka::create_request(&format!("t-{number}"), 1).topics.remove(0);
-        let request = kafka::create_request("", 1).with_topics(numbers.iter().map(topic).collect());
-        let created = connection.call(7, &request).await.unwrap();
-        assert!(created.topics.iter().all(|topic| topic.error_code == 0));
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod compaction;
+mod console;
 mod extents;
 mod measure;
 mod mirror;
@@ -16,7 +17,7 @@ mod tables;
 mod wide;
 mod zones;
 
-const OTHERS: [&str; 13] = [
+const OTHERS: [&str; 14] = [
     "zones",
     "modes",
     "failover",
@@ -30,6 +31,7 @@ const OTHERS: [&str; 13] = [
     "search",
     "mirrors",
     "schemas",
+    "console",
 ];
 
 #[tokio::main]
@@ -71,6 +73,7 @@ async fn main() {
             "search" => search::run(&mut report).await,
             "mirrors" => mirror::run(&mut report).await,
             "schemas" => schemas::run(&mut report).await,
+            "console" => console::run(&mut report).await,
             _ if tables::NAMES.contains(&name) => tables::run(name, &mut report).await,
             _ if wide::NAMES.contains(&name) => wide::run(name, &mut report).await,
             _ => speed::run(name, &mut report).await,

@@ -19,20 +19,34 @@ use crate::{
     turn::text,
 };
 
+fn kind(protocol: &Protocol) -> &'static str {
+    match protocol {
+        Protocol::Classic(_) => "classic",
+        Protocol::Consumer(_) => "consumer",
+        Protocol::Share(_) => "share",
+        Protocol::Streams(_) => "streams",
+    }
+}
+
 impl Coordinator {
+    /// Each group's id and type.
+    pub fn names(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        self.groups.iter().map(|(id, group)| (&**id, kind(&group.protocol)))
+    }
+
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
         self.groups.iter().map(|(id, group)| {
-            let (kind, protocol_type, state) = match &group.protocol {
-                Protocol::Classic(it) => ("classic", it.protocol_type.as_deref(), it.state()),
-                Protocol::Consumer(it) => ("consumer", Some(CONSUMER), it.state()),
-                Protocol::Share(it) => ("share", Some("share"), it.state()),
-                Protocol::Streams(it) => ("streams", Some("streams"), it.state()),
+            let (protocol_type, state) = match &group.protocol {
+                Protocol::Classic(it) => (it.protocol_type.as_deref(), it.state()),
+                Protocol::Consumer(it) => (Some(CONSUMER), it.state()),
+                Protocol::Share(it) => (Some("share"), it.state()),
+                Protocol::Streams(it) => (Some("streams"), it.state()),
             };
             ListedGroup::default()
                 .with_group_id(text(id).into())
                 .with_protocol_type(text(protocol_type.unwrap_or_default()))
                 .with_group_state(state.into())
-                .with_group_type(kind.into())
+                .with_group_type(kind(&group.protocol).into())
         })
     }
 

@@ -3,6 +3,8 @@
 //! It travels on the Kafka port behind a version 1 request header. The body is a JSON [`Request`],
 //! and the reply's is a JSON `Result` whose error is a message.
 
+pub mod advice;
+
 use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};

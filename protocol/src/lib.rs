@@ -9,6 +9,7 @@ pub mod compression;
 pub mod envelope;
 pub mod filter;
 pub mod frame;
+pub mod group;
 mod ids;
 pub mod isolation;
 pub mod legacy;

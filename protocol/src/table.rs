@@ -1,6 +1,8 @@
 //! Iceberg tables: what a topic's settings ask of one, and what the CLI is told about it.
 
-use std::{fmt, str::FromStr};
+mod connect;
+
+use std::{fmt, ops::Range, str::FromStr};
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -156,6 +158,14 @@ pub struct Status {
     /// In the store.
     pub folder: Option<String>,
     pub problems: Vec<String>,
+}
+
+impl Status {
+    /// How many of a partition's `readable` offsets the table has yet to take.
+    pub fn lag_in(&self, partition: i32, readable: Range<i64>) -> i64 {
+        let taken = self.offsets.get(partition as usize).map_or(0, |it| it.0);
+        (readable.end - taken.max(readable.start)).max(0)
+    }
 }
 
 #[cfg(test)]

@@ -27,12 +27,23 @@ pub(crate) struct View {
 }
 
 /// What a subject's ACLs are those of. `None` stands for the whole registry.
-fn resource(subject: Option<&str>) -> (Kind, &str) {
+pub fn resource(subject: Option<&str>) -> (Kind, &str) {
     match subject {
         Some(it) => {
             (Kind::Topic, it.strip_suffix("-value").or(it.strip_suffix("-key")).unwrap_or(it))
         }
         None => (Kind::Cluster, CLUSTER),
+    }
+}
+
+/// A subject's settings over the registry's, over the defaults.
+pub fn config_in_force(schemas: &Schemas, subject: Option<&str>) -> Config {
+    let (own, all) = (schemas.config(subject), schemas.config(None));
+    let is_overridden = all.mode.as_deref() == Some("READONLY_OVERRIDE");
+    Config {
+        compatibility: own.compatibility.or(all.compatibility).or(Some("BACKWARD".to_owned())),
+        normalizes: own.normalizes.or(all.normalizes),
+        mode: own.mode.filter(|_| !is_overridden).or(all.mode).or(Some("READWRITE".to_owned())),
     }
 }
 
@@ -91,15 +102,8 @@ impl View {
         false
     }
 
-    /// A subject's settings over the registry's, over the defaults.
     pub fn config(&self, subject: Option<&str>) -> Config {
-        let (own, all) = (self.schemas().config(subject), self.schemas().config(None));
-        let is_overridden = all.mode.as_deref() == Some("READONLY_OVERRIDE");
-        Config {
-            compatibility: own.compatibility.or(all.compatibility).or(Some("BACKWARD".to_owned())),
-            normalizes: own.normalizes.or(all.normalizes),
-            mode: own.mode.filter(|_| !is_overridden).or(all.mode).or(Some("READWRITE".to_owned())),
-        }
+        config_in_force(self.schemas(), subject)
     }
 
     pub fn check_writable(&self, subject: Option<&str>) -> Result<()> {

@@ -1,68 +1,75 @@
-//! The console in Chromium. Screenshots are left in `target/tmp/console`.
+//! The console in Chromium, at a desktop's width and a phone's. The scenes are in `tests/compat/browser/scenes`, and
+//! their screenshots are left in `target/tmp/console`.
 
-use std::{path::Path, process::Stdio, time::Duration};
+mod outages;
+mod pages;
+mod remote;
 
-use alluvion_harness::{Broker, Cluster, binary, tool};
-use serde_json::json;
-use tokio::{process::Command, time::sleep};
+use std::{path::Path, process::Stdio};
 
-use crate::compat::program::{run, source};
+use alluvion_harness::{Broker, PATIENCE, tool};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdin, ChildStdout, Command},
+    time::timeout,
+};
 
-/// `walk.js` looks for it.
-const MARKUP: &str = "<script>window.hit = 1</script><img src=x onerror='window.hit = 1'>";
+use crate::compat::program::source;
 
-/// Runs one of the scenes of `walk.js`.
-pub async fn walk(broker: &Broker, scene: &[&str]) {
-    let mut node = Command::new("node");
-    node.arg(source("browser/walk.js")).arg(format!("http://{}", broker.admin_port)).args(scene);
-    node.env("NODE_PATH", tool("browser/node_modules"))
-        .env("CHROMIUM", tool("browser/bin/chromium"));
-    node.env("SCREENSHOTS", Path::new(env!("CARGO_TARGET_TMPDIR")).join("console"));
-    assert_eq!(run(&mut node).await, "walked\n");
+/// A scene that is being played. It stops at each of its cues, until the test has done what that asks for.
+pub struct Walk {
+    node: Child,
+    cues: Lines<BufReader<ChildStdout>>,
+    answers: ChildStdin,
+    is_waiting: bool,
 }
 
-async fn load(broker: &Broker) {
-    for round in 0u64..3000 {
-        let orders = (round * 200..round * 200 + 200).map(|order| {
-            format!(
-                "customer-{}={}\n",
-                order % 97,
-                json!({ "order": order, "cents": order * 37 % 9000 })
-            )
-        });
-        let orders = orders.collect::<String>();
-        let sent =
-            broker.try_cli(&["produce", "orders", "--key-separator", "="], orders.as_bytes()).await;
-        assert!(sent.status.success(), "{sent:?}");
-        sleep(Duration::from_millis(200)).await;
+impl Walk {
+    pub fn begin(broker: &Broker, scene: &str, given: Value) -> Self {
+        Self::begin_with(
+            Command::new("node"),
+            &format!("http://{}", broker.admin_port),
+            scene,
+            given,
+        )
     }
-}
 
-#[tokio::test]
-#[ignore = "needs Chromium; make compat runs it"]
-async fn a_browser_walks_it_under_load_and_markup_stays_text() {
-    let cluster = Cluster::new(3, &["reconciler.interval.ms=5s", "offsets.topic.num.partitions=3"]);
-    let mut cluster = cluster.in_zones();
-    cluster.start().await;
-    let broker = &cluster.brokers[0];
-    broker.cli("topic create orders --partitions 6 --config retention.ms=7d").await;
-    broker
-        .cli("topic create comments --config storage.mode=replicated --config search.enable=true")
-        .await;
-    let headers = json!([{ "key": MARKUP, "value": MARKUP }]);
-    let comments = format!(
-        "{}{}\n{}\n",
-        "{\"value\": \"filler\"}\n".repeat(30),
-        json!({ "key": MARKUP, "value": MARKUP, "headers": headers }),
-        json!({ "key": { "base64": "/wA=" }, "value": null }),
-    );
-    broker.try_cli(&["produce", "comments", "--input", "json"], comments.as_bytes()).await;
-    broker.try_cli(&["consume", "comments", "--group", MARKUP, "--count", "20"], b"").await;
-    let mut consumer = Command::new(binary());
-    consumer.args(["consume", "orders", "--follow", "--group", "billing", "-b", &broker.address()]);
-    let _consumer = consumer.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-    tokio::select! {
-        () = walk(&cluster.brokers[1], &["tour", MARKUP]) => {}
-        () = load(broker) => panic!("the walk outlasted the load"),
+    /// `node` is a command that runs Node.js with the arguments that are added to it.
+    fn begin_with(mut node: Command, origin: &str, scene: &str, given: Value) -> Self {
+        node.arg(source("browser/walk.js")).args([origin, scene, &given.to_string()]);
+        node.env("NODE_PATH", tool("browser/node_modules"))
+            .env("CHROMIUM", tool("browser/bin/chromium"))
+            .env("SCREENSHOTS", Path::new(env!("CARGO_TARGET_TMPDIR")).join("console"));
+        // It ends, and its browser with it, once its input is closed.
+        let mut node = node
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut errors = BufReader::new(node.stderr.take().unwrap()).lines();
+        tokio::spawn(async move {
+            while let Ok(Some(line)) = errors.next_line().await {
+                eprintln!("{line}");
+            }
+        });
+        let (cues, answers) =
+            (BufReader::new(node.stdout.take().unwrap()).lines(), node.stdin.take().unwrap());
+        Self { node, cues, answers, is_waiting: false }
+    }
+
+    /// Lets the scene go on to its next cue, which must be this one.
+    pub async fn until(&mut self, cue: &str) {
+        if std::mem::replace(&mut self.is_waiting, true) {
+            self.answers.write_all(b"done\n").await.unwrap();
+        }
+        let next = timeout(5 * PATIENCE, self.cues.next_line()).await.expect("the scene goes on");
+        assert_eq!(next.unwrap().as_deref(), Some(cue));
+    }
+
+    pub async fn finish(mut self) {
+        self.until("the end").await;
+        assert!(self.node.wait().await.unwrap().success());
     }
 }

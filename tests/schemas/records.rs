@@ -77,10 +77,9 @@ async fn the_commands_and_the_console_decode_every_format() {
         );
         assert_eq!(broker.cli(&format!("consume {topic} --decode")).await, orders());
         let page = broker.http(&format!("/api/records?name={topic}&partition=0")).await.1;
-        assert_eq!(
-            serde_json::from_str::<Value>(&page).unwrap()["records"][0]["value"]["text"],
-            orders().lines().next().unwrap()
-        );
+        let shown = &serde_json::from_str::<Value>(&page).unwrap()["records"][0]["value"];
+        assert_eq!(shown["text"], orders().lines().next().unwrap());
+        assert!(shown["decoded_by"].as_str().unwrap().starts_with("schema "));
     }
     let order = json!({ "customer": "ann", "n": 1 });
     let lines = format!(

@@ -3,13 +3,14 @@
 //! Each request carries its own credentials. So there is no cookie for another site to ride on, and
 //! a changed password or an expired token counts at once.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use alluvion_cluster::Access;
 use alluvion_config::{ClientAuth, Listener, Mechanism, Settings};
 use alluvion_security::{
     LoginError,
-    acl::{Caller, Kind, Operation},
+    acl::{CLUSTER, Caller, Kind, Operation},
+    scram::Hash,
 };
 use axum::{
     extract::FromRequestParts,
@@ -17,12 +18,36 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use metrics::counter;
+use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::{sync::OwnedSemaphorePermit, time::sleep};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep},
+};
 
 use super::{Backend, Console, Refusal, Remote};
 
 const ANONYMOUS: &str = "ANONYMOUS";
+/// Of the colons in a user's name.
+const MAX_COLONS: usize = 16;
+const REPORT_DENIAL_EVERY: Duration = Duration::from_secs(60);
+const MAX_RECENT_DENIALS: usize = 256;
+
+/// When each denial was last reported. A page that is refused keeps asking, and must not fill the log.
+#[derive(Default)]
+pub(super) struct Denials(Mutex<BTreeMap<String, Instant>>);
+
+impl Denials {
+    fn is_news(&self, denial: String) -> bool {
+        let mut recent = self.0.lock();
+        recent.retain(|_, at| at.elapsed() < REPORT_DENIAL_EVERY);
+        let is_news = !recent.contains_key(&denial);
+        if is_news && recent.len() < MAX_RECENT_DENIALS {
+            recent.insert(denial, Instant::now());
+        }
+        is_news
+    }
+}
 
 /// The ways in that are open to a connection.
 #[derive(Serialize)]
@@ -72,24 +97,34 @@ impl Ways {
 }
 
 /// A refusal comes with the name that was claimed.
-async fn log_in(
-    access: &Access,
-    ways: &Ways,
-    header: &str,
-) -> Result<String, (Option<String>, LoginError)> {
-    let malformed = (None, LoginError::Malformed);
+type Login = Result<String, (Option<String>, LoginError)>;
+
+/// `pair` is a user, a colon and a password. Both may have colons too, so each user that it could name is tried.
+async fn check_pair(access: &Access, pair: &str) -> Login {
+    let (first, _) = pair.split_once(':').ok_or((None, LoginError::Malformed))?;
+    let mut refusal = (first, LoginError::UnknownUser);
+    for (at, _) in pair.match_indices(':').take(MAX_COLONS + 1) {
+        let (user, password) = (&pair[..at], &pair[at + 1..]);
+        if access.credential(user, &Hash::ALL).is_ok() {
+            match access.check_password(user, password).await {
+                Ok(_) => return Ok(user.to_owned()),
+                Err(error) => refusal = (user, error),
+            }
+        }
+    }
+    Err((Some(format!("{:.256}", refusal.0)), refusal.1))
+}
+
+async fn log_in(access: &Access, ways: &Ways, header: &str) -> Login {
     match header.split_once(' ') {
         Some(("Basic", pair)) if ways.password => {
             let pair = String::from_utf8(BASE64_STANDARD.decode(pair).unwrap_or_default());
-            let (user, password) =
-                pair.as_deref().unwrap_or("").split_once(':').ok_or(malformed)?;
-            let checked = access.check_password(user, password).await;
-            checked.map(|_| user.to_owned()).map_err(|error| (Some(format!("{user:.256}")), error))
+            check_pair(access, pair.as_deref().unwrap_or("")).await
         }
         Some(("Bearer", token)) if ways.token => {
             access.check_token(token).await.map(|it| it.user).map_err(|error| (None, error))
         }
-        _ => Err(malformed),
+        _ => Err((None, LoginError::Malformed)),
     }
 }
 
@@ -129,7 +164,12 @@ impl Visitor {
                             tracing::warn!(client = %host, mechanism = "console", user, reason, "refused a login");
                         }
                         sleep(console.settings.failed_login_delay).await;
-                        return Err((StatusCode::UNAUTHORIZED, "The login is not valid.".into()));
+                        // Whoever holds a token may know what is wrong with it. Which users exist stays secret.
+                        let text = match reason {
+                            LoginError::Token(why) => format!("The token is not valid: {why}."),
+                            _ => "The login is not valid.".to_owned(),
+                        };
+                        return Err((StatusCode::UNAUTHORIZED, text));
                     }
                 }
             }
@@ -144,13 +184,29 @@ impl Visitor {
             .judge(caller, |security, caller| security.acls.allow(caller, operation, kind, name))
     }
 
+    /// Whether no ACL applies to the user.
+    pub fn may_do_all(&self) -> bool {
+        self.backend.access.judge(Caller { user: &self.user, host: self.host }, |_, _| Some(false))
+    }
+
+    /// Brokers, sizes and objects' names are the cluster's to tell, as in `storage status`.
+    pub fn sees_cluster(&self) -> bool {
+        self.may(Operation::Describe, Kind::Cluster, CLUSTER)
+    }
+
+    pub fn demand_cluster(&self) -> Result<(), Refusal> {
+        self.demand(Operation::Describe, Kind::Cluster, CLUSTER)
+    }
+
     pub fn demand(&self, operation: Operation, kind: Kind, name: &str) -> Result<(), Refusal> {
         if self.may(operation, kind, name) {
             return Ok(());
         }
         let (user, resource) = (&self.user, format!("{kind} {name:.256}"));
-        self.backend.access.report_denial(user, self.host, "Console", operation, &resource);
         let advice = format!("{user} needs an ACL that allows {operation} on {resource}.");
+        if self.backend.state.denials.is_news(format!("{} {advice}", self.host)) {
+            self.backend.access.report_denial(user, self.host, "Console", operation, &resource);
+        }
         Err((StatusCode::FORBIDDEN, advice))
     }
 }

@@ -1,121 +1,150 @@
-//! Consumer groups, and how far behind they are.
+//! Groups of every kind, and how far behind they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use alluvion_coordinator::{Coordinator, World};
-use alluvion_protocol::{PartitionId, RaftGroupId};
-use kafka_protocol::{messages::list_groups_response::ListedGroup, protocol::StrBytes};
+use alluvion_protocol::{NodeId, PartitionId, group::Description};
+use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::Inquiry;
+use super::{Inquiry, Question};
+
+#[derive(Serialize, Deserialize)]
+pub struct Named {
+    pub name: String,
+    pub protocol: String,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Group {
     pub name: String,
-    pub protocol: String,
-    pub state: String,
+    pub description: Description,
     pub topics: BTreeMap<String, Vec<Position>>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Position {
-    partition: i32,
-    offset: i64,
-    /// This and the lag come from [`Inquiry::add_lag`], if the partition has a leader.
-    end_offset: Option<i64>,
-    /// Until then, it holds the later offsets that a share group has done, as a negative number.
-    lag: Option<i64>,
+    pub partition: i32,
+    /// The commit, or where a share group's window starts.
+    pub offset: Option<i64>,
+    /// How many later offsets a share group has done.
+    done: i64,
+    pub members: Vec<String>,
+    /// These two come from [`Inquiry::add_lag`], if the partition's leader answers.
+    pub end_offset: Option<i64>,
+    pub lag: Option<i64>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Member {
-    id: String,
-    client: String,
-    host: String,
-}
-
-fn group(coordinator: &Coordinator, world: World<'_>, listed: ListedGroup) -> Group {
-    let committed = coordinator.offsets(&listed.group_id, None).into_iter().flatten();
-    let topics = committed.map(|(topic, partitions)| {
-        let positions = partitions.iter().map(|(&partition, committed)| Position {
-            partition,
-            offset: committed.offset,
-            end_offset: None,
-            lag: None,
-        });
+fn group(coordinator: &Coordinator, world: World<'_>, name: &str) -> Option<Group> {
+    let description = (coordinator.describe_classic(name).map(Description::from))
+        .or_else(|_| coordinator.describe_consumer(world, name).map(Into::into))
+        .or_else(|_| coordinator.describe_share(world, name).map(Into::into))
+        .or_else(|_| coordinator.describe_streams(name).map(Into::into))
+        .ok()?;
+    let mut offsets = BTreeMap::new();
+    for (topic, partitions) in coordinator.offsets(name, None).into_iter().flatten() {
         // Kafka takes a negative offset for none.
-        (topic.clone(), positions.filter(|it| it.offset >= 0).collect())
+        let committed = partitions.iter().filter(|(_, it)| it.offset >= 0);
+        offsets.extend(committed.map(|(index, it)| ((topic.as_str(), *index), (it.offset, 0))));
+    }
+    for (id, share) in coordinator.share_offsets(name) {
+        let found = world.topics.name(id.topic).zip(share.start);
+        offsets.extend(found.map(|(topic, start)| ((topic, id.index), (start, share.done))));
+    }
+    let size = |topic: &str| world.topics.find(topic).map_or(0, |(_, partitions)| partitions);
+    let topics = description.partitions(offsets.keys().copied(), size);
+    let topics = topics.into_iter().map(|(topic, owners)| {
+        let positions = owners.into_iter().map(|(partition, members)| {
+            let (offset, done) = offsets.get(&(topic, partition)).copied().unzip();
+            let (done, members) =
+                (done.unwrap_or(0), members.into_iter().map(Into::into).collect());
+            Position { partition, offset, done, members, end_offset: None, lag: None }
+        });
+        (topic.to_owned(), positions.collect())
     });
-    let mut topics: BTreeMap<String, Vec<_>> = topics.collect();
-    for (id, share) in coordinator.share_offsets(&listed.group_id) {
-        let Some((topic, offset)) = world.topics.name(id.topic).zip(share.start) else { continue };
-        let position =
-            Position { partition: id.index, offset, end_offset: None, lag: Some(-share.done) };
-        topics.entry(topic.to_owned()).or_default().push(position);
-    }
-    Group {
-        name: listed.group_id.to_string(),
-        protocol: listed.group_type.to_string(),
-        state: listed.group_state.to_string(),
-        topics,
-    }
-}
-
-fn members(coordinator: &Coordinator, world: World<'_>, name: &str) -> Vec<Member> {
-    let member = |id: StrBytes, client: StrBytes, host: StrBytes| Member {
-        id: id.to_string(),
-        client: client.to_string(),
-        host: host.trim_start_matches('/').to_owned(),
-    };
-    let classic = coordinator.describe_classic(name).into_iter().flat_map(|it| it.members);
-    let modern = coordinator.describe_consumer(world, name).into_iter().flat_map(|it| it.members);
-    let share = coordinator.describe_share(world, name).into_iter().flat_map(|it| it.members);
-    let streams = coordinator.describe_streams(name).into_iter().flat_map(|it| it.members);
-    classic
-        .map(|it| member(it.member_id, it.client_id, it.client_host))
-        .chain(modern.map(|it| member(it.member_id, it.client_id, it.client_host)))
-        .chain(share.map(|it| member(it.member_id, it.client_id, it.client_host)))
-        .chain(streams.map(|it| member(it.member_id, it.client_id, it.client_host)))
-        .collect()
+    Some(Group { name: name.to_owned(), topics: topics.collect(), description })
 }
 
 impl Inquiry {
     /// The groups that this broker coordinates.
     pub(crate) async fn groups_here(&self) -> Result<Vec<Group>, String> {
-        let all = self
-            .coordinators
-            .list(|it, world| it.list().map(|listed| group(it, world, listed)).collect());
+        let all = self.coordinators.list(|it, world| {
+            it.list().filter_map(|listed| group(it, world, &listed.group_id)).collect()
+        });
         all.await.map_err(|error| error.to_string())
     }
 
-    pub(super) async fn group(
-        &self,
-        at: RaftGroupId,
-        name: String,
-    ) -> Result<Option<(Group, Vec<Member>)>, String> {
-        let described = self.coordinators.ask(Some(at), move |coordinator, world| {
-            let listed = coordinator.list().find(|it| it.group_id.as_str() == name)?;
-            Some((group(coordinator, world, listed), members(coordinator, world, &name)))
+    pub(super) async fn group_names_here(&self) -> Option<Vec<Named>> {
+        let all = self.coordinators.list(|coordinator, _| {
+            let named = coordinator.names();
+            named.map(|(name, kind)| Named { name: name.into(), protocol: kind.into() }).collect()
         });
-        described.await.answer().await.map_err(|error| error.to_string())
+        all.await.ok()
     }
 
+    /// Those of these groups that exist, and that this broker coordinates.
+    pub(super) async fn groups_named(&self, names: BTreeSet<String>) -> Option<Vec<Group>> {
+        let mut by_partition = BTreeMap::<_, Vec<_>>::new();
+        for name in names {
+            by_partition.entry(self.coordinators.partition_of(&name)?).or_default().push(name);
+        }
+        by_partition
+            .retain(|at, _| self.node.leader(*at).is_some_and(|it| it.node == self.node.id));
+        let asked = by_partition.into_iter().map(|(at, names)| async move {
+            let described = self.coordinators.ask(Some(at), move |coordinator, world| {
+                Vec::from_iter(names.iter().filter_map(|name| group(coordinator, world, name)))
+            });
+            described.await.answer().await.ok()
+        });
+        let answers: Option<Vec<_>> = join_all(asked).await.into_iter().collect();
+        Some(answers?.into_iter().flatten().collect())
+    }
+
+    pub(crate) fn coordinator_of(&self, name: &str) -> Option<NodeId> {
+        Some(self.node.leader(self.coordinators.partition_of(name)?)?.node)
+    }
+
+    /// The cluster's groups in order, and whether every coordinator has answered.
+    pub(crate) async fn group_names(&self) -> (Vec<Named>, bool) {
+        let answers = self.ask_all(Question::GroupNames).await;
+        let is_whole = self.coordinators.partitions().into_iter().all(|partition| {
+            let leader = self.node.leader(partition);
+            leader.is_some_and(|it| matches!(answers.get(&it.node), Some(Some(_))))
+        });
+        let mut names = Vec::from_iter(answers.into_values().flatten().flatten());
+        names.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        (names, is_whole)
+    }
+
+    /// Those of these groups that exist, and whether all their coordinators have answered.
+    pub(crate) async fn groups(&self, names: BTreeSet<String>) -> (Vec<Group>, bool) {
+        if self.coordinators.partitions().is_empty() {
+            return (Vec::new(), true);
+        }
+        let nodes = BTreeSet::from_iter(names.iter().map(|name| self.coordinator_of(name)));
+        let asked = nodes.iter().flatten().copied().collect();
+        let answers = self.ask_each(asked, |to| Question::Groups(names.clone(), to)).await;
+        let is_whole = answers.values().flatten().count() == nodes.len();
+        (answers.into_values().flatten().flatten().collect(), is_whole)
+    }
+
+    /// It also leaves out the topics that no longer exist.
     pub(crate) async fn add_lag(&self, groups: &mut [Group]) {
         let names = &self.controller.image().names;
         let topics = groups.iter().flat_map(|group| group.topics.keys());
         let ids = BTreeMap::from_iter(topics.filter_map(|it| Some((it.clone(), *names.get(it)?))));
-        let partitions = self.partitions(ids.values().copied().collect()).await;
-        for group in groups {
-            group.topics.retain(|name, positions| {
+        let partitions = self.holdings(ids.values().copied().collect()).await;
+        for Group { description, topics, .. } in groups {
+            topics.retain(|name, positions| {
                 let Some(&topic) = ids.get(name) else { return false };
                 for position in positions.iter_mut() {
                     let found = partitions.get(&PartitionId { topic, index: position.partition });
-                    position.end_offset = found.map(|it| it.end_offset.0);
-                    position.lag = position
-                        .end_offset
-                        .map(|end| (end - position.offset + position.lag.unwrap_or(0)).max(0));
+                    let holds = found.map(|it| it.start_offset.0..it.end_offset.0);
+                    position.end_offset = holds.as_ref().map(|it| it.end);
+                    let lag = holds.map(|holds| description.kind.lag(position.offset, holds));
+                    position.lag = lag.map(|lag| (lag - position.done).max(0));
                 }
-                !positions.is_empty()
+                true
             });
         }
     }

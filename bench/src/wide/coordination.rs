@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_harness::{PATIENCE, eventually, kafka, load::client_config};
+use alluvion_harness::{PATIENCE, crowd::create_topics, eventually, kafka, load::client_config};
 use kafka_protocol::messages::MetadataRequest;
 use rdkafka::{
     Offset, TopicPartitionList,
@@ -11,7 +11,7 @@ use rdkafka::{
 };
 
 use super::{Pair, add, new_topic, seconds};
-use crate::{cluster::create_topics, measure::noise, speed::Report};
+use crate::{measure::noise, speed::Report};
 
 fn member(address: &str, group: &str) -> BaseConsumer {
     client_config(address, &[("group.id", group)]).create().unwrap()

@@ -182,10 +182,10 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
         mirrors, state)
     .start();
     let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions, coordinators,
-        registry);
+        producers, registry);
     let inquiry = inquiry.start();
-    let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
-        searcher, registry, catalog));
+    let console = Arc::new(wire!(Backend: runtime, node, controller, access, status, inquiry,
+        health, searcher, registry, catalog, mirrors, state));
     let client_metrics = Arc::new(wire!(ClientMetrics: controller, state));
     let gauges = Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators,
         status, inquiry, producers, uncopied, keeper, client_metrics));

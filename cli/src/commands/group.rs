@@ -22,7 +22,7 @@ use crate::{
     output::{Output, table},
     retry::Retry,
 };
-use describe::{Ends, describe};
+use describe::{Bounds, describe};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -69,7 +69,7 @@ impl Command {
                 Ok((groups, text))
             }
             Self::Describe { group } => {
-                let described = describe(client, group, &mut Ends::new()).await?;
+                let described = describe(client, group, &mut Bounds::new()).await?;
                 let members = ["member", "instance", "client", "host", "partitions"];
                 let partitions = ["topic", "partition", "offset", "end_offset", "lag", "member"];
                 let text = [
@@ -106,9 +106,9 @@ async fn list(client: &mut Client) -> anyhow::Result<Value> {
         check(listed.error_code, None)?;
         names.extend(listed.groups.iter().map(|group| group.group_id.to_string()));
     }
-    let (mut groups, mut ends) = (Vec::new(), Ends::new());
+    let (mut groups, mut bounds) = (Vec::new(), Bounds::new());
     for name in names {
-        let group = match describe(client, &name, &mut ends).await {
+        let group = match describe(client, &name, &mut bounds).await {
             Err(error) if error.downcast_ref() == Some(&GroupIdNotFound) => continue,
             described => described?,
         };

@@ -1,9 +1,7 @@
 //! `alluvion producer`.
 
-mod advice;
-
 use alluvion_client::Client;
-use alluvion_protocol::admin::{ProducerStatus, Request};
+use alluvion_protocol::admin::{ProducerStatus, Request, advice};
 use clap::Subcommand;
 use serde_json::{Value, json};
 

@@ -113,6 +113,10 @@ impl Search {
                 break;
             }
         }
+        let parsed = query.predicates.iter().filter_map(|it| it.parse::<Predicate>().ok());
+        for doubt in parsed.filter_map(|it| it.doubt()).filter(|_| count == 0) {
+            note(&format!("hint: {}\n", doubt.replace(char::is_control, "?")));
+        }
         if undecoded > 0 {
             note(&format!(
                 "warning: at least {undecoded} records could not be matched, since their values are not JSON objects and no schema decodes them\n"

@@ -3,7 +3,7 @@
 use alluvion_client::Client;
 use alluvion_protocol::{
     admin,
-    table::{Listing, NAMESPACE, Request, Status},
+    table::{Listing, Request, Status},
 };
 use anyhow::Context;
 use clap::Subcommand;
@@ -36,10 +36,8 @@ async fn lag(client: &mut Client, status: &Status) -> anyhow::Result<i64> {
     let topic = client.topic(&status.table, false).await?;
     let starts = offsets_at(client, &topic, |_| true, EARLIEST).await?;
     let ends = offsets_at(client, &topic, |_| true, STABLE).await?;
-    let taken = |index: &i32| {
-        status.offsets.get(*index as usize).map(|it| it.0).max(starts.get(index).copied())
-    };
-    Ok(ends.iter().map(|(index, end)| (end - taken(index).unwrap_or(0)).max(0)).sum())
+    let start = |index| starts.get(index).copied().unwrap_or(0);
+    Ok(ends.iter().map(|(index, end)| status.lag_in(*index, start(index)..*end)).sum())
 }
 
 async fn row(client: &mut Client, status: &Status) -> Value {
@@ -50,58 +48,6 @@ async fn row(client: &mut Client, status: &Status) -> Value {
 
 fn problems(tables: &[Status]) -> String {
     tables.iter().map(|it| lines(&format!("problem of {}", it.table), &it.problems)).collect()
-}
-
-/// For each engine, the lines that read a table. Topics' names need no escapes.
-fn connections(listing: &Listing, url: &str, name: &str) -> [(&'static str, String); 4] {
-    let if_logins = |text: &'static str| if listing.has_logins { text } else { "" };
-    let login = if listing.has_logins { "TOKEN 'TOKEN'" } else { "AUTHORIZATION_TYPE 'none'" };
-    let spark = [
-        "=org.apache.iceberg.spark.SparkCatalog",
-        ".type=rest",
-        &format!(".uri={url}"),
-        if_logins(".token=TOKEN"),
-    ]
-    .map(|it| {
-        if it.is_empty() {
-            String::new()
-        } else {
-            format!(" \\\n  --conf spark.sql.catalog.lake{it}")
-        }
-    });
-    let file_system = match listing.store.split(':').next() {
-        Some("s3") => "fs.native-s3",
-        Some("gs") => "fs.native-gcs",
-        Some("abfss") => "fs.native-azure",
-        _ => "fs.hadoop",
-    };
-    let trino = format!(
-        "# etc/catalog/lake.properties\nconnector.name=iceberg\niceberg.catalog.type=rest\niceberg.rest-catalog.uri={url}\n{}{file_system}.enabled=true",
-        if_logins(
-            "iceberg.rest-catalog.security=OAUTH2\niceberg.rest-catalog.oauth2.token=TOKEN\n"
-        )
-    );
-    let python = format!(
-        "from pyiceberg.catalog import load_catalog\nlake = load_catalog(\"lake\", uri=\"{url}\"{})\nprint(lake.load_table((\"{NAMESPACE}\", \"{name}\")).scan(limit=10).to_arrow())",
-        if_logins(", token=\"TOKEN\"")
-    );
-    [
-        (
-            "DuckDB",
-            format!(
-                "ATTACH '' AS lake (TYPE iceberg, ENDPOINT '{url}', {login});\nSELECT * FROM lake.{NAMESPACE}.\"{name}\" LIMIT 10;"
-            ),
-        ),
-        (
-            "Spark",
-            format!(
-                "spark-sql --packages org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0{} \\\n  -e 'SELECT * FROM lake.{NAMESPACE}.`{name}` LIMIT 10'",
-                spark.concat()
-            ),
-        ),
-        ("Trino", trino),
-        ("PyIceberg", python),
-    ]
 }
 
 impl Command {
@@ -139,8 +85,8 @@ impl Command {
             address.host =
                 client.brokers.values().next().map_or("localhost", |it| &it.host).to_owned();
         }
-        let url = format!("{}://{address}/iceberg", if listing.has_tls { "https" } else { "http" });
-        let connections = connections(&listing, &url, &name);
+        let url = listing.catalog_url(address);
+        let connections = listing.connections(&url, &name);
         let location = status.folder.as_ref().map(|it| format!("{}/{it}", listing.store));
         (row["catalog"], row["location"]) = (url.clone().into(), json!(location));
         row["connect"] = connections

@@ -51,13 +51,10 @@ impl Mirrors {
                 )?)
             }
             Request::Status(name) => {
-                let mirrors = match name {
-                    Some(name) => vec![Mirror::named(&controller.image(), &name)?],
-                    None => Mirror::all(&controller.image()).collect(),
-                };
-                Ok(to_value(
-                    futures::future::join_all(mirrors.into_iter().map(|it| self.status(it))).await,
-                )?)
+                if let Some(name) = &name {
+                    Mirror::named(&controller.image(), name)?;
+                }
+                Ok(to_value(self.statuses(name.as_deref()).await)?)
             }
             Request::Pause(name) => change(&name, &|it| it.definition.is_paused = true).await,
             Request::Resume { name, login, bytes_per_second } => {

@@ -63,14 +63,14 @@ impl Mirrors {
         join_all(asked).await.into_iter().flatten().fold(Report::default(), Report::merge)
     }
 
-    /// What cannot go on, for `cluster health`.
-    pub fn problems(&self) -> Vec<String> {
+    /// What cannot go on, for `cluster health`, each after its mirror's name.
+    pub fn problems(&self) -> Vec<(String, String)> {
         let (cluster, running) = (self.controller.image(), self.state.0.lock());
         let each =
             running.iter().filter(|(_, it)| !it.started_with.0.is_paused).flat_map(|(name, it)| {
                 let problems =
                     stops(&cluster, name).into_iter().chain(it.progress.lasting_troubles());
-                problems.map(move |problem| format!("mirror {name}: {problem}"))
+                problems.map(move |problem| (name.clone(), problem))
             });
         each.collect()
     }
@@ -95,6 +95,13 @@ impl Mirrors {
             Some((PartitionId { topic: *cluster.names.get(&name)?, index }, end))
         });
         Some((ends.collect(), layout.topics.into_keys().collect()))
+    }
+
+    /// Of the mirror with this name if there is one, or else of all.
+    pub async fn statuses(&self, name: Option<&str>) -> Vec<Status> {
+        let mut mirrors = Vec::from_iter(Mirror::all(&self.controller.image()));
+        mirrors.retain(|it| name.is_none_or(|name| it.name == name));
+        join_all(mirrors.into_iter().map(|it| self.status(it))).await
     }
 
     pub(super) async fn status(&self, mirror: Mirror) -> Status {

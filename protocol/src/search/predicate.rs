@@ -99,6 +99,24 @@ impl Predicate {
         self.operator <= Prefix
     }
 
+    /// What its author may not have meant, for a search that finds nothing. Other query languages drop these characters.
+    pub fn doubt(&self) -> Option<String> {
+        let (field, text) = (&self.field, &*self.text);
+        let is_between = |quote| text.len() > 1 && text.starts_with(quote) && text.ends_with(quote);
+        let cause = if self.operator == Equal && text.starts_with('=') {
+            "the operator is a single =, so the second is part of the text"
+        } else if text.trim() != text {
+            "spaces around the text are part of it"
+        } else if is_between('"') || is_between('\'') {
+            "quotes are part of the text"
+        } else if text.starts_with('*') || text.ends_with('*') {
+            "* is no wildcard; ^= finds a beginning, and ~= any part"
+        } else {
+            return None;
+        };
+        Some(format!("{field} was compared with `{text:.100}`: {cause}"))
+    }
+
     /// A null satisfies none.
     pub fn holds_for(&self, value: Option<&[u8]>) -> bool {
         let (Some(value), text) = (value, self.text.as_bytes()) else { return false };
@@ -128,6 +146,25 @@ mod tests {
         let empty: Predicate = "header.a.b=".parse().unwrap();
         assert_eq!(empty.field, Field::Header("a.b".into()));
         assert!(empty.holds_for(Some(b"")) && !empty.holds_for(None));
+    }
+
+    #[test]
+    fn habits_from_other_languages_are_doubted() {
+        for (text, cause) in [
+            ("value.a==x", Some("a single =")),
+            ("value.a=x ", Some("`x `: spaces")),
+            ("key^= x", Some("spaces")),
+            ("key=\"x\"", Some("quotes")),
+            ("key='x'", Some("quotes")),
+            ("key=x*", Some("wildcard")),
+            ("key^==x", None),
+            ("key=\"", None),
+            ("key=a b", None),
+        ] {
+            let doubt = text.parse::<Predicate>().unwrap().doubt();
+            assert_eq!(doubt.is_some(), cause.is_some(), "{text}");
+            assert!(doubt.zip(cause).is_none_or(|(doubt, cause)| doubt.contains(cause)), "{text}");
+        }
     }
 
     #[test]

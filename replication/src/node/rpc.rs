@@ -26,6 +26,7 @@ pub enum Service {
     Fragments,
     Shares,
     Mirror,
+    Console,
 }
 
 /// The requests of one service. Each names its reply in a [`Returns`] field.

@@ -1,7 +1,7 @@
 const { recommended } = require("@eslint/js").configs;
 const { browser, node } = require("globals");
 
-const pages = ["admin/console/*.js"];
+const pages = ["admin/console/**/*.js"];
 
 module.exports = [
   recommended,

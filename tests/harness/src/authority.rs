@@ -12,8 +12,8 @@ pub struct Authority {
 }
 
 fn named(name: &str) -> CertificateParams {
-    // The names are those of the simulation's brokers.
-    let hosts = ["127.0.0.1", "broker-0", "broker-1", "broker-2"];
+    // The second address is a broker's in a network namespace, and the names are those of the simulation's.
+    let hosts = ["127.0.0.1", "192.0.2.1", "broker-0", "broker-1", "broker-2"];
     let mut params = CertificateParams::new(hosts.map(String::from)).unwrap();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Tests");

@@ -27,9 +27,10 @@ pub struct Broker {
     pub port: Port,
     pub admin_port: Port,
     pub peer_port: Port,
-    /// These five are read at each start. The program also runs this broker's commands.
+    /// These six are read at each start. The program also runs this broker's commands.
     pub program: PathBuf,
     pub listen: String,
+    pub admin_listen: String,
     pub settings: Vec<String>,
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
@@ -56,13 +57,14 @@ pub fn binary() -> PathBuf {
 impl Broker {
     /// Not started yet. Each setting is `KEY=VALUE`.
     pub fn new(settings: &[&str]) -> Self {
-        let port = Port::reserve();
+        let (port, admin_port) = (Port::reserve(), Port::reserve());
         Self {
             folder: TempDir::new().unwrap(),
             program: binary(),
             listen: port.to_string(),
+            admin_listen: admin_port.to_string(),
             port,
-            admin_port: Port::reserve(),
+            admin_port,
             peer_port: Port::reserve(),
             settings: settings.iter().map(ToString::to_string).collect(),
             arguments: Vec::new(),
@@ -106,7 +108,7 @@ impl Broker {
         command.args(["serve", "--data-dir", "data", "--listen", &self.listen]);
         command.args([
             "--admin-listen",
-            &self.admin_port.to_string(),
+            &self.admin_listen,
             "--peer-listen",
             &self.peer_port.to_string(),
         ]);

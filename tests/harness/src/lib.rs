@@ -8,6 +8,7 @@ mod application;
 mod authority;
 mod broker;
 mod cluster;
+pub mod crowd;
 pub mod frameworks;
 pub mod kafka;
 pub mod load;

@@ -1,12 +1,13 @@
 //! `alluvion group reset-offsets`.
 
 use alluvion_client::Client;
+use alluvion_protocol::group::Kind;
 use anyhow::{Context, anyhow};
 use clap::{ArgGroup, Args};
 use kafka_protocol::ResponseError::{NonEmptyGroup, UnknownMemberId, UnknownTopicOrPartition};
 use serde_json::{Value, json};
 
-use super::protocols::Group;
+use super::protocols::find;
 use crate::{
     confirm::Confirm,
     offsets::{Coordinator, EARLIEST, LATEST, Offsets, offsets_at, parse_offset},
@@ -69,7 +70,7 @@ impl Reset {
 
         let mut coordinator = Coordinator::find(client, &self.group).await?;
         let is_share =
-            Group::find(&mut coordinator).await?.map_or(self.share, |group| group.is_share());
+            find(&mut coordinator).await?.map_or(self.share, |group| group.kind == Kind::Share);
         let before = match is_share {
             true => coordinator.share_offsets().await?.remove(&self.topic).unwrap_or_default().0,
             false => coordinator.committed().await?.remove(&self.topic).unwrap_or_default(),

@@ -1,7 +1,8 @@
 //! What a producer costs between zones, and the settings that would let L0 carry it.
 
-use alluvion_protocol::admin::{Obstacle, ProducerStatus};
 use serde::Serialize;
+
+use super::{Obstacle, ProducerStatus};
 
 /// AWS's list price for a GB that leaves one zone and enters another.
 const DOLLARS_PER_GB: f64 = 0.02;
@@ -12,7 +13,7 @@ const FULL_REQUEST_BYTES: u64 = 700_000;
 #[derive(Debug, Serialize)]
 pub struct Advice {
     /// What its inline batches cost between zones. For one that is held back, what its present rate would.
-    monthly_dollars: f64,
+    pub monthly_dollars: f64,
     /// In the spelling of its own library.
     settings: Vec<String>,
     /// What else would help.
