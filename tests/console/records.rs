@@ -5,15 +5,17 @@ use serde_json::{Value, json};
 
 use super::{api, write};
 
+const PROMPT: &[&str] = &[
+    "l0.window.ms=1",
+    "offsets.topic.num.partitions=1",
+    "log.initial.task.delay.ms=0",
+    "log.retention.check.interval.ms=200",
+];
+const COMPACTED: &str = "--config cleanup.policy=compact --config max.compaction.lag.ms=1";
+
 /// A broker with the topics whose last 25 offsets are not their last 25 records, or not in one read.
 pub async fn awkward_topics() -> Broker {
-    let settings = [
-        "l0.window.ms=1",
-        "offsets.topic.num.partitions=1",
-        "log.initial.task.delay.ms=0",
-        "log.retention.check.interval.ms=200",
-    ];
-    let broker = Broker::started(&[FAST, &settings].concat()).await;
+    let broker = Broker::started(&[FAST, PROMPT].concat()).await;
     let numbered = |count: usize, padding: usize| {
         (0..count).map(move |n| json!({ "value": format!("record {n} {}", "x".repeat(padding)) }))
     };
@@ -30,7 +32,7 @@ pub async fn awkward_topics() -> Broker {
     writer.end(&mut connection, false).await.unwrap();
 
     // Of each 100 records one stays, and so does the very last.
-    broker.cli("topic create compacted --config cleanup.policy=compact --config max.compaction.lag.ms=1").await;
+    broker.cli(&format!("topic create compacted {COMPACTED}")).await;
     let key =
         |n: usize| if n.is_multiple_of(100) { format!("key-{n}") } else { "again".to_owned() };
     write(
@@ -140,4 +142,17 @@ async fn of_many_partitions_those_with_the_newest_records_are_read() {
     let mut shown = pages(&broker, "wide", "", ["before", "has_older"]).await;
     shown.reverse();
     assert_eq!(shown.concat(), Vec::from_iter((6..70).map(|partition| (partition, 0))));
+}
+
+/// The windows that cross the gap have grown so wide that they take in megabytes of what precedes it.
+#[tokio::test]
+async fn the_last_records_before_a_wide_gap_are_found() {
+    let broker = Broker::started(&[FAST, PROMPT].concat()).await;
+    broker.cli(&format!("topic create t {COMPACTED}")).await;
+    let dense = (0..3000).map(|n| json!({ "key": n.to_string(), "value": "x".repeat(1000) }));
+    write(&broker, "t", dense.chain(vec![json!({ "key": "again", "value": "" }); 4000])).await;
+    eventually("it is compacted", async || broker.cli("consume t").await.lines().count() == 3001)
+        .await;
+    let shown = places(whole_page(&broker, "t", "").await["records"].as_array().unwrap());
+    assert_eq!(shown, Vec::from_iter((2976..3000).chain([6999]).map(|offset| (0, offset))));
 }

@@ -120,6 +120,21 @@ async function schemas(visitor, markup) {
   await visitor.choose("Compared with", "2");
   await visitor.sees("Version 1 against version 2");
   assert.equal(await lines("ins"), '"type":"int"');
+  assert.deepEqual(await visitor.page.evaluate(wrongDiffs), []);
+}
+
+/** Runs in the page. A diff must give back both its texts: all short ones, and two that are too long to compare. */
+async function wrongDiffs() {
+  const { diff } = await import("./diff.js");
+  const short = Array.from({ length: 81 }, (_, number) => [...number.toString(3)].join("\n"));
+  const long = [2, 3].map((step) => Array.from({ length: 2500 }, (_, at) => at * step).join("\n"));
+  const pairs = [long, ...short.flatMap((before) => short.map((after) => [before, after]))];
+  return pairs.filter(([before, after]) => {
+    const lines = diff(before, after);
+    /** @param {string} other */
+    const without = (other) => lines.flatMap(([sign, line]) => (sign === other ? [] : line));
+    return without("+").join("\n") !== before || without("-").join("\n") !== after;
+  });
 }
 
 /** @param {Visitor} visitor */
