@@ -23,8 +23,6 @@ use tokio::time::timeout;
 use crate::history::{self, Sample};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
-/// Of one broker. Those that are held back come first.
-const MAX_PRODUCERS: usize = 1000;
 
 /// Each is for one broker, and is about what that leads.
 #[derive(Serialize, Deserialize)]
@@ -72,10 +70,7 @@ impl Inquiry {
             Question::Groups(names, to) => to.with(&self.groups_named(names).await),
             Question::History(to) => to.with(&history::samples()),
             Question::Producers(to) => {
-                let mut producers = self.producers.statuses(&self.controller.image(), self.node.id);
-                producers.sort_by_key(|producer| producer.held_by.is_none());
-                producers.truncate(MAX_PRODUCERS);
-                to.with(&producers)
+                to.with(&self.producers.listed(&self.controller.image(), self.node.id))
             }
             Question::Records(group, reading, to) => {
                 to.with(&self.read(group, reading).await.map_err(|error| error.to_string()))

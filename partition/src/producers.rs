@@ -134,6 +134,14 @@ impl Producers {
         statuses.sort_by_key(|status| std::cmp::Reverse(status.bytes_per_second));
         statuses
     }
+
+    /// The first 1,000 of them. Those that are held back send little, and come first so as not to be left out for it.
+    pub fn listed(&self, cluster: &Image, node: NodeId) -> Vec<ProducerStatus> {
+        let mut statuses = self.statuses(cluster, node);
+        statuses.sort_by_key(|status| status.held_by.is_none());
+        statuses.truncate(1000);
+        statuses
+    }
 }
 
 impl Producer {

@@ -15,7 +15,6 @@ use serde_json::{Value, to_value};
 
 use crate::api::{Frame, Reply, prelude::*};
 
-const MAX_PRODUCERS: usize = 1000;
 /// The CLI repeats an import until it is whole.
 const IMPORT_FOR: Duration = Duration::from_secs(10);
 
@@ -90,11 +89,7 @@ async fn answer(context: &Context, request: Request) -> anyhow::Result<Value> {
     let command = match request {
         Request::StorageStatus => return Ok(to_value(broker.status.storage())?),
         Request::Producers => {
-            let mut producers =
-                broker.producers.statuses(&broker.controller.image(), broker.node.id);
-            // Those that are held back send little, and must not be left out for it.
-            producers.sort_by_key(|producer| producer.held_by.is_none());
-            producers.truncate(MAX_PRODUCERS);
+            let producers = broker.producers.listed(&broker.controller.image(), broker.node.id);
             return Ok(to_value(producers)?);
         }
         Request::Mirror(request) => {
