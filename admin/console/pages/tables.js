@@ -45,7 +45,7 @@ export function tables(asked) {
     beside: () => [filter(asked)],
     body: (listed) => [
       list(asked, listed, {
-        key: (it) => it.table,
+        key: (it) => `${it.table} ${it.folder}`,
         columns: {
           Name: (it) => link(it.table, "table", { name: it.table }),
           State: state,

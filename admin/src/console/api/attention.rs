@@ -24,8 +24,8 @@ pub struct Item {
 const REMEDIES: [(&str, &str, &str); 5] = [
     ("is down", "Start it again. If it is gone for good, remove it:", "cluster decommission"),
     (
-        "have no leader",
-        "They take no reads or writes until most of their replicas are up. See which brokers are:",
+        "no leader",
+        "A partition takes no reads or writes until most of its replicas are up. See which brokers are:",
         "cluster status",
     ),
     (

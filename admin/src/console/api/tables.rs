@@ -58,6 +58,8 @@ pub async fn one(
     visitor.demand(Describe, Kind::Topic, name)?;
     let mut tables = alluvion_tables::status(&visitor.backend.controller.image());
     tables.retain(|it| it.table == name);
+    // A topic that is created again waits under the name of the old table, which is the one that queries get.
+    tables.sort_by_key(|it| it.folder.is_some());
     let row = rows(&visitor, &tables).await.pop().ok_or_else(|| missing("table"))?;
     let listing = Listing {
         admin: console.settings.admin_listen.clone(),
