@@ -15,7 +15,8 @@ async fn send_until(broker: &Broker, path: &str) -> (Value, usize) {
     let (mut row, mut sent) = (Value::Null, 0);
     let has_path = async || {
         row = broker.cli_json("producer list").await[0].clone();
-        row["path"] == path
+        // The log tells of it only with the producer's next answer.
+        row["path"] == path && (path != "held" || broker.log().contains("holds a producer back"))
     };
     let send = async {
         loop {
