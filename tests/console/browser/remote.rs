@@ -7,7 +7,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use alluvion_harness::{Authority, Broker, binary};
+use alluvion_harness::{Authority, Broker, binary, eventually};
 use serde_json::json;
 
 use super::Walk;
@@ -44,10 +44,12 @@ impl Namespace {
         format!("nsenter --target {} --user --net --preserve-credentials", self.0.id())
     }
 
-    fn ip(&self, arguments: &str) {
+    fn ip(&self, arguments: &str) -> String {
         let script = format!("{} ip {arguments}", self.enter());
-        let status = Command::new("sh").args(["-c", &script]).env("PATH", Self::path()).status();
-        assert!(status.unwrap().success(), "{script}");
+        let output =
+            Command::new("sh").args(["-c", &script]).env("PATH", Self::path()).output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 }
 
@@ -59,21 +61,31 @@ impl Drop for Namespace {
 }
 
 /// The broker's and the browser's, with a link between them. A user namespace spares them any privilege.
-fn two_machines() -> [Namespace; 2] {
+///
+/// Chromium drops its requests whenever the network changes. So the link gets no IPv6 address, which would come a
+/// second or two later, and it has to be up first.
+async fn two_machines() -> [Namespace; 2] {
     let near = Namespace::new("unshare --map-root-user --net");
     let far = Namespace::new(&format!("{} unshare --net", near.enter()));
     near.ip(&format!("link add wire type veth peer name wire netns {}", far.0.id()));
     for (namespace, address) in [(&near, BROKER), (&far, BROWSER)] {
         namespace.ip(&format!("address add {address}/24 dev wire"));
+        if std::path::Path::new("/proc/net/if_inet6").exists() {
+            namespace.ip("link set wire addrgenmode none");
+        }
         namespace.ip("link set wire up");
     }
+    eventually("the link is up", async || {
+        [&near, &far].iter().all(|it| it.ip("link show wire").contains("state UP"))
+    })
+    .await;
     [near, far]
 }
 
 #[tokio::test]
 #[ignore = "needs Chromium and user namespaces; make compat runs it"]
 async fn a_certificate_or_a_password_logs_in_over_tls_from_another_machine() {
-    let ([near, far], authority) = (two_machines(), Authority::new());
+    let ([near, far], authority) = (two_machines().await, Authority::new());
     let mut broker = Broker::new(&[
         "ssl.client.auth=required",
         "admin.ssl=true",
