@@ -112,7 +112,7 @@ async fn a_table_backfills_outlives_its_topic_and_goes_when_it_is_deleted() {
     produce(&broker, "my.orders --key-separator :", ["a:1", "a:2"]).await;
     has_problem(&broker, "clashes").await;
     assert!(
-        broker.cli_json("cluster status").await["problems"].to_string().contains("table my.orders")
+        broker.cli("cluster health").await.starts_with("warning: table my.orders")
     );
     assert_eq!(load(&broker, "my.orders").await.rows().unwrap().len(), 10);
     assert!(broker.cli_error("table delete my.orders").await.contains("--yes"));

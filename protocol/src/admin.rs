@@ -3,6 +3,8 @@
 //! It travels on the Kafka port behind a version 1 request header. The body is a JSON [`Request`],
 //! and the reply's is a JSON `Result` whose error is a message.
 
+pub mod advice;
+
 use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
@@ -174,6 +176,9 @@ pub struct ClusterStatus {
     /// Those of the problems that are partitions which only a repair rebuilds, with what is at stake.
     #[serde(default)]
     pub stranded: Vec<String>,
+    /// What is wrong with tables and mirrors. It is no reason to keep a broker up.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -397,7 +397,7 @@ impl World {
     pub async fn problems(self: &Arc<Self>) -> String {
         self.admin(Request::ClusterStatus)
             .await
-            .map(|it| it.problems.join("; "))
+            .map(|it| [it.problems, it.warnings].concat().join("; "))
             .unwrap_or_default()
     }
 
@@ -420,6 +420,6 @@ impl World {
     }
 
     pub async fn is_healthy(self: &Arc<Self>) -> bool {
-        self.admin(Request::ClusterStatus).await.is_some_and(|status| status.problems.is_empty())
+        self.admin(Request::ClusterStatus).await.is_some_and(|it| it.problems.is_empty() && it.warnings.is_empty())
     }
 }

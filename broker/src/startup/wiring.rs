@@ -190,10 +190,10 @@ pub(super) fn start_stages(joined: Joined) -> Arc<Broker> {
         mirrors, state)
     .start();
     let inquiry = wire!(Inquiry: runtime, replies, node, controller, partitions, coordinators,
-        registry);
+        producers, registry);
     let inquiry = inquiry.start();
-    let console = Arc::new(wire!(Backend: node, controller, coordinators, access, status, inquiry,
-        searcher, registry, catalog));
+    let console = Arc::new(wire!(Backend: runtime, node, controller, access, status, inquiry,
+        health, searcher, registry, catalog, mirrors, state));
     let client_metrics = Arc::new(wire!(ClientMetrics: controller, state));
     let topic_traffic = Arc::<alluvion_admin::TopicTraffic>::default();
     let gauges = Arc::new(wire!(Gauges: settings, budget, controller, objects, coordinators,

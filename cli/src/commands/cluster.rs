@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     confirm::Confirm,
-    output::{Output, table},
+    output::{Output, lines, table},
     progress::Progress,
     units,
 };
@@ -116,13 +116,10 @@ impl Command {
             }
             Self::Health { wait, limit } => {
                 let limit = if wait { limit } else { Limit { timeout: Duration::ZERO } };
-                let problems =
-                    limit.wait(&mut client, |status| status.problems.is_empty()).await?.problems;
+                let ClusterStatus { problems, warnings, .. } = limit.wait(&mut client, |status| status.problems.is_empty()).await?;
                 let healthy = problems.is_empty();
                 let text = if healthy { "healthy: one broker may be taken down\n" } else { "" };
-                output.show(&json!({ "healthy": healthy, "problems": problems }), || {
-                    text.to_owned()
-                })?;
+                output.show(&json!({ "healthy": healthy, "problems": problems, "warnings": warnings }), || lines("warning", &warnings) + text)?;
                 ensure!(healthy, "no broker should be taken down: {}", problems.join("; "));
                 return Ok(());
             }
@@ -140,7 +137,7 @@ impl Command {
             );
             let problems: String =
                 status.problems.iter().map(|problem| format!("{problem}\n")).collect();
-            format!("{summary}\n{brokers}{problems}")
+            format!("{summary}\n{brokers}{problems}{}", lines("warning", &status.warnings))
         })
     }
 }

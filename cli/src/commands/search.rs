@@ -114,6 +114,10 @@ impl Search {
                 break;
             }
         }
+        let parsed = query.predicates.iter().filter_map(|it| it.parse::<Predicate>().ok());
+        for doubt in parsed.filter_map(|it| it.doubt()).filter(|_| count == 0) {
+            note(&format!("hint: {}\n", doubt.replace(char::is_control, "?")));
+        }
         if undecoded > 0 {
             note(&format!(
                 "warning: at least {} could not be matched, since a value that is no JSON object needs a schema to decode it\n",
