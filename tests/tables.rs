@@ -2,6 +2,7 @@
 
 mod columns;
 pub mod engines;
+mod publishing;
 pub mod reader;
 
 use std::{fs, path::Path};
@@ -111,9 +112,7 @@ async fn a_table_backfills_outlives_its_topic_and_goes_when_it_is_deleted() {
     broker.cli(&format!("topic create my.orders {ENABLED} --config iceberg.mode=upsert")).await;
     produce(&broker, "my.orders --key-separator :", ["a:1", "a:2"]).await;
     has_problem(&broker, "clashes").await;
-    assert!(
-        broker.cli("cluster health").await.starts_with("warning: table my.orders")
-    );
+    assert!(broker.cli("cluster health").await.starts_with("warning: table my.orders"));
     assert_eq!(load(&broker, "my.orders").await.rows().unwrap().len(), 10);
     assert!(broker.cli_error("table delete my.orders").await.contains("--yes"));
     broker.cli("table delete my.orders --yes").await;

@@ -93,7 +93,8 @@ fn first_few(troubles: impl Iterator<Item = Trouble>, what: &str) -> Vec<Trouble
     let mut troubles = Vec::from_iter(troubles);
     if let more @ 1.. = troubles.len().saturating_sub(MAX_NAMED) {
         troubles.truncate(MAX_NAMED + 1);
-        troubles[MAX_NAMED].text = format!("of the partitions that {what}, {more} more are not named here");
+        troubles[MAX_NAMED].text =
+            format!("of the partitions that {what}, {more} more are not named here");
     }
     troubles
 }
@@ -113,7 +114,7 @@ impl Health {
         let this = Arc::new(self);
         let answer = |this: Arc<Self>, _, Request(trust, to)| async move {
             let release = Some(env!("CARGO_PKG_VERSION").to_owned());
-Ok(to.with(&Answer { release, troubles: this.here(trust).await }))
+            Ok(to.with(&Answer { release, troubles: this.here(trust).await }))
         };
         this.node.provide(&this, answer);
         this

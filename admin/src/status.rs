@@ -162,7 +162,8 @@ impl Status {
             rebalancing: moving > 0 || cluster.rebalance_asked.is_some(),
             unpreferred,
             problems,
-            stranded: Vec::new(), warnings: Vec::new(),
+            stranded: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 }

@@ -420,6 +420,8 @@ impl World {
     }
 
     pub async fn is_healthy(self: &Arc<Self>) -> bool {
-        self.admin(Request::ClusterStatus).await.is_some_and(|it| it.problems.is_empty() && it.warnings.is_empty())
+        self.admin(Request::ClusterStatus)
+            .await
+            .is_some_and(|it| it.problems.is_empty() && it.warnings.is_empty())
     }
 }

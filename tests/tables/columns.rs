@@ -1,7 +1,7 @@
 //! From schemas to columns, and the records that do not fit.
 
 use alluvion_harness::{
-    Broker, FAST,
+    Broker, FAST, eventually,
     kafka::{self, Requests},
 };
 use alluvion_protocol::{compression::Codec, records::Record};
@@ -252,4 +252,23 @@ async fn debeziums_keys_lose_their_schemas_id_only_if_they_have_one() {
         assert_eq!(broker.connect().await.produce(topic, 0, batch).await.unwrap().error_code, 0);
         assert_eq!(caught_up(&broker, topic).await["rows"], rows, "{topic}");
     }
+}
+
+#[tokio::test]
+#[ignore = "slow; make compat runs it"]
+async fn records_with_more_partition_values_than_a_commit_has_files_stop_no_table() {
+    let broker = Broker::started(FAST).await;
+    register(&broker, "rows", "json", json!({ "properties": { "n": { "type": "integer" } } }))
+        .await;
+    broker.cli("topic create t --config retention.ms=-1 --config iceberg.schema=rows").await;
+    let daily = |day: i64| json!({ "value": "not JSON", "timestamp": day * 86_400_000 });
+    produce(&broker, "t --input json", (0..10_100).map(daily).chain([json!({ "value": "{}" })]))
+        .await;
+    broker.reconciled().await;
+    broker.cli(&format!("topic alter t {ENABLED}")).await;
+    eventually("the last record has a row", async || {
+        broker.cli_json("table list").await[0]["rows"] == 1
+    })
+    .await;
+    assert_eq!(caught_up(&broker, "t").await["rejected"], 10_100);
 }

@@ -14,6 +14,7 @@ import { card, command, link, note, notice, tiles, toned } from "../widgets.js";
  * @property {number} files
  * @property {number} bytes
  * @property {number} rejected
+ * @property {number} missed
  * @property {number | null} lag
  * @property {number | null} committed_ms
  * @property {string | null} folder
@@ -95,6 +96,10 @@ export function table(asked) {
         notices.push(
           notice("warn", `The table ${name}_rejected has each reject's bytes and cause.`),
         );
+      }
+      if (table.missed > 0) {
+        const missed = `Offsets that the topic deleted before the table took them: ${count(table.missed)}.`;
+        notices.push(notice("warn", missed));
       }
       return [
         tiles({

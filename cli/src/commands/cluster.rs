@@ -116,10 +116,14 @@ impl Command {
             }
             Self::Health { wait, limit } => {
                 let limit = if wait { limit } else { Limit { timeout: Duration::ZERO } };
-                let ClusterStatus { problems, warnings, .. } = limit.wait(&mut client, |status| status.problems.is_empty()).await?;
+                let ClusterStatus { problems, warnings, .. } =
+                    limit.wait(&mut client, |status| status.problems.is_empty()).await?;
                 let healthy = problems.is_empty();
                 let text = if healthy { "healthy: one broker may be taken down\n" } else { "" };
-                output.show(&json!({ "healthy": healthy, "problems": problems, "warnings": warnings }), || lines("warning", &warnings) + text)?;
+                output.show(
+                    &json!({ "healthy": healthy, "problems": problems, "warnings": warnings }),
+                    || lines("warning", &warnings) + text,
+                )?;
                 ensure!(healthy, "no broker should be taken down: {}", problems.join("; "));
                 return Ok(());
             }
