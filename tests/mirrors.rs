@@ -150,7 +150,7 @@ async fn a_mirror_follows_its_source_until_it_is_promoted() {
     );
     write(&source, "t", "late\n").await;
     eventually("a late write is noted", async || {
-        status(&here).await["notes"].to_string().contains("1 offsets")
+        status(&here).await["notes"].to_string().contains("1 offset ")
     })
     .await;
 }

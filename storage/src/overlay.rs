@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, io, sync::Arc};
 
 use alluvion_runtime::Runtime;
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
@@ -16,7 +17,11 @@ use object_store::{
 };
 use parking_lot::Mutex;
 
-use crate::{Bucket, Store};
+use crate::{Bucket, Store, StoreError};
+
+const CHECKPOINTS: &str = "meta";
+const GETS_AT_ONCE: usize = 16;
+const MOST_LISTINGS: u32 = 10;
 
 #[derive(Debug, Clone)]
 struct Overlay {
@@ -34,14 +39,34 @@ pub async fn overlay(
     runtime: &Runtime,
 ) -> io::Result<Store> {
     let bucket = Bucket::new(original.clone(), runtime.clone()).patient();
-    let listed = bucket.list_sizes("").await.map_err(io::Error::other)?;
-    let inherited =
-        listed.into_iter().filter_map(|(key, size)| Some((Path::parse(key).ok()?, size)));
+    let own = LocalFileSystem::new_with_prefix(folder)?.with_automatic_cleanup(true);
+    // They are read before the rest is listed, so that none of them names a file that is not.
+    for (key, body) in checkpoints(&bucket).await.map_err(io::Error::other)? {
+        own.put(&Path::parse(key).map_err(io::Error::other)?, body.into()).await?;
+    }
+    let listed = bucket.list_sizes("").await.map_err(io::Error::other)?.into_iter();
+    let inherited = listed
+        .filter_map(|(key, size)| Some((Path::parse(key).ok()?, size)))
+        .filter(|(key, _)| !key.prefix_matches(&CHECKPOINTS.into()));
     Ok(Store::plain(Overlay {
         original: original.objects,
         inherited: Arc::new(Mutex::new(inherited.collect())),
-        own: Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_automatic_cleanup(true)),
+        own: Arc::new(own),
     }))
+}
+
+/// All that one listing shows. A running cluster keeps deleting its old checkpoints, so that may take several.
+async fn checkpoints(bucket: &Bucket) -> Result<Vec<(String, Bytes)>, StoreError> {
+    let mut listings = 0;
+    loop {
+        listings += 1;
+        let get = async |key: String| bucket.get(&key).await.map(|body| (key, body));
+        let bodies = stream::iter(bucket.list(CHECKPOINTS).await?).map(get);
+        match bodies.buffered(GETS_AT_ONCE).try_collect().await {
+            Err(StoreError::Missing { .. }) if listings < MOST_LISTINGS => {}
+            read => return read,
+        }
+    }
 }
 
 impl Overlay {

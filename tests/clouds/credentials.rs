@@ -90,7 +90,7 @@ async fn aws_profiles_give_keys_a_role_a_region_an_endpoint_and_authorities() {
     for (profile, signer) in [
         (None, "usual in us-east-1"),
         (Some("keys"), "named in eu-north-1"),
-        (Some("role"), "assumed in eu-west-1"),
+        (Some("role"), "assumed_by_profile in eu-west-1"),
         (Some("process"), "printed in us-east-1"),
     ] {
         broker.set_variables(profile.map(|name| ("AWS_PROFILE", name)).as_slice());

@@ -230,19 +230,20 @@ fn the_bucket_is_a_restore_point_so_l0_stays_while_checkpoints_fail() {
 
 #[test]
 fn nothing_dead_stays_when_puts_land_long_after_they_failed() {
-    with_broker(&[FAST, &["gc.sweep.interval.ms=5m"]].concat(), async |world, mut connection| {
+    with_broker(&[FAST, &["gc.sweep.interval.ms=10m"]].concat(), async |world, mut connection| {
         connection.create("t", 1).await.unwrap();
         connection.produce("t", 0, kafka::batch("a")).await.unwrap();
-        let late = Fate { lands: Some(120_000), ..Fate::FAILS };
+        let late = Fate { lands: Some(180_000), ..Fate::FAILS };
         world.store.set_rule(move |verb, key| {
             if verb == Verb::Put && !key.starts_with("meta") { late } else { Fate::QUICK }
         });
         assert_ne!(connection.produce("t", 0, kafka::batch("b")).await.unwrap().error_code, 0);
-        pass(10_000).await;
-        world.store.set_rule(|_, _| Fate::QUICK);
+        // The reconciler tries one file for two minutes, before it gives that up for another.
         pass(150_000).await;
+        world.store.set_rule(|_, _| Fate::QUICK);
+        pass(200_000).await;
         assert!(!world.store.peek("l0").is_empty() && world.store.peek("l1").len() > 1);
-        pass(300_000).await;
+        pass(600_000).await;
         assert_eq!((world.store.peek("l0").len(), world.store.peek("l1").len()), (0, 1));
         assert_eq!(stored(world).await, ["a"]);
     });

@@ -116,7 +116,7 @@ pub struct Tables {
 pub enum Change {
     Create(TableId, TopicId, Mode),
     /// Takes effect only if it has the next version, and a checkpoint has the one before.
-    Commit(TableId, Commit),
+    Commit(TableId, Box<Commit>),
     Note(TableId, Concern, Option<String>),
     GiveUp(TableId, String),
     Delete(TableId),
@@ -200,13 +200,13 @@ impl Cluster {
                 });
             }
             Change::Commit(id, commit) => match tables.edit(id)? {
-                table if table.newest == commit => {}
+                table if table.newest == *commit => {}
                 table
                     if commit.version == table.newest.version + 1
                         && self.checkpoints.index >= table.entry =>
                 {
                     (table.previous, table.entry) =
-                        (std::mem::replace(&mut table.newest, commit), entry)
+                        (std::mem::replace(&mut table.newest, *commit), entry)
                 }
                 _ => return Err(Refusal::Outdated),
             },

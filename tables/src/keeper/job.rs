@@ -130,7 +130,7 @@ impl Job<'_> {
             }
         }
         jobs.runtime.step("table-uploaded");
-        let command = Command::Table(Change::Commit(table.id, commit));
+        let command = Command::Table(Change::Commit(table.id, Box::new(commit)));
         // It is safe to send again, and giving up would cost the index.
         while let Err(error) = jobs.controller.change(&command).await {
             ensure!(

@@ -56,7 +56,7 @@ impl Logins {
         self.ends_ms.push(end_ms);
         let body = match &*request.path {
             "/" => format!(
-                "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>assumed</AccessKeyId><SecretAccessKey>secret</SecretAccessKey>\
+                "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>assumed_by_profile</AccessKeyId><SecretAccessKey>secret</SecretAccessKey>\
                  <SessionToken>{token}</SessionToken><Expiration>{end}</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>"
             ),
             "/v1/token" if !request.text().contains("subject_token=of-the-pod") => return Reply::new(400, "{}"),
