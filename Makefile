@@ -30,7 +30,8 @@ sim:
 # An hour of faults against release brokers. Takes SEED, MINUTES, BROKERS=5 and FAULTS=kill,pause.
 CAMPAIGN = tests/compat/install minio faketime && \
 	cargo build --release --locked -p alluvion -p alluvion-chaos && \
-	target/release/alluvion-chaos --seed $(or $(SEED),0) --brokers $(or $(BROKERS),3)
+	old=$$(tests/upgrade/build $(LAST_RELEASE) release) && \
+	OLD_ALLUVION=$$old target/release/alluvion-chaos --seed $(or $(SEED),0) --brokers $(or $(BROKERS),3)
 chaos:
 	$(CAMPAIGN) --minutes $(or $(MINUTES),60) $(if $(FAULTS),--faults $(FAULTS))
 
@@ -52,7 +53,7 @@ bench:
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --locked --features alluvion-fuzz/engine -- -D warnings
 	cargo check --workspace --locked
 
 # Writes the tables of docs/settings.md from the registry.

@@ -15,8 +15,8 @@ async fn two_minutes_of_faults_show_no_anomaly() {
         length: Duration::from_secs(120),
         brokers: 3,
         records_per_second: 200,
-        // Not every machine allows the user namespace that this one needs.
-        faults: faults.filter(|fault| *fault != Fault::FullDisk).collect(),
+        // Not every machine allows the user namespace that the first needs, and the second needs the last release.
+        faults: faults.filter(|fault| ![Fault::FullDisk, Fault::Upgrade].contains(fault)).collect(),
         recovery: PATIENCE,
     };
     let anomalies = alluvion_chaos::run(plan).await;

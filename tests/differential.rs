@@ -5,9 +5,6 @@
 //! chooses the random ones. `AGAINST=kafka` puts a second Kafka in Alluvion's place, which shows
 //! whether a scenario's outcome depends on timing or chance. `VERBOSE=1` prints every reply.
 
-#[macro_use]
-pub mod message;
-
 mod allowed;
 mod compare;
 mod page;

@@ -3,9 +3,8 @@
 
 #![allow(clippy::disallowed_methods)]
 
-// Its macros are for the modules that follow it.
 #[macro_use]
-mod differential;
+extern crate alluvion_harness;
 
 mod admin;
 mod bad_input;
@@ -17,6 +16,7 @@ mod commands;
 mod compat;
 mod console;
 mod crashes;
+mod differential;
 mod dist;
 mod ecosystem;
 mod erasure;
@@ -42,4 +42,5 @@ mod simulation;
 mod startup;
 mod tables;
 mod transactions;
+mod tutorial;
 mod upgrade;

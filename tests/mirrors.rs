@@ -8,16 +8,13 @@ use std::fs;
 use alluvion_client::Connection;
 use alluvion_harness::{
     Broker, FAST, eventually, files_under,
-    kafka::{self, Requests},
+    kafka::{self, BROKER, Requests, set},
     transactor::Transactor,
 };
 use kafka_protocol::ResponseError::*;
 use serde_json::{Value, json};
 
-use crate::{
-    security::{PASSWORD, require_sasl},
-    settings::{BROKER, set},
-};
+use crate::security::{PASSWORD, require_sasl};
 
 async fn started() -> Broker {
     Broker::started(&[FAST, &["l0.window.ms=1", "offsets.topic.num.partitions=1"]].concat()).await

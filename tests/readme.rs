@@ -1,44 +1,87 @@
 //! The README's first commands, and the manual's links.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use alluvion_harness::{Port, binary, eventually, repository};
+use alluvion_harness::{Port, binary, eventually, http, repository};
 use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
-use crate::{compat::program::run, console::client};
+use crate::compat::program::run;
 
-/// Runs them in an empty folder, on ports of their own, with this `alluvion` as the one installed.
-pub async fn follow(readme: &Path, alluvion: &Path) {
-    let page = fs::read_to_string(readme).unwrap();
-    let mut blocks = page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
-    let (install, serve) = blocks.next().unwrap().split_once('\n').unwrap();
-    assert_eq!(install, "cargo install --locked --path cli");
-    let (folder, [kafka, peer, admin]) =
-        (TempDir::new().unwrap(), [(); 3].map(|()| Port::reserve()));
-    let shell = |script: &str| {
+/// A page's blocks of code in one language.
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+/// A shell in an empty folder, with ports of its own and no program but an `alluvion`.
+pub struct Terminal {
+    pub folder: TempDir,
+    pub admin: Port,
+    kafka: Port,
+    peer: Port,
+    path: PathBuf,
+}
+
+impl Terminal {
+    pub fn new(alluvion: &Path) -> Self {
+        let [admin, kafka, peer] = [(); 3].map(|()| Port::reserve());
+        Self {
+            folder: TempDir::new().unwrap(),
+            admin,
+            kafka,
+            peer,
+            path: alluvion.parent().unwrap().into(),
+        }
+    }
+
+    fn shell(&self, script: &str) -> Command {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-ec", script]).current_dir(&folder).env_clear().kill_on_drop(true);
-        shell.env("PATH", alluvion.parent().unwrap()).env("ALLUVION_LOGGING_LEVEL", "warn");
+        shell.args(["-ec", script]).current_dir(&self.folder).env_clear().kill_on_drop(true);
+        shell.env("PATH", &self.path).env("ALLUVION_LOGGING_LEVEL", "warn");
         for (name, port) in [
-            ("LISTEN", &kafka),
-            ("BOOTSTRAP_SERVER", &kafka),
-            ("PEER_LISTEN", &peer),
-            ("ADMIN_LISTEN", &admin),
+            ("LISTEN", &self.kafka),
+            ("BOOTSTRAP_SERVER", &self.kafka),
+            ("PEER_LISTEN", &self.peer),
+            ("ADMIN_LISTEN", &self.admin),
         ] {
             shell.env(format!("ALLUVION_{name}"), port.to_string());
         }
         shell
-    };
-    let _broker = shell(&format!("exec {serve}")).spawn().unwrap();
-    let get = async |path| client().get(format!("http://{admin}{path}")).send().await?.text().await;
-    eventually("it is ready", async || get("/readyz").await.is_ok_and(|it| it == "ready\n")).await;
-    let printed = run(&mut shell(blocks.next().unwrap())).await;
+    }
+
+    pub async fn run(&self, script: &str) -> String {
+        run(&mut self.shell(script)).await
+    }
+
+    async fn get(&self, path: &str) -> String {
+        http::get(&self.admin.to_string(), path).await.unwrap_or_default().1
+    }
+
+    /// Returns once the broker that `command` starts is ready.
+    pub async fn serve(&self, command: &str) -> Child {
+        let broker = self.shell(&format!("exec {command}")).spawn().unwrap();
+        eventually("it is ready", async || self.get("/readyz").await == "ready\n").await;
+        broker
+    }
+}
+
+/// Runs them with this `alluvion` as the one installed.
+pub async fn follow(readme: &Path, alluvion: &Path) {
+    let page = fs::read_to_string(readme).unwrap();
+    let [start, records, table] = blocks(&page, "sh")[..] else { panic!("it has other commands") };
+    let (install, serve) = start.split_once('\n').unwrap();
+    assert_eq!(install, "cargo install --locked --path cli");
+    let terminal = Terminal::new(alluvion);
+    let _broker = terminal.serve(serve).await;
+    let printed = terminal.run(records).await;
     assert!(printed.contains("wrote 1 record to events\nhello\nTOPIC "), "{printed}");
-    let described = run(&mut shell(blocks.next().unwrap())).await;
+    let described = terminal.run(table).await;
     assert!(described.contains("SELECT * FROM lake.alluvion.\"events\""), "{described}");
-    assert!(get("/").await.unwrap().contains("<title>Alluvion</title>"));
-    assert!(get("/api/records?name=events&partition=0").await.unwrap().contains("hello"));
+    assert!(terminal.get("/").await.contains("<title>Alluvion</title>"));
+    assert!(terminal.get("/api/records?name=events&partition=0").await.contains("hello"));
 }
 
 #[tokio::test]

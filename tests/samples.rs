@@ -85,7 +85,7 @@ async fn check(broker: &Broker, lacks_inline: bool) {
         // The table's paths are first those of the folder that it was written in.
         let rows = async || crate::tables::load(broker, "rows").await.rows();
         eventually("the table can be read", async || rows().await.is_ok()).await;
-        let values = crate::tables::reader::without_kafka(rows().await.unwrap());
+        let values = alluvion_harness::iceberg::without_kafka(rows().await.unwrap());
         assert_eq!(values, ["1", "1", "2"].map(|it| serde_json::json!({ "value": it })));
     }
     broker.cli("storage verify").await;

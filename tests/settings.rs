@@ -1,30 +1,13 @@
 //! Kafka's own settings, those that change while a broker runs, quotas, and what monitors read.
 
-use alluvion_client::{Connection, check};
 use alluvion_harness::{
     Broker, eventually,
-    kafka::{self, Requests},
+    kafka::{self, BROKER, Requests, set},
 };
 use kafka_protocol::ResponseError::*;
 use serde_json::json;
 
-pub const BROKER: i8 = 4;
 const LOGGER: i8 = 8;
-pub const GROUP: i8 = 32;
-
-/// A resource is a type and a name.
-pub async fn set(
-    connection: &mut Connection,
-    (kind, name): (i8, &str),
-    configs: &[(&str, &str)],
-) -> anyhow::Result<()> {
-    let request = message!(IncrementalAlterConfigsRequest { resources: [{
-        resource_type: kind, resource_name: name,
-        configs: [for &(key, value) in configs => { name: key, value: value }],
-    }] });
-    let answer = connection.call(1, &request).await?.responses.remove(0);
-    check(answer.error_code, answer.error_message.as_ref())
-}
 
 async fn get(broker: &Broker, (kind, name): (i8, &str), key: &str) -> Option<String> {
     let request = message!(DescribeConfigsRequest { resources: [{ resource_type: kind, resource_name: name, configuration_keys: [key] }] });

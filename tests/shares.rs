@@ -1,18 +1,14 @@
 //! Share groups, with one broker and bare requests. `compat/shares.rs` has real clients.
 
-pub mod member;
-
 use alluvion_client::Connection;
+use alluvion_harness::share::{ACCEPT, Member, REJECT, RELEASE, RENEW};
 use alluvion_harness::{
     Broker, FAST, eventually,
-    kafka::{self, Requests},
+    kafka::{self, GROUP, Requests, set},
     transactor::Transactor,
 };
 use kafka_protocol::ResponseError::{self, *};
 use serde_json::{Value, json};
-
-use crate::settings::{GROUP, set};
-use member::{ACCEPT, Member, REJECT, RELEASE, RENEW};
 
 const SETTINGS: &[&str] = &[
     "l0.window.ms=1",

@@ -3,10 +3,10 @@
 mod columns;
 pub mod engines;
 mod publishing;
-pub mod reader;
 
 use std::{fs, path::Path};
 
+use alluvion_harness::iceberg::{Table, without_kafka};
 use alluvion_harness::{Broker, FAST, eventually};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -17,7 +17,6 @@ use crate::{
     console::{client, request},
     security::{PASSWORD, require_sasl},
 };
-use reader::{Table, without_kafka};
 
 /// The options that give a topic a table which is soon up to date.
 pub const ENABLED: &str = "--config iceberg.enable=true --config iceberg.commit.interval.ms=50";

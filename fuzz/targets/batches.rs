@@ -21,7 +21,7 @@ pub fn sample(codec: Codec) -> Bytes {
     builder.finish(codec, None)
 }
 
-fn read(bytes: &[u8]) -> Vec<Record> {
+pub fn read(bytes: &[u8]) -> Vec<Record> {
     let (batch, mut records) = (Batch::first(bytes).unwrap(), Vec::new());
     assert!(batch.crc_matches());
     batch.scan(MAX_PLAIN_BYTES, |record| records.push(record)).unwrap();
@@ -42,7 +42,7 @@ pub fn run(mode: u8, input: &[u8]) {
         }
     }
     if bytes.len() >= HEADER_BYTES {
-        if mode % 4 != 0 {
+        if !mode.is_multiple_of(4) {
             let length = bytes.len() as u32 - 12;
             bytes[8..12].copy_from_slice(&length.to_be_bytes());
         }

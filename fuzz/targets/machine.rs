@@ -52,6 +52,7 @@ impl Host for Machine {
         self.random.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 
+    #[expect(clippy::disallowed_methods, reason = "this is the runtime")]
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         tokio::spawn(task);
     }

@@ -4,33 +4,56 @@
 #![no_main]
 
 mod batches;
+mod legacy;
 mod machine;
 mod objects;
 mod peers;
 mod requests;
+mod rows;
 mod schemas;
+mod texts;
 
-use std::sync::LazyLock;
+use std::{env, fs, sync::LazyLock};
 
-type Target = fn(u8, &[u8]);
+/// A name, what it does with a mode and the rest of an input, and its valid inputs.
+type Target = (&'static str, fn(u8, &[u8]), fn() -> Vec<Vec<u8>>);
 
-static TARGET: LazyLock<Target> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
-    Ok("requests") => requests::run,
-    Ok("batches") => batches::run,
-    Ok("l0") => objects::l0,
-    Ok("l1") => objects::l1,
-    Ok("peers") => peers::run,
-    Ok("schemas") => schemas::parsers,
-    Ok("decoders") => schemas::decoders,
-    _ => panic!("FUZZ_TARGET is requests, batches, l0, l1, peers, schemas or decoders"),
+const TARGETS: &[Target] = &[
+    ("requests", requests::run, unchanged),
+    ("batches", batches::run, unchanged),
+    ("legacy", legacy::run, legacy::samples),
+    ("l0", objects::l0, unchanged),
+    ("l1", objects::l1, unchanged),
+    ("peers", peers::run, unchanged),
+    ("schemas", schemas::parsers, schemas::schemas),
+    ("decoders", schemas::decoders, schemas::records),
+    ("rows", rows::run, rows::samples),
+    ("texts", texts::run, texts::samples),
+];
+
+static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+    let name = env::var("FUZZ_TARGET").unwrap_or_default();
+    TARGETS.iter().find(|it| it.0 == name).expect("FUZZ_TARGET names a target")
 });
 
-// The first byte chooses among a target's variants.
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let Some((mode, input)) = input.split_first() {
-        TARGET(*mode, input);
+libfuzzer_sys::fuzz_target!(
+    init: if let Ok(corpus) = env::var("FUZZ_CORPUS") {
+        for (number, input) in TARGET.2().into_iter().enumerate() {
+            fs::write(format!("{corpus}/valid-{number}"), input).unwrap();
+        }
+    },
+    // The first byte chooses among a target's variants.
+    |input: &[u8]| {
+        if let Some((mode, input)) = input.split_first() {
+            TARGET.1(*mode, input);
+        }
     }
-});
+);
+
+/// For a target whose input changes a valid sample: each variant, with no change.
+fn unchanged() -> Vec<Vec<u8>> {
+    (0..=u8::MAX).map(|mode| vec![mode]).collect()
+}
 
 /// One input as several messages.
 fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -66,8 +66,8 @@ pub fn l0(mode: u8, input: &[u8]) {
         outcomes: vec![Outcome::Abandoned { sequence: 1 }],
     };
     let whole = sections.build([&batch[..]].into_iter());
-    let mut object = if mode % 4 == 0 { input.to_vec() } else { whole.to_vec() };
-    if mode % 4 != 0 {
+    let mut object = if mode.is_multiple_of(4) { input.to_vec() } else { whole.to_vec() };
+    if !mode.is_multiple_of(4) {
         crate::patch(&mut object, input);
     }
     if mode % 4 != 1 {
@@ -102,8 +102,8 @@ pub fn l1(mode: u8, input: &[u8]) {
     }
     let extent = builder.finish()[0];
     whole.extend(builder.take(usize::MAX));
-    let mut file = if mode % 4 == 0 { input.to_vec() } else { whole.clone() };
-    if mode % 4 != 0 {
+    let mut file = if mode.is_multiple_of(4) { input.to_vec() } else { whole.clone() };
+    if !mode.is_multiple_of(4) {
         crate::patch(&mut file, input);
     }
     let index = extent.index_range();

@@ -26,6 +26,13 @@ const SAMPLES: [(Kind, &str); 3] = [
     ),
 ];
 
+/// A record of each sample.
+const RECORDS: [&str; 3] = [
+    r#"{"next":1.5,"all":{"a":["A","B"]},"at":"2026-03-17T09:00:00Z","on":"2026-03-17","sum":"12.30"}"#,
+    r#"{"next":[{"at":"2026-03-17T09:00:00Z"}],"all":{"a":-1},"v":{"a":[1,null]},"e":["A"]}"#,
+    r#"{"n":1,"next":{"n":2},"all":["aa",3]}"#,
+];
+
 fn parse(kind: Kind, text: &str) -> Option<Schema> {
     Schema::parse(&Bundle { kind, text: text.to_owned(), dependencies: Vec::new() }).ok()
 }
@@ -62,4 +69,18 @@ pub fn parsers(mode: u8, input: &[u8]) {
 
 pub fn decoders(mode: u8, input: &[u8]) {
     read(&PARSED[usize::from(mode % 3)], input);
+}
+
+pub fn schemas() -> Vec<Vec<u8>> {
+    let texts = (0..).zip(SAMPLES).map(|(mode, (_, text))| [&[mode], text.as_bytes()].concat());
+    texts.chain(crate::unchanged()).collect()
+}
+
+/// Each as JSON, and in its own format.
+pub fn records() -> Vec<Vec<u8>> {
+    let both = |(mode, json): (u8, &str)| {
+        let encoded = PARSED[usize::from(mode)].encode(1, None, json.as_bytes()).unwrap();
+        [json.as_bytes(), &encoded[5..]].map(|it| [&[mode], it].concat())
+    };
+    (0..).zip(RECORDS).flat_map(both).collect()
 }

@@ -16,6 +16,7 @@ use alluvion_protocol::records::RecordError;
 use alluvion_replication::CallError;
 use alluvion_storage::StoreError;
 
+pub use fields::{Document, Fields};
 pub use query::{SearchError, Searcher};
 pub use stage::{Demands, FragmentWorker, Indexer};
 

@@ -27,13 +27,14 @@ mod transactor;
 
 use std::ops::Range;
 
+use alluvion_harness::message::Null;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::{
     ResponseError,
     messages::ApiKey::{self, *},
 };
 
-use super::{message::Null, pair::Pair};
+use super::pair::Pair;
 
 const DEFAULT_SEEDS: Range<u64> = 0..4;
 

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use alluvion_client::Sasl;
+use alluvion_harness::message::Null;
 use alluvion_harness::{Broker, Kafka, Port};
 use kafka_protocol::{
     messages::{ApiKey, DescribeClusterRequest},
@@ -10,7 +11,7 @@ use kafka_protocol::{
 };
 use uuid::Uuid;
 
-use super::{SHARED_SETTINGS, message::Null, pair::Pair, scenarios, side::Side};
+use super::{SHARED_SETTINGS, pair::Pair, scenarios, side::Side};
 use crate::security::{
     scram,
     table::{self, Refusal, Visitor},

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use alluvion_client::{Connection, Credentials, Sasl};
+use alluvion_harness::message::Null;
 use alluvion_protocol::frame;
 use alluvion_runtime::{Stream, Tcp};
 use bytes::Bytes;
@@ -14,8 +15,6 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::{Instant, sleep, timeout},
 };
-
-use super::message::Null;
 
 /// Only ends a wait for a reply that will never come.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -71,6 +70,12 @@ impl Side {
             self.connections.insert(connection, opened.stream);
         }
         let frame = [&(request.len() as u32).to_be_bytes(), request].concat();
+        if let Ok(corpus) = std::env::var("FUZZ_CORPUS") {
+            // One of each kind, version and rough size. The first byte has the fuzzer send the rest as it is.
+            let kind = request.first_chunk().map_or(0, |it| u32::from_be_bytes(*it));
+            let name = format!("{corpus}/sent-{kind:08x}-{}", frame.len().ilog2());
+            std::fs::write(name, [&[0], &frame[..]].concat()).unwrap();
+        }
         // If the connection has closed, the wait for the reply says so.
         let _ = self.connections.get_mut(&connection).unwrap().write_all(&frame).await;
     }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt::Debug};
 
 use alluvion_client::Connection;
+use alluvion_harness::message::Null;
 use alluvion_harness::{
     Broker, FAST, eventually,
     kafka::{self, FETCH, PRODUCE, Requests},
@@ -16,7 +17,6 @@ use super::{
     table::{self, Refusal, Visitor},
     with_sasl,
 };
-use crate::differential::message::Null;
 
 struct Stranger<'a> {
     broker: &'a Broker,

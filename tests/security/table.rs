@@ -7,12 +7,11 @@
 use std::fmt::Debug;
 
 use alluvion_harness::kafka;
+use alluvion_harness::message::Null;
 use kafka_protocol::{
     ResponseError::*, messages::streams_group_heartbeat_request::Topology, protocol::Request,
 };
 use uuid::Uuid;
-
-use crate::differential::message::Null;
 
 #[derive(Clone, Copy)]
 pub enum Refusal {

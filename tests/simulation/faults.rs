@@ -25,8 +25,21 @@ pub fn unreliable_store(world: &Arc<World>) {
 }
 
 pub fn make_unreliable(world: &Arc<World>, store: &super::store::Store) {
+    store.set_rule(random_fates(world));
+}
+
+/// One in three of a broker's L0 objects meets `fate` however often it is sent, and the others do not wait for it.
+fn single_out_uploads(world: &Arc<World>, node: usize, fate: Fate) {
+    let (mut usual, writer) = (random_fates(world), format!("/{node}-"));
+    world.store.set_rule(move |verb, key| {
+        let is_its = verb == Verb::Put && key.starts_with("l0") && key.contains(&writer);
+        if is_its && key.ends_with(['0', '3', '6']) { fate } else { usual(verb, key) }
+    });
+}
+
+fn random_fates(world: &Arc<World>) -> impl FnMut(Verb, &str) -> Fate + use<> {
     let weak = Arc::downgrade(world);
-    store.set_rule(move |verb, key| {
+    move |verb, key| {
         let world = weak.upgrade().unwrap();
         match world.between(0..if world.is_faulty() { 100 } else { 1 }) {
             96.. => Fate::FAILS,
@@ -45,7 +58,7 @@ pub fn make_unreliable(world: &Arc<World>, store: &super::store::Store) {
             90.. => Fate { replies: world.between(500..6000), ..Fate::QUICK },
             _ => Fate::after(world.between(10..120)),
         }
-    });
+    }
 }
 
 fn host(node: usize) -> String {
@@ -63,7 +76,7 @@ pub async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
             .cuts
             .send_modify(|cuts| cuts.extend(routes.iter().map(|(a, b)| (host(*a), host(*b)))))
     };
-    let fault = world.between(0..19);
+    let fault = world.between(0..23);
     let what = match fault {
         0 => {
             world.crash(node);
@@ -122,6 +135,19 @@ pub async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
             "has had an old copy of its disk".to_owned()
         }
         17 | 18 => return,
+        19 | 20 => {
+            single_out_uploads(world, node, Fate::FAILS);
+            "has some of its uploads fail".to_owned()
+        }
+        21 | 22 => {
+            // That is long enough for the object's epoch to be collected.
+            single_out_uploads(
+                world,
+                node,
+                Fate { replies: world.between(7000..9900), ..Fate::QUICK },
+            );
+            "hears late of some uploads".to_owned()
+        }
         // An operator waits for health before these, and so must we: no cluster survives losing
         // two of three disks.
         _ if members.len() < 3 || !world.is_healthy().await => return,

@@ -1,14 +1,11 @@
 //! Members of a share group that keep working through faults, and the checks of what they were given.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use alluvion_client::{check, only};
 use alluvion_harness::{
-    kafka::{self, Requests},
+    holds::Holds,
+    kafka::{self, GROUP, Requests, set},
+    share::{self, ACCEPT, Member, REJECT, RELEASE, RENEW},
     transactor::read_committed,
 };
 use parking_lot::Mutex;
@@ -21,28 +18,14 @@ use super::{
     workload::{REQUEST_TIMEOUT, TOPIC},
     world::{World, pass},
 };
-use crate::{
-    settings::{GROUP, set},
-    shares::member::{ACCEPT, Member, REJECT, RELEASE, RENEW},
-};
 
 pub const DEAD_LETTERS: &str = "dlq.events";
 const NAME: &str = "workers";
 const LOCK_MS: u64 = 3000;
 
-/// One delivery of one record.
-#[derive(Debug, Clone, Copy)]
-struct Hold {
-    asked: Duration,
-    given: Duration,
-    /// When the member sent its last acknowledgement that succeeded, and its type.
-    ended: Option<(Duration, i8)>,
-}
-
 #[derive(Default)]
 struct Notes {
-    /// By partition and offset.
-    holds: BTreeMap<(i32, i64), Vec<Hold>>,
+    holds: Holds,
     /// The values that a member has tried to accept.
     processed: BTreeSet<String>,
 }
@@ -88,14 +71,7 @@ impl Queue {
     }
 
     async fn join(&self, worker: i32, partition: i32) -> anyhow::Result<Member> {
-        let mut client = self.world.client();
-        let member =
-            Member::new(NAME, &worker.to_string(), client.topic(TOPIC, false).await?.topic_id);
-        let found = client.call(3, &message!(FindCoordinatorRequest { key: NAME })).await?;
-        check(
-            client.to(found.node_id.0).await?.call(1, &member.join(TOPIC)).await?.error_code,
-            None,
-        )?;
+        let member = Member::joined(self.world.client(), NAME, &worker.to_string(), TOPIC).await?;
         // With an id of its own, a session is not mixed up with requests of the last that are still on their way.
         Ok(Member { id: self.world.between(0..u64::MAX).to_string(), partition, ..member })
     }
@@ -109,13 +85,9 @@ impl Queue {
             let (asked, count) =
                 (world.elapsed(), if is_faulty { world.between(1..8) } else { 500 });
             let taken = timeout(REQUEST_TIMEOUT, member.take(&mut leader, count as i32)).await??;
-            let hold = Hold { asked, given: world.elapsed(), ended: None };
-            let places = Vec::from_iter(taken.iter().map(|it| {
-                let mut notes = self.notes.lock();
-                let holds = notes.holds.entry((partition, it.offset)).or_default();
-                holds.push(hold);
-                holds.len() - 1
-            }));
+            let begin =
+                |offset| self.notes.lock().holds.begin((partition, offset), asked, world.elapsed());
+            let places = Vec::from_iter(taken.iter().map(|it| begin(it.offset)));
             if is_faulty != world.is_faulty()
                 || if is_faulty { world.chance(0.05) } else { taken.is_empty() }
             {
@@ -146,10 +118,9 @@ impl Queue {
                 let sent = world.elapsed();
                 timeout(REQUEST_TIMEOUT, member.acknowledge(&mut leader, &acks)).await??;
                 let mut types = types.iter();
-                left.retain(|(it, place)| {
-                    let ([kind], mut notes) = (*types.next().unwrap(), self.notes.lock());
-                    notes.holds.get_mut(&(partition, it.offset)).unwrap()[*place].ended =
-                        Some((sent, kind));
+                left.retain(|(_, place)| {
+                    let [kind] = *types.next().unwrap();
+                    self.notes.lock().holds.confirm(*place, sent, kind);
                     kind == RENEW
                 });
             }
@@ -158,26 +129,8 @@ impl Queue {
 
     /// Judges the deliveries so far, and forgets them, since a restore may bring records back.
     pub fn check_deliveries(&self) {
-        for (place, holds) in std::mem::take(&mut self.notes.lock().holds) {
-            for (at, one) in holds.iter().enumerate() {
-                let Some((ended, kind)) = one.ended else { continue };
-                for other in
-                    holds.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, it)| it)
-                {
-                    let came_later = other.asked >= one.given;
-                    let overlaps =
-                        other.given < ended && other.ended.is_some_and(|(at, _)| one.given < at);
-                    if overlaps || (came_later && other.given < ended) {
-                        self.world
-                            .violate(format!("one holder: {place:?} had {one:?} and {other:?}"));
-                    } else if came_later && [ACCEPT, REJECT].contains(&kind) {
-                        self.world.violate(format!(
-                            "done is done: {place:?} came back in {other:?} after {one:?}"
-                        ));
-                    }
-                }
-            }
-        }
+        let holds = std::mem::take(&mut self.notes.lock().holds);
+        holds.violations().into_iter().for_each(|it| self.world.violate(it));
     }
 
     async fn values(&self, topic: &str, partition: i32) -> anyhow::Result<Vec<String>> {
@@ -192,15 +145,7 @@ impl Queue {
             for partition in 0..self.partitions {
                 self.session(0, partition).await?;
             }
-            let mut client = self.world.client();
-            client.metadata(Some(&[]), false).await?;
-            let found = client.call(3, &message!(FindCoordinatorRequest { key: NAME })).await?;
-            let request = message!(DescribeShareGroupOffsetsRequest { groups: [{ group_id: NAME, topics: [{
-                topic_name: TOPIC, partitions: Vec::from_iter(0..self.partitions),
-            }] }] });
-            let group =
-                only(client.to(found.node_id.0).await?.call(1, &request).await?.groups, "group")?;
-            anyhow::ensure!(only(group.topics, "topic")?.partitions.iter().all(|it| it.lag == 0));
+            share::ensure_no_lag(self.world.client(), NAME, (TOPIC, self.partitions)).await?;
             let (dead, mut all) = (self.values(DEAD_LETTERS, 0).await?, Vec::new());
             for partition in 0..self.partitions {
                 all.extend(self.values(TOPIC, partition).await?);
@@ -208,7 +153,7 @@ impl Queue {
             all.retain(|value| {
                 !dead.contains(value) && !self.notes.lock().processed.contains(value)
             });
-            Ok(all)
+            anyhow::Ok(all)
         };
         self.world
             .until("the share group has no lag", async || {

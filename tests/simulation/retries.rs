@@ -18,8 +18,8 @@ fn bucket() -> (Store, Arc<Bucket>) {
 
 /// The next requests meet these fates, and all later ones are quick.
 fn plan(store: &Store, fates: &[Fate]) {
-    let mut fates = fates.to_vec().into_iter();
-    store.set_rule(move |_, _| fates.next().unwrap_or(Fate::QUICK));
+    let mut fates = std::collections::VecDeque::from(fates.to_vec());
+    store.set_rule(move |_, _| fates.pop_front().unwrap_or(Fate::QUICK));
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,6 +6,7 @@ mod upkeep;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use alluvion_harness::iceberg::{Table, place_of};
 use alluvion_harness::{kafka, transactor::read_committed};
 use alluvion_metadata::controller::tables::Side;
 use alluvion_protocol::{admin, records::Record, table::Request};
@@ -23,7 +24,6 @@ use super::{
     workload::{REQUEST_TIMEOUT, TOPIC},
     world::{World, pass},
 };
-use crate::tables::reader::{Table, place_of};
 
 const TOPICS: [&str; 4] = [TOPIC, transactors::TOPIC, COMPACTED, BOUNDED];
 const ENABLED: [(&str, &str); 3] = [

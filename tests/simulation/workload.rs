@@ -25,6 +25,11 @@ pub fn is_retriable(error: &anyhow::Error) -> bool {
         .is_none_or(|error| error.is_retriable() || *error == ResponseError::ConcurrentTransactions)
 }
 
+/// Some producers wait for so long that the epoch of their upload may have been collected.
+fn extra_patience(producer: i64) -> Duration {
+    Duration::from_secs(if producer % 3 == 0 { 20 } else { 0 })
+}
+
 /// A record's value is `PRODUCER:NUMBER`.
 #[derive(Default)]
 pub struct Ledger {
@@ -116,7 +121,10 @@ impl Workload {
             }
             let burst =
                 self.send_burst((producer, partition), &mut unacknowledged, &mut connection);
-            if let Err(error) = timeout(REQUEST_TIMEOUT, burst).await.map_err(Into::into).flatten()
+            if let Err(error) = timeout(REQUEST_TIMEOUT + extra_patience(producer), burst)
+                .await
+                .map_err(Into::into)
+                .flatten()
             {
                 self.world.note(format!("producer {producer}: {error}"));
                 unacknowledged.retain(|_| producer % 2 == 0);
@@ -139,6 +147,7 @@ impl Workload {
             Some(connection) => connection,
             None => connection.insert(self.leader(partition).await?),
         };
+        let timeout_ms = 5000 + extra_patience(producer).as_millis() as i32;
         for number in numbers.iter() {
             let value = format!("{producer}:{number}");
             let batch = if producer % 2 == 0 {
@@ -149,13 +158,17 @@ impl Workload {
             connection
                 .send(
                     PRODUCE,
-                    &kafka::produce_request(TOPIC, [(partition, batch)]).with_timeout_ms(5000),
+                    &kafka::produce_request(TOPIC, [(partition, batch)])
+                        .with_timeout_ms(timeout_ms),
                 )
                 .await?;
             pass(self.world.between(0..if numbers.len() > 1 { 60 } else { 1 })).await;
         }
         while let Some(number) = numbers.front() {
             let answer = connection.produced().await?;
+            if answer.error_code == ResponseError::KafkaStorageError.code() {
+                self.check_later_batches_fail(producer, connection, numbers.len() - 1).await;
+            }
             self.check(&format!("producer {producer}"), answer.error_code)?;
             self.world
                 .note(format!("{producer}:{number} is at {partition}@{}", answer.base_offset));
@@ -166,6 +179,24 @@ impl Workload {
             numbers.pop_front();
         }
         Ok(())
+    }
+
+    /// Those that follow a failed upload on its connection must not overtake its retry.
+    async fn check_later_batches_fail(
+        &self,
+        producer: i64,
+        connection: &mut Connection,
+        count: usize,
+    ) {
+        for _ in 0..count {
+            let Ok(answer) = connection.produced().await else { return };
+            if self.check(&format!("producer {producer}"), answer.error_code).is_ok() {
+                self.world.violate(format!(
+                    "ordered, once: producer {producer} got {} past a failed batch",
+                    answer.base_offset
+                ));
+            }
+        }
     }
 
     /// Reads from the tail or from anywhere before it, and asks for the end, while the world is faulty.

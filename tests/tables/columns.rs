@@ -1,5 +1,6 @@
 //! From schemas to columns, and the records that do not fit.
 
+use alluvion_harness::iceberg::without_kafka;
 use alluvion_harness::{
     Broker, FAST, eventually,
     kafka::{self, Requests},
@@ -7,7 +8,7 @@ use alluvion_harness::{
 use alluvion_protocol::{compression::Codec, records::Record};
 use serde_json::{Value, json};
 
-use super::{ENABLED, caught_up, has_problem, load, produce, reader::without_kafka, register};
+use super::{ENABLED, caught_up, has_problem, load, produce, register};
 
 fn record_of(fields: Value) -> Value {
     let fields =

@@ -109,11 +109,12 @@ fn offline() -> Context {
     context.with_command_execute(Machine).with_crypto(Machine)
 }
 
-/// `convert` takes what `provider` has found, if it has found anything.
+/// Takes what a provider has found, if it has found anything.
+type Convert<C, T> = fn(Option<C>) -> std::result::Result<Fetched<T>, &'static str>;
 fn renewing<P: ProvideCredential, T: Send + Sync + 'static>(
     provider: P,
     http: HttpClient,
-    convert: fn(Option<P::Credential>) -> std::result::Result<Fetched<T>, &'static str>,
+    convert: Convert<P::Credential, T>,
 ) -> Provider<T> {
     let source = Arc::new((provider, offline().with_http_send(Http(http))));
     Renewing::start(move || {

@@ -2,66 +2,55 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alluvion_harness::{PATIENCE, proxy::Proxy};
+use alluvion_harness::proxy::Proxy;
+use anyhow::{bail, ensure};
 use serde_json::Value;
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
-    clients::{Role, Target, readers::read_remains},
+    clients::Clients,
     history::Kind,
-    site::Site,
+    site::{PREFIX, Site},
     stage::Stage,
 };
 
-/// Reports what `problem` last said, if it goes on saying something.
-async fn resolves(stage: &Stage, kind: Kind, problem: impl AsyncFn() -> Option<String>) {
-    let deadline = stage.now() + PATIENCE;
-    while let Some(problem) = problem().await {
-        if stage.now() > deadline {
-            return stage.report(kind, problem);
-        }
-        sleep(Duration::from_millis(500)).await;
-    }
-}
-
-async fn open_transactions(stage: &Stage) -> Option<String> {
-    let output = stage.cli("transaction list --output json").await;
-    let all = serde_json::from_slice::<Vec<Value>>(&output.stdout);
+async fn ensure_transactions_ended(stage: &Stage) -> anyhow::Result<()> {
+    let printed = stage.cli("transaction list --output json").await?;
     let is_over = |it: &Value| {
         it["state"].as_str().is_some_and(|it| it == "Empty" || it.starts_with("Complete"))
     };
-    (!all.is_ok_and(|all| all.iter().all(is_over)))
-        .then(|| format!("transactions hang: {output:?}"))
+    let all = serde_json::from_str::<Vec<Value>>(&printed)?;
+    ensure!(all.iter().all(is_over), "transactions hang: {printed}");
+    Ok(())
 }
 
-pub async fn settle(stage: &Arc<Stage>, site: &mut Site) {
-    resolves(stage, Kind::Unavailable, async || open_transactions(stage).await).await;
-    let logs = stage.history.lock().logs.clone();
-    for (log, about) in logs.into_iter().enumerate().filter(|(_, log)| log.topic != "churn") {
-        let targets = vec![Target { log, topic: about.topic, partition: about.partition }];
-        let role = Role { stage: stage.clone(), name: "last", settings: &[], targets };
-        site.during(spawn_blocking(move || read_remains(&role, 0))).await.unwrap();
-    }
-    while Proxy::late_requests() > 0 {
-        sleep(Duration::from_millis(100)).await;
-    }
-    let began = stage.now();
-    resolves(stage, Kind::Growth, async || {
-        let left = site.minio.list("chaos/l0").await;
-        let status = stage.cli("storage status").await.stdout;
-        let status = String::from_utf8_lossy(&status);
-        left.first().map(|first| {
-            format!("L0 keeps {} objects, such as {}\n{status}", left.len(), first.location)
-        })
+pub async fn await_restore(stage: &Stage, site: &mut Site) {
+    let (began, health) = (stage.now(), async || stage.cli("cluster health").await);
+    site.during(stage.insist(Kind::Unavailable, health)).await;
+    stage.say(format!("waited {:.1?} for the restore", stage.now() - began));
+}
+
+pub async fn settle(stage: &Arc<Stage>, site: &mut Site, clients: &Clients) {
+    site.during(async {
+        stage.insist(Kind::Unavailable, async || ensure_transactions_ended(stage).await).await;
+        clients.finish().await;
+        while Proxy::late_requests() > 0 {
+            sleep(Duration::from_millis(100)).await;
+        }
     })
     .await;
+    let began = stage.now();
+    let drained = async || {
+        let left = site.minio.list(&format!("{PREFIX}/l0")).await;
+        let Some(first) = left.first() else { return Ok(()) };
+        let status = stage.cli("storage status").await?;
+        bail!("L0 keeps {} objects, such as {}\n{status}", left.len(), first.location)
+    };
+    stage.insist(Kind::Growth, drained).await;
     stage.say(format!("waited {:.1?} for L0 to drain", stage.now() - began));
-    let verified = stage.cli("storage verify").await;
-    let said = String::from_utf8_lossy(&[verified.stdout, verified.stderr].concat()).into_owned();
-    if verified.status.success() {
-        stage.say(said.trim())
-    } else {
-        stage.report(Kind::Damage, said)
+    match stage.cli("storage verify").await {
+        Ok(said) => stage.say(said.trim()),
+        Err(error) => stage.report(Kind::Damage, error),
     }
     site.supervise();
 }

@@ -1,5 +1,6 @@
 //! Judges a history. It does no I/O.
 
+mod features;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +20,12 @@ pub fn check(history: &History) -> Vec<Anomaly> {
         history.runs.iter().filter(|run| run.log == id).for_each(|run| checker.run(run));
         checker.groups(id);
         log.source.inspect(|source| checker.copies(*source, id));
+        checker.table(id);
+        checker.queue(id);
     }
+    history.searches.iter().for_each(|search| checker.search(search));
+    checker.schemas();
+    checker.deliveries();
     checker.ends();
     checker.offset_commits();
     checker.anomalies
@@ -51,7 +57,11 @@ impl<'a> Checker<'a> {
         let runs = self.history.runs.iter();
         let runs = runs.filter(move |run| (run.log, run.is_committed) == (id, is_committed));
         let last = remaining(&self.history.logs[id], is_committed);
-        runs.flat_map(|run| &run.records).chain(last).copied()
+        let searches = self.history.searches.iter().filter(move |it| is_committed && it.log == id);
+        runs.flat_map(|run| &run.records)
+            .chain(searches.flat_map(|it| &it.found))
+            .chain(last)
+            .copied()
     }
 
     fn committed_reads(&mut self) {
@@ -133,7 +143,7 @@ impl<'a> Checker<'a> {
                 // If a fetch is answered while librdkafka asks where an epoch has ended, it holds its new
                 // position against the old epoch, and goes back. The probes check such answers.
                 let epoch_end = log.epoch_ends.range(..=offset).next_back();
-                if epoch_end.is_none_or(|end| first_in(*end..offset).is_some()) {
+                if run.is_table || epoch_end.is_none_or(|end| first_in(*end..offset).is_some()) {
                     let detail = format!("{} got {offset} after {}", run.reader, next - 1);
                     self.report(Kind::Backwards, run.log, detail);
                 }
@@ -154,14 +164,15 @@ impl<'a> Checker<'a> {
         for ((reader, is_committed), mut records) in groups {
             records.sort_unstable();
             records.dedup_by_key(|(offset, _)| *offset);
-            self.run(&Run { reader, log, is_committed, is_in_group: true, from: Some(0), records });
+            self.run(&Run { reader, log, is_committed, from: Some(0), records, ..Run::default() });
         }
     }
 
     /// The copier commits its position in its transactions, so a lost commit doubles a copy.
     fn copies(&mut self, source: LogId, log: LogId) {
         let history = self.history;
-        let copies = remaining(&history.logs[log], true).iter();
+        let horizon = history.logs[log].horizon.unwrap_or(i64::MAX);
+        let copies = remaining(&history.logs[log], true).iter().filter(|it| it.0 < horizon);
         let copies: Vec<_> =
             copies.filter_map(|(at, id)| Some((*at, history[*id].copy_of?))).collect();
         let originals = remaining(&history.logs[source], true);

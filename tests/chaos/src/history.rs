@@ -1,4 +1,6 @@
-//! Every operation of a campaign, with its outcome.
+//! Every operation of a round, with its outcome.
+
+mod restore;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,6 +11,10 @@ use std::{
     path::Path,
     time::Duration,
 };
+
+use alluvion_harness::holds::Holds;
+
+pub use restore::Safe;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -21,6 +27,8 @@ pub enum Kind {
     AbortedRead,
     Torn,
     LostCommit,
+    /// A share group gave a record to two members at once, or again after it was done.
+    Redelivered,
     /// A record that was not sent to the partition that it was read from.
     Foreign,
     /// A broker stopped, or a client got a fatal error, with no fault to account for it.
@@ -46,6 +54,8 @@ pub enum Outcome {
 
 pub type LogId = usize;
 
+pub const SHARED_KEYS: u32 = 251;
+
 /// A partition, in one life of its topic.
 #[derive(Debug, Clone, Default)]
 pub struct Log {
@@ -53,16 +63,26 @@ pub struct Log {
     pub partition: i32,
     pub is_compacted: bool,
     pub expires: bool,
+    /// All its records go through L0 or come from a mirror's source, so a restore loses none.
+    pub is_never_inline: bool,
+    /// After a restore: the offset from which it may differ from what clients had seen.
+    pub horizon: Option<i64>,
     /// The log whose committed records are copied here, exactly once.
     pub source: Option<LogId>,
     /// Its end is known to have reached this.
     pub known_end: i64,
+    /// A `read_committed` consumer has come this far.
+    pub known_committed: i64,
     /// The newest leader epoch that has been seen, and an offset that it has reached.
     pub epoch: (i32, i64),
     /// Where the earlier ones ended.
     pub epoch_ends: BTreeSet<i64>,
     /// What it held in the end, once that has been read.
     pub remains: Option<Remains>,
+    /// The rows that its table had in the end.
+    pub rows: Option<Vec<(i64, RecordId)>>,
+    /// The records that its share group has processed or given up, once that has no lag.
+    pub done: Option<BTreeSet<RecordId>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -94,7 +114,7 @@ impl fmt::Debug for RecordId {
 impl RecordId {
     /// Three records in four have a key that others have too.
     pub fn shared_key(self) -> Option<u32> {
-        (!self.number.is_multiple_of(4)).then_some(self.number % 251)
+        (!self.number.is_multiple_of(4)).then_some(self.number % SHARED_KEYS)
     }
 
     pub fn key(self) -> String {
@@ -105,8 +125,20 @@ impl RecordId {
         format!("{self:?} ").repeat(1 + self.number as usize % 32)
     }
 
+    /// As an Avro record of one string, which names the schema with this id.
+    pub fn framed(self, schema: u32) -> Vec<u8> {
+        let text = self.value();
+        let (low, high) = ((text.len() * 2 % 128) as u8, (text.len() * 2 / 128) as u8);
+        let length = if high == 0 { vec![low] } else { vec![low | 128, high] };
+        [&[0][..], &schema.to_be_bytes(), &length, text.as_bytes()].concat()
+    }
+
     /// `None` unless the whole value is as it was made.
     pub fn parse(value: &[u8]) -> Option<Self> {
+        let value = match value {
+            [0, _, _, _, _, 128..=255, _, text @ ..] | [0, _, _, _, _, _, text @ ..] => text,
+            _ => value,
+        };
         let (writer, number) = str::from_utf8(value).ok()?.split(' ').next()?.split_once(':')?;
         let id = Self { writer: writer.parse().ok()?, number: number.parse().ok()? };
         (id.value().as_bytes() == value).then_some(id)
@@ -132,6 +164,8 @@ pub struct Run {
     pub is_committed: bool,
     /// The members of a group must between them leave nothing out.
     pub is_in_group: bool,
+    /// They are the rows of a table's snapshot, which even a restore must not undo.
+    pub is_table: bool,
     /// The offset that it asked for, if it did.
     pub from: Option<i64>,
     pub records: Vec<(i64, RecordId)>,
@@ -143,6 +177,25 @@ pub struct End {
     pub log: LogId,
     pub known_before: i64,
     pub answer: i64,
+}
+
+/// What a search for one key has found in one log.
+#[derive(Debug, Clone)]
+pub struct Search {
+    pub log: LogId,
+    pub key: u32,
+    /// The records before this offset were committed when it began.
+    pub known_before: i64,
+    pub found: Vec<(i64, RecordId)>,
+}
+
+/// The answer to the registration of a schema that no other is like.
+#[derive(Debug, Clone)]
+pub struct Registered {
+    pub id: u64,
+    /// That of its subject and of its type.
+    pub name: String,
+    pub may_be_deleted: bool,
 }
 
 /// One client's requests for one group's offset, in order.
@@ -161,6 +214,11 @@ pub struct History {
     pub runs: Vec<Run>,
     pub ends: Vec<End>,
     pub offsets: BTreeMap<String, Vec<OffsetOperation>>,
+    pub searches: Vec<Search>,
+    pub schemas: Vec<Registered>,
+    pub holds: Holds,
+    /// The records that a member of the share group has tried to accept.
+    pub processed: BTreeSet<RecordId>,
     /// Those that needed no history to be seen.
     pub anomalies: Vec<Anomaly>,
 }
@@ -219,12 +277,16 @@ impl History {
             OffsetOperation::Fetch(_) => None,
         });
         format!(
-            "records: {:?}\ntransactions: {:?}\noffset commits: {:?}\n{} records read, {} end offsets asked for",
+            "records: {:?}\ntransactions: {:?}\noffset commits: {:?}\n{} records read, {} end offsets asked for\n{} share deliveries, {} searches, {} schemas, {} rows in tables",
             tally(self.sends().map(|(_, sent)| sent.outcome)),
             tally(self.transactions.iter().copied()),
             tally(commits),
             self.runs.iter().map(|run| run.records.len()).sum::<usize>(),
             self.ends.len(),
+            self.holds.count(),
+            self.searches.len(),
+            self.schemas.len(),
+            self.logs.iter().flat_map(|log| &log.rows).flatten().count(),
         )
     }
 
@@ -238,6 +300,8 @@ impl History {
         self.runs.iter().try_for_each(|run| writeln!(file, "{run:?}"))?;
         self.ends.iter().try_for_each(|end| writeln!(file, "{end:?}"))?;
         self.offsets.iter().try_for_each(|group| writeln!(file, "{group:?}"))?;
+        self.searches.iter().try_for_each(|search| writeln!(file, "{search:?}"))?;
+        writeln!(file, "{:?}\n{:?}", self.schemas, self.holds)?;
         file.flush()
     }
 }

@@ -4,7 +4,11 @@ use std::{fs, path::Path, time::Duration};
 
 use tokio::time::sleep;
 
-use crate::{history::Kind, site::Site, stage::Stage};
+use crate::{
+    history::Kind,
+    site::{PREFIX, Site},
+    stage::Stage,
+};
 
 const SAMPLES: u32 = 180;
 /// Each with the rise that is put down to noise.
@@ -31,7 +35,7 @@ fn resident_mib(pid: u32) -> f64 {
 
 /// The brokers' figures are those of the one that uses most.
 async fn sample(site: &Site) -> [f64; 4] {
-    let mut most = [0.0, 0.0, 0.0, site.minio.list("chaos").await.len() as f64];
+    let mut most = [0.0, 0.0, 0.0, site.minio.list(PREFIX).await.len() as f64];
     for broker in site.machines.values().filter(|it| it.is_running()).map(|it| &it.broker) {
         let files = fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().count();
         let own = [resident_mib(broker.pid()), size(&broker.data_dir()) as f64 / MIB, files as f64];

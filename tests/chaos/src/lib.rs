@@ -1,5 +1,7 @@
 //! Real brokers on MinIO and real clients, under storms of faults. Clients write what they did and
-//! saw into one history, and the checker judges that at the end. It needs Linux.
+//! saw into a history, and the checker judges that. It needs Linux.
+//!
+//! A campaign is a row of rounds on one cluster. Each round has new topics, clients and a history of its own.
 
 #![allow(clippy::disallowed_methods)]
 
@@ -20,7 +22,9 @@ use tokio::time::Instant;
 pub use history::{Anomaly, Kind};
 pub use nemesis::Fault;
 
-use crate::{clients::Clients, nemesis::Nemesis, site::Site, stage::Stage};
+use crate::{clients::Clients, history::History, nemesis::Nemesis, site::Site, stage::Stage};
+
+const LONGEST_ROUND: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub struct Plan {
@@ -45,27 +49,59 @@ impl Plan {
 pub async fn run(plan: Plan) -> Vec<Anomaly> {
     let stage = Arc::new(Stage::new(plan.clone()));
     let mut site = Site::start(stage.clone()).await;
-    let clients = Clients::start(&stage).await;
-    if plan.faults.is_empty() {
-        levels::watch(&stage, &mut site).await;
-    } else {
-        let (mut nemesis, end) = (Nemesis::new(stage.clone()), Instant::now() + plan.length);
-        let mut slowest = Duration::ZERO;
-        let is_stuck =
-            || stage.history.lock().anomalies.iter().any(|it| it.kind == Kind::Unavailable);
-        while Instant::now() < end && !is_stuck() {
-            nemesis.storm(&mut site).await;
-            slowest = slowest.max(nemesis.calm(&mut site).await);
+    let (mut nemesis, end) = (Nemesis::new(stage.clone()), Instant::now() + plan.length);
+    let mut ends_in_restore = plan.faults.contains(&Fault::LostCluster);
+    loop {
+        let until = end.min(Instant::now() + LONGEST_ROUND);
+        let history = round(&stage, &mut site, &mut nemesis, until, ends_in_restore).await;
+        let anomalies = judge(&history, &site, &plan);
+        println!("{}", nemesis.summary());
+        if !anomalies.is_empty() || Instant::now() >= end {
+            return anomalies;
         }
-        let total: usize = nemesis.counts.values().sum();
-        println!("{total} faults: {:?}", nemesis.counts);
-        println!("service was back within {slowest:.1?} of each storm");
+        site.during(clients::clear(&stage, &history)).await;
+        // A restore excuses some losses, so every other round goes without one.
+        ends_in_restore ^= plan.faults.contains(&Fault::LostCluster);
     }
-    clients.stop().await;
-    aftermath::settle(&stage, &mut site).await;
+}
 
-    let history = stage.history.lock();
-    let anomalies = [history.anomalies.clone(), check::check(&history)].concat();
+async fn round(
+    stage: &Arc<Stage>,
+    site: &mut Site,
+    nemesis: &mut Nemesis,
+    until: Instant,
+    ends_in_restore: bool,
+) -> History {
+    stage.begin();
+    let mut clients = Clients::start(stage, site).await;
+    if stage.plan.faults.is_empty() {
+        levels::watch(stage, site).await;
+    } else {
+        let was_upgrading = site.is_upgrading;
+        while !stage.is_stuck() {
+            // The round of the upgrade ends one storm after it.
+            let is_last = was_upgrading && !site.is_upgrading;
+            nemesis.storm(site).await;
+            nemesis.calm(site).await;
+            if is_last || (!was_upgrading && Instant::now() >= until) {
+                break;
+            }
+        }
+    }
+    if ends_in_restore && !stage.is_stuck() {
+        let safe = nemesis.lose_cluster(site).await;
+        site.during(clients.stop()).await;
+        aftermath::await_restore(stage, site).await;
+        stage.history.lock().forget_after(&safe);
+    } else {
+        site.during(clients.stop()).await;
+    }
+    aftermath::settle(stage, site, &clients).await;
+    std::mem::take(&mut stage.history.lock())
+}
+
+fn judge(history: &History, site: &Site, plan: &Plan) -> Vec<Anomaly> {
+    let anomalies = [history.anomalies.clone(), check::check(history)].concat();
     println!("{}", history.summary());
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     anomalies.iter().for_each(|it| kinds.entry(it.kind).or_default().push(&it.detail));

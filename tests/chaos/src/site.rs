@@ -2,16 +2,24 @@
 
 mod disk;
 mod machine;
+mod starver;
 pub mod store;
 
 use std::{collections::BTreeMap, fs, path::Path, sync::Arc, time::Duration};
 
-use alluvion_harness::{Minio, Relays, eventually};
+use alluvion_harness::{Minio, Relays, eventually, last_release};
 use tokio::time::sleep;
 
 pub use machine::Machine;
 
-use crate::{Fault, history::Kind, stage::Stage};
+use crate::{
+    Fault,
+    history::Kind,
+    stage::{Addresses, Stage},
+};
+
+/// Where the cluster is in the bucket.
+pub const PREFIX: &str = "chaos";
 
 const SETTINGS: &[&str] = &[
     "reconciler.interval.ms=500",
@@ -38,6 +46,9 @@ pub struct Site {
     /// By node id. They go before the store does.
     pub machines: BTreeMap<usize, Machine>,
     retired_logs: BTreeMap<usize, String>,
+    /// The cluster was founded by the last release, and still has its cluster version.
+    pub is_upgrading: bool,
+    pub incarnation: u32,
     pub relays: Relays,
     pub minio: Minio,
 }
@@ -45,19 +56,22 @@ pub struct Site {
 impl Site {
     pub async fn start(stage: Arc<Stage>) -> Self {
         let (machines, retired_logs, relays) = Default::default();
-        let mut site = Self { stage, machines, retired_logs, relays, minio: Minio::start().await };
+        let (is_upgrading, minio) =
+            (stage.plan.faults.contains(&Fault::Upgrade), Minio::start().await);
+        let mut site =
+            Self { stage, machines, retired_logs, is_upgrading, incarnation: 1, relays, minio };
         for _ in 0..site.stage.plan.brokers {
             site.add().await;
+        }
+        for machine in site.machines.values_mut().filter(|_| is_upgrading) {
+            machine.broker.program = last_release();
         }
         site.supervise();
         for machine in site.machines.values_mut() {
             machine.broker.ready().await;
         }
         let stage = &site.stage;
-        eventually("the cluster is up", async || {
-            stage.cli("cluster health").await.status.success()
-        })
-        .await;
+        eventually("the cluster is up", async || stage.cli("cluster health").await.is_ok()).await;
         site
     }
 
@@ -71,7 +85,8 @@ impl Site {
         if self.stage.plan.faults.contains(&Fault::FullDisk) && node % 2 == 1 {
             machine.use_small_disk();
         }
-        self.stage.members.lock().insert(node, machine.broker.address());
+        let (kafka, admin) = (machine.broker.address(), machine.broker.admin_port.to_string());
+        self.stage.members.lock().insert(node, Addresses { kafka, admin });
         self.machines.insert(node, machine);
         node
     }
@@ -79,6 +94,17 @@ impl Site {
     pub fn remove(&mut self, node: usize) {
         self.stage.members.lock().remove(&node);
         self.retired_logs.insert(node, self.machines.remove(&node).unwrap().broker.log());
+    }
+
+    /// Wipes every disk, and tells the brokers to restore the cluster when they start.
+    pub fn lose_every_disk(&mut self) {
+        self.machines.values_mut().for_each(Machine::kill);
+        for machine in self.machines.values_mut() {
+            machine.wipe();
+            machine.broker.settings.retain(|it| !it.starts_with("restore="));
+            machine.broker.settings.push(format!("restore={}", self.incarnation));
+        }
+        self.incarnation += 1;
     }
 
     /// Starts every broker that should be running and is not, as an init system would.

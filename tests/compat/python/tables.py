@@ -1,6 +1,7 @@
 """Reads Iceberg tables. Takes an engine, the lines that `alluvion table describe` gives it, and questions.
 
 A question is TABLE:CONDITION, and its answer is one line with a JSON array of rows.
+With the engine "sql", DuckDB runs the lines, and the rows of the last are printed.
 """
 
 import base64
@@ -10,7 +11,7 @@ import os
 import sys
 
 
-def with_duckdb(lines, questions):
+def duckdb_after(lines):
     import duckdb
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
@@ -26,7 +27,11 @@ def with_duckdb(lines, questions):
                 endpoint.removeprefix("http://"),
             ],
         )
-    connection.execute(lines)
+    return connection.execute(lines)
+
+
+def with_duckdb(lines, questions):
+    connection = duckdb_after(lines)
     for table, condition in questions:
         yield connection.execute(
             f'SELECT * FROM lake.alluvion."{table}" WHERE {condition}'
@@ -51,6 +56,10 @@ def as_json(value):
 
 
 engine, lines, *questions = sys.argv[1:]
-read = {"duckdb": with_duckdb, "pyiceberg": with_pyiceberg}[engine]
-for rows in read(lines, [question.split(":", 1) for question in questions]):
-    print(json.dumps(rows.to_pylist(maps_as_pydicts="strict"), default=as_json))
+if engine == "sql":
+    for row in duckdb_after(lines).fetchall():
+        print(*row)
+else:
+    read = {"duckdb": with_duckdb, "pyiceberg": with_pyiceberg}[engine]
+    for rows in read(lines, [question.split(":", 1) for question in questions]):
+        print(json.dumps(rows.to_pylist(maps_as_pydicts="strict"), default=as_json))

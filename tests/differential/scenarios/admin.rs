@@ -1,5 +1,6 @@
 //! Growing, trimming and describing partitions.
 
+use alluvion_harness::message::Null;
 use alluvion_protocol::compression::Codec;
 use kafka_protocol::messages::{DeleteRecordsRequest, describe_topic_partitions_request::Cursor};
 
@@ -7,7 +8,7 @@ use super::{
     log::{EARLIEST, LATEST, list_offsets, producer},
     topics::list_all,
 };
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
 
 pub async fn grow(pair: &mut Pair) {
     pair.create("a", 1, &[]).await;

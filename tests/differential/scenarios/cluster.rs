@@ -1,8 +1,9 @@
 //! Requests about the cluster, and frames that are no request at all.
 
+use alluvion_harness::message::Null;
 use kafka_protocol::messages::{ApiVersionsRequest, DescribeClusterRequest};
 
-use crate::differential::{message::Null, pair::Pair, side::encode};
+use crate::differential::{pair::Pair, side::encode};
 
 pub async fn api_versions(pair: &mut Pair) {
     let named = |name: &str, version: &str| {

@@ -1,12 +1,13 @@
 //! Committed offsets, and listing and deleting groups.
 
+use alluvion_harness::message::Null;
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetFetchRequest};
 
 use super::{
     classic::{Member, description},
     consumer::Consumer,
 };
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
 
 pub type Partitions<'a> = &'a [(&'a str, &'a [i32])];
 

@@ -1,11 +1,12 @@
 //! Describing and altering configs.
 
 use alluvion_harness::kafka::batch_of;
+use alluvion_harness::message::Null;
 use alluvion_protocol::{compression::Codec, records::Record};
 use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 
 use super::log::{producer, record};
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;

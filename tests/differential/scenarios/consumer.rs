@@ -1,6 +1,7 @@
 //! Groups on the consumer protocol (KIP-848). Where two members share partitions, the range
 //! assignor is asked for, since it leaves no choice.
 
+use alluvion_harness::message::Null;
 use kafka_protocol::messages::{
     ConsumerGroupHeartbeatRequest as Heartbeat, consumer_group_heartbeat_response::TopicPartitions,
 };
@@ -9,7 +10,7 @@ use super::{
     classic::{Member, description},
     commits::{committed, deletion, read_back},
 };
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
 
 #[derive(Clone)]
 pub struct Consumer {

@@ -1,7 +1,8 @@
 //! The offsets topic, as clients see it.
 
 use super::log::{EARLIEST, LATEST, list_offsets};
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
+use alluvion_harness::message::Null;
 
 const NAME: &str = "__consumer_offsets";
 

@@ -1,5 +1,6 @@
 //! Records and offsets that are written in transactions, and who sees them when.
 
+use alluvion_harness::message::Null;
 use alluvion_protocol::compression::Codec;
 use kafka_protocol::messages::{
     FetchRequest, ListOffsetsRequest, OffsetFetchRequest, TxnOffsetCommitRequest,
@@ -12,7 +13,7 @@ use super::{
     log::{EARLIEST, LATEST, list_offsets, producer},
     transactor::{IMPLICIT, Transactor},
 };
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
 
 pub async fn producers(pair: &mut Pair, case: &str) {
     let request = message!(DescribeProducersRequest {

@@ -1,10 +1,11 @@
 //! Where a Produce goes, and what idempotent producers may send.
 
+use alluvion_harness::message::Null;
 use alluvion_protocol::compression::Codec;
 use kafka_protocol::messages::ProduceRequest;
 
 use super::log::{LATEST, list_offsets, producer};
-use crate::differential::{message::Null, pair::Pair, side::encode};
+use crate::differential::{pair::Pair, side::encode};
 
 pub async fn producer_ids(pair: &mut Pair) {
     let plain = message!(InitProducerIdRequest { transactional_id: Null });

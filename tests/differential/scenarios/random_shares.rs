@@ -1,12 +1,10 @@
 //! Seeded sequences of writes, fetches and acknowledgements in one share group.
 
+use alluvion_harness::share::{ACCEPT, REJECT, RELEASE, RENEW};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::shares::{offsets, patient, set_up};
-use crate::{
-    differential::pair::Pair,
-    shares::member::{ACCEPT, REJECT, RELEASE, RENEW},
-};
+use crate::differential::pair::Pair;
 
 const STEPS: usize = 150;
 

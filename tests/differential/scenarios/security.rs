@@ -1,6 +1,7 @@
 //! Users and quotas, and the requests for logins and ACLs on a broker that has neither.
 
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
+use alluvion_harness::message::Null;
 
 pub async fn off(pair: &mut Pair) {
     pair.check("handshake", &message!(SaslHandshakeRequest { mechanism: "PLAIN" })).await;

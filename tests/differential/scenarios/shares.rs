@@ -1,13 +1,12 @@
 //! Share groups (KIP-932). Kafka sets up a partition's state in the background, so most scenarios first
 //! give the group its offsets, which is answered only when that is done.
 
+use alluvion_harness::message::Null;
+use alluvion_harness::share::{ACCEPT, Member, REJECT, RELEASE, RENEW};
 use kafka_protocol::messages::{AlterShareGroupOffsetsRequest, ShareFetchRequest};
 
 use super::configs::{GROUP, SET, changes};
-use crate::{
-    differential::{message::Null, pair::Pair},
-    shares::member::{ACCEPT, Member, REJECT, RELEASE, RENEW},
-};
+use crate::differential::pair::Pair;
 
 pub fn alteration(group: &str, offsets: &[(&str, i32, i64)]) -> AlterShareGroupOffsetsRequest {
     message!(AlterShareGroupOffsetsRequest { group_id: group, topics: [for one in offsets => {

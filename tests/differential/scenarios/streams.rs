@@ -1,11 +1,12 @@
 //! Streams groups (KIP-1071). The topology has one task, so that the assignor has no choice to make.
 
+use alluvion_harness::message::Null;
 use kafka_protocol::messages::{
     StreamsGroupHeartbeatRequest as Heartbeat, streams_group_heartbeat_request::Topology,
 };
 
 use super::configs::{GROUP, SET, changes};
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
 
 fn topology(source: &str) -> Topology {
     amend!(Topology::default(), { subtopologies: [{ subtopology_id: "0", source_topics: [source], state_changelog_topics: [{ name: "log" }] }] })

@@ -1,9 +1,10 @@
 //! Creating, deleting and looking up topics.
 
+use alluvion_harness::message::Null;
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest};
 use uuid::Uuid;
 
-use crate::differential::{message::Null, pair::Pair};
+use crate::differential::pair::Pair;
 
 fn creation(topics: &[(&str, i32, i16)]) -> CreateTopicsRequest {
     message!(CreateTopicsRequest { timeout_ms: 30_000, topics: [for &topic in topics => {

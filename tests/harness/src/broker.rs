@@ -10,10 +10,7 @@ use std::{
 use alluvion_client::Connection;
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::io::AsyncWriteExt;
 
 use crate::{Port, eventually};
 
@@ -223,17 +220,7 @@ impl Broker {
 
     /// The status and body from the admin port, or 0 if it does not answer.
     pub async fn http(&self, path: &str) -> (u16, String) {
-        let get = async {
-            let mut stream = TcpStream::connect(self.admin_port.to_string()).await.ok()?;
-            stream
-                .write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())
-                .await
-                .ok()?;
-            let mut reply = String::new();
-            stream.read_to_string(&mut reply).await.ok()?;
-            Some((reply.get(9..12)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
-        };
-        get.await.unwrap_or_default()
+        crate::http::get(&self.admin_port.to_string(), path).await.unwrap_or_default()
     }
 
     /// The sum of a metric's series that have all of `labels`, each written as `name="value"`.

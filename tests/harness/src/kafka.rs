@@ -27,6 +27,10 @@ use kafka_protocol::{
 pub const PRODUCE: i16 = 12;
 pub const FETCH: i16 = 12;
 
+/// The types of resource that have settings.
+pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
+
 pub async fn connect(address: &str) -> Connection {
     Connection::open(&alluvion_runtime::Tcp, &address.parse().unwrap()).await.unwrap()
 }
@@ -100,6 +104,20 @@ pub fn offsets_request(topic: &str, partition: i32, timestamp: i64) -> ListOffse
         ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(timestamp);
     let topic = ListOffsetsTopic::default().with_name(name(topic)).with_partitions(vec![partition]);
     ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic])
+}
+
+/// Changes settings. A resource is a type and a name.
+pub async fn set(
+    connection: &mut Connection,
+    (kind, name): (i8, &str),
+    configs: &[(&str, &str)],
+) -> anyhow::Result<()> {
+    let request = message!(IncrementalAlterConfigsRequest { resources: [{
+        resource_type: kind, resource_name: name,
+        configs: [for &(key, value) in configs => { name: key, value: value }],
+    }] });
+    let answer = connection.call(1, &request).await?.responses.remove(0);
+    check(answer.error_code, answer.error_message.as_ref())
 }
 
 /// The records in a fetched partition, with the timestamps that a consumer sees.

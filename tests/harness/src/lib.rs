@@ -3,6 +3,10 @@
 
 #![allow(clippy::disallowed_methods)]
 
+// Its macros are for the modules that follow it.
+#[macro_use]
+pub mod message;
+
 mod apache;
 mod application;
 mod authority;
@@ -10,6 +14,9 @@ mod broker;
 mod cluster;
 pub mod crowd;
 pub mod frameworks;
+pub mod holds;
+pub mod http;
+pub mod iceberg;
 pub mod kafka;
 pub mod load;
 mod minio;
@@ -17,6 +24,7 @@ mod port;
 pub mod proxy;
 mod registry;
 mod relay;
+pub mod share;
 pub mod transactor;
 
 use std::{

@@ -21,18 +21,22 @@ pub struct Minio {
     _folder: TempDir,
 }
 
-fn variables(endpoint: &Port) -> Vec<(String, String)> {
-    let variables = [
-        ("AWS_ENDPOINT", &*format!("http://{endpoint}")),
-        ("AWS_ALLOW_HTTP", "true"),
-        ("AWS_REGION", "us-east-1"),
-        ("AWS_ACCESS_KEY_ID", USER),
-        ("AWS_SECRET_ACCESS_KEY", PASSWORD),
-    ];
-    variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
-}
-
 impl Minio {
+    /// The environment of a client. `endpoint` is MinIO's port, or a proxy's.
+    pub fn variables(endpoint: &Port) -> Vec<(String, String)> {
+        let variables = [
+            ("AWS_ENDPOINT", &*format!("http://{endpoint}")),
+            ("AWS_ALLOW_HTTP", "true"),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", USER),
+            ("AWS_SECRET_ACCESS_KEY", PASSWORD),
+        ];
+        variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    }
+
+    pub fn url(prefix: &str) -> String {
+        format!("s3://{BUCKET}/{prefix}")
+    }
     pub async fn start() -> Self {
         let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
         std::fs::create_dir_all(folder.path().join("data").join(BUCKET)).unwrap();
@@ -60,10 +64,10 @@ impl Minio {
         self.child.id()
     }
 
-    /// Points a broker at `prefix` in the bucket. `endpoint` is MinIO's port, or a proxy's.
+    /// Points a broker at `prefix` in the bucket.
     pub fn attach(broker: &mut Broker, endpoint: &Port, prefix: &str) {
-        broker.settings.push(format!("store=s3://{BUCKET}/{prefix}"));
-        broker.environment.extend(variables(endpoint));
+        broker.settings.push(format!("store={}", Self::url(prefix)));
+        broker.environment.extend(Self::variables(endpoint));
     }
 
     /// A client of the bucket. Like a broker's, it sends a CRC with each upload, and no hash.
@@ -77,7 +81,7 @@ impl Minio {
         let set = |builder: AmazonS3Builder, (name, value): (String, String)| {
             builder.with_config(name.to_lowercase().parse().unwrap(), value)
         };
-        variables(endpoint).into_iter().fold(builder, set).build().unwrap()
+        Self::variables(endpoint).into_iter().fold(builder, set).build().unwrap()
     }
 
     pub async fn list(&self, prefix: &str) -> Vec<ObjectMeta> {

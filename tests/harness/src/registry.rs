@@ -1,13 +1,10 @@
 //! A client of the schema registry's REST API.
 
+use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
 
-use crate::Broker;
+use crate::{Broker, http};
 
 #[derive(Clone)]
 pub struct Registry {
@@ -17,7 +14,12 @@ pub struct Registry {
 
 impl Registry {
     pub fn of(broker: &Broker) -> Self {
-        let this = Self { address: broker.admin_port.to_string(), headers: Default::default() };
+        Self::at(broker.admin_port.to_string())
+    }
+
+    /// `address` is that of a broker's admin port.
+    pub fn at(address: String) -> Self {
+        let this = Self { address, headers: Default::default() };
         this.with_header("host", "localhost")
             .with_header("content-type", "application/vnd.schemaregistry.v1+json")
     }
@@ -33,24 +35,15 @@ impl Registry {
 
     /// `request` is a method and a path.
     pub async fn call(&self, request: &str, body: &Value) -> (u16, Value) {
-        let (body, headers) = (
-            body.to_string(),
-            String::from_iter(
-                self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")),
-            ),
-        );
-        let text = format!(
-            "{} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}",
-            request.replacen(' ', " /registry", 1),
-            body.len()
-        );
-        let (mut stream, mut reply) =
-            (TcpStream::connect(&self.address).await.unwrap(), String::new());
-        stream.write_all(text.as_bytes()).await.unwrap();
-        stream.read_to_string(&mut reply).await.unwrap();
-        (
-            reply[9..12].parse().unwrap(),
-            serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).expect(&reply),
-        )
+        self.try_call(request, body).await.unwrap()
+    }
+
+    pub async fn try_call(&self, request: &str, body: &Value) -> anyhow::Result<(u16, Value)> {
+        let headers = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
+        let (request, headers) =
+            (request.replacen(' ', " /registry", 1), String::from_iter(headers));
+        let (status, reply) =
+            http::exchange(&self.address, &request, &headers, &body.to_string()).await?;
+        Ok((status, serde_json::from_str(&reply).context(reply)?))
     }
 }

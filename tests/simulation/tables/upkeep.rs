@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use alluvion_client::Connection;
+use alluvion_harness::iceberg::without_kafka;
 use alluvion_harness::kafka::{self, Requests};
 use alluvion_metadata::controller::tables::Side;
 use alluvion_protocol::{compression::Codec, records::Record};
 use serde_json::json;
 
 use super::{ENABLED, alter, consume, latest, rows, served};
-use crate::{
-    simulation::{
-        store::{Fate, Verb},
-        world::{World, pass, with_broker},
-    },
-    tables::reader::without_kafka,
+use crate::simulation::{
+    store::{Fate, Verb},
+    world::{World, pass, with_broker},
 };
 
 const SETTINGS: &[&str] = &[

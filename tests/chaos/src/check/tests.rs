@@ -1,7 +1,15 @@
 //! A sound history passes, and each way of spoiling it is named.
 
+use std::time::Duration;
+
+use alluvion_harness::share::{ACCEPT, RELEASE};
+
 use super::check;
 use crate::history::{Kind::*, OffsetOperation::*, Outcome::*, *};
+
+fn second(number: u64) -> Duration {
+    Duration::from_secs(number)
+}
 
 fn id(number: u32) -> RecordId {
     RecordId { writer: 0, number }
@@ -118,4 +126,76 @@ fn committed_offsets_stay() {
     finds(&[], copied(&[0, 1, 2, 3, 4, 5, 7]));
     finds(&[LostCommit], copied(&[0, 1, 0, 1]));
     finds(&[Skipped], copied(&[0, 2]));
+}
+
+#[test]
+fn a_table_has_each_committed_record_once() {
+    let with_rows = |spoil: fn(&mut Vec<(i64, RecordId)>)| {
+        move |it: &mut History| {
+            let mut rows = remains(it).committed.clone();
+            spoil(&mut rows);
+            it.logs[0].rows = Some(rows);
+        }
+    };
+    finds(&[], with_rows(|_| {}));
+    finds(&[Lost], with_rows(|rows| _ = rows.pop()));
+    finds(&[Doubled], with_rows(|rows| rows.insert(2, rows[2])));
+    finds(&[Backwards], |it| {
+        it.logs[0].epoch_ends.insert(7);
+        it.runs[0].records.push((7, id(7)));
+        it.runs[0].is_table = true;
+    });
+}
+
+#[test]
+fn a_share_group_skips_nothing_and_leaves_alone_what_is_done() {
+    finds(&[], |it| it.logs[0].done = Some((0..8).map(id).collect()));
+    finds(&[Skipped], |it| it.logs[0].done = Some((1..8).map(id).collect()));
+    let deliver_again = |kind| {
+        move |it: &mut History| {
+            let first = it.holds.begin((0, 0), second(0), second(1));
+            it.holds.confirm(first, second(2), kind);
+            it.holds.begin((0, 0), second(3), second(4));
+        }
+    };
+    finds(&[], deliver_again(RELEASE));
+    finds(&[Redelivered], deliver_again(ACCEPT));
+}
+
+#[test]
+fn a_search_finds_the_committed_records_of_its_key() {
+    let searched = |key, known_before, found: &'static [u32]| {
+        let found = found.iter().map(|it| (i64::from(*it), id(*it))).collect();
+        move |it: &mut History| it.searches.push(Search { log: 0, key, known_before, found })
+    };
+    finds(&[], searched(3, 8, &[3]));
+    finds(&[], searched(3, 3, &[]));
+    finds(&[Skipped], searched(3, 4, &[]));
+    finds(&[Doubled], searched(3, 8, &[3, 3]));
+    finds(&[Foreign], searched(3, 8, &[3, 2]));
+    finds(&[AbortedRead], searched(6, 8, &[6]));
+}
+
+#[test]
+fn no_two_schemas_have_one_id() {
+    let named = |name: &str| Registered { id: 1, name: name.to_owned(), may_be_deleted: true };
+    finds(&[TwoValues], |it| it.schemas = vec![named("a"), named("b")]);
+}
+
+#[test]
+fn a_restore_excuses_only_recent_inline_records_and_whole_transactions() {
+    let restored = |safe_end, kept: usize, prepare: fn(&mut History)| {
+        move |it: &mut History| {
+            it.logs[0].known_end = safe_end;
+            prepare(it);
+            it.forget_after(&it.safe_at(Duration::ZERO));
+            remains(it).all.truncate(kept);
+            remains(it).committed.truncate(kept);
+        }
+    };
+    finds(&[], restored(3, 3, |_| {}));
+    finds(&[Lost], restored(3, 2, |_| {}));
+    finds(&[Lost], restored(3, 3, |it| it.logs[0].is_never_inline = true));
+    finds(&[Torn], restored(3, 5, |_| {}));
+    finds(&[Lost], restored(3, 6, |it| it.runs[0].is_table = true));
 }

@@ -18,13 +18,13 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::{Role, readers::read_remains, register, writers::Writer};
+use super::{Role, readers::read_remains, topics::register, writers::Writer};
 use crate::{
     history::Kind,
     stage::{REQUEST_LIMIT, Stage},
 };
 
-pub const NAME: &str = "churn";
+const NAME: &str = "churn";
 const PARTITIONS: i32 = 2;
 
 /// The topic's id, if every member gives the same. It is nil while there is no such topic.
@@ -67,20 +67,20 @@ fn live(role: &Role) {
         role.targets.iter().for_each(|target| _ = writer.send(target, None));
         std::thread::sleep(Duration::from_millis(200));
     }
+    if stage.is_lost() {
+        return;
+    }
     if let Err(error) = writer.producer.flush(PATIENCE) {
         stage.report(Kind::Unavailable, format!("{NAME}: {error}"));
     }
     for target in &role.targets {
         let end = stage.history.lock().logs[target.log].known_end;
-        read_remains(&Role { targets: vec![target.clone()], ..role.clone() }, end);
+        read_remains(role, target, end);
     }
 }
 
 pub async fn run(stage: Arc<Stage>) {
-    let (mut id, mut role) = (
-        Uuid::nil(),
-        Role { stage: stage.clone(), name: NAME, settings: &[], targets: Vec::new() },
-    );
+    let (mut id, mut role) = (Uuid::nil(), Role::new(&stage, NAME, &[], &[]));
     while !stage.is_over() {
         // Uploads are in flight as the topic goes.
         let doomed: BaseProducer = role.config(&[]).create().unwrap();

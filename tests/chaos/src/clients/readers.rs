@@ -142,6 +142,10 @@ impl<'a> Reader<'a> {
         let mut history = self.role.stage.history.lock();
         history.runs[run].records.push((read.offset, read.id));
         history.reached(read.log, read.offset + 1);
+        if self.run.is_committed {
+            let known = &mut history.logs[read.log].known_committed;
+            *known = (read.offset + 1).max(*known);
+        }
         Some(read)
     }
 
@@ -194,33 +198,45 @@ pub fn replay(role: Role) {
     }
 }
 
-/// Reads the whole of the role's one log into the history, as what remains of it. A broker that has
-/// been cut off may put the end too early, so it goes on at least until `end`.
-pub fn read_remains(role: &Role, end: i64) {
-    let (stage, target) = (&role.stage, &role.targets[0]);
-    let deadline = stage.now() + 2 * PATIENCE;
-    let read = |settings: &[(&str, &str)]| {
-        let settings =
-            [settings, &[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "50")]].concat();
-        let reader = Reader::assigned(role, &settings, &[(target, Offset::Beginning)]);
-        let mut records = Vec::<(i64, _)>::new();
-        while !*reader.is_at_end.lock() || records.last().map_or(0, |last| last.0 + 1) < end {
-            records.extend(reader.poll().map(|read| (read.offset, read.id)));
-            if stage.now() > deadline {
-                let detail = format!(
-                    "{}/{} is stuck after {:?}",
-                    target.topic,
-                    target.partition,
-                    records.last()
-                );
-                stage.report(Kind::Unavailable, detail);
-                break;
-            }
+/// A broker that has been cut off may put the end too early, so it goes on at least until `end`.
+fn read_whole<'a>(
+    role: &'a Role,
+    target: &Target,
+    settings: &[(&str, &str)],
+    end: i64,
+) -> (Reader<'a>, Vec<(i64, RecordId)>) {
+    let (stage, deadline) = (&role.stage, role.stage.now() + PATIENCE);
+    let settings =
+        [settings, &[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "50")]].concat();
+    let reader = Reader::assigned(role, &settings, &[(target, Offset::Beginning)]);
+    let mut records = Vec::<(i64, _)>::new();
+    while !*reader.is_at_end.lock() || records.last().map_or(0, |last| last.0 + 1) < end {
+        records.extend(reader.poll().map(|read| (read.offset, read.id)));
+        if stage.now() > deadline {
+            let Target { topic, partition, .. } = target;
+            stage.report(
+                Kind::Unavailable,
+                format!("{topic}/{partition} is stuck after {:?}", records.last()),
+            );
+            break;
         }
-        (reader, records)
-    };
-    let ((_, all), (reader, committed)) =
-        (read(&[("isolation.level", "read_uncommitted")]), read(&[]));
+    }
+    (reader, records)
+}
+
+/// Reads a log from its start to its known end, as one run.
+pub fn read_through(role: &Role, target: &Target) {
+    let end = role.stage.history.lock().logs[target.log].known_end;
+    let (reader, records) = read_whole(role, target, &[], end);
+    let run = reader.run_of(target.log, None);
+    role.stage.history.lock().runs[run].records = records;
+}
+
+/// Reads the whole of a log into the history, as what remains of it.
+pub fn read_remains(role: &Role, target: &Target, end: i64) {
+    let stage = &role.stage;
+    let (_, all) = read_whole(role, target, &[("isolation.level", "read_uncommitted")], end);
+    let (reader, committed) = read_whole(role, target, &[], end);
     let ask =
         || reader.consumer.fetch_watermarks(&target.topic, target.partition, PATIENCE / 20).ok();
     let expires = stage.history.lock().logs[target.log].expires;

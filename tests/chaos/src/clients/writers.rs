@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, thread::sleep, time::Duration};
 
-use alluvion_harness::load::MAX_WAITING_RECORDS;
+use alluvion_harness::{PATIENCE, load::MAX_WAITING_RECORDS};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rand::{RngExt, rngs::StdRng};
 use rdkafka::{
@@ -42,7 +42,7 @@ impl ProducerContext for Deliveries {
         let Sent { log, at, transaction, .. } = *sent;
         history.reached(log, message.offset() + 1);
         drop(history);
-        if transaction.is_none() && self.name != super::churn::NAME {
+        if transaction.is_none() {
             self.stage.progressed(self.name, log, at);
         }
     }
@@ -96,7 +96,8 @@ impl Writer {
         let (log, at, transaction) = (target.log, self.stage.now(), self.transaction);
         let sent = Sent { log, at, transaction, copy_of, ..Default::default() };
         let id = self.stage.history.lock().send(self.number, sent);
-        let (key, value) = (id.key(), id.value());
+        let (key, value) =
+            (id.key(), target.schema.map_or_else(|| id.value().into(), |it| id.framed(it)));
         *self.waiting(log) += 1;
         let record = BaseRecord::with_opaque_to(&target.topic, Box::new(id));
         let result =
@@ -149,7 +150,9 @@ struct Pace {
 }
 
 impl Pace {
-    fn new(stage: &Stage, share: f64) -> Self {
+    /// A role outside the cluster has few partitions, and so writes less.
+    fn new(Role { stage, elsewhere, .. }: &Role, share: f64) -> Self {
+        let share = if elsewhere.is_some() { share / 10.0 } else { share };
         Self { per_second: f64::from(stage.plan.records_per_second) * share, due: stage.now() }
     }
 
@@ -167,7 +170,7 @@ fn lifetime(stage: &Stage, random: &mut StdRng) -> impl Fn(&Stage) -> bool + use
 
 pub fn idempotent(role: Role) {
     let stage = &*role.stage;
-    let (mut random, mut pace) = (stage.generator(), Pace::new(stage, 0.4));
+    let (mut random, mut pace) = (stage.generator(), Pace::new(&role, 0.4));
     let mut owed = vec![0; role.targets.len()];
     while !stage.is_over() {
         let (writer, lives) = (Writer::idempotent(&role), lifetime(stage, &mut random));
@@ -180,7 +183,9 @@ pub fn idempotent(role: Role) {
                     (0..std::mem::take(owed)).for_each(|_| _ = writer.send(target, None));
                 }
             }
-            if let Some((code, reason)) = writer.producer.client().fatal_error() {
+            if let Some((code, reason)) =
+                writer.producer.client().fatal_error().filter(|_| !stage.is_lost())
+            {
                 stage.report(Kind::Failure, format!("{}: {code}: {reason}", role.name));
                 break;
             }
@@ -189,11 +194,30 @@ pub fn idempotent(role: Role) {
     }
 }
 
-/// Only a transaction that has timed out may cost a producer its life.
+/// Writes one record to each of the role's partitions.
+pub fn once(role: &Role) {
+    let writer = Writer::idempotent(role);
+    role.targets.iter().for_each(|target| _ = writer.send(target, None));
+    let _ = writer.producer.flush(PATIENCE);
+    let outcomes = Vec::from_iter(
+        role.stage.history.lock().writers[writer.number as usize].iter().map(|it| it.outcome),
+    );
+    for (target, _) in role.targets.iter().zip(outcomes).filter(|(_, it)| *it != Outcome::Succeeded)
+    {
+        role.stage.report(
+            Kind::Unavailable,
+            format!("{}/{} takes no record", target.topic, target.partition),
+        );
+    }
+}
+
+/// Only a transaction that has timed out, or a restore, may cost a producer its life.
 pub fn judge_end(role: &Role, error: &KafkaError) {
     match error {
         KafkaError::Transaction(error)
-            if error.is_fatal() && error.code() != RDKafkaErrorCode::Fenced =>
+            if error.is_fatal()
+                && error.code() != RDKafkaErrorCode::Fenced
+                && !role.stage.is_lost() =>
         {
             role.stage.report(Kind::Failure, format!("{}: {error}", role.name));
         }
@@ -203,7 +227,7 @@ pub fn judge_end(role: &Role, error: &KafkaError) {
 
 pub fn transactional(role: Role) {
     let stage = &*role.stage;
-    let (mut random, mut pace) = (stage.generator(), Pace::new(stage, 0.1));
+    let (mut random, mut pace) = (stage.generator(), Pace::new(&role, 0.1));
     let mut turns = role.targets.iter().cycle();
     let mut live = || {
         let (mut writer, lives) = (Writer::transactional(&role)?, lifetime(stage, &mut random));

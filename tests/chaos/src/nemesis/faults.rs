@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use alluvion_harness::{Links, proxy::PASS};
+use alluvion_harness::{Links, binary, last_release, proxy::PASS};
 use clap::ValueEnum;
 use rand::{RngExt, seq::IndexedRandom};
 use tokio::time::{sleep, timeout};
@@ -22,6 +22,8 @@ pub enum Fault {
     Kill,
     KillAll,
     Pause,
+    /// A broker runs for a twentieth of the time.
+    Starve,
     Isolate,
     /// One link, in both directions.
     Sever,
@@ -36,14 +38,23 @@ pub enum Fault {
     LyingDisk,
     /// A clean stop, and then damage to sled's folder.
     DamagedView,
+    /// A data directory is copied, and the copy is later put back.
+    RolledBackDisk,
     Throttle,
     Hang,
     LostReplies,
     TruncatedBodies,
     LateWrites,
+    /// A proxy answers 404.
+    FalseNotFound,
+    LostCheckpoint,
     JoinOrLeave,
     RecreateTopic,
     SwitchMode,
+    /// The cluster begins on the last release. Its brokers move to this build, and some move back for a while.
+    Upgrade,
+    /// Every disk is lost, and the cluster is restored. That ends a round.
+    LostCluster,
 }
 
 /// What a fault takes for itself, on each of its brokers. The network can have many at once.
@@ -63,12 +74,19 @@ pub struct Active {
 }
 
 impl Fault {
+    fn loses_disk(self) -> bool {
+        matches!(self, Self::WipedDisk | Self::LyingDisk | Self::RolledBackDisk)
+    }
     fn part(self) -> Part {
         use Fault::*;
         match self {
             ClockJump => Part::Clock,
-            Throttle | Hang | LostReplies | TruncatedBodies | LateWrites => Part::Store,
-            Isolate | Sever | OneWay | Delay | RecreateTopic | SwitchMode => Part::Network,
+            Throttle | Hang | LostReplies | TruncatedBodies | LateWrites | FalseNotFound => {
+                Part::Store
+            }
+            Isolate | Sever | OneWay | Delay | RecreateTopic | SwitchMode | LostCheckpoint => {
+                Part::Network
+            }
             _ => Part::Process,
         }
     }
@@ -83,8 +101,18 @@ impl Nemesis {
             self.active.iter().filter(clashes).any(|it| it.nodes.contains(node))
         };
         let suits = |machine: &Machine| match fault {
+            // The last release does not withstand these.
+            Fault::RolledBackDisk | Fault::FalseNotFound | Fault::LostCheckpoint
+                if site.is_upgrading =>
+            {
+                false
+            }
             Fault::FullDisk => machine.small_disk().is_some(),
-            Fault::WipedDisk | Fault::LyingDisk => !self.has_lost_disk && !machine.is_leaving,
+            _ if fault.loses_disk() => !self.has_lost_disk && !machine.is_leaving,
+            Fault::Upgrade => {
+                site.is_upgrading && (machine.broker.program == binary()) == self.rolls_back
+            }
+            Fault::LostCluster => false,
             Fault::JoinOrLeave => self.leaving.is_none(),
             _ => true,
         };
@@ -122,6 +150,19 @@ impl Nemesis {
                 active.nodes.iter().for_each(|node| site.machines.get_mut(node).unwrap().kill());
             }
             Fault::Pause => machine.signal("STOP"),
+            Fault::Starve => machine.set_starved(true),
+            Fault::RolledBackDisk => machine.copy_disk(),
+            Fault::LostCheckpoint => {
+                detail = store::delete_checkpoint(site, random.random::<u32>() as usize).await?
+            }
+            Fault::LostCluster => return None,
+            Fault::Upgrade => {
+                machine.signal("TERM");
+                machine.broker.program = if self.rolls_back { last_release() } else { binary() };
+                detail = if self.rolls_back { "back" } else { "forward" }.to_owned();
+                // The second move is back, and all others are forward.
+                self.rolls_back = !self.counts.contains_key(&fault);
+            }
             Fault::Isolate => active.links.cut.extend(outward.chain(inward)),
             Fault::Sever => active.links.cut.extend([(node, others[0]), (others[0], node)]),
             Fault::OneWay if random.random() => active.links.cut.extend(outward),
@@ -141,6 +182,7 @@ impl Nemesis {
             | Fault::Hang
             | Fault::LostReplies
             | Fault::TruncatedBodies
+            | Fault::FalseNotFound
             | Fault::LateWrites => {
                 let (share, late_by) =
                     (*[0.1, 0.5, 1.0].choose(random)?, self.stage.plan.latest_write());
@@ -170,7 +212,7 @@ impl Nemesis {
                 tokio::spawn(async move { timeout(REQUEST_LIMIT, stage.cli(&command)).await });
             }
         }
-        self.has_lost_disk |= matches!(fault, Fault::WipedDisk | Fault::LyingDisk);
+        self.has_lost_disk |= fault.loses_disk();
         if fault.part() == Part::Process && fault != Fault::FullDisk {
             active
                 .nodes
@@ -180,7 +222,7 @@ impl Nemesis {
         let detail =
             if active.links == Links::default() { detail } else { format!("{:?}", active.links) };
         self.stage.say(format!("{fault:?} {:?} for {lasts:.1?} {detail}", active.nodes));
-        if !matches!(fault, Fault::RecreateTopic | Fault::SwitchMode) {
+        if !matches!(fault, Fault::RecreateTopic | Fault::SwitchMode | Fault::LostCheckpoint) {
             self.active.push(active);
             self.set_links(site);
         }
@@ -199,13 +241,11 @@ impl Nemesis {
         let stage = self.stage.clone();
         let leave = async move {
             let command = format!("cluster decommission {node} --timeout 20 --yes");
-            loop {
-                let output = stage.cli(&command).await;
-                if output.status.success()
-                    || String::from_utf8_lossy(&output.stderr).contains("is not a member")
-                {
-                    return;
-                }
+            while stage
+                .cli(&command)
+                .await
+                .is_err_and(|it| !it.to_string().contains("is not a member"))
+            {
                 sleep(Duration::from_secs(1)).await;
             }
         };
@@ -219,6 +259,9 @@ impl Nemesis {
             let Some(machine) = site.machines.get_mut(node) else { continue };
             match (active.fault, active.fault.part()) {
                 (Fault::Pause, _) => machine.signal("CONT"),
+                (Fault::Starve, _) => machine.set_starved(false),
+                (Fault::RolledBackDisk, _) => machine.put_copy_back(),
+                (Fault::Upgrade, _) => machine.kill(),
                 (Fault::FullDisk, _) => machine.small_disk().unwrap().free(),
                 (Fault::DamagedView, _) => machine.damage_view(self.random.random()),
                 (_, Part::Clock) => machine.set_clock(0),

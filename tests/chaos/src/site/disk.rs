@@ -59,6 +59,14 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Copies what a folder holds, if it exists, into another.
+pub fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for path in entries(from) {
+        assert!(Command::new("cp").arg("-a").args([&path, to]).status().unwrap().success());
+    }
+}
+
 pub fn empty(data: &Path) {
     for path in entries(data) {
         if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();

@@ -7,10 +7,15 @@ use std::{
 
 use alluvion_harness::{Broker, Minio, Port, Relays, proxy::Proxy, tool};
 
-use super::disk::{self, SmallDisk};
+use super::{
+    PREFIX,
+    disk::{self, SmallDisk},
+    starver::Starver,
+};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const DAMAGED_LOG: &str = "it is damaged, and has lost";
+const OLD_COPY: &str = "the data directory is an old copy";
 
 pub struct Machine {
     pub broker: Broker,
@@ -24,6 +29,9 @@ pub struct Machine {
     pub is_leaving: bool,
     /// The log has lost writes that were synced, so the broker must refuse it.
     has_lying_log: bool,
+    /// Its disk has been put back from a copy, so the broker may stop once to say so.
+    has_old_copy: bool,
+    starver: Option<Starver>,
 
     /// When its process was started, and how long its output was then.
     started: Option<(Instant, usize)>,
@@ -39,7 +47,7 @@ impl Machine {
     ) -> Self {
         let (mut broker, proxy) = (Broker::new(settings), Proxy::start(&minio.port).await);
         let relay = relays.relay(node, broker.peer_port.to_string()).await;
-        Minio::attach(&mut broker, &proxy.port, "chaos");
+        Minio::attach(&mut broker, &proxy.port, PREFIX);
         broker.settings.extend([format!("node.id={node}"), format!("rack=zone-{zone}")]);
         let clock = [
             (
@@ -61,6 +69,8 @@ impl Machine {
             is_held: false,
             is_leaving: false,
             has_lying_log: false,
+            has_old_copy: false,
+            starver: None,
 
             started: None,
             next_start: Instant::now(),
@@ -91,7 +101,27 @@ impl Machine {
         self.started.inspect(|_| self.broker.signal(name));
     }
 
+    pub fn set_starved(&mut self, is_starved: bool) {
+        self.starver = (is_starved && self.is_running()).then(|| Starver::start(self.broker.pid()));
+    }
+
+    /// The copy is of one instant, as a volume's snapshot is.
+    pub fn copy_disk(&self) {
+        self.signal("STOP");
+        disk::copy(&self.broker.data_dir(), &self.broker.folder.path().join("copy"));
+        self.signal("CONT");
+    }
+
+    pub fn put_copy_back(&mut self) {
+        self.wipe();
+        let copy = self.broker.folder.path().join("copy");
+        disk::copy(&copy, &self.broker.data_dir());
+        fs::remove_dir_all(copy).unwrap();
+        self.has_old_copy = true;
+    }
+
     pub fn kill(&mut self) {
+        self.starver = None;
         if self.started.take().is_some() {
             // libfaketime removes these only when its process exits by itself.
             let pid = self.broker.pid();
@@ -104,6 +134,7 @@ impl Machine {
     pub fn wipe(&mut self) {
         self.kill();
         disk::empty(&self.broker.data_dir());
+        self.has_lying_log = false;
     }
 
     pub fn lose_synced_writes(&mut self) {
@@ -144,8 +175,9 @@ impl Machine {
             self.kill();
             let output = self.broker.log().split_off(from);
             if self.has_lying_log && output.contains(DAMAGED_LOG) {
-                self.has_lying_log = false;
                 self.wipe();
+            } else if self.has_old_copy && output.contains(OLD_COPY) {
+                self.has_old_copy = false;
             } else if !self.excuses(&output) {
                 let lines: Vec<_> = output.lines().collect();
                 return Err(format!(

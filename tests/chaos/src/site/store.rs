@@ -2,10 +2,24 @@
 
 use std::time::Duration;
 
-use alluvion_harness::proxy::{PASS, Request, Treatment};
+use alluvion_harness::{
+    Minio,
+    proxy::{PASS, Request, Treatment},
+};
+use object_store::ObjectStoreExt;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
+use super::{PREFIX, Site};
 use crate::Fault;
+
+/// Deletes one of the cluster's checkpoints, and returns its key.
+pub async fn delete_checkpoint(site: &Site, choice: usize) -> Option<String> {
+    let mut all = site.minio.list(&format!("{PREFIX}/meta/{}", site.incarnation)).await;
+    all.retain(|it| !it.location.as_ref().contains("/disks/"));
+    let key = &all.get(choice % all.len().max(1))?.location;
+    Minio::client(&site.minio.port).delete(key).await.unwrap();
+    Some(key.to_string())
+}
 
 /// A proxy's rule that treats `share` of the requests to which `fault` applies.
 pub fn rule(
@@ -22,6 +36,7 @@ pub fn rule(
             let delay = Duration::from_millis(random.random_range(500..20_000));
             Treatment::Pass { delay, bytes_per_second: None }
         }
+        (Fault::FalseNotFound, _) => Treatment::NotFound,
         (Fault::LostReplies, _) => Treatment::LoseReply,
         (Fault::TruncatedBodies, "GET") => Treatment::Truncate,
         (Fault::LateWrites, "PUT" | "POST" | "DELETE") => {

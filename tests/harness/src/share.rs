@@ -1,6 +1,6 @@
 //! A member of a share group, request by request.
 
-use alluvion_client::{Connection, check};
+use alluvion_client::{Client, Connection, check, only};
 use alluvion_protocol::{
     batch::Batch,
     records::{MAX_PLAIN_BYTES, Record},
@@ -25,6 +25,27 @@ pub struct Delivery {
     pub value: String,
 }
 
+pub async fn coordinator(client: &Client, group: &str) -> anyhow::Result<Connection> {
+    let found = client.call(3, &message!(FindCoordinatorRequest { key: group })).await?;
+    client.to(found.node_id.0).await
+}
+
+/// Fails unless the group is done with all of the topic's records.
+pub async fn ensure_no_lag(
+    mut client: Client,
+    group: &str,
+    (topic, partitions): (&str, i32),
+) -> anyhow::Result<()> {
+    client.metadata(Some(&[]), false).await?;
+    let request = message!(DescribeShareGroupOffsetsRequest { groups: [{ group_id: group, topics: [{
+        topic_name: topic, partitions: Vec::from_iter(0..partitions),
+    }] }] });
+    let answer = coordinator(&client, group).await?.call(1, &request).await?;
+    let partitions = only(only(answer.groups, "group")?.topics, "topic")?.partitions;
+    anyhow::ensure!(partitions.iter().all(|it| it.lag == 0), "{partitions:?}");
+    Ok(())
+}
+
 /// It reads one partition.
 #[derive(Clone)]
 pub struct Member {
@@ -39,6 +60,18 @@ pub struct Member {
 impl Member {
     pub fn new(group: &str, id: &str, topic: Uuid) -> Self {
         Self { group: group.to_owned(), id: id.to_owned(), topic, partition: 0, epoch: 0 }
+    }
+
+    /// One that has joined its group.
+    pub async fn joined(
+        mut client: Client,
+        group: &str,
+        id: &str,
+        topic: &str,
+    ) -> anyhow::Result<Self> {
+        let member = Self::new(group, id, client.topic(topic, false).await?.topic_id);
+        let answer = coordinator(&client, group).await?.call(1, &member.join(topic)).await?;
+        check(answer.error_code, None).map(|()| member)
     }
 
     pub fn join(&self, topic: &str) -> ShareGroupHeartbeatRequest {

@@ -9,52 +9,55 @@ use kafka_protocol::{
 /// `message!(MetadataRequest { topics: [{ name: "a" }] })`. Fields that are left out keep their
 /// defaults. A list of structures may be `[for item in items => { .. }]`, and fields that only some
 /// versions have go in `if condition => { .. }`.
+#[macro_export]
 macro_rules! message {
     ($kind:ident { $($fields:tt)* }) => {
-        amend!(kafka_protocol::messages::$kind::default(), { $($fields)* })
+        $crate::amend!(kafka_protocol::messages::$kind::default(), { $($fields)* })
     };
 }
 
 /// A message with some fields replaced.
+#[macro_export]
 macro_rules! amend {
     ($message:expr, { $($fields:tt)* }) => {{
         let mut message = $message;
         let _target = &mut message;
-        fill!(_target, $($fields)*);
+        $crate::fill!(_target, $($fields)*);
         message
     }};
 }
 
+#[macro_export]
 macro_rules! fill {
     ($target:ident,) => {};
     ($target:ident, if $condition:expr => { $($fields:tt)* } $(, $($rest:tt)*)?) => {
         if $condition {
-            fill!($target, $($fields)*);
+            $crate::fill!($target, $($fields)*);
         }
-        fill!($target, $($($rest)*)?);
+        $crate::fill!($target, $($($rest)*)?);
     };
     (
         $target:ident,
         $field:ident: [for $item:pat in $items:expr => { $($fields:tt)* }] $(, $($rest:tt)*)?
     ) => {
-        let list = $crate::differential::message::List::emptied(&mut $target.$field);
+        let list = $crate::message::List::emptied(&mut $target.$field);
         for $item in $items {
-            let _element = $crate::differential::message::append(list);
-            fill!(_element, $($fields)*);
+            let _element = $crate::message::append(list);
+            $crate::fill!(_element, $($fields)*);
         }
-        fill!($target, $($($rest)*)?);
+        $crate::fill!($target, $($($rest)*)?);
     };
     ($target:ident, $field:ident: [$({ $($fields:tt)* }),* $(,)?] $(, $($rest:tt)*)?) => {
-        let _list = $crate::differential::message::List::emptied(&mut $target.$field);
+        let _list = $crate::message::List::emptied(&mut $target.$field);
         $(
-            let _element = $crate::differential::message::append(_list);
-            fill!(_element, $($fields)*);
+            let _element = $crate::message::append(_list);
+            $crate::fill!(_element, $($fields)*);
         )*
-        fill!($target, $($($rest)*)?);
+        $crate::fill!($target, $($($rest)*)?);
     };
     ($target:ident, $field:ident: $value:expr $(, $($rest:tt)*)?) => {
-        $target.$field = $crate::differential::message::Fits::fit($value);
-        fill!($target, $($($rest)*)?);
+        $target.$field = $crate::message::Fits::fit($value);
+        $crate::fill!($target, $($($rest)*)?);
     };
 }
 
