@@ -23,9 +23,9 @@ ecosystem:
 	tests/compat/install minio kcat kafka streams connect flink debezium postgres spark sparkberg iceberg tables browser
 	cargo test --workspace --locked --test e2e -- --ignored --test-threads 1 ecosystem::$(ONLY)
 
-# All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many.
+# All simulated tests. SEED=7 replays one seed and prints its history; SEED=0..500 runs many, optimised.
 sim:
-	SEED=$(SEED) cargo test --workspace --locked --test e2e -- --nocapture $(if $(SEED),under_random_faults,simulation::)
+	SEED=$(SEED) cargo test --workspace --locked $(if $(findstring ..,$(SEED)),--profile sim) --test e2e -- --nocapture $(if $(SEED),under_random_faults,simulation::)
 
 # An hour of faults against release brokers. Takes SEED, MINUTES, BROKERS=5 and FAULTS=kill,pause.
 CAMPAIGN = tests/compat/install minio faketime && \

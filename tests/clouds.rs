@@ -16,11 +16,11 @@ async fn produce(broker: &Broker, lines: &str) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// Takes records through L0 into an L1 file of two parts, has L0 collected, and restores the cluster with
+/// Takes records through L0 into an L1 file of several parts, has L0 collected, and restores the cluster with
 /// records in both. `count` counts the objects in a tier. The broker has its store, and has not been started.
 async fn main_job(broker: &mut Broker, count: impl AsyncFn(&str) -> usize) {
     let mut lines =
-        String::from_iter((0..2000).map(|number| format!("{number:010}").repeat(1000) + "\n"));
+        String::from_iter((0..7000).map(|number| format!("{number:010}").repeat(1000) + "\n"));
     let report = broker.doctor(&[]).await;
     assert!(report.values().all(|it| !it.starts_with("failed")), "{report:#?}");
     broker.settings.push(UNHURRIED.to_owned());

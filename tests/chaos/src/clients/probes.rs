@@ -28,7 +28,9 @@ pub async fn ends(role: Role) {
     let stage = &role.stage;
     let ask = async |node| {
         let mut connection = stage.connect(node).await?;
-        for target in &role.targets {
+        // On a busy machine, a turn may not get through all of them.
+        let first = rand::random_range(0..role.targets.len());
+        for target in role.targets[first..].iter().chain(&role.targets[..first]) {
             let (log, began) = (target.log, stage.now());
             let known_before = stage.history.lock().logs[log].known_end;
             let answer = connection.offset_at(&target.topic, target.partition, -1).await?;

@@ -229,13 +229,15 @@ pub fn transactional(role: Role) {
     let stage = &*role.stage;
     let (mut random, mut pace) = (stage.generator(), Pace::new(&role, 0.1));
     let mut turns = role.targets.iter().cycle();
+    // One at a time through L0, more than these could outlast the transaction's timeout.
+    let most_records = if role.settings == super::HASTY { 16 } else { usize::MAX };
     let mut live = || {
         let (mut writer, lives) = (Writer::transactional(&role)?, lifetime(stage, &mut random));
         while lives(stage) {
             let (began, commits) = (stage.now(), random.random_bool(0.8));
             let targets: Vec<_> =
                 turns.by_ref().take(random.random_range(1..=role.targets.len())).collect();
-            let count = pace.records(stage).max(targets.len());
+            let count = pace.records(stage).min(most_records).max(targets.len());
             let has_committed = writer.transact(|writer| {
                 targets.iter().cycle().take(count).all(|it| writer.send(it, None)) && commits
             })?;
