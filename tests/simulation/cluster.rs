@@ -106,7 +106,7 @@ async fn scenario(world: Arc<World>) {
     let mut members: Vec<usize> = (0..if world.chance(0.15) { 1 } else { 3 }).collect();
     world.start_cluster(members.len(), SETTINGS).await;
     // With one replica, a lost disk would take inline records with it.
-    let few = [2, 1 + i16::from(switches)][world.between(0..2) as usize];
+    let few = if switches || world.chance(0.2) { 2 } else { 1 };
     let replicas = if members.len() > 1 && world.chance(0.4) { few } else { -1 };
     let mut create = kafka::create_request(TOPIC, PARTITIONS);
     create.topics[0].replication_factor = replicas;

@@ -14,6 +14,7 @@ use alluvion_storage::{checkpoint::Checkpoint, stamps};
 
 use super::{
     store::{Fate, Verb},
+    workload::TOPIC,
     world::{World, pass},
 };
 
@@ -28,12 +29,12 @@ pub fn make_unreliable(world: &Arc<World>, store: &super::store::Store) {
     store.set_rule(random_fates(world));
 }
 
-/// One in three of a broker's L0 objects meets `fate` however often it is sent, and the others do not wait for it.
-fn single_out_uploads(world: &Arc<World>, node: usize, fate: Fate) {
+/// One in three of a broker's L0 objects fails however often it is sent, while those around it get through.
+fn fail_some_uploads(world: &Arc<World>, node: usize) {
     let (mut usual, writer) = (random_fates(world), format!("/{node}-"));
     world.store.set_rule(move |verb, key| {
         let is_its = verb == Verb::Put && key.starts_with("l0") && key.contains(&writer);
-        if is_its && key.ends_with(['0', '3', '6']) { fate } else { usual(verb, key) }
+        if is_its && key.ends_with(['0', '3', '6']) { Fate::FAILS } else { usual(verb, key) }
     });
 }
 
@@ -136,17 +137,14 @@ pub async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
         }
         17 | 18 => return,
         19 | 20 => {
-            single_out_uploads(world, node, Fate::FAILS);
+            fail_some_uploads(world, node);
             "has some of its uploads fail".to_owned()
         }
         21 | 22 => {
-            // That is long enough for the object's epoch to be collected.
-            single_out_uploads(
-                world,
-                node,
-                Fate { replies: world.between(7000..9900), ..Fate::QUICK },
-            );
-            "hears late of some uploads".to_owned()
+            let Some(leader) = leader_of_a_closed_partition(world, members).await else { return };
+            cut(members.iter().flat_map(|other| [(leader, *other), (*other, leader)]).collect());
+            world.note(format!("broker {leader} is cut off while its uploads' epoch is collected"));
+            return pass(12_000).await;
         }
         // An operator waits for health before these, and so must we: no cluster survives losing
         // two of three disks.
@@ -178,6 +176,26 @@ pub async fn inflict(world: &Arc<World>, members: &mut Vec<usize>) {
         _ => return,
     };
     world.note(format!("broker {node} {what}"));
+}
+
+/// Such a partition holds no epoch, and needs the controller before it can take its next upload.
+async fn leader_of_a_closed_partition(world: &World, members: &[usize]) -> Option<usize> {
+    let leads_one = |node: &&usize| {
+        let Some(broker) = world.broker(**node) else { return false };
+        let topic = broker.controller.image().names.get(TOPIC).copied();
+        broker
+            .partitions
+            .led()
+            .iter()
+            .any(|it| Some(it.id.topic) == topic && it.log().floor.is_none())
+    };
+    for _ in 0..100 {
+        if let Some(node) = members.iter().find(leads_one) {
+            return Some(*node);
+        }
+        pass(100).await;
+    }
+    None
 }
 
 /// Deletes the marker, or a metastore partition's newest checkpoint, or all of them. Returns what it was.

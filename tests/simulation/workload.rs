@@ -27,7 +27,7 @@ pub fn is_retriable(error: &anyhow::Error) -> bool {
 
 /// Some producers wait for so long that the epoch of their upload may have been collected.
 fn extra_patience(producer: i64) -> Duration {
-    Duration::from_secs(if producer % 3 == 0 { 20 } else { 0 })
+    Duration::from_secs(if matches!(producer, 0 | 3 | 4 | 6) { 20 } else { 0 })
 }
 
 /// A record's value is `PRODUCER:NUMBER`.
