@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use alluvion_harness::{
-    holds::Holds,
+    holds::{Holds, LOCK},
     kafka::{self, GROUP, Requests, set},
     share::{self, ACCEPT, Member, REJECT, RELEASE, RENEW},
     transactor::read_committed,
@@ -21,7 +21,7 @@ use super::{
 
 pub const DEAD_LETTERS: &str = "dlq.events";
 const NAME: &str = "workers";
-const LOCK_MS: u64 = 3000;
+const LOCK_MS: u64 = LOCK.as_millis() as u64;
 
 #[derive(Default)]
 struct Notes {
@@ -120,7 +120,7 @@ impl Queue {
                 let mut types = types.iter();
                 left.retain(|(_, place)| {
                     let [kind] = *types.next().unwrap();
-                    self.notes.lock().holds.confirm(*place, sent, kind);
+                    self.notes.lock().holds.confirm(*place, sent, world.elapsed(), kind);
                     kind == RENEW
                 });
             }

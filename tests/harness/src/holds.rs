@@ -4,6 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::share::{ACCEPT, REJECT};
 
+/// The group's `share.record.lock.duration.ms`.
+pub const LOCK: Duration = Duration::from_secs(3);
+
 /// One delivery of one record.
 #[derive(Debug, Clone, Copy)]
 struct Hold {
@@ -31,9 +34,19 @@ impl Holds {
         HoldId(place, holds.len() - 1)
     }
 
-    /// An acknowledgement of this type, which was sent at `sent`, has succeeded.
-    pub fn confirm(&mut self, HoldId(place, at): HoldId, sent: Duration, kind: i8) {
-        self.0.get_mut(&place).unwrap()[at].ended = Some((sent, kind));
+    /// An acknowledgement of this type has succeeded. Once the lock may have run out, that shows nothing: as in
+    /// Kafka, it also succeeds if another member has been given the record and the group has moved past it.
+    pub fn confirm(
+        &mut self,
+        HoldId(place, at): HoldId,
+        sent: Duration,
+        answered: Duration,
+        kind: i8,
+    ) {
+        let hold = &mut self.0.get_mut(&place).unwrap()[at];
+        if answered < hold.ended.map_or(hold.asked, |(renewed, _)| renewed) + LOCK {
+            hold.ended = Some((sent, kind));
+        }
     }
 
     pub fn count(&self) -> usize {

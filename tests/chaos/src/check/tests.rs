@@ -151,15 +151,16 @@ fn a_table_has_each_committed_record_once() {
 fn a_share_group_skips_nothing_and_leaves_alone_what_is_done() {
     finds(&[], |it| it.logs[0].done = Some((0..8).map(id).collect()));
     finds(&[Skipped], |it| it.logs[0].done = Some((1..8).map(id).collect()));
-    let deliver_again = |kind| {
+    let deliver_again = |answered, kind| {
         move |it: &mut History| {
             let first = it.holds.begin((0, 0), second(0), second(1));
-            it.holds.confirm(first, second(2), kind);
+            it.holds.confirm(first, second(1), second(answered), kind);
             it.holds.begin((0, 0), second(3), second(4));
         }
     };
-    finds(&[], deliver_again(RELEASE));
-    finds(&[Redelivered], deliver_again(ACCEPT));
+    finds(&[], deliver_again(2, RELEASE));
+    finds(&[Redelivered], deliver_again(2, ACCEPT));
+    finds(&[], deliver_again(5, ACCEPT));
 }
 
 #[test]

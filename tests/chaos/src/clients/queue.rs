@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use alluvion_harness::{
+    holds::LOCK,
     kafka::{self, Requests, set},
     share::{self, ACCEPT, Member, REJECT, RELEASE},
     transactor::read_committed,
@@ -22,7 +23,7 @@ use crate::{
 
 pub const GROUP: &str = "workers";
 pub const DEAD_LETTERS: &str = "dlq.queue";
-const LOCK: Duration = Duration::from_secs(3);
+
 const MEMBERS: usize = 4;
 
 pub async fn start(role: Role) -> Vec<JoinHandle<()>> {
@@ -99,7 +100,7 @@ async fn session(
             let sent = stage.now();
             timeout(REQUEST_LIMIT, member.acknowledge(&mut leader, &acks)).await??;
             for (hold, [kind]) in holds.into_iter().zip(&kinds) {
-                stage.history.lock().holds.confirm(hold, sent, *kind);
+                stage.history.lock().holds.confirm(hold, sent, stage.now(), *kind);
             }
             stage.progressed(GROUP, target.log, asked);
         }

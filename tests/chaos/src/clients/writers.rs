@@ -163,6 +163,11 @@ impl Pace {
     }
 }
 
+/// A producer that sends one record at a time does not make up for an outage, which could take it minutes.
+fn most_at_once(role: &Role) -> usize {
+    if role.settings == super::HASTY { 16 } else { usize::MAX }
+}
+
 fn lifetime(stage: &Stage, random: &mut StdRng) -> impl Fn(&Stage) -> bool + use<> {
     let end = stage.now() + Duration::from_secs(random.random_range(20..180));
     move |stage| stage.now() < end && !stage.is_over()
@@ -180,7 +185,8 @@ pub fn idempotent(role: Role) {
             }
             for (target, owed) in role.targets.iter().zip(&mut owed) {
                 if *writer.waiting(target.log) < MAX_WAITING_RECORDS {
-                    (0..std::mem::take(owed)).for_each(|_| _ = writer.send(target, None));
+                    (0..std::mem::take(owed).min(most_at_once(&role)))
+                        .for_each(|_| _ = writer.send(target, None));
                 }
             }
             if let Some((code, reason)) =
@@ -229,15 +235,14 @@ pub fn transactional(role: Role) {
     let stage = &*role.stage;
     let (mut random, mut pace) = (stage.generator(), Pace::new(&role, 0.1));
     let mut turns = role.targets.iter().cycle();
-    // One at a time through L0, more than these could outlast the transaction's timeout.
-    let most_records = if role.settings == super::HASTY { 16 } else { usize::MAX };
+
     let mut live = || {
         let (mut writer, lives) = (Writer::transactional(&role)?, lifetime(stage, &mut random));
         while lives(stage) {
             let (began, commits) = (stage.now(), random.random_bool(0.8));
             let targets: Vec<_> =
                 turns.by_ref().take(random.random_range(1..=role.targets.len())).collect();
-            let count = pace.records(stage).min(most_records).max(targets.len());
+            let count = pace.records(stage).min(most_at_once(&role)).max(targets.len());
             let has_committed = writer.transact(|writer| {
                 targets.iter().cycle().take(count).all(|it| writer.send(it, None)) && commits
             })?;
