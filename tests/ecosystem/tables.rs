@@ -86,6 +86,8 @@ async fn spark_reads_what_a_consumer_does_through_our_catalog_and_through_one_th
         let arguments =
             Vec::from_iter([&url].into_iter().chain(&exam.questions).map(String::as_str));
         let output = spark::run_with("sparkberg", "SparkTables", folder.path(), &arguments).await;
+        // Spark takes a partition's field from the manifest, and so finds a struct around it where the file has null.
+        let output = output.replace("\"address\":{},", "");
         exam.mark(&url, output.lines().filter_map(|line| line.strip_prefix("rows ")));
     }
     broker.cli("topic delete shop.json-append --yes").await;
