@@ -60,7 +60,8 @@ async fn follow_epochs(
     newest: (i32, i64),
 ) -> anyhow::Result<()> {
     let (log, (seen, known_before)) = (target.log, stage.history.lock().logs[target.log].epoch);
-    for epoch in seen..newest.0 {
+    // After a restore, epochs begin in the millions.
+    for epoch in seen.max(newest.0 - 64)..newest.0 {
         let partition = OffsetForLeaderPartition::default()
             .with_partition(target.partition)
             .with_leader_epoch(epoch);
