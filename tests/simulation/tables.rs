@@ -166,7 +166,11 @@ impl Tables {
                 found = rows(&self.world, topic, Side::Rows);
                 let is_whole = lost_a_checkpoint
                     || (0..).zip(&found).all(|(offset, row)| place_of(row).1 == offset);
-                if *topic == BOUNDED {
+                if *topic == BOUNDED && lost_a_checkpoint {
+                    // What retention had deleted may be back before a gap, even at other offsets.
+                    let follows = |a: &Value, b: &Value| place_of(a).1 + 1 == place_of(b).1;
+                    found.ends_with(expected.chunk_by(follows).next_back().unwrap_or_default())
+                } else if *topic == BOUNDED {
                     found.ends_with(&expected) && is_whole
                 } else {
                     found == expected
