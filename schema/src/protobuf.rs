@@ -151,6 +151,11 @@ fn compile(text: &str, dependencies: &[(String, String)]) -> anyhow::Result<File
 impl Protobuf {
     /// Also returns its normal form, which has full names and no comments.
     pub fn parse(text: &str, dependencies: &[(String, String)]) -> anyhow::Result<(Self, String)> {
+        // Only a line feed ends a comment, so the first one would hide all the rest.
+        ensure!(
+            !text.lines().any(|line| line.trim().contains('\r')),
+            "its lines end in a bare carriage return; save it with LF or CRLF"
+        );
         let (mut file, was_serialized) =
             (compile(text, dependencies)?, descriptor_in(text).is_some());
         let normalized = print::file(&file);

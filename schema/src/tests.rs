@@ -145,6 +145,7 @@ fn a_bad_schema_is_refused_with_its_cause() {
         (Avro, &"[".repeat(100_000), "recursion"),
         (Protobuf, "message A {\n int32 }", "line 2"),
         (Protobuf, "import 'etc/passwd';", "passwd"),
+        (Protobuf, "// An order\rmessage A {}\r", "bare carriage return"),
         (Protobuf, &"message A { /* } */ ".repeat(50_000), "nested"),
         (Protobuf, &format!("option (x){} = 1;", " . a".repeat(300)), "nested"),
         (Protobuf, &format!("option (x) = {{ {}", "a { # }\n".repeat(3000)), "nested"),
