@@ -28,15 +28,17 @@ sim:
 	SEED=$(SEED) cargo test --workspace --locked $(if $(findstring ..,$(SEED)),--profile sim) --test e2e -- --nocapture $(if $(SEED),under_random_faults,simulation::)
 
 # An hour of faults against release brokers. Takes SEED, MINUTES, BROKERS=5 and FAULTS=kill,pause.
-CAMPAIGN = tests/compat/install minio faketime && \
-	cargo build --release --locked -p alluvion -p alluvion-chaos && \
-	old=$$(tests/upgrade/build $(LAST_RELEASE) release) && \
-	OLD_ALLUVION=$$old target/release/alluvion-chaos --seed $(or $(SEED),0) --brokers $(or $(BROKERS),3)
+BUILD_CAMPAIGN = tests/compat/install minio faketime && \
+	cargo build --release --locked -p alluvion -p alluvion-chaos
+CAMPAIGN = target/release/alluvion-chaos --seed $(or $(SEED),0) --brokers $(or $(BROKERS),3)
 chaos:
-	$(CAMPAIGN) --minutes $(or $(MINUTES),60) $(if $(FAULTS),--faults $(FAULTS))
+	$(BUILD_CAMPAIGN)
+	old=$$(tests/upgrade/build $(LAST_RELEASE) release) && \
+	OLD_ALLUVION=$$old $(CAMPAIGN) --minutes $(or $(MINUTES),60) $(if $(FAULTS),--faults $(FAULTS))
 
 # The same load with no faults: memory, disk, open files and objects must level off.
 steady:
+	$(BUILD_CAMPAIGN)
 	$(CAMPAIGN) --minutes $(or $(MINUTES),30) --steady
 
 # Five minutes for each target. ONLY="l0 l1" runs some, and FUZZ_SECONDS=10 is quicker.

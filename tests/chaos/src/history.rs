@@ -13,6 +13,7 @@ use std::{
 };
 
 use alluvion_harness::holds::Holds;
+use alluvion_schema::{put_long, take_long};
 
 pub use restore::Safe;
 
@@ -127,18 +128,18 @@ impl RecordId {
 
     /// As an Avro record of one string, which names the schema with this id.
     pub fn framed(self, schema: u32) -> Vec<u8> {
-        let text = self.value();
-        let (low, high) = ((text.len() * 2 % 128) as u8, (text.len() * 2 / 128) as u8);
-        let length = if high == 0 { vec![low] } else { vec![low | 128, high] };
-        [&[0][..], &schema.to_be_bytes(), &length, text.as_bytes()].concat()
+        let (text, mut bytes) = (self.value(), [&[0][..], &schema.to_be_bytes()].concat());
+        put_long(&mut bytes, text.len() as i64);
+        bytes.extend(text.as_bytes());
+        bytes
     }
 
     /// `None` unless the whole value is as it was made.
-    pub fn parse(value: &[u8]) -> Option<Self> {
-        let value = match value {
-            [0, _, _, _, _, 128..=255, _, text @ ..] | [0, _, _, _, _, _, text @ ..] => text,
-            _ => value,
-        };
+    pub fn parse(mut value: &[u8]) -> Option<Self> {
+        if let [0, _, _, _, _, record @ ..] = value {
+            value = record;
+            take_long(&mut value).ok()?;
+        }
         let (writer, number) = str::from_utf8(value).ok()?.split(' ').next()?.split_once(':')?;
         let id = Self { writer: writer.parse().ok()?, number: number.parse().ok()? };
         (id.value().as_bytes() == value).then_some(id)

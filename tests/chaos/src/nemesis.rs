@@ -39,8 +39,7 @@ pub struct Nemesis {
     /// A disk has been lost since the cluster was last healthy. Losing another could lose a majority.
     has_lost_disk: bool,
     leaving: Option<(usize, JoinHandle<()>)>,
-    /// The next broker that changes its release goes back to the last one.
-    rolls_back: bool,
+
     counts: BTreeMap<Fault, usize>,
     /// The longest that a client has gone unserved after a storm.
     slowest: Duration,
@@ -49,9 +48,8 @@ pub struct Nemesis {
 impl Nemesis {
     pub fn new(stage: Arc<Stage>) -> Self {
         let random = StdRng::seed_from_u64(stage.plan.seed);
-        let (deck, active, has_lost_disk, leaving, rolls_back, counts, slowest) =
-            Default::default();
-        Self { stage, random, deck, active, has_lost_disk, leaving, rolls_back, counts, slowest }
+        let (deck, active, has_lost_disk, leaving, counts, slowest) = Default::default();
+        Self { stage, random, deck, active, has_lost_disk, leaving, counts, slowest }
     }
 
     pub fn summary(&self) -> String {

@@ -93,6 +93,11 @@ impl Fault {
 }
 
 impl Nemesis {
+    /// Of an upgrade's moves, the second is back to the last release, and all others are forward.
+    fn rolls_back(&self) -> bool {
+        self.counts.get(&Fault::Upgrade) == Some(&1)
+    }
+
     /// The brokers that `fault` may be given to.
     fn free(&self, site: &Site, fault: Fault) -> Vec<usize> {
         let is_taken = |node: &usize| {
@@ -110,7 +115,7 @@ impl Nemesis {
             Fault::FullDisk => machine.small_disk().is_some(),
             _ if fault.loses_disk() => !self.has_lost_disk && !machine.is_leaving,
             Fault::Upgrade => {
-                site.is_upgrading && (machine.broker.program == binary()) == self.rolls_back
+                site.is_upgrading && (machine.broker.program == binary()) == self.rolls_back()
             }
             Fault::LostCluster => false,
             Fault::JoinOrLeave => self.leaving.is_none(),
@@ -128,7 +133,8 @@ impl Nemesis {
 
     /// `None` if it cannot be done now.
     pub(super) async fn inflict(&mut self, site: &mut Site, fault: Fault) -> Option<()> {
-        let (free, random) = (self.free(site, fault), &mut self.random);
+        let (free, rolls_back, random) =
+            (self.free(site, fault), self.rolls_back(), &mut self.random);
         let node = *free.choose(random)?;
         let others: Vec<_> = site.machines.keys().copied().filter(|other| *other != node).collect();
         let (outward, inward) =
@@ -158,10 +164,8 @@ impl Nemesis {
             Fault::LostCluster => return None,
             Fault::Upgrade => {
                 machine.signal("TERM");
-                machine.broker.program = if self.rolls_back { last_release() } else { binary() };
-                detail = if self.rolls_back { "back" } else { "forward" }.to_owned();
-                // The second move is back, and all others are forward.
-                self.rolls_back = !self.counts.contains_key(&fault);
+                machine.broker.program = if rolls_back { last_release() } else { binary() };
+                detail = if rolls_back { "back" } else { "forward" }.to_owned();
             }
             Fault::Isolate => active.links.cut.extend(outward.chain(inward)),
             Fault::Sever => active.links.cut.extend([(node, others[0]), (others[0], node)]),
