@@ -4,6 +4,7 @@
 //! extent only at its partition's end, so after any error the copier simply begins again from there.
 
 mod cursor;
+mod tombstones;
 mod vanished;
 
 use std::{
@@ -345,20 +346,13 @@ impl Copier<'_> {
                 }
                 _ => cursor.read(&data, bounds, &memory),
             };
-            let taken = match taken {
-                Ok(batches) => {
-                    cursor
-                        .take(
-                            kafka,
-                            batches,
-                            Offset(data.last_stable_offset),
-                            now_ms,
-                            &mut state.stretches,
-                        )
-                        .await
-                }
-                Err(fault) => Err(fault),
+            let stable = Offset(data.last_stable_offset);
+            let taken = async {
+                let batches = taken?;
+                cursor.check_tombstones(self.importer, &batches, now_ms).await?;
+                cursor.take(kafka, batches, stable, now_ms, &mut state.stretches).await
             };
+            let taken = taken.await;
             if cursor.position() > before {
                 (state.last, has_moved) = (id, true);
             }

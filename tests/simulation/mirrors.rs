@@ -340,3 +340,53 @@ async fn scenario(world: Arc<World>) {
 fn mirrors_keep_one_history_under_random_faults() {
     run_seeds(0..2, scenario);
 }
+
+#[test]
+fn a_mirror_stops_where_it_may_have_missed_a_tombstone() {
+    const HOUR_MS: i64 = 3_600_000;
+    for (hours, stops) in [(23, false), (25, true)] {
+        let report = super::world::run(1, async |world| {
+            world.start_cluster(3, SETTINGS).await;
+            let mut source = world.connect(0).await;
+            source.create(TOPIC, 1).await.unwrap();
+            let configs = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")];
+            kafka::set(&mut source, (2, TOPIC), &configs).await.unwrap();
+            let write = async |value| {
+                let record = Record { timestamp: world.now_ms(), ..kafka::keyed(value) };
+                let batch =
+                    kafka::batch_of(&[record], alluvion_protocol::compression::Codec::None, None);
+                let write = async || {
+                    leader(&world, 0, PARTITIONS[0]).await?.produce(TOPIC, 0, batch.clone()).await
+                };
+                world.until("it is written", async || write().await.is_ok()).await;
+            };
+            let has = async |first, offsets: &[i64]| {
+                let records = read(&world, first, PARTITIONS[0]).await.unwrap_or_default();
+                records.iter().map(|it| it.offset.0).eq(offsets.iter().copied())
+            };
+            write("a").await;
+            start_cluster(&world, COPY, "broker-0:9092").await;
+            world.until("it is copied", async || has(COPY.start, &[0]).await).await;
+            ask::<Value>(&world, COPY.start, Request::Pause("m".to_owned())).await.unwrap();
+            write("b").await;
+            write("b").await;
+            world.until("the source has a gap", async || has(0, &[0, 2]).await).await;
+
+            COPY.for_each(|node| world.machine(node).unwrap().skew_clock(hours * HOUR_MS));
+            pass(5000).await;
+            let resume =
+                Request::Resume { name: "m".to_owned(), login: None, bytes_per_second: None };
+            ask::<Value>(&world, COPY.start, resume).await.unwrap();
+            pass(10_000).await;
+            let status: Vec<Status> = ask(&world, COPY.start, Request::Status(None)).await.unwrap();
+            let has_stopped =
+                status[0].problems.iter().any(|it| it.contains("delete.retention.ms"));
+            assert_eq!(
+                (has_stopped, has(COPY.start, &[0, 2]).await),
+                (stops, !stops),
+                "{status:?}"
+            );
+        });
+        assert_eq!(report.violations, [""; 0]);
+    }
+}

@@ -19,7 +19,7 @@ use kafka_protocol::{
     messages::{fetch_request::FetchPartition, fetch_response::PartitionData},
 };
 
-use super::vanished;
+use super::{tombstones::SafeSince, vanished};
 use crate::{
     Importer,
     import::{Stretch, placed},
@@ -58,6 +58,7 @@ pub(super) struct Cursor {
     /// `None` while it is not to be fetched.
     pub lead: Option<Lead>,
     pub trouble: Option<String>,
+    safe_since: SafeSince,
 }
 
 impl Cursor {
@@ -89,6 +90,7 @@ impl Cursor {
             source_end: None,
             lead: None,
             trouble: None,
+            safe_since: SafeSince::default(),
         })
     }
 
@@ -181,6 +183,21 @@ impl Cursor {
         Ok(batches)
     }
 
+    /// Refuses what [`Self::read`] has returned if a tombstone may be missing from it.
+    pub async fn check_tombstones(
+        &mut self,
+        importer: &Importer,
+        batches: &[Bytes],
+        now_ms: i64,
+    ) -> Result<(), Fault> {
+        let (cluster, id) = (importer.controller.image(), self.partition.id);
+        if self.source_start >= self.log.end_offset {
+            self.safe_since.reach(now_ms);
+        }
+        let Some(config) = cluster.config(id.topic) else { return Ok(()) };
+        self.safe_since.check(&importer.metastore, (id, config), &self.log, batches, now_ms).await
+    }
+
     /// Appends what [`Self::read`] has returned. `stable` is the source's last stable offset.
     pub async fn take(
         &mut self,
@@ -190,6 +207,7 @@ impl Cursor {
         now_ms: i64,
         stretches: &mut BTreeMap<PartitionId, Stretch>,
     ) -> Result<(), Fault> {
+        let written_ms = batches.last().and_then(|it| Some(Batch::first(it)?.info.max_timestamp));
         if !batches.is_empty() {
             let (id, is_trimmed) = (self.partition.id, self.source_start > self.log.end_offset);
             let vanished = match self.lead.filter(|_| !is_trimmed) {
@@ -219,6 +237,9 @@ impl Cursor {
             stretches.extend((!stretch.is_empty()).then_some((id, stretch)));
             pushed?;
         }
+        let copied_until_ms =
+            if self.lag() == 0 { now_ms } else { written_ms.unwrap_or(0).min(now_ms) };
+        self.safe_since.reach(copied_until_ms);
         let is_all_stable = Some(stable) >= self.source_end && self.position() >= stable;
         match self.log.producers.first_unstable().filter(|_| is_all_stable) {
             Some(first) => Err(Fault::Retry(format!(
