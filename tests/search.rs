@@ -156,8 +156,7 @@ async fn results_that_outgrow_memory_come_in_pages_from_a_fragment_of_several_pa
     broker.cli("topic create large --config search.enable=true").await;
     let (mut connection, mut random) = (broker.connect().await, StdRng::seed_from_u64(1));
     for number in 0..102 {
-        // The last is too large to be searched by its contents.
-        let mut value = vec![0; if number == 101 { 9 << 20 } else { 100 << 10 }];
+        let mut value = vec![0; 100 << 10];
         random.fill_bytes(&mut value[..100 << 10]);
         let record = Record { value: Some(value), timestamp: number, ..kafka::keyed("k") };
         let request =
@@ -171,13 +170,51 @@ async fn results_that_outgrow_memory_come_in_pages_from_a_fragment_of_several_pa
     assert!(files.len() == 1 && files[0]["bytes"].as_u64() > Some(8 << 20), "{files:?}");
     let lines = |text: String| Vec::from_iter(text.lines().map(|it| it.parse::<Value>().unwrap()));
     let found = lines(broker.cli("search large --since 85 --output json").await);
-    let consumed = lines(broker.cli("consume large --offset 85 --count 16 --output json").await);
-    assert_eq!(
-        (found.len(), &found[0]["offset"], &found[0]["key"]),
-        (17, &json!(101), &Value::Null)
-    );
+    let consumed = lines(broker.cli("consume large --offset 85 --output json").await);
+    assert_eq!((found.len(), consumed.len()), (17, 17));
     assert!(found.iter().rev().zip(&consumed).all(|(a, b)| a["value"] == b["value"]));
     assert!(broker.metric("alluvion_searches_total", &[]).await > 3.0);
+}
+
+#[tokio::test]
+async fn records_that_are_too_large_for_a_fragment_are_read_from_the_log() {
+    let broker = Broker::started(&[FAST, SETTINGS, &["memory.limit.bytes=160MiB"]].concat()).await;
+    broker
+        .cli("topic create t --config search.enable=true --config search.sort.by=key,value.a")
+        .await;
+    let mut connection = broker.connect().await;
+    let record = |timestamp, key: &str, padding, headers| Record {
+        key: Some(key.into()),
+        value: Some(format!(r#"{{"a":"{key}","b":"{}"}}"#, "x".repeat(padding)).into()),
+        headers: vec![(b"h".into(), Some(key.into())); headers],
+        timestamp,
+        ..Record::default()
+    };
+    let records = [
+        record(0, "beyond", 11 << 20, 1),
+        record(1, "small", 1, 1),
+        record(2, "wide", 1, 10_001),
+        record(3, "large", 9 << 20, 1),
+    ];
+
+    for record in records.chunks(1) {
+        let batch = kafka::batch_of(record, Codec::Lz4, None);
+        connection.produce("t", 0, batch).await.unwrap();
+    }
+    for is_indexed in [false, true] {
+        if is_indexed {
+            settled(&broker, "t").await;
+        }
+        for predicate in ["key=large", "header.h=wide", "value.a=small"] {
+            let count =
+                broker.cli(&format!("search t --since 1 --count --where {predicate}")).await;
+            assert_eq!(count, "1\n", "{predicate}");
+        }
+        let refusal = broker.cli_error("search t --until 2 --where key=small").await;
+        assert!(refusal.contains("offset 0 of partition 0 is too large"), "{refusal}");
+    }
+    let found = broker.cli("search t --limit 1 --where key=large").await;
+    assert!(Some(found.trim_end().as_bytes()) == records[3].value.as_deref());
 }
 
 #[tokio::test]

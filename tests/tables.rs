@@ -258,3 +258,28 @@ async fn a_table_says_what_it_has_missed_and_counts_its_rows_after_a_loss() {
     eventually("the file has left", async || caught_up(&broker, "t").await["rows"] == 2).await;
     assert_eq!(load(&broker, "t").await.rows().unwrap().len(), 2);
 }
+
+#[tokio::test]
+async fn an_older_value_from_another_partition_does_not_bring_a_deleted_key_back() {
+    let mut broker = Broker::started(FAST).await;
+    broker
+        .cli(&format!("topic create t --partitions 2 {ENABLED} --config iceberg.mode=upsert"))
+        .await;
+    let write = async |broker: &Broker, partition: i32, records: [(&str, Option<&str>, i64); 2]| {
+        let lines = records.map(|(key, value, hour)| {
+            let timestamp = 1_700_000_000_000 + hour * 3_600_000;
+            json!({ "partition": partition, "key": key, "value": value, "timestamp": timestamp })
+        });
+        produce(broker, "t --input json", lines).await;
+        broker.reconciled().await;
+    };
+    write(&broker, 1, [("gone", None, 5), ("back", None, 5)]).await;
+    caught_up(&broker, "t").await;
+    // The index is made again from the table's files, which have no tombstones.
+    broker.stop().await;
+    broker.start().await;
+    write(&broker, 0, [("gone", Some("old"), 1), ("back", Some("new"), 9)]).await;
+    eventually("it has taken them", async || caught_up(&broker, "t").await["rows"] != 0).await;
+    let rows = load(&broker, "t").await.rows().unwrap();
+    assert_eq!((rows.len(), &rows[0]["kafka"]["offset"]), (1, &json!(1)), "{rows:?}");
+}

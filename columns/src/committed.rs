@@ -10,10 +10,9 @@ use alluvion_protocol::{
     records::{Limits, Record, RecordError},
 };
 
-/// A few compressed bytes can expand to far more than a broker may hold. A record of more bytes than this
-/// comes with only its offset and timestamp, and one of more headers with none.
-const KEPT_RECORD_BYTES: u64 = 8 << 20;
-const KEPT_HEADERS: u64 = 10_000;
+/// How much of a record goes into columns. A few compressed bytes can expand to far more than a broker may hold.
+pub const KEPT: Limits =
+    Limits { kept_record_bytes: 8 << 20, kept_headers: 10_000, ..Limits::DEFAULT };
 
 /// No batch is begun after this much, so that a deadline is soon seen.
 const MAX_PLAIN_BYTES: u64 = 32 << 20;
@@ -27,10 +26,11 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    /// Offers each record to `take`, until it declines one. A record that could not be kept whole comes with
+    /// Offers each record to `take`, until it declines one. A record that is more than is `kept` comes with
     /// its batch. Returns how far it came. Blocks.
     pub fn scan(
         &self,
+        kept: Limits,
         mut take: impl FnMut(Record, Option<&Batch<'_>>) -> bool,
     ) -> Result<Offset, RecordError> {
         let mut isolation = Isolation::new(self.aborted.iter().map(|it| (it.first, it.producer)));
@@ -41,9 +41,8 @@ impl Stretch {
             }
             if batch.base_offset < end && isolation.shows(&batch)? {
                 // The batch is in memory already.
-                let kept_record_bytes = KEPT_RECORD_BYTES.max(batch.info.size.into());
-                let limits =
-                    Limits { kept_record_bytes, kept_headers: KEPT_HEADERS, ..Limits::DEFAULT };
+                let kept_record_bytes = kept.kept_record_bytes.max(batch.info.size.into());
+                let limits = Limits { kept_record_bytes, ..kept };
                 plain_bytes += batch.scan_within(limits, |record, is_whole| {
                     let (offset, timestamp) = (record.offset, batch.timestamp_of(&record));
                     let (record, cut_from) =

@@ -37,6 +37,16 @@ impl L1Reader {
         Ok(extents)
     }
 
+    /// Where the first extent begins that has a record at or after this time.
+    pub async fn first_since(
+        &self,
+        partition: PartitionId,
+        time_ms: i64,
+    ) -> Result<Option<Offset>, Error> {
+        let query = |to| Query::Time(partition, time_ms, Offset(0), to);
+        Ok(self.metastore.of(partition).query(query).await?.map(|it| it.base_offset))
+    }
+
     /// Brings a small extent into the cache. An error is met again by the read.
     pub async fn prefetch(&self, extent: Extent, from: Offset) {
         if extent.size <= READ_BYTES as u64 {

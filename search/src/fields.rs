@@ -18,6 +18,9 @@ use serde_json::value::RawValue;
 /// The members of a larger value could take many times its size, so it is parsed for each field.
 const MAX_REMEMBERED_BYTES: usize = 64 << 10;
 
+/// What [`Field::Undecoded`] says of a row that has too little of its record. It sorts before the field's other value.
+pub const LARGE: &[u8] = b"large";
+
 /// An object's members, each still as JSON. Anything but an object has none.
 #[derive(Default)]
 struct Members<'a>(Vec<(Text<'a>, &'a RawValue)>);
@@ -96,6 +99,8 @@ pub enum Document {
     Plain,
     Decoded(Vec<u8>),
     Undecoded,
+    /// The record is too large for a fragment, so only the log has all of it.
+    Large,
 }
 
 impl Document {
@@ -135,8 +140,11 @@ impl<'a> Fields<'a> {
             Field::Json(steps) => return self.member(steps),
             Field::Member(path) => return self.member(std::slice::from_ref(path)),
             Field::Undecoded => {
-                return matches!(self.document, Document::Undecoded)
-                    .then_some(Cow::Borrowed(b"true"));
+                return match self.document {
+                    Document::Undecoded => Some(Cow::Borrowed(b"true")),
+                    Document::Large => Some(Cow::Borrowed(LARGE)),
+                    _ => None,
+                };
             }
         };
         bytes.as_deref().map(Cow::Borrowed)

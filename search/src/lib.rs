@@ -12,7 +12,7 @@ mod stage;
 mod versions;
 
 use alluvion_partition::ReadError;
-use alluvion_protocol::records::RecordError;
+use alluvion_protocol::{records::RecordError, search::Place};
 use alluvion_replication::CallError;
 use alluvion_storage::StoreError;
 
@@ -38,6 +38,11 @@ enum Error {
     Arrow(#[from] arrow_schema::ArrowError),
     #[error(transparent)]
     Job(#[from] alluvion_maintenance::Error),
+    #[error(
+        "the record at offset {} of partition {} is too large for a search to read; leave its time, {}, out of the search's, or raise memory.limit.bytes",
+        .0.offset, .0.partition, .0.timestamp
+    )]
+    TooLarge(Place),
     /// Another broker's words.
     #[error("{0}")]
     Remote(String),

@@ -23,7 +23,7 @@ use alluvion_config::{SearchConfig, Settings};
 use alluvion_metadata::metastore::Metastore;
 use alluvion_partition::Partitions;
 use alluvion_protocol::{
-    PartitionId, RaftGroupId, Shard,
+    RaftGroupId, Shard,
     search::{DEFAULT_TIMEOUT_MS, Found, MAX_TIMEOUT_MS, Query},
 };
 use alluvion_replication::Node;
@@ -37,6 +37,7 @@ use tokio::time::timeout;
 use crate::{Error, Result, inventory, stage::Demands};
 use catalog::Pruned;
 use filter::Filter;
+use log_scan::Large;
 use page::Page;
 use rpc::Request;
 
@@ -180,6 +181,9 @@ impl Searcher {
                     let hint = "`alluvion storage repair --accept-loss` has it built again";
                     return Err(SearchError::Failed(format!("{error}; {hint}")));
                 }
+                Err(error @ Error::TooLarge(_)) => {
+                    return Err(SearchError::Invalid(error.to_string()));
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -209,10 +213,11 @@ impl Search<'_> {
         let fragments = each(fragments, FRAGMENTS_AT_ONCE, |(layout, source)| {
             self.scan_fragment(layout, source)
         });
-        let tails = each(tails, TAILS_AT_ONCE, |(index, tail)| {
-            self.scan_tail(PartitionId { topic: self.topic.id, index }, tail)
-        });
-        tokio::try_join!(biased; tails, fragments).map(drop)
+        let generations = tails.iter().map(|(index, tail)| (*index, tail.generation)).collect();
+        let tails =
+            each(tails, TAILS_AT_ONCE, |(index, tail)| self.scan_tail(index, tail, Large::Report));
+        tokio::try_join!(biased; tails, fragments)?;
+        self.scan_large(&generations).await
     }
 }
 

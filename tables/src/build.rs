@@ -11,6 +11,7 @@ mod plan;
 mod reading;
 mod sink;
 mod slots;
+mod tombstones;
 mod values;
 
 use std::sync::Arc;

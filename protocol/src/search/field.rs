@@ -23,7 +23,7 @@ pub enum Field {
     Json(Vec<String>),
     /// From version 2, it takes the place of `Json`. A value that names its schema is decoded first.
     Member(String),
-    /// Null unless the value is neither a JSON object nor can be decoded. Only a layout has it.
+    /// Null unless the value cannot be decoded, or the record is too large for a fragment. Only a layout has it.
     Undecoded,
 }
 
@@ -146,10 +146,8 @@ impl Layout {
     /// the fragments whose columns do not speak for all their rows.
     pub fn decoded(mut self) -> Self {
         self.sort.iter_mut().chain(&mut self.columns).for_each(Field::decode);
-        if self.columns.iter().any(Field::is_member) {
-            self.sort.push(Field::Undecoded);
-            self.columns.push(Field::Undecoded);
-        }
+        self.sort.push(Field::Undecoded);
+        self.columns.push(Field::Undecoded);
         self
     }
 

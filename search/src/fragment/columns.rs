@@ -86,10 +86,8 @@ impl Builder {
         Self { layout, rows, bytes: 0 }
     }
 
-    pub fn push(&mut self, partition: i32, record: &Record, decoder: &alluvion_registry::Decoder) {
-        let decodes = self.layout.sort.last() == Some(&Field::Undecoded);
-        let document = if decodes { Document::of(record, decoder) } else { Document::Plain };
-        let mut fields = Fields::of(record, &document);
+    pub fn push(&mut self, partition: i32, record: &Record, document: &Document) {
+        let mut fields = Fields::of(record, document);
         let [own @ .., partitions, offsets, timestamps, keys, headers, values] =
             self.rows.children()
         else {

@@ -28,7 +28,7 @@ fn write(records: &[Record]) -> (Fragment, Bytes) {
     let mut writer = Writer::new(file, layout.clone(), GROUP_BYTES).unwrap();
     for record in records {
         let mut builder = Builder::new(layout.clone());
-        builder.push(4, record, &Default::default());
+        builder.push(4, record, &crate::Document::Plain);
         writer.write(&builder.finish().unwrap()).unwrap();
     }
     let (fragment, bytes) = writer.finish(&BTreeMap::from([(4, 9)])).unwrap();

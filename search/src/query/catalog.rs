@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Searcher, filter::Filter, log_scan::Tail};
 use crate::{
-    Result,
+    Result, automaton,
+    fields::LARGE,
     inventory::{Inventory, Source, State},
     stage::plan::{self, Rules},
     versions,
@@ -35,14 +36,19 @@ impl Searcher {
         let metastore = self.shards.confirmed(group).await?;
         let prune = move || {
             let (mut sources, mut all) = (Vec::new(), Explanation::default());
-            let without_members = filter.only(|it| !it.field.is_member());
+            let (without_members, times_only) =
+                (filter.only(|it| !it.field.is_member()), filter.only(|_| false));
             let inventory =
                 Inventory::take(&metastore, topic, &partitions, |layout, entry, automata| {
                     let (source, (least, greatest)) = (entry.source, entry.row_keys);
                     all.fragments.add(1, source.size);
-                    let has_undecoded = layout.sort.last() == Some(&Field::Undecoded)
-                        && matches!(automata, [.., Some(_)]);
-                    let filter = if has_undecoded { &without_members } else { &filter };
+                    let marks =
+                        automata.last().filter(|_| layout.sort.last() == Some(&Field::Undecoded));
+                    let filter = match marks {
+                        Some(Some(marks)) if automaton::accepts(marks, LARGE, false) => &times_only,
+                        Some(Some(_)) => &without_members,
+                        _ => &filter,
+                    };
                     if !filter.meets_times(source.times) {
                         all.pruned_by_time.add(1, source.size);
                     } else if !filter.meets_keys(layout, (&least, &greatest)) {

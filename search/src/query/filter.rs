@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::SearchError;
 use crate::{
     automaton,
-    fields::{Document, Fields},
+    fields::{Document, Fields, LARGE},
     fragment::Leaves,
     row_key,
 };
@@ -54,6 +54,12 @@ pub fn has_undecoded(layout: &Layout, group: &RowGroupMetaData) -> bool {
     Leaves(layout)
         .of(&Field::Undecoded)
         .is_some_and(|leaf| nulls(leaf) != Some(group.num_rows() as u64))
+}
+
+/// Whether some of a row group's records were too large for it.
+fn has_large(layout: &Layout, group: &RowGroupMetaData) -> bool {
+    let least = |leaf| group.column(leaf).statistics()?.min_bytes_opt();
+    Leaves(layout).of(&Field::Undecoded).and_then(least) == Some(LARGE)
 }
 
 impl Filter {
@@ -164,7 +170,8 @@ impl Filter {
             })
         };
         self.meets_times(times_of(layout, group))
-            && self.predicates.iter().all(|predicate| may_hold(predicate) != Some(false))
+            && (has_large(layout, group)
+                || self.predicates.iter().all(|predicate| may_hold(predicate) != Some(false)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 use alluvion_partition::Partition;
 use alluvion_protocol::{
     Offset, RaftGroupId,
-    records::Record,
+    records::{Limits, Record},
     search::{Hit, Place, Tally},
 };
 use alluvion_replication::CallError;
@@ -15,14 +15,19 @@ use alluvion_storage::{Gather, Urgency};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::filter::{Filter, Verdict};
+use super::{
+    filter::{Filter, Verdict},
+    page::Unjudged,
+};
 use crate::{Result, Searcher};
-use alluvion_columns::committed::Stretch;
+use alluvion_columns::committed::{KEPT, Stretch};
 
 const READ_BYTES: usize = 1 << 20;
 /// A call ends once it has found this much, or worked this long.
 const REPLY_BYTES: usize = 256 << 10;
 const CALL_TIME: Duration = Duration::from_secs(1);
+/// What a header takes in memory, besides its bytes.
+const HEADER_BYTES: u64 = 128;
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,13 +45,23 @@ pub(super) struct TailScan {
     pub floor: Option<Place>,
 }
 
+/// What a scan does with a record that is too large for a fragment.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Large {
+    /// Takes its contents for null, since a broker of cluster version 1 cannot be told of it.
+    Empty,
+    Report,
+    /// Judges it like any other, unless it is larger than a request may be.
+    Read,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Scanned {
     pub hits: Vec<Hit>,
     hit_bytes: usize,
     pub counted: u64,
     #[serde(skip)]
-    pub undecoded: u64,
+    pub unjudged: Unjudged,
     pub read: Tally,
     /// It ends at the first call's last stable offset, so a search does not chase producers.
     pub left: VecDeque<Range<Offset>>,
@@ -59,6 +74,7 @@ impl Scanned {
         scan: &TailScan,
         partition: i32,
         record: Record,
+        is_whole: bool,
         judge: impl Fn(&Record) -> Verdict,
     ) -> bool {
         if self.hit_bytes >= REPLY_BYTES {
@@ -66,9 +82,10 @@ impl Scanned {
         }
         self.read.count += 1;
         let place = Place { timestamp: record.timestamp, partition, offset: record.offset };
-        let verdict =
-            (Some(place) > scan.floor && scan.filter.admits(place)).then(|| judge(&record));
-        self.undecoded += u64::from(verdict == Some(Verdict::Undecoded));
+        let is_wanted = Some(place) > scan.floor && scan.filter.admits(place);
+        self.unjudged.large.extend((is_wanted && !is_whole).then_some(place));
+        let verdict = (is_wanted && is_whole).then(|| judge(&record));
+        self.unjudged.undecoded += u64::from(verdict == Some(Verdict::Undecoded));
         if verdict == Some(Verdict::Match) {
             if scan.filter.counts {
                 self.counted += 1;
@@ -93,7 +110,12 @@ impl Scanned {
 }
 
 impl Searcher {
-    pub(super) async fn scan_log(&self, group: RaftGroupId, scan: TailScan) -> Result<Scanned> {
+    pub(super) async fn scan_log(
+        &self,
+        group: RaftGroupId,
+        scan: TailScan,
+        large: Large,
+    ) -> Result<Scanned> {
         let partition = self.partitions.get(group).ok_or(CallError::NoLeader)?;
         partition.confirm().await?;
         partition.reader.reach_generation(scan.tail.generation);
@@ -108,11 +130,19 @@ impl Searcher {
             let range = range.start.max(partition.bounds().start)..range.end;
             if !range.is_empty() {
                 let next;
-                (scanned, next) = self.scan_some(&partition, &scan, range.clone(), scanned).await?;
+                (scanned, next) =
+                    self.scan_some(&partition, &scan, large, range.clone(), scanned).await?;
                 scanned.left.push_front(next..range.end);
             }
         }
         Ok(scanned)
+    }
+
+    /// As much of a record as a client could have sent uncompressed.
+    fn largest(&self) -> Limits {
+        let kept_record_bytes =
+            KEPT.kept_record_bytes.max(self.budget.requests.capacity_bytes() as u64 / 2);
+        Limits { kept_record_bytes, kept_headers: kept_record_bytes / HEADER_BYTES, ..KEPT }
     }
 
     /// Returns how far it came.
@@ -120,10 +150,16 @@ impl Searcher {
         &self,
         partition: &Partition,
         scan: &Arc<TailScan>,
+        large: Large,
         range: Range<Offset>,
         mut scanned: Scanned,
     ) -> Result<(Scanned, Offset)> {
-        let memory = self.reserve(&self.shares().scans, 2 * READ_BYTES + REPLY_BYTES).await;
+        let (kept, bytes) = match large {
+            // It takes the whole pool, so a broker reads one at a time.
+            Large::Read => (self.largest(), usize::MAX),
+            _ => (KEPT, 2 * READ_BYTES + REPLY_BYTES),
+        };
+        let memory = self.reserve(&self.shares().scans, bytes).await;
         let mut gather = Gather::new(range.start, READ_BYTES, true);
         let aborted = match partition.reader.read_committed(&mut gather, Urgency::Needed).await {
             Ok(aborted) if gather.next > range.start => aborted,
@@ -141,8 +177,11 @@ impl Searcher {
             scanned.read.bytes += batches.len() as u64;
             let offsets = range.start..gather.next.min(range.end);
             let sieve = scan.filter.sieve();
-            let next = Stretch { batches, aborted, offsets }.scan(|record, _| {
-                scanned.take(&scan, index, record, |it| scan.filter.judge(it, &sieve, &decoder))
+            let next = Stretch { batches, aborted, offsets }.scan(kept, |record, cut| {
+                let is_whole = cut.is_none() || large == Large::Empty;
+                scanned.take(&scan, index, record, is_whole, |it| {
+                    scan.filter.judge(it, &sieve, &decoder)
+                })
             })?;
             Ok((scanned, next))
         };

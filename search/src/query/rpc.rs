@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     catalog::Pruned,
     filter::Filter,
-    log_scan::{Scanned, TailScan},
+    log_scan::{Large, Scanned, TailScan},
+    page::Unjudged,
 };
 use crate::{Error, Result, Searcher};
 
@@ -32,8 +33,8 @@ pub(super) enum Request {
     List(TopicId, Vec<i32>, Worded<Listing>),
     /// Has a partition search the records that no fragment covers.
     Scan(TailScan, Worded<Scanned>),
-    /// From version 2: the same, which also counts the records that it could not decode.
-    ScanAndCount(TailScan, Worded<(u64, Scanned)>),
+    /// From version 2: the same, which also tells of the records that it could not judge.
+    ScanAndTell(TailScan, Large, Worded<(Unjudged, Scanned)>),
 }
 
 impl Rpc for Request {
@@ -73,10 +74,13 @@ impl Searcher {
             Request::List(topic, partitions, returns) => {
                 reply(returns, self.list(group, topic, partitions).await)
             }
-            Request::ScanAndCount(scan, returns) => {
-                reply(returns, self.scan_log(group, scan).await.map(|it| (it.undecoded, it)))
+            Request::ScanAndTell(scan, large, returns) => {
+                let scanned = self.scan_log(group, scan, large).await;
+                reply(returns, scanned.map(|mut it| (std::mem::take(&mut it.unjudged), it)))
             }
-            Request::Scan(scan, returns) => reply(returns, self.scan_log(group, scan).await),
+            Request::Scan(scan, returns) => {
+                reply(returns, self.scan_log(group, scan, Large::Empty).await)
+            }
         }
     }
 }

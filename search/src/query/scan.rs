@@ -11,16 +11,17 @@ use alluvion_registry::Decoder;
 use alluvion_runtime::Reservation;
 use alluvion_runtime::Work;
 use alluvion_storage::Streamed;
-use arrow_array::RecordBatch;
+use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
 
 use super::{
     Search, each,
     filter::{Filter, Verdict, has_undecoded, times_of},
+    page::Unjudged,
 };
 use crate::{
     Result,
-    fields::looks_like_an_object,
+    fields::{LARGE, looks_like_an_object},
     fragment::{Columns, Leaves, Opened, Places, bytes_of},
     inventory::Source,
 };
@@ -33,7 +34,7 @@ const WHOLE_BYTES: u64 = 64 << 10;
 /// Rows by their number in a row group.
 type Selection = Vec<(usize, Place)>;
 
-/// The rows that count and satisfy the filter, and how many could not be decoded. The batch must have the
+/// The rows that count and satisfy the filter, and those that cannot be judged here. The batch must have the
 /// records' contents, unless every predicate has a column that speaks for all rows.
 fn select(
     batch: &RecordBatch,
@@ -41,11 +42,20 @@ fn select(
     filter: &Filter,
     source: &Source,
     decoder: &Decoder,
-) -> (Selection, u64) {
+) -> (Selection, Unjudged) {
     let (places, mut rows) = (Places::of(batch), Vec::from_iter(0..batch.num_rows()));
+    let counts =
+        |place: &Place| filter.admits(*place) && source.counts(place.partition, place.offset);
+    let flags = Leaves(layout).of(&Field::Undecoded).map(|_| bytes_of(batch, &Field::Undecoded));
+    let (flags, mut unjudged) =
+        (flags.filter(|it| it.null_count() < it.len()), Unjudged::default());
+    if let Some(flags) = &flags {
+        let large = rows.extract_if(.., |row| Columns::value(flags, *row) == Some(LARGE));
+        unjudged.large.extend(large.map(|row| places.get(row)).filter(counts));
+    }
     // Their schemas may have been imported since.
-    let flags = batch.column_by_name(&Field::Undecoded.to_string()).filter(|_| filter.decodes());
-    let was_undecoded = |row: usize| flags.is_some_and(|it| it.is_valid(row));
+    let flags = flags.filter(|_| filter.decodes());
+    let was_undecoded = |row: usize| flags.as_ref().is_some_and(|it| it.is_valid(row));
     let (mut needs_records, sieve) = (false, filter.sieve());
     for predicate in &filter.predicates {
         if Leaves(layout).of(&predicate.field).is_some() {
@@ -68,21 +78,19 @@ fn select(
                 .is_none_or(|it| !looks_like_an_object(it) || sieve.passes(Some(it)))
         });
     }
-    let (mut selected, mut undecoded) = (Selection::new(), 0);
+    let mut selected = Selection::new();
     for (row, place) in rows.into_iter().map(|row| (row, places.get(row))) {
         let verdict = match &records {
-            _ if !filter.admits(place) || !source.counts(place.partition, place.offset) => {
-                Verdict::Miss
-            }
+            _ if !counts(&place) => Verdict::Miss,
             Some(records) if needs_records || was_undecoded(row) => {
                 filter.judge(&records.record(row, place), &sieve, decoder)
             }
             _ => Verdict::Match,
         };
         selected.extend((verdict == Verdict::Match).then_some((row, place)));
-        undecoded += u64::from(verdict == Verdict::Undecoded);
+        unjudged.undecoded += u64::from(verdict == Verdict::Undecoded);
     }
-    (selected, undecoded)
+    (selected, unjudged)
 }
 
 fn hits(batch: &RecordBatch, rows: Selection) -> Vec<Hit> {
@@ -154,7 +162,8 @@ impl Search<'_> {
             page.explanation.pruned_row_groups.add(1, whole.end - whole.start);
             return None;
         }
-        let (mut first, mut last) = (leaves.partition(), leaves.timestamp());
+        let mut first = leaves.of(&Field::Undecoded).unwrap_or(leaves.partition());
+        let mut last = leaves.timestamp();
         let end = *leaves.contents().end();
         for leaf in filter.predicates.iter().map(|it| leaves.of(&it.field).unwrap_or(end)) {
             (first, last) = (first.min(leaf), last.max(leaf));
@@ -178,20 +187,20 @@ impl Search<'_> {
         let (filter, layout, floor) = (self.filter.clone(), layout.clone(), self.page.lock().floor);
         let decoder = self.searcher.registry.decoder();
         let first = move |batch: RecordBatch, source: &Source| {
-            let (mut rows, undecoded) = select(&batch, &layout, &filter, source, &decoder);
+            let (mut rows, unjudged) = select(&batch, &layout, &filter, source, &decoder);
             rows.retain(|(_, place)| Some(*place) > floor);
             if takes_hits {
-                (hits(&batch, rows), Vec::new(), undecoded)
+                (hits(&batch, rows), Vec::new(), unjudged)
             } else {
-                (Vec::new(), rows, undecoded)
+                (Vec::new(), rows, unjudged)
             }
         };
-        let ((found, mut rows, undecoded), memory) =
+        let ((found, mut rows, unjudged), memory) =
             self.read(opened, group, leaves, &fetched, first).await?;
         {
             let mut page = self.page.lock();
             found.into_iter().for_each(|hit| page.add(hit));
-            page.undecoded += undecoded;
+            page.add_unjudged(unjudged);
             page.counted += if self.filter.counts { rows.len() as u64 } else { 0 };
             rows.retain(|(_, place)| !self.filter.counts && Some(*place) > page.floor);
         }

@@ -1,17 +1,31 @@
 //! Scanning what no fragment has. Only a partition's leader knows its newest records, so it is asked.
 
-use alluvion_protocol::PartitionId;
+use std::collections::{BTreeMap, VecDeque};
+
+use alluvion_protocol::{PartitionId, search::Place};
 
 use super::{
     Search,
     filter::Filter,
-    log_scan::{Scanned, Tail, TailScan},
+    log_scan::{Large, Scanned, Tail, TailScan},
     rpc::Request,
 };
 use crate::{Error, Result, versions};
 
 impl Search<'_> {
-    pub(super) async fn scan_tail(&self, partition: PartitionId, mut tail: Tail) -> Result<()> {
+    /// Reads from the log the records that were too large for the other scans. `generations` are by partition.
+    pub(super) async fn scan_large(&self, generations: &BTreeMap<i32, u64>) -> Result<()> {
+        let next = || self.page.lock().next_large();
+        while let Some(Place { partition, offset, .. }) = next() {
+            let generation = generations.get(&partition).copied().unwrap_or_default();
+            let tail = Tail { ranges: VecDeque::from_iter(Some(offset..offset + 1)), generation };
+            self.scan_tail(partition, tail, Large::Read).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn scan_tail(&self, index: i32, mut tail: Tail, large: Large) -> Result<()> {
+        let partition = PartitionId { topic: self.topic.id, index };
         let group = self.searcher.controller.image().partition_group(partition);
         let group = group.ok_or_else(|| Error::Remote("the topic has just changed".to_owned()))?;
         let (searcher, mut filter) = (self.searcher, Filter::clone(&self.filter));
@@ -28,12 +42,15 @@ impl Search<'_> {
         while !tail.ranges.is_empty() {
             let (filter, floor) = (filter.clone(), self.page.lock().floor);
             let scan = TailScan { tail: tail.clone(), filter, floor };
-            let (undecoded, mut scanned) = match is_upgraded {
-                true => {
-                    searcher.send(group, |returns| Request::ScanAndCount(scan, returns)).await?
+            let (unjudged, mut scanned) = match is_upgraded {
+                true => searcher.send(group, |to| Request::ScanAndTell(scan, large, to)).await?,
+                false => {
+                    (Default::default(), searcher.send(group, |to| Request::Scan(scan, to)).await?)
                 }
-                false => (0, searcher.send(group, |returns| Request::Scan(scan, returns)).await?),
             };
+            if let Some(place) = unjudged.large.first().filter(|_| large == Large::Read) {
+                return Err(Error::TooLarge(*place));
+            }
             if is_split {
                 let whole = self.filter.clone();
                 scanned = searcher.runtime.blocking(move || scanned.narrowed(&whole)).await;
@@ -42,7 +59,7 @@ impl Search<'_> {
             let mut page = self.page.lock();
             hits.into_iter().for_each(|hit| page.add(hit));
             page.counted += counted;
-            page.undecoded += undecoded;
+            page.add_unjudged(unjudged);
             page.explanation.tail.add(read.count, read.bytes);
             tail.ranges = left;
         }

@@ -3,16 +3,20 @@
 
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
-use alluvion_columns::L1Reader;
+use alluvion_columns::{L1Reader, committed::KEPT};
 use alluvion_metadata::metastore::fragments::{Edit, Stretch};
-use alluvion_protocol::{Offset, PartitionId, records::Record, search::Layout};
+use alluvion_protocol::{
+    Offset, PartitionId,
+    records::Record,
+    search::{Field, Layout},
+};
 use futures::future::join_all;
 
 use super::{
     job::FragmentJob,
     merge::{Merge, Rows},
 };
-use crate::{Result, fragment::Builder};
+use crate::{Document, Result, fragment::Builder};
 
 /// These two bound the PUTs of one job, and the size of its edit.
 const MAX_BUCKETS: usize = 32;
@@ -29,14 +33,21 @@ struct Intake {
 }
 
 impl Intake {
-    fn take(&mut self, partition: i32, record: &Record) -> bool {
+    fn take(&mut self, partition: i32, record: &Record, is_whole: bool) -> bool {
         let bucket = self.layout.bucket_of(record.timestamp);
         self.is_full |= self.builder.bytes >= self.max_bytes
             || self.rows_left == 0
             || (self.buckets.len() == MAX_BUCKETS && !self.buckets.contains(&bucket));
         if !self.is_full {
             self.buckets.insert(bucket);
-            self.builder.push(partition, record, &self.decoder);
+            let document = if !is_whole {
+                Document::Large
+            } else if self.layout.columns.iter().any(Field::is_member) {
+                Document::of(record, &self.decoder)
+            } else {
+                Document::Plain
+            };
+            self.builder.push(partition, record, &document);
             self.rows_left -= 1;
         }
         !self.is_full
@@ -105,7 +116,8 @@ async fn read(
         }
         let stretch = l1.read(&extents, offsets.clone()).await?;
         let take = move || {
-            let end = stretch.scan(|record, _| intake.take(index, &record))?;
+            let end =
+                stretch.scan(KEPT, |record, cut| intake.take(index, &record, cut.is_none()))?;
             Result::<_>::Ok((intake, end))
         };
         (intake, offsets.start) = job.worker.runtime.blocking(take).await?;

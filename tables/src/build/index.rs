@@ -23,6 +23,7 @@ use super::{
     outputs::Place,
     reading,
     slots::{Slot, Slots},
+    tombstones::Horizon,
 };
 use crate::{
     contents::{Contents, File},
@@ -57,8 +58,7 @@ pub struct Index {
     files: BTreeMap<u32, Tracked>,
     numbers: BTreeMap<String, u32>,
     pub next_number: u32,
-    /// While partitions are being read one after another, an older record may yet follow a tombstone.
-    pub keeps_tombstones: bool,
+    pub horizon: Horizon,
 }
 
 /// Within a partition the later offset wins. Between partitions only the timestamps can tell.
@@ -101,7 +101,7 @@ impl Index {
             files,
             numbers,
             next_number: 0,
-            keeps_tombstones: true,
+            horizon: Horizon::new(),
         };
         for files in super::plan::by_partition(contents.files()).into_values() {
             let (delete_files, mut data): (Vec<_>, Vec<_>) =
@@ -255,11 +255,15 @@ impl Index {
 
     /// They are in the order of their digests.
     pub fn put(&mut self, slots: &[Slot], workspace: &Workspace) -> io::Result<()> {
-        let (files, keeps_tombstones) = (&mut self.files, self.keeps_tombstones);
-        let keeps = |it: &Slot| {
-            files.contains_key(&it.place.file) || (keeps_tombstones && it.place == NOWHERE)
-        };
-        self.slots.reserve(&workspace.scratch, slots.len() as u64, keeps)?;
+        let (files, more) = (&mut self.files, slots.len() as u64);
+        if !self.slots.has_room(more) {
+            let since_ms = self.horizon.advance();
+            let keeps = |it: &Slot| match it.place {
+                NOWHERE => (it.stamp >> PARTITION_BITS) as i64 >= since_ms,
+                place => files.contains_key(&place.file),
+            };
+            self.slots.reserve(&workspace.scratch, more, keeps)?;
+        }
         for slot in slots {
             if slot.place != NOWHERE {
                 files.entry(slot.place.file).or_default();
@@ -269,12 +273,26 @@ impl Index {
         Ok(())
     }
 
+    /// Learns of tombstones that the table has taken already. A key that has a row has been written since.
+    pub fn recall(&mut self, mut tombstones: Vec<Slot>, workspace: &Workspace) -> io::Result<()> {
+        tombstones.sort_unstable_by_key(|it| (it.digest, it.stamp));
+        let mut unknown = Vec::new();
+        for tombstone in tombstones {
+            let old = self.slots.get(tombstone.digest)?;
+            if old.is_none_or(|it| it.place == NOWHERE && it.stamp < tombstone.stamp) {
+                unknown.push(tombstone);
+            }
+        }
+        self.put(&unknown, workspace)
+    }
+
     /// Learns the names of new data files, and writes the delete files for what has been replaced.
     pub fn finish(
         &mut self,
         data: &[Written],
         workspace: &Workspace,
     ) -> anyhow::Result<Vec<Written>> {
+        self.horizon.end_job();
         for written in data {
             self.track(written.number, File::of(written.spec_id, &written.file).into());
             self.next_number = self.next_number.max(written.number + 1);

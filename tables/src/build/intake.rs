@@ -5,13 +5,16 @@ use std::{
     ops::Range,
 };
 
-use alluvion_columns::{L1Reader, committed::Stretch};
+use alluvion_columns::{
+    L1Reader,
+    committed::{KEPT, Stretch},
+};
 use alluvion_protocol::{Offset, PartitionId, TopicId, batch::Batch, records::Record};
 use alluvion_runtime::Runtime;
 use alluvion_storage::l1::Extent;
 use futures::future::join_all;
 
-use super::{Written, values::Fault};
+use super::{Written, index::NOWHERE, values::Fault};
 pub use super::{outputs::TooManyFiles, sink::Sink, values::Values};
 
 /// A job ends at any of these, and the next one follows at once.
@@ -73,7 +76,7 @@ impl Intake {
     ) -> anyhow::Result<(Offset, Option<String>)> {
         let (mut fault, mut next) = (None, stretch.offsets.start);
         let max_records = if self.is_cautious { CAUTIOUS_RECORDS } else { MAX_RECORDS };
-        let scanned = stretch.scan(|record, cut_from| {
+        let scanned = stretch.scan(KEPT, |record, cut_from| {
             if self.tally.records >= max_records {
                 return false;
             }
@@ -101,10 +104,35 @@ impl Intake {
         }
     }
 
+    /// Gives the index the tombstones among records that the table has taken already. Returns how far it came. Blocks.
+    fn recall(&mut self, partition: i32, stretch: &Stretch) -> anyhow::Result<Offset> {
+        let mut tombstones = Vec::new();
+        let end = stretch.scan(KEPT, |record, cut_from| {
+            if cut_from.is_none() && self.values.deletes(&record) {
+                tombstones.extend(self.rows.slot(partition, &record, NOWHERE));
+            }
+            true
+        })?;
+        if let Some(index) = &mut self.rows.index {
+            index.recall(tombstones, &self.rows.outputs.workspace)?;
+        }
+        Ok(end)
+    }
+
     /// The files of the rows, and those of the rejects. Blocks.
     pub fn finish(&mut self) -> anyhow::Result<[Vec<Written>; 2]> {
         Ok([self.rows.finish()?, self.rejects.finish()?])
     }
+}
+
+/// The earliest time at which one of its batches begins.
+fn oldest_ms(stretch: &Stretch) -> Option<i64> {
+    let batches = Batch::all(&stretch.batches).filter(|it| !it.info.is_empty());
+    let first_ms = |it: Batch<'_>| match it.info.has_append_time() {
+        true => it.info.max_timestamp,
+        false => it.base_timestamp.min(it.info.max_timestamp),
+    };
+    batches.map(first_ms).min()
 }
 
 /// Reads the partitions' extents from the oldest on, so that a backfill goes through time in order. A partition
@@ -115,6 +143,8 @@ pub struct Feed<'a> {
     pub topic: TopicId,
     /// What is left of each partition.
     pub backlog: BTreeMap<i32, Range<Offset>>,
+    /// For each partition, the end of what earlier jobs have taken.
+    pub taken: Vec<Offset>,
 }
 
 impl Feed<'_> {
@@ -175,6 +205,33 @@ impl Feed<'_> {
         Ok(intake)
     }
 
+    /// Reads the [tombstones](super::tombstones) since a time again. Of a partition that cannot be read, they stay unknown.
+    async fn recall(&self, since_ms: i64, mut intake: Intake) -> anyhow::Result<Intake> {
+        let mut ends = BTreeMap::from_iter((0..).zip(self.taken.iter().copied()));
+        ends.extend(self.backlog.iter().map(|(index, left)| (*index, left.start)));
+        if ends.len() == 1 {
+            return Ok(intake);
+        }
+        for (index, end) in ends.into_iter().filter(|(_, end)| end.0 > 0) {
+            let partition = PartitionId { topic: self.topic, index };
+            let mut offsets = self.l1.first_since(partition, since_ms).await?.unwrap_or(end)..end;
+            while !offsets.is_empty()
+                && let extents @ [_, ..] = &self.l1.extents(partition, &offsets).await?[..]
+            {
+                let stretch = match self.l1.read(extents, offsets.clone()).await {
+                    Err(alluvion_maintenance::Error::Store(error)) if error.is_loss() => {
+                        intake.tally.problem = Some(format!("partition {index}: {error}"));
+                        break;
+                    }
+                    stretch => stretch?,
+                };
+                let recall = move || intake.recall(index, &stretch).map(|end| (intake, end));
+                (intake, offsets.start) = self.runtime.blocking(recall).await?;
+            }
+        }
+        Ok(intake)
+    }
+
     /// Reads a partition until `end`, or until it has a problem.
     async fn read(
         &mut self,
@@ -195,6 +252,10 @@ impl Feed<'_> {
                 Ok(stretch) => stretch,
                 Err(error) => return Ok((intake, Some(error.to_string()))),
             };
+            let horizon = intake.rows.index.as_mut().map(|it| &mut it.horizon);
+            if let Some(since_ms) = horizon.and_then(|it| it.meet(oldest_ms(&stretch)?)) {
+                intake = self.recall(since_ms, intake).await?;
+            }
             let (next, problem);
             (intake, (next, problem)) = self
                 .runtime

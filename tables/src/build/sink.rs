@@ -118,12 +118,15 @@ impl Sink {
         self.note(partition, record, NOWHERE)
     }
 
-    fn note(&mut self, partition: i32, record: &Record, place: Place) -> anyhow::Result<()> {
+    /// `None` for a table that only appends.
+    pub fn slot(&self, partition: i32, record: &Record, place: Place) -> Option<Slot> {
         let has_header = |name: &[u8]| record.headers.iter().any(|(it, _)| it == name);
-        let slot = |(index, key): (&Index, _)| {
-            index.slot(key, has_header, partition, micros_of(record), place)
-        };
-        self.changes.extend(self.index.as_ref().zip(record.key.as_deref()).map(slot));
+        let (index, key) = self.index.as_ref().zip(record.key.as_deref())?;
+        Some(index.slot(key, has_header, partition, micros_of(record), place))
+    }
+
+    fn note(&mut self, partition: i32, record: &Record, place: Place) -> anyhow::Result<()> {
+        self.changes.extend(self.slot(partition, record, place));
         let is_full =
             self.bytes + size_of_val(&self.changes[..]) >= self.outputs.workspace.batch_bytes();
         if is_full { self.flush() } else { Ok(()) }

@@ -41,6 +41,10 @@ impl Slots {
         Ok(Self { file, capacity, used: 0, page, number: pages - 1, is_dirty: true })
     }
 
+    pub fn has_room(&self, more: u64) -> bool {
+        4 * (self.used + more) <= 3 * self.capacity
+    }
+
     /// Makes room for `more`. If that takes a larger file, only the slots that it `keeps` move there.
     pub fn reserve(
         &mut self,
@@ -48,7 +52,7 @@ impl Slots {
         more: u64,
         keeps: impl Fn(&Slot) -> bool,
     ) -> io::Result<()> {
-        if 4 * (self.used + more) <= 3 * self.capacity {
+        if self.has_room(more) {
             return Ok(());
         }
         let mut kept = 0;

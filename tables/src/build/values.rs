@@ -110,6 +110,16 @@ impl Values {
             .map_err(Failed)
     }
 
+    /// Whether the record deletes its key's row, in a table with upserts.
+    pub fn deletes(&mut self, record: &Record) -> bool {
+        record.value.as_ref().is_none_or(|value| {
+            self.mode == Mode::Debezium
+                && self
+                    .decode(value, record)
+                    .is_ok_and(|(_, json)| debezium::after(&json) == Ok(None))
+        })
+    }
+
     /// Returns false if the value asks for a deletion.
     fn fill(&mut self, sink: &mut Sink, value: &[u8], record: &Record) -> Result<bool, Fault> {
         let has_column =

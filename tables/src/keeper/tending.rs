@@ -299,7 +299,9 @@ Ok(name)
             sink(Side::Rows, config.partitioning.clone(), index),
             sink(Side::Rejects, layout::partitioning_of_rejects(), None),
         );
-        let feed = Feed { runtime: &jobs.runtime, l1, topic: self.topic, backlog: backlog.clone() };
+        let taken = table.newest.offsets.clone();
+        let feed =
+            Feed { runtime: &jobs.runtime, l1, topic: self.topic, backlog: backlog.clone(), taken };
         let (tally, is_cautious) = (Default::default(), self.is_cautious);
         let mut intake = feed.run(Intake { values, rows, rejects, tally, is_cautious }).await?;
         let (written, Intake { rows, tally, .. }) =
@@ -310,10 +312,7 @@ Ok(name)
         drop(memory);
 
         (job.loaded.sides[0].metadata, job.loaded.index) = (rows.metadata, rows.index);
-        job.loaded
-            .index
-            .iter_mut()
-            .for_each(|it| it.keeps_tombstones = tally.is_full || tally.problem.is_some());
+
         let left = lag(&backlog, &tally.offsets);
         // Before a partition's first record, what it has lost is older than the table.
         let taken = tally.offsets.keys().map(|it| (it, table.newest.offset(*it)));
