@@ -69,6 +69,13 @@ pub(crate) enum Subject {
     Quorum,
 }
 
+impl Subject {
+    /// Whether it makes the cluster unhealthy. One user's mistake, or another system's outage, must not hold up an upgrade.
+    pub fn is_fault(&self) -> bool {
+        !matches!(self, Self::Table(_) | Self::Mirror(_))
+    }
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trouble {
     pub subject: Subject,
@@ -229,10 +236,9 @@ impl Health {
         }
         for Trouble { subject, text } in each_once(answers) {
             status.stranded.extend((subject == Subject::Quorum).then(|| text.clone()));
-            match subject {
-                // One user's mistake, or another system's outage, must not hold up an upgrade.
-                Subject::Table(_) | Subject::Mirror(_) => status.warnings.push(text),
-                _ => status.problems.push(text),
+            match subject.is_fault() {
+                true => status.problems.push(text),
+                false => status.warnings.push(text),
             }
         }
         status

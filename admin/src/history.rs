@@ -2,6 +2,8 @@
 
 use std::{collections::VecDeque, ops::Range, time::Duration};
 
+use alluvion_cluster::Image;
+use alluvion_config::Stage;
 use alluvion_partition::Partitions;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -109,7 +111,7 @@ impl Sampler {
         Self { last: Instant::now(), totals: Sample::default() }
     }
 
-    pub fn take(&mut self, page: &str, partitions: &Partitions) {
+    pub fn take(&mut self, page: &str, partitions: &Partitions, cluster: &Image) {
         let (mut sample, seconds) = (Sample::of_page(page), self.last.elapsed().as_secs_f64());
         let mut before = std::mem::replace(&mut self.totals, sample.clone());
         let span = self.last..Instant::now();
@@ -118,7 +120,11 @@ impl Sampler {
         for partition in partitions.led() {
             let log = partition.log();
             sample.unreconciled_bytes += log.l0_bytes;
-            sample.l1_bytes += log.l1_bytes;
+            // A mirror of a bucket stores nothing in this one.
+            let mirrored = cluster.mirrored(partition.id.topic);
+            if mirrored.is_none_or(|it| it.stage != Stage::Borrowed) {
+                sample.l1_bytes += log.l1_bytes;
+            }
             sample.partitions += 1;
         }
         let mut history = HISTORY.lock();

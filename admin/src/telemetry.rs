@@ -74,7 +74,11 @@ impl Exporter {
             self.recorder.run_upkeep();
             self.gauges.get().inspect(|it| it.topic_traffic.forget_deleted(&it.controller.image()));
             if let Some(gauges) = self.gauges.get().filter(|_| keeps_history) {
-                sampler.take(&self.recorder.render(), &gauges.status.partitions);
+                sampler.take(
+                    &self.recorder.render(),
+                    &gauges.status.partitions,
+                    &gauges.controller.image(),
+                );
             }
         }
     }

@@ -56,9 +56,14 @@ pub struct Definition {
     pub needs_login: bool,
 }
 
+/// Whether a mirror's source is a store's URL, and not a list of brokers.
+pub fn is_bucket(from: &str) -> bool {
+    from.contains("://")
+}
+
 impl Definition {
     pub fn is_of_bucket(&self) -> bool {
-        self.from.contains("://")
+        is_bucket(&self.from)
     }
 }
 

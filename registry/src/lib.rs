@@ -14,4 +14,4 @@ pub use decoder::Decoder;
 pub use registry::{MAX_BODY_BYTES, Registry, Visitor};
 pub use source::Source;
 pub use validator::Validator;
-pub use view::{config_in_force, resource};
+pub use view::{config_in_force, may_read, resource};

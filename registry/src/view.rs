@@ -47,6 +47,20 @@ pub fn config_in_force(schemas: &Schemas, subject: Option<&str>) -> Config {
     }
 }
 
+/// Whoever `sees` a subject may read its schemas, and those that they refer to.
+pub fn may_read(schemas: &Schemas, id: i32, sees: impl Fn(&str) -> bool) -> bool {
+    let (mut ids, mut seen) = (vec![id], BTreeSet::from([id]));
+    while let Some(id) = ids.pop() {
+        for (subject, number) in schemas.uses(id, None) {
+            if sees(subject) {
+                return true;
+            }
+            ids.extend(schemas.referrers(subject, number).filter(|it| seen.insert(*it)));
+        }
+    }
+    false
+}
+
 impl View {
     pub fn schemas(&self) -> &Schemas {
         &self.decoder.schemas
@@ -88,18 +102,8 @@ impl View {
         self.may(Operation::Describe, Some(subject))
     }
 
-    /// Whoever may read a schema may also read those that it refers to.
     pub fn may_read(&self, id: i32) -> bool {
-        let (mut ids, mut seen) = (vec![id], BTreeSet::from([id]));
-        while let Some(id) = ids.pop() {
-            for (subject, number) in self.schemas().uses(id, None) {
-                if self.sees(subject) {
-                    return true;
-                }
-                ids.extend(self.schemas().referrers(subject, number).filter(|it| seen.insert(*it)));
-            }
-        }
-        false
+        may_read(self.schemas(), id, |subject| self.sees(subject))
     }
 
     pub fn config(&self, subject: Option<&str>) -> Config {

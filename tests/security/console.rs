@@ -1,6 +1,6 @@
 //! The console's logins and ACLs.
 
-use alluvion_harness::{Broker, Registry};
+use alluvion_harness::{Broker, Registry, eventually};
 use serde_json::{Value, json};
 
 use super::{
@@ -88,7 +88,7 @@ async fn the_console_shows_a_user_only_what_acls_allow() {
     let topics = anns("topics").await;
     assert_eq!([&topics["rows"], &topics["total"]], [&json!([open]), &json!(1)]);
     assert_eq!(anns("topic?name=open").await["settings"], Value::Null);
-    let ours = json!({ "name": "ours", "protocol": "classic", "state": "Empty", "members": 0, "topics": ["open"], "topic_count": 1, "lag": 2 });
+    let ours = json!({ "name": "ours", "protocol": "classic", "state": "Empty", "members": 0, "topics": ["open"], "topic_count": 1, "lag": null });
     let groups = &anns("groups").await["groups"];
     assert_eq!([&groups["rows"], &groups["total"]], [&json!([ours]), &json!(1)]);
     for path in ["group?name=ours", "schemas", "tables"] {
@@ -111,6 +111,36 @@ async fn the_console_shows_a_user_only_what_acls_allow() {
     }
     assert_says(broker.log(), "mechanism=\"console\" user=\"admin\"");
     assert!(!broker.log().contains("a wrong password"));
+}
+
+#[tokio::test]
+async fn a_record_or_a_group_shows_nothing_of_another_topic() {
+    let mut broker = with_sasl(&[]);
+    start(&mut broker).await;
+    broker.cli("acl create --user ann --operation read --topic open").await;
+    let schema = json!({ "schemaType": "PROTOBUF", "schema": "syntax = 'proto3'; message M { int32 salary = 1; }" });
+    let login = Registry::basic("admin", &format!("{PASSWORD}admin"));
+    let registry = Registry::of(&broker).with_header("authorization", &login);
+    assert_eq!(registry.call("POST /subjects/hr-value/versions", &schema).await.1["id"], 2);
+    let line = br#"{"key": "k", "value": {"base64": "AAAAAAIA"}}"#;
+    broker.try_cli(&["produce", "open", "--input", "json"], line).await;
+    let by = |user, path| {
+        request(&broker, &format!("/api/{path}"))
+            .basic_auth(user, Some(format!("{PASSWORD}{user}")))
+    };
+    for path in ["records?name=open", "search?name=open&predicates=key=k"] {
+        for user in ["admin", "ann"] {
+            let shown = by(user, path).send().await.unwrap().text().await.unwrap();
+            let has = (shown.contains("salary"), shown.contains("00 00 00 00 02 00"));
+            assert_eq!(has, (user == "admin", user == "ann"), "{shown}");
+        }
+    }
+
+    let is_refused = async || status(by("ann", "group?name=ours")).await == 403;
+    tokio::select! {
+        ended = broker.try_cli(&["consume", "hidden", "--group", "ours", "--follow"], b"") => panic!("{ended:?}"),
+        () = eventually("the page is refused", is_refused) => {}
+    }
 }
 
 #[tokio::test]

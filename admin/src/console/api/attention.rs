@@ -46,7 +46,7 @@ fn of_problem(problem: &str) -> Item {
 }
 
 fn of_trouble(Trouble { subject, text }: Trouble) -> Item {
-    let plain = |words: &str| format!("alluvion {words}");
+    let (plain, is_fault) = (|words: &str| format!("alluvion {words}"), subject.is_fault());
     let (remedy, command, page) = match subject {
         Subject::Broker => {
             ("Read its log, and wait for it with:", plain("cluster health --wait"), None)
@@ -69,7 +69,7 @@ fn of_trouble(Trouble { subject, text }: Trouble) -> Item {
             ("See the table's state:", about("table describe", &name), Some(("table", name)))
         }
     };
-    Item { is_fault: true, cause: text, remedy, command, page }
+    Item { is_fault, cause: text, remedy, command, page }
 }
 
 fn advice(cause: String, remedy: &'static str, words: &str, page: Option<&'static str>) -> Item {

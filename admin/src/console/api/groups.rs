@@ -2,6 +2,7 @@
 
 use alluvion_protocol::group;
 use alluvion_security::acl::{Kind, Operation::*};
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::{Answer, Visitor, asked::Asked, missing, respond, unavailable};
@@ -14,19 +15,34 @@ fn sees_topic(visitor: &Visitor, topic: &str) -> bool {
     visitor.may(Describe, Kind::Topic, topic)
 }
 
-/// With their lag, in the topics that the visitor may see. Also says whether all their coordinators have answered.
-async fn described(visitor: &Visitor, names: &[String]) -> (Vec<Group>, bool) {
-    let inquiry = &visitor.backend.inquiry;
-    let (mut groups, is_whole) = inquiry.groups(names.iter().cloned().collect()).await;
-    for group in &mut groups {
-        group.topics.retain(|topic, _| sees_topic(visitor, topic));
-    }
-    inquiry.add_lag(&mut groups).await;
-    groups.sort_by(|a, b| a.name.cmp(&b.name));
-    (groups, is_whole)
+/// A group with its lag, in the topics that the visitor may see.
+struct Seen {
+    group: Group,
+    has_hidden_topics: bool,
 }
 
-fn summary(group: &Group) -> Value {
+/// Also says whether all their coordinators have answered.
+async fn described(visitor: &Visitor, names: &[String]) -> (Vec<Seen>, bool) {
+    let inquiry = &visitor.backend.inquiry;
+    let (mut groups, is_whole) = inquiry.groups(names.iter().cloned().collect()).await;
+    groups.sort_by(|a, b| a.name.cmp(&b.name));
+    let hidden = Vec::from_iter(groups.iter_mut().map(|group| {
+        group.topics.extract_if(.., |topic, _| !sees_topic(visitor, topic)).count() > 0
+    }));
+    inquiry.add_lag(&mut groups).await;
+    let seen = groups.into_iter().zip(hidden);
+    (seen.map(|(group, has_hidden_topics)| Seen { group, has_hidden_topics }).collect(), is_whole)
+}
+
+/// The topics without which Kafka's requests do not describe the group.
+fn topics_in_use(description: &group::Description) -> impl Iterator<Item = &String> {
+    let members = description.members.iter().filter(|_| description.kind != group::Kind::Classic);
+    let parts = description.subtopologies.iter();
+    let of_topology = parts.flat_map(|it| [&it.sources, &it.repartition_sinks, &it.changelogs]);
+    members.flat_map(|it| it.partitions.iter().map(|(topic, _)| topic)).chain(of_topology.flatten())
+}
+
+fn summary(Seen { group, has_hidden_topics }: &Seen) -> Value {
     json!({
         "name": group.name,
         "protocol": group.description.kind,
@@ -34,7 +50,7 @@ fn summary(group: &Group) -> Value {
         "members": group.description.members.len(),
         "topics": Vec::from_iter(group.topics.keys().take(NAMED_TOPICS)),
         "topic_count": group.topics.len(),
-        "lag": total_lag(group.topics.values().flatten()),
+        "lag": total_lag(group.topics.values().flatten()).filter(|_| !has_hidden_topics),
     })
 }
 
@@ -61,15 +77,15 @@ pub async fn one(visitor: Visitor, asked: Asked) -> Answer {
     let (name, passes) = (asked.name(), asked.filter());
     visitor.demand(Describe, Kind::Group, name)?;
     let (mut found, is_whole) = described(&visitor, &[name.to_owned()]).await;
-    let mut group = match (found.pop(), is_whole) {
-        (Some(group), _) => group,
+    let seen = match (found.pop(), is_whole) {
+        (Some(seen), _) => seen,
         (None, true) => return Err(missing("group")),
         (None, false) => return Err(unavailable("the group's coordinator does not answer")),
     };
-    for part in &mut group.description.subtopologies {
-        for topics in [&mut part.sources, &mut part.repartition_sinks, &mut part.changelogs] {
-            topics.retain(|topic| sees_topic(&visitor, topic));
-        }
+    let group = &seen.group;
+    if !topics_in_use(&group.description).all(|topic| sees_topic(&visitor, topic)) {
+        let cause = "this group's page needs an ACL that allows describe on each of its topics";
+        return Err((StatusCode::FORBIDDEN, cause.to_owned()));
     }
     let positions =
         group.topics.iter().flat_map(|(topic, all)| all.iter().map(move |it| (topic, it)));
@@ -102,7 +118,7 @@ pub async fn one(visitor: Visitor, asked: Asked) -> Answer {
             && visitor.may(DescribeConfigs, Kind::Group, name)
     });
     respond(json!({
-        "group": summary(&group),
+        "group": summary(&seen),
         "assignor": group.description.assignor,
         "coordinator": visitor.backend.inquiry.coordinator_of(name),
         "positions": positions.with(positions.rows.iter().map(|(topic, it)| json!({ "topic": topic, "at": it }))),

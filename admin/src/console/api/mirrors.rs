@@ -1,6 +1,6 @@
 //! Mirrors, and how far each has come.
 
-use alluvion_protocol::mirror::Status;
+use alluvion_protocol::mirror::{Status, is_bucket};
 use serde_json::{Value, json};
 
 use super::{Answer, Visitor, asked::Asked, command, missing, respond};
@@ -30,7 +30,7 @@ pub async fn one(visitor: Visitor, asked: Asked) -> Answer {
     let next = match status.state.as_str() {
         "paused" => Some("mirror resume"),
         "copying" => Some("mirror status --wait"),
-        "caught up" => Some("mirror promote"),
+        "caught up" if !is_bucket(&status.from) => Some("mirror promote"),
         _ => None,
     };
     let command = next.map(|words| command::about(words, name));

@@ -21,7 +21,7 @@ const SECONDS_A_MONTH: f64 = 30.0 * 86_400.0;
 type Histories = BTreeMap<NodeId, Vec<Sample>>;
 
 /// If each broker went on for a month as it has in its samples.
-fn cost(histories: &Histories) -> Value {
+fn cost(histories: &Histories, table_bytes: u64) -> Value {
     let mean = |rate: fn(&Sample) -> f64| {
         let each = histories
             .values()
@@ -30,7 +30,7 @@ fn cost(histories: &Histories) -> Value {
     };
     let (puts, gets) = (mean(|it| it.puts), mean(|it| it.gets));
     let newest = histories.values().filter_map(|history| history.first());
-    let bytes: u64 = newest.map(|it| it.l1_bytes + it.unreconciled_bytes).sum();
+    let bytes = table_bytes + newest.map(|it| it.l1_bytes + it.unreconciled_bytes).sum::<u64>();
     let dollars = [
         puts * SECONDS_A_MONTH * PER_PUT,
         gets * SECONDS_A_MONTH * PER_GET,
@@ -96,6 +96,7 @@ pub async fn overview(visitor: Visitor) -> Answer {
         && (newest.len() == histories.len()
             || newest.iter().map(|it| it.partitions).sum::<usize>() == partitions);
 
+    let table_bytes = alluvion_tables::status(&cluster).iter().map(|it| it.bytes).sum();
     let is_known = troubles.is_some() && backend.is_in_touch();
     let producers = Vec::from_iter(producers.into_values().flatten());
     let items = attention::items(&status, troubles.unwrap_or_default(), &producers);
@@ -108,7 +109,7 @@ pub async fn overview(visitor: Visitor) -> Answer {
         "health": health,
         "attention": items,
         "cluster": *status,
-        "cost": is_whole.then(|| cost(&histories)),
+        "cost": is_whole.then(|| cost(&histories, table_bytes)),
         "chart": chart(&histories),
     }))
 }
@@ -128,7 +129,7 @@ mod tests {
 
     #[test]
     fn four_puts_a_second_cost_52_dollars_a_month() {
-        let cost = cost(&histories(&[&[1.0, 5.0], &[1.0], &[]]));
+        let cost = cost(&histories(&[&[1.0, 5.0], &[1.0], &[]]), 0);
         assert_eq!([&cost["put_dollars"], &cost["total_dollars"]], [51.84, 51.84]);
     }
 

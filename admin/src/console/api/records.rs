@@ -159,11 +159,11 @@ pub async fn page(visitor: Visitor, asked: Asked) -> Answer {
     let is_trimmed = |(index, it): &(i32, Readable)| {
         place.named(*index).is_some_and(|named| !named.is_empty() && named.start < it.start)
     };
-    let records = merge.in_order(true).into_iter().rev().map(|(partition, record)| {
-        let mut row = json!(record);
-        row["partition"] = json!(partition);
-        row
-    });
+    let records = merge
+        .in_order(true)
+        .into_iter()
+        .rev()
+        .map(|(partition, record)| record.row(partition, |id| visitor.sees_schema(id)));
     respond(json!({
         "records": records.collect::<Value>(),
         "cursor": cursor.to_string(),

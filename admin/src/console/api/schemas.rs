@@ -1,7 +1,7 @@
 //! The registry's subjects and their versions, under the registry's own ACLs.
 
 use alluvion_metadata::controller::schemas::Schemas;
-use alluvion_registry::{config_in_force, resource};
+use alluvion_registry::{config_in_force, may_read, resource};
 use alluvion_security::acl::Operation::Describe;
 use serde_json::{Value, json};
 
@@ -42,11 +42,22 @@ fn version(schemas: &Schemas, subject: &str, number: i32) -> Option<Value> {
     }))
 }
 
+impl Visitor {
+    fn sees_subject(&self, subject: &str) -> bool {
+        let (kind, name) = resource(Some(subject));
+        self.may(Describe, kind, name)
+    }
+
+    pub(super) fn sees_schema(&self, id: i32) -> bool {
+        self.may_do_all()
+            || may_read(&self.backend.controller.image().schemas, id, |it| self.sees_subject(it))
+    }
+}
+
 pub async fn list(visitor: Visitor, asked: Asked) -> Answer {
     let (schemas, passes) = (&visitor.backend.controller.image().schemas, asked.filter());
     let shown = schemas.subjects("").filter(|subject| {
-        let (kind, name) = resource(Some(subject));
-        passes(subject) && visitor.may(Describe, kind, name) && schemas.latest(subject).is_some()
+        passes(subject) && visitor.sees_subject(subject) && schemas.latest(subject).is_some()
     });
     let page = asked.page("from", shown)?;
     respond(json!(page.with(page.rows.iter().filter_map(|subject| summary(schemas, subject)))))

@@ -8,7 +8,7 @@ use alluvion_runtime::Work;
 use alluvion_search::SearchError;
 use alluvion_security::acl::{Kind, Operation};
 use axum::http::StatusCode;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Answer, Refusal, Visitor,
@@ -89,14 +89,14 @@ pub async fn page(visitor: Visitor, asked: Asked) -> Answer {
         let each = hits.iter().map(|hit| {
             let (whole, mut shown) = (hit.record(), Record::from(hit.record()));
             shown.decode(&whole, &decoder);
-            let mut row = json!(shown);
-            row["partition"] = json!(hit.partition);
-            row
+            (hit.partition, shown)
         });
         Vec::from_iter(each)
     };
+    let shown = visitor.backend.runtime.blocking_as(Work::Request, show).await.into_iter();
+    let rows = shown.map(|(partition, it)| it.row(partition, |id| visitor.sees_schema(id)));
     respond(json!({
-        "records": visitor.backend.runtime.blocking_as(Work::Request, show).await,
+        "records": rows.collect::<Value>(),
         "doubts": doubts,
         "undecoded": found.undecoded,
         // As `before`, these give this page again, and the next.

@@ -9,6 +9,7 @@ use alluvion_protocol::{
 };
 use alluvion_registry::Decoder;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 const SHOWN_BYTES: usize = 4 << 10;
 const SHOWN_HEADERS: usize = 20;
@@ -23,9 +24,11 @@ pub struct Record {
     value: Option<Shown>,
     headers: Vec<(Shown, Option<Shown>)>,
     header_count: usize,
+    /// The key and the value as their schemas show them, with those schemas' ids.
+    by_schemas: [Option<(Option<i32>, Shown)>; 2],
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Shown {
     text: String,
     is_hex: bool,
@@ -98,7 +101,8 @@ impl<F: Into<Shown>> From<records::Record<F>> for Record {
         let (header_count, show) = (headers.len(), |field: Option<F>| field.map(Into::into));
         let headers = headers.into_iter().take(SHOWN_HEADERS);
         let headers = headers.map(|(key, value)| (key.into(), show(value))).collect();
-        Self { offset, timestamp, key: show(key), value: show(value), headers, header_count }
+        let (key, value, by_schemas) = (show(key), show(value), Default::default());
+        Self { offset, timestamp, key, value, headers, header_count, by_schemas }
     }
 }
 
@@ -115,16 +119,45 @@ pub fn names_schema(record: &records::Record<Head>) -> bool {
 impl Record {
     /// Shows as JSON a key or a value that names its schema. `whole` is this record with all its bytes. It blocks.
     pub fn decode(&mut self, whole: &records::Record, decoder: &Decoder) {
-        for (shown, framed) in [&mut self.key, &mut self.value].into_iter().zip(framed(whole)) {
-            let Some((shown, framed)) = shown.as_mut().zip(framed) else { continue };
-            match decoder.decode(framed) {
+        let by_schema = |shown: &Option<Shown>, framed: Option<Framed<'_>>| {
+            let (shown, framed) = shown.as_ref().zip(framed)?;
+            let shown = match decoder.decode(framed) {
                 Ok(json) => {
                     let decoded_by = Some(framed.name.to_string());
-                    *shown = Shown { bytes: shown.bytes, decoded_by, ..json.into() };
+                    Shown { bytes: shown.bytes, decoded_by, ..json.into() }
                 }
-                Err(error) => shown.undecoded = Some(format!("{:.200}", error.to_string())),
+                Err(error) => Shown {
+                    undecoded: Some(format!("{:.200}", error.to_string())),
+                    ..shown.clone()
+                },
+            };
+            Some((decoder.id_of(framed.name), shown))
+        };
+        let [key, value] = framed(whole);
+        self.by_schemas = [by_schema(&self.key, key), by_schema(&self.value, value)];
+    }
+
+    /// Any record can name any schema, so one that the visitor may not read decodes nothing.
+    pub fn row(&self, partition: i32, may_read: impl Fn(i32) -> bool) -> Value {
+        let Self { offset, timestamp, key, value, headers, header_count, by_schemas } = self;
+        let choose = |plain: &Option<Shown>, by_schema: &Option<_>| match Option::clone(by_schema) {
+            Some((Some(id), _)) if !may_read(id) => {
+                let undecoded = Some(format!("no ACL lets you read schema {id}"));
+                plain.clone().map(|it| Shown { undecoded, ..it })
             }
-        }
+            Some((_, shown)) => Some(shown),
+            None => plain.clone(),
+        };
+        let [of_key, of_value] = by_schemas;
+        json!({
+            "partition": partition,
+            "offset": offset,
+            "timestamp": timestamp,
+            "key": choose(key, of_key),
+            "value": choose(value, of_value),
+            "headers": headers,
+            "header_count": header_count,
+        })
     }
 }
 
