@@ -98,10 +98,7 @@ spec:
             - { name: ALLUVION_PEER_ADVERTISE, value: "{{ $name }}-$(ALLUVION_NODE_ID).$(DOMAIN):9093" }
             - { name: ALLUVION_ADMIN_LISTEN, value: "0.0.0.0:9644" }
             - { name: ALLUVION_BOOTSTRAP_USER, value: {{ .Values.bootstrapUser | quote }} }
-            {{- range $key, $value := .Values.settings }}
-            {{- /* Helm would write a large number with an exponent, and JSON does not. */}}
-            - { name: ALLUVION_{{ $key | replace "." "_" | upper }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }} }
-            {{- end }}
+            {{- include "alluvion.settings" (list "ALLUVION" .Values.settings) }}
             {{- range $key, $value := .Values.env }}
             - { name: {{ $key }}, value: {{ $value | quote }} }
             {{- end }}
