@@ -67,6 +67,26 @@ async fn a_drill_serves_a_copy_or_the_bucket_itself_and_changes_neither() {
 }
 
 #[tokio::test]
+async fn a_drill_outlasts_the_collection_of_l0_and_removes_what_a_killed_one_has_left() {
+    let production = Broker::started(&["reconciler.interval.ms=1h"]).await;
+    produce(&production, "t", ["in L0"]).await;
+    let bucket = production.data_dir().join("bucket");
+    let mut drill = Broker::new(&["restore=1", &format!("store={}", bucket.display())]);
+    drill.arguments.push("--drill".to_owned());
+    let (folder, left) = (drill.data_dir(), drill.data_dir().join("drill-killed"));
+    fs::create_dir_all(&left).and_then(|()| fs::write(left.join("lock"), "")).unwrap();
+    let collect = async {
+        let has_begun = async || {
+            files_under(&folder).iter().any(|it| it.to_string_lossy().contains("/written/l0/"))
+        };
+        alluvion_harness::eventually("it has L0", has_begun).await;
+        production.objects("l0").into_iter().for_each(|path| fs::remove_file(path).unwrap());
+    };
+    tokio::join!(drill.start(), collect);
+    assert_eq!((drill.cli("consume t").await.as_str(), left.exists()), ("in L0\n", false));
+}
+
+#[tokio::test]
 async fn a_benchmark_counts_what_it_has_moved_and_leaves_no_topic() {
     let broker = Broker::started(&[]).await;
     let figures = broker.cli_json("bench --duration 3s --max-bytes 6MiB --partitions 3").await;
@@ -89,7 +109,7 @@ async fn a_benchmark_counts_what_it_has_moved_and_leaves_no_topic() {
 async fn a_debug_bundle_has_status_settings_and_metrics_but_no_secret_or_record() {
     let mut broker = Broker::new(&[
         "cluster.secret=among-peers",
-        "iceberg.catalog.uri=http://user:in-a-url@127.0.0.1:1/c?token=in-a-query",
+        "iceberg.catalog.uri=http://in-a-url@127.0.0.1:1/c?user=a@b&token=in-a-query",
     ]);
     require_sasl(&mut broker);
     broker.start().await;

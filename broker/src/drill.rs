@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 use crate::Platform;
 
+const PREFIX: &str = "drill-";
 const NEVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 pub(crate) struct Drill {
@@ -38,6 +39,19 @@ impl Network for ListenOnly {
     }
 }
 
+/// Removes the folders of drills that were killed, and so no longer hold their locks.
+fn remove_killed(within: &Path) -> io::Result<()> {
+    for entry in std::fs::read_dir(within)? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && std::fs::File::open(entry.path().join("lock")).is_ok_and(|it| it.try_lock().is_ok())
+        {
+            std::fs::remove_dir_all(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
 impl Drill {
     /// Rids `settings`, which may be production's own, of all that leads there.
     pub fn begin(settings: &mut Settings, runtime: &Runtime) -> anyhow::Result<Self> {
@@ -46,7 +60,8 @@ impl Drill {
         ensure!(store.contains("://") || Path::new(&store).is_dir(), "{store} is not a folder");
         let within = &settings.data_dir;
         let folder = std::fs::create_dir_all(within)
-            .and_then(|()| TempDir::with_prefix_in("drill-", within))
+            .and_then(|()| remove_killed(within))
+            .and_then(|()| TempDir::with_prefix_in(PREFIX, within))
             .with_context(|| format!("cannot use the data directory {}", within.display()))?;
         (settings.store, settings.data_dir) = (Some(store), folder.path().to_owned());
 

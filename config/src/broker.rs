@@ -21,7 +21,7 @@ registry! {
         data_dir: PathBuf = "data.dir", "alluvion-data", parsed;
         /// The bucket: `s3://bucket/prefix`, `gs://...`, `az://...` or a local path. If not set,
         /// the folder `bucket` in the data directory.
-        store: Option<String> = "store", "", optional(parsed);
+        store: Option<String> = "store", "", optional(location);
         /// The storage class that every upload to S3 or GCS asks for. If not set, the bucket's default.
         store_class: Option<String> = "store.class", "", optional(parsed);
         /// The encryption that every upload to S3 asks for: `AES256`, `aws:kms` or `aws:kms:dsse`. If not
@@ -40,7 +40,7 @@ registry! {
         /// Where the [schema registry](schemas.md) is served at the root, besides `/registry` of `admin.listen`.
         registry_listen: Option<Address> = "registry.listen", "", optional(parsed);
 /// Another REST catalog, that [tables are published to](tables.md#your-own-catalog).
-        catalog_uri: Option<String> = "iceberg.catalog.uri", "", optional(parsed);
+        catalog_uri: Option<String> = "iceberg.catalog.uri", "", optional(location);
         /// The warehouse that the other catalog is asked for.
         catalog_warehouse: Option<String> = "iceberg.catalog.warehouse", "", optional(parsed);
         /// The tables' namespace in the other catalog.
@@ -52,7 +52,7 @@ registry! {
         /// That client's secret.
         catalog_client_secret: Option<Secret> = "iceberg.catalog.client.secret", "", optional(secret);
         /// Where that client gets its tokens. If not set, from the catalog itself.
-        catalog_oauth_uri: Option<String> = "iceberg.catalog.oauth.uri", "", optional(parsed);
+        catalog_oauth_uri: Option<String> = "iceberg.catalog.oauth.uri", "", optional(location);
         /// The scope that it asks for.
         catalog_oauth_scope: String = "iceberg.catalog.oauth.scope", "catalog", parsed;
         /// Serve the console.

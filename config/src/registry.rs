@@ -53,7 +53,7 @@ impl Setting {
 pub enum ConfigError {
     #[error("unknown setting {key:?}; the nearest is {nearest}")]
     Unknown { key: String, nearest: &'static str },
-    #[error("{key} cannot be {value:?}: {reason}")]
+    #[error("{key} cannot be {:?}: {reason}", if value::is_url_with_password(.value) { "[hidden]" } else { .value })]
     Value { key: &'static str, value: String, reason: String },
     #[error("{0}")]
     Invalid(String),

@@ -189,6 +189,11 @@ mod tests {
         let error = |text| apply_toml(&mut Settings::default(), text).unwrap_err().to_string();
         assert!(error("l0.windw.ms = 1").ends_with("the nearest is l0.window.ms"));
         assert!(error("num.partitions = 0").starts_with("num.partitions cannot be \"0\""));
+        for line in
+            ["store = 's3://key:hunter2/x@b/p'", "iceberg.catalog.uri = 'http://a:hunter2@b'"]
+        {
+            assert!(error(line).contains("a password") && !error(line).contains("hunter2"));
+        }
         let syntax = error("\ncluster.secret = hunter2");
         assert!(syntax.starts_with("line 2 ") && !syntax.contains("hunter2"), "{syntax}");
     }

@@ -16,6 +16,21 @@ pub(crate) fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Parsed<T> {
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
+pub(crate) fn is_url_with_password(text: &str) -> bool {
+    let authority = text.split_once("://").and_then(|(_, rest)| rest.split(['?', '#']).next());
+    authority
+        .and_then(|it| it.split_once('@'))
+        .is_some_and(|(login, _)| login.split('/').next().is_some_and(|user| user.contains(':')))
+}
+
+/// A URL or a path. It is named in logs and errors, so it may have no password.
+pub(crate) fn location(text: &str) -> Parsed<String> {
+    match is_url_with_password(text) {
+        true => Err("a URL may not have a password, since logs and errors name it".to_owned()),
+        false => parsed(text),
+    }
+}
+
 /// Empty text stands for "not set".
 pub(crate) fn optional<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Option<T>> {
     move |text| if text.is_empty() { Ok(None) } else { parse(text).map(Some) }

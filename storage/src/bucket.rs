@@ -73,14 +73,16 @@ impl Bucket {
 
     /// Returns whether it wrote the object, which only [`PutMode::Create`] may leave undone.
     async fn send(&self, key: &str, body: &Bytes, mode: PutMode) -> Result<bool, StoreError> {
-        let store = self.uploader().await?;
+        let (store, is_conditional) = (self.uploader().await?, mode == PutMode::Create);
         let request = async {
             match store
                 .objects
                 .put_opts(&key.into(), body.clone().into(), store.put_options(mode))
                 .await
             {
-                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(false),
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) if is_conditional => {
+                    Ok(false)
+                }
                 result => result.map(|_| true),
             }
         };

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use crate::{Bucket, Store, StoreError};
 
 const CHECKPOINTS: &str = "meta";
+const L0: &str = "l0";
 const GETS_AT_ONCE: usize = 16;
 const MOST_LISTINGS: u32 = 10;
 
@@ -44,10 +45,20 @@ pub async fn overlay(
     for (key, body) in checkpoints(&bucket).await.map_err(io::Error::other)? {
         own.put(&Path::parse(key).map_err(io::Error::other)?, body.into()).await?;
     }
+    // A running cluster keeps collecting L0. What it has collected is in L1, which is listed afterwards.
+    let copy = async |key: String| match bucket.get(&key).await {
+        Ok(body) => {
+            Ok(drop(own.put(&Path::parse(key).map_err(io::Error::other)?, body.into()).await?))
+        }
+        Err(StoreError::Missing { .. }) => Ok(()),
+        Err(error) => Err(io::Error::other(error)),
+    };
+    let copies = stream::iter(bucket.list(L0).await.map_err(io::Error::other)?).map(copy);
+    copies.buffer_unordered(GETS_AT_ONCE).try_collect::<()>().await?;
     let listed = bucket.list_sizes("").await.map_err(io::Error::other)?.into_iter();
     let inherited = listed
         .filter_map(|(key, size)| Some((Path::parse(key).ok()?, size)))
-        .filter(|(key, _)| !key.prefix_matches(&CHECKPOINTS.into()));
+        .filter(|(key, _)| ![CHECKPOINTS, L0].iter().any(|it| key.prefix_matches(&(*it).into())));
     Ok(Store::plain(Overlay {
         original: original.objects,
         inherited: Arc::new(Mutex::new(inherited.collect())),

@@ -108,6 +108,11 @@ async fn aws_profiles_give_keys_a_role_a_region_an_endpoint_and_authorities() {
     }
     broker.set_variables(&[("AWS_PROFILE", "keys"), ("AWS_CA_BUNDLE", "/dev/null")]);
     assert!(broker.refusal().await.contains("has no PEM certificate"));
+    let unreadable = folder.display().to_string();
+    let bundle = bundle.display().to_string();
+    broker
+        .set_variables(&[("AWS_SHARED_CREDENTIALS_FILE", &unreadable), ("AWS_CA_BUNDLE", &bundle)]);
+    assert!(broker.refusal().await.contains(&unreadable));
 }
 
 fn assert_tokens_have_ended(mock: &Mock) {

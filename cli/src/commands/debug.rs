@@ -135,7 +135,10 @@ impl Command {
             "topics": topics,
             "brokers": Map::from_iter(brokers),
         });
-        hide_logins(&mut bundle, &Regex::new(r"(?<scheme>\w://)(\S*@)?(?<place>[^\s?]*)(\?\S*)?")?);
+        hide_logins(
+            &mut bundle,
+            &Regex::new(r"(?<scheme>\w://)([^\s?]*@)?(?<place>[^\s?]*)(\?\S*)?")?,
+        );
         let (text, missing) =
             (serde_json::to_string_pretty(&bundle)? + "\n", count_errors(&bundle));
 

@@ -142,6 +142,18 @@ pub(crate) fn aws_profile() -> io::Result<Profile> {
     loaded.map_err(|error| io::Error::other(format!("cannot read AWS's profiles: {error}")))
 }
 
+/// The library takes a file that it cannot read for an empty one, which would leave the broker with the machine's role.
+pub(crate) fn check_aws_files() -> io::Result<()> {
+    for (variable, name) in
+        [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")]
+    {
+        let usual = || Some(format!("{}/.aws/{name}", std::env::var("HOME").ok()?));
+        let path = std::env::var(variable).ok().or_else(usual);
+        path.filter(|it| std::path::Path::new(it).exists()).map(|it| read(&it)).transpose()?;
+    }
+    Ok(())
+}
+
 pub(crate) fn has_credentials(profile: &Profile) -> bool {
     PROFILE_SOURCES.iter().any(|key| profile.get(key).is_some())
 }

@@ -66,7 +66,7 @@ impl Setup {
                 "AWS_PROFILE names {name:?}, which ~/.aws/config and ~/.aws/credentials lack"
             )));
         } else {
-            None
+            files::check_aws_files().map(|()| None)?
         };
         let metadata = variable("AWS_EC2_METADATA_SERVICE_ENDPOINT");
         for (key, value) in [
