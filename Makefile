@@ -9,9 +9,9 @@ cluster:
 	cargo build --release --locked -p alluvion
 	config/examples/cluster.sh target/release/alluvion
 
-# One test more than there are cores, since those with real processes mostly wait.
+# Two tests more than there are cores, since those with real processes mostly wait.
 test:
-	cargo test --workspace --locked -- --test-threads $$(($$(getconf _NPROCESSORS_ONLN) + 1))
+	cargo test --workspace --locked -- --test-threads $$(($$(getconf _NPROCESSORS_ONLN) + 2))
 
 # Real clients and servers. ONLY=name runs some of them.
 compat:

@@ -270,6 +270,13 @@ async fn another_clusters_bucket_is_read_in_place() {
     source.stop().await;
     let before = files_under(&bucket);
     here.cli("consume t --group g --count 2").await;
+    // A restore has the offsets of the last checkpoint. One that has a later commit has this one too.
+    here.cli("group reset-offsets committed-later --topic t --to start --yes").await;
+    eventually("the offsets are checkpointed", async || {
+        let mut bodies = here.objects("meta").into_iter().filter_map(|path| fs::read(path).ok());
+        bodies.any(|it| String::from_utf8_lossy(&it).contains("committed-later"))
+    })
+    .await;
     assert_eq!(
         here.connect().await.produce("t", 0, kafka::batch("x")).await.unwrap().error_code,
         InvalidTopicException.code()

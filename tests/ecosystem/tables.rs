@@ -87,8 +87,12 @@ async fn spark_reads_what_a_consumer_does_through_our_catalog_and_through_one_th
             Vec::from_iter([&url].into_iter().chain(&exam.questions).map(String::as_str));
         let output = spark::run_with("sparkberg", "SparkTables", folder.path(), &arguments).await;
         // Spark takes a partition's field from the manifest, and so finds a struct around it where the file has null.
-        let output = output.replace("\"address\":{},", "");
-        exam.mark(&url, output.lines().filter_map(|line| line.strip_prefix("rows ")));
+        let lines = output.lines().filter_map(|line| line.strip_prefix("rows "));
+        let lines = Vec::from_iter(lines.zip(&exam.questions).map(|(line, question)| {
+            let is_by_city = question.starts_with("shop.json-append");
+            if is_by_city { line.replace("\"address\":{},", "") } else { line.to_owned() }
+        }));
+        exam.mark(&url, lines.iter().map(String::as_str));
     }
     broker.cli("topic delete shop.json-append --yes").await;
     broker.cli("table delete shop.json-append --yes").await;

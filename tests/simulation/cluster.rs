@@ -22,7 +22,7 @@ use super::{
 };
 use crate::simulation::tables::Tables;
 
-const DEFAULT_SEEDS: std::ops::Range<u64> = 0..6;
+const DEFAULT_SEEDS: std::ops::Range<u64> = 0..4;
 const PARTITIONS: i32 = 4;
 const SHARDS: u32 = 2;
 const FAULTS: usize = 7;

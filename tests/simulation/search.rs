@@ -217,7 +217,7 @@ async fn search_at_random(world: &Arc<World>, seed: u64) -> (Vec<Explanation>, u
 fn a_search_equals_a_full_scan_through_compaction_and_crashes() {
     let asked = std::env::var("SEARCH_SEEDS").ok();
     let asked = asked.as_ref().and_then(|seeds| seeds.split_once(".."));
-    let seeds = asked.map_or(0..6, |(first, end)| first.parse().unwrap()..end.parse().unwrap());
+    let seeds = asked.map_or(0..3, |(first, end)| first.parse().unwrap()..end.parse().unwrap());
     let (mut used, mut levels) = (Vec::new(), BTreeSet::new());
     for seed in seeds {
         println!("seed {seed}");

@@ -11,10 +11,6 @@ use alluvion_harness::{kafka, transactor::read_committed};
 use alluvion_metadata::controller::tables::Side;
 use alluvion_protocol::{admin, records::Record, table::Request};
 use bytes::Bytes;
-use kafka_protocol::messages::{
-    IncrementalAlterConfigsRequest,
-    incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig},
-};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -35,23 +31,9 @@ const ENABLED: [(&str, &str); 3] = [
 type Log = BTreeMap<(i32, i64), Record>;
 
 async fn alter(world: &Arc<World>, topic: &str, configs: &[(&str, &str)]) {
-    let config = |(key, value): &(&str, &str)| {
-        AlterableConfig::default()
-            .with_name(kafka::name(key).0)
-            .with_value(Some(kafka::name(value).0))
-    };
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(2)
-        .with_resource_name(kafka::name(topic).0);
-    let request = IncrementalAlterConfigsRequest::default()
-        .with_resources(vec![resource.with_configs(configs.iter().map(config).collect())]);
-    let altered = async || timeout(REQUEST_TIMEOUT, world.client().call(1, &request)).await;
-    world
-        .until(
-            "the topic is altered",
-            async || matches!(altered().await, Ok(Ok(it)) if it.responses[0].error_code == 0),
-        )
-        .await;
+    let alter = async || kafka::set(&mut world.client().any().await?, (2, topic), configs).await;
+    let is_altered = async || matches!(timeout(REQUEST_TIMEOUT, alter()).await, Ok(Ok(())));
+    world.until("the topic is altered", is_altered).await;
 }
 
 /// What the catalog of the broker that knows most would serve now.
