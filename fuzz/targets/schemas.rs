@@ -16,6 +16,8 @@ const SAMPLES: [(Kind, &str); 3] = [
     (
         Kind::Protobuf,
         r#"package a; import "google/protobuf/any.proto"; import "google/protobuf/timestamp.proto"; import "google/protobuf/struct.proto";
+        import "google/protobuf/descriptor.proto"; extend google.protobuf.FileOptions { optional R r = 1000; repeated string s = 1001; }
+        option (r) = { all { key: "k" value: 1 } e: A }; option (s) = "x"; message P { option map_entry = true; optional bool key = 1; optional R value = 2; }
         message R { repeated R next = 1; map<string, sint64> all = 2; oneof o { google.protobuf.Any any = 3; google.protobuf.Timestamp at = 4; }
         optional group G = 5 { required float f = 1 [default = 1]; } optional google.protobuf.Value v = 6; enum E { A = 0; } repeated E e = 7; }"#,
     ),

@@ -152,6 +152,23 @@ fn a_bad_schema_is_refused_with_its_cause() {
         (Protobuf, &format!("package {}; message A {{}}", "a".repeat(500)), "a full name"),
         (Protobuf, "package google.protobuf; message FileOptions {}", "built in"),
         (
+            Protobuf,
+            "package google; option java_package = 1; message protobuf { message FileOptions { optional int32 java_package = 1; } }",
+            "built in",
+        ),
+        (
+            Protobuf,
+            "message A { repeated E e = 1; message E { option map_entry = true; } }",
+            "a map's entry",
+        ),
+        (
+            Protobuf,
+            "message E { option map_entry = true; optional float key = 1; optional E value = 2; }",
+            "a map's entry",
+        ),
+        // Its file has one option, which is uninterpreted.
+        (Protobuf, "QgO6PgA=", "uninterpreted"),
+        (
             Avro,
             &format!(r#"{{"type":"fixed","name":"F","namespace":"{}"}}"#, "a".repeat(500)),
             "a full name",
