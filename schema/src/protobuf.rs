@@ -9,6 +9,8 @@ mod shape;
 
 pub use records::choice;
 
+use std::cell::Cell;
+
 use anyhow::{Context, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost_reflect::FileDescriptor;
@@ -29,7 +31,10 @@ pub struct Protobuf {
 }
 
 /// The only files that an import can reach, besides those that are built in.
-struct Files(Vec<(String, String)>);
+struct Files {
+    texts: Vec<(String, String)>,
+    public_imports: Cell<usize>,
+}
 
 fn descriptor_in(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text.trim()).ok()
@@ -40,7 +45,7 @@ impl FileResolver for Files {
         if let Ok(file) = GoogleFileResolver::new().open_file(name) {
             return Ok(file);
         }
-        let given = self.0.iter().rfind(|(it, _)| it == name).map(|(_, text)| text.clone());
+        let given = self.texts.iter().rfind(|(it, _)| it == name).map(|(_, text)| text.clone());
         let text =
             given.or_else(|| built_in::source(name)).ok_or_else(|| Error::file_not_found(name))?;
         let refused = |error: anyhow::Error| Error::new(std::io::Error::other(error.to_string()));
@@ -53,14 +58,16 @@ impl FileResolver for Files {
                 File::decode_file_descriptor_proto(&descriptor[..]).map_err(Error::new)?
             }
         };
-        check_file(file.file_descriptor_proto()).map_err(refused).map(|()| file)
+        check_file(file.file_descriptor_proto(), &self.public_imports)
+            .map_err(refused)
+            .map(|()| file)
     }
 }
 
 fn compile(text: &str, dependencies: &[(String, String)]) -> anyhow::Result<FileDescriptor> {
     ensure!(nesting(text) <= MAX_NESTING, "it is nested more than {MAX_NESTING} deep");
-    let files = [dependencies, &[(ROOT.to_owned(), text.to_owned())]].concat();
-    let mut compiler = Compiler::with_file_resolver(Files(files));
+    let texts = [dependencies, &[(ROOT.to_owned(), text.to_owned())]].concat();
+    let mut compiler = Compiler::with_file_resolver(Files { texts, public_imports: Cell::new(0) });
     // Only this form of the error has its line and column.
     compiler
         .open_file(ROOT)

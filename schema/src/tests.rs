@@ -168,6 +168,8 @@ fn a_bad_schema_is_refused_with_its_cause() {
         ),
         // Its file has one option, which is uninterpreted.
         (Protobuf, "QgO6PgA=", "uninterpreted"),
+        // A descriptor whose syntax is "editions".
+        (Protobuf, "YghlZGl0aW9ucw==", "editions are not supported"),
         (
             Avro,
             &format!(r#"{{"type":"fixed","name":"F","namespace":"{}"}}"#, "a".repeat(500)),
@@ -182,6 +184,15 @@ fn a_bad_schema_is_refused_with_its_cause() {
     ] {
         assert_fails(parse_with(kind, text, &[]), cause);
     }
+}
+
+#[test]
+fn public_imports_that_would_be_walked_for_ever_are_refused() {
+    let imports = |count| String::from_iter((0..count).map(|it| format!("import public '{it}';")));
+    let files = Vec::from_iter((0..60).map(|it| (it.to_string(), imports(it))));
+    let files = Vec::from_iter(files.iter().map(|(name, text)| (&name[..], &text[..])));
+    parse_with(Protobuf, &imports(8), &files).unwrap();
+    assert_fails(parse_with(Protobuf, "import '59';", &files), "public imports");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What must be refused before the Protobuf library sees it. The library trusts a file as `protoc` would have
 //! written it, and on any other it may panic, overflow its stack or take much memory.
 
+use std::cell::Cell;
+
 use anyhow::{Context, ensure};
 use prost_reflect::{
     DescriptorPool, DynamicMessage, FileDescriptor, Value,
@@ -13,6 +15,8 @@ use prost_reflect::{
 use crate::text::MAX_NAME_BYTES;
 
 const DESCRIPTOR: &str = "google.protobuf.FileDescriptorProto";
+/// The library walks every path through them.
+const MAX_PUBLIC_IMPORTS: usize = 40;
 
 /// The parser recurses, so this is checked first. Each dot in an option's name is a level too. Comments and
 /// strings do not count.
@@ -88,8 +92,17 @@ fn check_message(scope: &str, message: &DescriptorProto) -> anyhow::Result<()> {
     message.nested_type.iter().try_for_each(|it| check_message(&name, it))
 }
 
-/// For each file that has been parsed or decoded, and is not built in.
-pub fn check_file(file: &FileDescriptorProto) -> anyhow::Result<()> {
+/// For each file that has been parsed or decoded, and is not built in. `public_imports` counts those of a schema's files.
+pub fn check_file(file: &FileDescriptorProto, public_imports: &Cell<usize>) -> anyhow::Result<()> {
+    ensure!(
+        file.syntax.as_deref().is_none_or(|it| ["proto2", "proto3"].contains(&it)),
+        "its syntax must be proto2 or proto3; editions are not supported"
+    );
+    public_imports.update(|it| it + file.public_dependency.len());
+    ensure!(
+        public_imports.get() <= MAX_PUBLIC_IMPORTS,
+        "a schema and its references may have {MAX_PUBLIC_IMPORTS} public imports at most"
+    );
     let (enums, services) = (file.enum_type.iter(), file.service.iter());
     let mut others = enums.map(|it| it.name()).chain(services.map(|it| it.name()));
     others.try_for_each(|other| full_name(file.package(), other).map(drop))?;
