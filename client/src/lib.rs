@@ -1,5 +1,6 @@
-//! A small Kafka client, which the commands, the tests and the simulator share.
+//! A small Kafka client, which the commands, mirrors, the tests and the simulator share.
 
+pub mod acls;
 mod client;
 mod connection;
 

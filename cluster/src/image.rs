@@ -1,7 +1,11 @@
 //! The cluster as of one entry of the controller's log. A reader keeps its image for as long as it likes,
 //! and later entries do not change it.
 
-use std::{collections::BTreeMap, ops::Deref, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+    sync::Arc,
+};
 
 use alluvion_config::{GroupConfig, Layers, Mirrored, Overrides, Settings, TopicConfig};
 use alluvion_metadata::controller::{
@@ -118,6 +122,12 @@ impl Image {
             )),
             None => Ok(()),
         }
+    }
+
+    /// The topics that have a table, or are to have one.
+    pub fn table_topics(&self) -> impl Iterator<Item = TopicId> {
+        let tables = self.tables.live.values().map(|it| it.topic);
+        BTreeSet::from_iter(tables.chain(self.feeding_tables.iter().copied())).into_iter()
     }
 
     /// From this offset on, retention and compaction leave a partition's records for its table to take.

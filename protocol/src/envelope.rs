@@ -145,6 +145,13 @@ impl Format {
     }
 }
 
+/// Splits an object that ends in a footer, and then in the footer's size, into its body and that footer.
+pub fn split_footer(object: &[u8]) -> Result<(&[u8], &[u8]), FormatError> {
+    let (rest, size) = object.split_last_chunk().ok_or(FormatError::Truncated)?;
+    let start = rest.len().checked_sub(u32::from_be_bytes(*size) as usize);
+    Ok(rest.split_at(start.ok_or(FormatError::Malformed)?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

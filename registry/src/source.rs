@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use alluvion_protocol::mirror::Login;
-use alluvion_security::tls;
+use alluvion_security::{http, tls};
 use anyhow::{Context, ensure};
-use reqwest::{Client, StatusCode, redirect::Policy};
+use reqwest::{Client, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+const MAX_ANSWER_MIB: usize = 32;
 
 pub struct Source {
     client: Client,
@@ -36,9 +36,7 @@ impl Source {
         let keys = tls::Keys::from_settings(|key: &str| {
             login.get(Self::TRUSTED).filter(|_| key == "ssl.ca.pem").cloned()
         })?;
-        // A redirect could take the login elsewhere.
-        let client = Client::builder().timeout(ANSWER_WITHIN).redirect(Policy::none()).no_proxy();
-        let client = client.tls_backend_preconfigured(keys.client_config()?).build()?;
+        let client = http::client(ANSWER_WITHIN, &keys)?.no_proxy().build()?;
         Ok(Self {
             client,
             url,
@@ -64,16 +62,12 @@ impl Source {
             ),
             (request, ..) => request,
         };
-        let (mut response, mut body) = (request.send().await?, Vec::new());
+        let mut response = request.send().await?;
         if response.status() == StatusCode::NOT_FOUND {
             return Ok(None);
         }
         ensure!(response.status().is_success(), "{url} answers {}", response.status());
-        while let Some(chunk) = response.chunk().await? {
-            body.extend(chunk);
-            ensure!(body.len() <= MAX_ANSWER_BYTES, "{url} answers with more than 32 MiB");
-        }
-        serde_json::from_slice(&body)
+        serde_json::from_slice(&http::body(&mut response, MAX_ANSWER_MIB).await?)
             .ok()
             .map(Some)
             .with_context(|| format!("{url} does not answer as a schema registry"))

@@ -1,6 +1,7 @@
 //! One link to each other broker. Either side dials, and a link's life is the peer's liveness.
 //! Where two brokers cannot reach each other, their link goes through a third.
 
+mod dial;
 mod handshake;
 mod link;
 mod relay;
@@ -9,7 +10,6 @@ mod stamps;
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    net::SocketAddr,
     sync::{Arc, OnceLock, atomic::AtomicU64},
     time::Duration,
 };
@@ -25,22 +25,16 @@ use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
     sync::{Semaphore, watch},
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, timeout},
 };
 
 use crate::Wal;
 use link::Link;
-use relay::{MAX_TUNNELS, Patience};
+use relay::MAX_TUNNELS;
 
 pub use handshake::{Greeting, PeerError, Route};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
-/// Connections that have yet to prove the secret. More are closed at once.
-const MAX_STRANGERS: usize = 128;
-const MIN_REDIAL: Duration = Duration::from_millis(100);
-const MAX_REDIAL: Duration = Duration::from_secs(1);
-/// A broker that is not a member is given up after this long. Should it come, it will dial.
-const FORGET_AFTER: Duration = Duration::from_secs(60);
 const CLOCKS_ASKED: usize = 4;
 const MAX_SKEW_MS: u64 = 60_000;
 
@@ -104,7 +98,7 @@ impl Peers {
     pub fn start(
         config: PeerConfig,
         network: Arc<dyn Network>,
-        mut listener: Box<dyn Listener>,
+        listener: Box<dyn Listener>,
         runtime: &Runtime,
     ) -> Arc<Self> {
         let (cluster, handler, addresses, links, events, refusals) = Default::default();
@@ -129,23 +123,7 @@ impl Peers {
             new_links: Default::default(),
             refusals,
         });
-        let this = peers.clone();
-        peers.runtime.spawn(async move {
-            let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
-            loop {
-                match listener.accept().await {
-                    Ok((stream, remote)) => {
-                        let Ok(place) = strangers.clone().try_acquire_owned() else { continue };
-                        let accepted = this.clone().accept(stream, remote);
-                        this.runtime.spawn(async move {
-                            accepted.await;
-                            drop(place);
-                        });
-                    }
-                    Err(_) => sleep(MIN_REDIAL).await,
-                }
-            }
-        });
+        peers.runtime.spawn(peers.clone().listen(listener));
         peers
     }
 
@@ -247,93 +225,6 @@ impl Peers {
         self.links.read().values().for_each(|link| link.notify(notice.clone()));
     }
 
-    async fn dial(&self, address: &Address) -> Result<(Box<dyn Stream>, Greeting), PeerError> {
-        in_time(async {
-            let stream = self.network.connect(&address.to_string()).await?;
-            self.greet(stream, address, Route::Direct).await
-        })
-        .await
-    }
-
-    /// The dialer's part, on a stream that leads to the broker at `address`.
-    async fn greet(
-        &self,
-        mut stream: Box<dyn Stream>,
-        address: &Address,
-        route: Route,
-    ) -> Result<(Box<dyn Stream>, Greeting), PeerError> {
-        if let Some(tls) = &self.config.tls {
-            stream = tls.get().1.connect(stream, &address.host).await?;
-        }
-        let greeting = self.shake_hands(&mut stream, Some(route)).await?;
-        Ok((stream, greeting))
-    }
-
-    /// Dials `node` whenever there is no direct link to it.
-    async fn keep_linked(self: &Arc<Self>, node: NodeId) {
-        let mut patience = Patience::new();
-        let (mut delay, mut last_seen) = (MIN_REDIAL, Instant::now());
-        let is_stranger = || {
-            let members = self.far.read();
-            !members.is_empty() && !members.contains_key(&node)
-        };
-        loop {
-            if let Some(link) = self.link_to(node) {
-                self.refusals.lock().remove(&node);
-                if link.relay.is_none() {
-                    link.closed().await;
-                    patience.note_direct_link_lost(link.since);
-                } else if timeout_at(patience.next_try(link.since), link.closed()).await.is_err() {
-                    self.link_directly(node).await;
-                }
-                (delay, last_seen) = (MIN_REDIAL, Instant::now());
-            } else if last_seen.elapsed() > FORGET_AFTER && is_stranger() {
-                self.refusals.lock().remove(&node);
-                self.addresses.lock().remove(&node);
-                return;
-            } else {
-                self.link_directly(node).await;
-            }
-            sleep(self.runtime.jitter(delay)).await;
-            delay = MAX_REDIAL.min(delay * 2);
-        }
-    }
-
-    async fn link_directly(self: &Arc<Self>, node: NodeId) {
-        let address = self.addresses.lock()[&node].clone();
-        match self.dial(&address).await {
-            Ok((stream, greeting)) => self.link(stream, greeting, self.config.node),
-            Err(PeerError::Unreachable(_)) => drop(self.refusals.lock().remove(&node)),
-            Err(error) => {
-                if self.refusals.lock().insert(node, error.clone()).is_none() {
-                    tracing::warn!(peer = %node, %address, %error, "cannot link");
-                }
-            }
-        }
-    }
-
-    async fn accept(self: Arc<Self>, mut stream: Box<dyn Stream>, remote: SocketAddr) {
-        let attempt = async {
-            if let Some(tls) = &self.config.tls {
-                stream = tls.get().0.accept(stream).await?.0;
-            }
-            self.shake_hands(&mut stream, None).await.map(|greeting| (stream, greeting))
-        };
-        match timeout(HANDSHAKE_TIMEOUT, attempt).await {
-            Ok(Ok((stream, greeting))) => match (greeting.route, greeting.node) {
-                (Route::OnwardTo(target), _) => {
-                    self.runtime.spawn(self.clone().relay(stream, greeting, target))
-                }
-                (_, dialer) => self.link(stream, greeting, dialer),
-            },
-            Ok(Err(PeerError::Secret)) => {
-                tracing::warn!(%remote, "refused a peer with another secret")
-            }
-            Ok(Err(error)) => tracing::debug!(%remote, %error, "refused a peer"),
-            Err(_) => {}
-        }
-    }
-
     fn link(self: &Arc<Self>, stream: Box<dyn Stream>, greeting: Greeting, dialer: NodeId) {
         let (Some(handler), Some(_), Some(_)) =
             (self.handler.get(), self.cluster.get(), greeting.cluster)
@@ -393,10 +284,4 @@ impl Peers {
         });
         link.close();
     }
-}
-
-async fn in_time<T>(attempt: impl Future<Output = Result<T, PeerError>>) -> Result<T, PeerError> {
-    timeout(HANDSHAKE_TIMEOUT, attempt)
-        .await
-        .unwrap_or(Err(PeerError::Unreachable("no answer".into())))
 }

@@ -3,6 +3,7 @@
 
 pub mod acl;
 pub mod files;
+pub mod http;
 pub mod keys;
 pub mod oauth;
 pub mod plain;

@@ -6,7 +6,7 @@ use alluvion_config::Settings;
 use alluvion_runtime::Runtime;
 use anyhow::{Context, anyhow, bail, ensure};
 use parking_lot::RwLock;
-use reqwest::{Url, redirect::Policy};
+use reqwest::Url;
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -15,6 +15,7 @@ use tokio::{
 use crate::{
     LoginError,
     files::{self, Watched},
+    http,
     oauth::{Bearer, Expected, Keys},
 };
 
@@ -22,7 +23,7 @@ const URL: &str = "sasl.oauthbearer.jwks.endpoint.url";
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Anyone can show a token with an unknown key, so the issuer is asked no more often than this.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_JWKS_BYTES: usize = 1 << 20;
+const MAX_JWKS_MIB: usize = 1;
 
 pub struct Tokens {
     expected: Expected,
@@ -95,9 +96,7 @@ impl Tokens {
 
 impl Web {
     fn start(url: Url, interval: Duration, runtime: &Runtime) -> anyhow::Result<Arc<Self>> {
-        // A redirect could lead off TLS.
-        let client = reqwest::Client::builder().timeout(FETCH_TIMEOUT).redirect(Policy::none());
-        let client = client.tls_backend_preconfigured(crate::tls::Keys::default().client_config()?);
+        let client = http::client(FETCH_TIMEOUT, &Default::default())?;
         let client = if is_loopback(&url) { client.no_proxy() } else { client }.build()?;
         let web =
             Arc::new(Self { client, url, keys: Default::default(), fetched: Default::default() });
@@ -128,13 +127,8 @@ impl Web {
     }
 
     async fn fetch(&self) -> anyhow::Result<Keys> {
-        let (mut response, mut body) =
-            (self.client.get(self.url.clone()).send().await?, Vec::new());
+        let mut response = self.client.get(self.url.clone()).send().await?;
         ensure!(response.status().is_success(), "{} answers {}", self.url, response.status());
-        while let Some(chunk) = response.chunk().await? {
-            body.extend(chunk);
-            ensure!(body.len() <= MAX_JWKS_BYTES, "it is larger than 1 MiB");
-        }
-        Keys::parse(&String::from_utf8_lossy(&body))
+        Keys::parse(&String::from_utf8_lossy(&http::body(&mut response, MAX_JWKS_MIB).await?))
     }
 }

@@ -9,7 +9,7 @@ use alluvion_protocol::{
     envelope::{self, Format, FormatError, checksum},
     transaction::Marker,
 };
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Bucket, StoreError};
@@ -190,9 +190,7 @@ impl Sections {
 impl Footer {
     /// Splits an object into its batches and its footer.
     fn split(object: &[u8]) -> Result<(&[u8], Self), FormatError> {
-        let (rest, size) = object.split_last_chunk::<4>().ok_or(FormatError::Truncated)?;
-        let start = rest.len().checked_sub((&size[..]).get_u32() as usize);
-        let (batches, footer) = rest.split_at(start.ok_or(FormatError::Malformed)?);
+        let (batches, footer) = envelope::split_footer(object)?;
         Ok((batches, FORMAT.open(footer)?))
     }
 

@@ -7,9 +7,9 @@ use std::{fmt, ops::Range};
 
 use alluvion_protocol::{
     Incarnation, Offset, PartitionId, Shard,
-    envelope::{Format, FormatError, checksum},
+    envelope::{Format, FormatError, checksum, split_footer},
 };
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{Bucket, StoreError};
@@ -161,9 +161,7 @@ impl Block {
 
 /// The extents of a whole file, from its end.
 pub fn open_directory(file: &[u8]) -> Result<Vec<Extent>, FormatError> {
-    let (rest, size) = file.split_last_chunk::<4>().ok_or(FormatError::Truncated)?;
-    let start = rest.len().checked_sub((&size[..]).get_u32() as usize);
-    DIRECTORY.open(&rest[start.ok_or(FormatError::Malformed)?..])
+    DIRECTORY.open(split_footer(file)?.1)
 }
 
 pub async fn read_directory(bucket: &Bucket, key: &str) -> Result<Vec<Extent>, StoreError> {

@@ -131,7 +131,8 @@ impl Scratch {
     /// The most that may be here. The Raft log shares the disk, and the broker stops if it cannot
     /// write that, so half of the space is left to it.
     pub fn room_bytes(&self) -> u64 {
-        let free = fs2::available_space(&self.folder).unwrap_or(u64::MAX);
+        let free =
+            rustix::fs::statvfs(&self.folder).map_or(u64::MAX, |it| it.f_bavail * it.f_frsize);
         let size = |(file, _): &(Arc<File>, _)| file.metadata().map_or(0, |it| it.len());
         free.midpoint(
             self.all_bytes.load(Relaxed) + self.spares.lock().iter().map(size).sum::<u64>(),

@@ -1,6 +1,6 @@
 //! What any broker can say of the tables: their status, and their metadata for the REST catalog.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use alluvion_cluster::{Controller, Image};
 use alluvion_config::TableConfig;
@@ -63,15 +63,7 @@ pub(crate) fn status_of(cluster: &Image, topic: TopicId) -> Option<Status> {
 
 /// In the order of their names.
 pub fn status(cluster: &Image) -> Vec<Status> {
-    let topics = cluster
-        .tables
-        .live
-        .values()
-        .map(|it| it.topic)
-        .chain(cluster.feeding_tables.iter().copied());
-    let mut all = Vec::from_iter(
-        BTreeSet::from_iter(topics).into_iter().filter_map(|it| status_of(cluster, it)),
-    );
+    let mut all = Vec::from_iter(cluster.table_topics().filter_map(|it| status_of(cluster, it)));
     all.sort_by(|a, b| a.table.cmp(&b.table));
     all
 }

@@ -83,13 +83,7 @@ impl Task for Keeper {
 
     async fn step(&mut self) -> Result<(), Error> {
         let cluster = self.jobs.controller.image();
-        let topics = cluster
-            .tables
-            .live
-            .values()
-            .map(|it| it.topic)
-            .chain(cluster.feeding_tables.iter().copied());
-        for topic in topics.filter(|it| self.keeps(&cluster, *it)) {
+        for topic in cluster.table_topics().filter(|it| self.keeps(&cluster, *it)) {
             if let std::collections::btree_map::Entry::Vacant(lag) =
                 self.state.lags.lock().entry(topic)
             {

@@ -1,13 +1,13 @@
 //! `alluvion acl`.
 
-use alluvion_client::{Client, check};
+use alluvion_client::{Client, acls, check};
 use alluvion_security::acl::{
     self, Acl, CLUSTER, Entry, Kind, Operation, Pattern, Permission, WILDCARD,
 };
 use anyhow::ensure;
 use clap::{ArgGroup, Args, Subcommand};
 use kafka_protocol::messages::{
-    CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest, create_acls_request::AclCreation,
+    CreateAclsRequest, DeleteAclsRequest, create_acls_request::AclCreation,
     delete_acls_request::DeleteAclsFilter,
 };
 use serde_json::{Value, json};
@@ -16,9 +16,6 @@ use crate::{
     confirm::Confirm,
     output::{Output, table},
 };
-
-/// Kafka's number for "any", in each field of a filter.
-const ANY: i8 = 1;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -163,35 +160,6 @@ async fn delete(client: &Client, acls: Vec<Acl>) -> anyhow::Result<Vec<Acl>> {
     Ok(deleted)
 }
 
-async fn list(client: &Client, principal: Option<String>) -> anyhow::Result<Vec<Acl>> {
-    let request = DescribeAclsRequest::default()
-        .with_resource_type_filter(ANY)
-        .with_pattern_type_filter(ANY)
-        .with_operation(ANY)
-        .with_permission_type(ANY)
-        .with_resource_name_filter(None)
-        .with_host_filter(None)
-        .with_principal_filter(principal.map(Into::into));
-    let response = client.call(3, &request).await?;
-    check(response.error_code, response.error_message.as_ref())?;
-    let acls = response.resources.iter().flat_map(|resource| {
-        resource.acls.iter().filter_map(|acl| {
-            let entry = Entry {
-                principal: acl.principal.to_string(),
-                host: acl.host.to_string(),
-                operation: Operation::from_code(acl.operation)?,
-                permission: Permission::from_code(acl.permission_type)?,
-            };
-            let (kind, pattern) = (
-                Kind::from_code(resource.resource_type)?,
-                Pattern::from_code(resource.pattern_type)?,
-            );
-            Some(Acl { kind, pattern, name: resource.resource_name.to_string(), entry })
-        })
-    });
-    Ok(acls.collect())
-}
-
 impl Command {
     pub async fn run(self, client: Client, output: Output) -> anyhow::Result<()> {
         let acls = match self {
@@ -200,7 +168,7 @@ impl Command {
                 confirm.ask(&format!("delete these ACLs of {:?}", acls.user))?;
                 delete(&client, acls.expand()).await?
             }
-            Self::List { user } => list(&client, user).await?,
+            Self::List { user } => acls::read(&client.call(3, &acls::request(user)).await?)?,
         };
         let rows = acls.iter().map(|Acl { kind, pattern, name, entry }| {
             json!({

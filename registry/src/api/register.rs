@@ -70,10 +70,10 @@ fn digest_of(
     references: &[Reference],
     metadata: Option<&str>,
 ) -> Uuid {
-    use sha2::Digest;
     let references = std::collections::BTreeSet::from_iter(references);
-    let sum = sha2::Sha256::digest(envelope::encode(&(kind, normalized, references, metadata)));
-    Uuid::from_bytes(std::array::from_fn(|at| sum[at]))
+    let parts = envelope::encode(&(kind, normalized, references, metadata));
+    let sum = ring::digest::digest(&ring::digest::SHA256, &parts);
+    Uuid::from_bytes(std::array::from_fn(|at| sum.as_ref()[at]))
 }
 
 impl Given {

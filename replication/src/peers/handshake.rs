@@ -11,9 +11,9 @@ use alluvion_protocol::{
 };
 use alluvion_runtime::Stream;
 use bytes::Bytes;
-use hmac::{Hmac, Mac};
+use ring::hmac;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use sha2::Sha256;
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Peers, stamps::Run};
@@ -145,23 +145,21 @@ impl Peers {
         let nonces = if dialer { (nonce, opening.nonce) } else { (opening.nonce, nonce) };
         let secrets = self.config.secrets.get();
         let secrets = if secrets.is_empty() { &[String::new()][..] } else { &secrets };
-        let mac = |secret: &str, by_dialer: bool, greeting: &[u8]| {
-            let mac =
-                Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("any key length will do");
-            mac.chain_update(envelope::encode(&(nonces, by_dialer))).chain_update(greeting)
+        let key = |secret: &String| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+        let signed = |by_dialer: bool, greeting: &[u8]| {
+            [&envelope::encode(&(nonces, by_dialer)), greeting].concat()
         };
         let ours = self.greeting(route);
         let encoded = ours.encode(version);
-        let proof: Proof = Some((
-            encoded.clone(),
-            mac(&secrets[0], dialer, &encoded).finalize().into_bytes().to_vec(),
-        ));
+        let tag = hmac::sign(&key(&secrets[0]), &signed(dialer, &encoded));
+        let proof: Proof = Some((encoded, tag.as_ref().to_vec()));
         if dialer {
             send(stream, &proof).await?;
         }
         let theirs = receive::<Proof>(stream).await?;
         let theirs = theirs.filter(|(greeting, tag)| {
-            secrets.iter().any(|secret| mac(secret, !dialer, greeting).verify_slice(tag).is_ok())
+            let signed = signed(!dialer, greeting);
+            secrets.iter().any(|secret| hmac::verify(&key(secret), &signed, tag).is_ok())
         });
         if !dialer {
             send(stream, &proof.filter(|_| theirs.is_some())).await?;

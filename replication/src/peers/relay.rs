@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Greeting, HANDSHAKE_TIMEOUT, PeerError, Peers, handshake::Route, in_time};
+use super::{Greeting, HANDSHAKE_TIMEOUT, PeerError, Peers, dial::in_time, handshake::Route};
 
 /// How long the direct way is tried alone. Pings have by then said who else has lost the peer.
 const DIRECT_HEAD_START: Duration = Duration::from_millis(500);

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use alluvion_config::Settings;
-use alluvion_security::tls;
+use alluvion_security::http;
 use anyhow::{Context, ensure};
-use reqwest::{Client, Method, RequestBuilder, StatusCode, header::CONTENT_TYPE, redirect::Policy};
+use reqwest::{Client, Method, RequestBuilder, StatusCode, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+const MAX_ANSWER_MIB: usize = 32;
 
 pub struct Remote {
     client: Client,
@@ -22,11 +22,8 @@ pub struct Remote {
 
 /// `None` if the catalog has no such thing.
 async fn send(request: RequestBuilder) -> anyhow::Result<Option<Value>> {
-    let (mut response, mut body) = (request.send().await?, Vec::new());
-    while let Some(chunk) = response.chunk().await? {
-        body.extend(chunk);
-        ensure!(body.len() <= MAX_ANSWER_BYTES, "{} answers with more than 32 MiB", response.url());
-    }
+    let mut response = request.send().await?;
+    let body = http::body(&mut response, MAX_ANSWER_MIB).await?;
     let (status, answer) =
         (response.status(), serde_json::from_slice::<Value>(&body).unwrap_or_default());
     let words =
@@ -44,11 +41,7 @@ impl Remote {
     pub async fn connect(settings: &Settings) -> anyhow::Result<Self> {
         let url = Url::parse(settings.catalog_uri.as_deref().unwrap_or_default())
             .context("iceberg.catalog.uri is not a URL")?;
-        // A redirect could take the login elsewhere.
-        let client = Client::builder().timeout(ANSWER_WITHIN).redirect(Policy::none()).no_proxy();
-        let client = client
-            .tls_backend_preconfigured(tls::Keys::from_settings(|_| None)?.client_config()?)
-            .build()?;
+        let client = http::client(ANSWER_WITHIN, &Default::default())?.no_proxy().build()?;
         let (token, namespace) = (
             settings.catalog_token.as_ref().map(|it| it.0.clone()),
             settings.catalog_namespace.clone(),

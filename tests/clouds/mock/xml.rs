@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use crc_fast::CrcAlgorithm::Crc64Nvme;
-use sha2::{Digest, Sha256};
+use ring::digest::{SHA256, digest};
 
 use super::{Cloud, Reply, Request, State, batch, elements};
 
@@ -85,7 +85,7 @@ impl State {
             name if !self.checksums.contains(&name) => {
                 return Some(Reply::error(400, "InvalidArgument", "Unsupported header."));
             }
-            "x-amz-checksum-sha256" => Sha256::digest(&request.body).to_vec(),
+            "x-amz-checksum-sha256" => digest(&SHA256, &request.body).as_ref().to_vec(),
             _ => crc_fast::checksum(Crc64Nvme, &request.body).to_be_bytes().to_vec(),
         };
         (*given != BASE64_STANDARD.encode(digest))

@@ -119,7 +119,7 @@ pub async fn one(visitor: Visitor, asked: Asked) -> Answer {
     });
     respond(json!({
         "group": summary(&seen),
-        "assignor": group.description.assignor,
+
         "coordinator": visitor.backend.inquiry.coordinator_of(name),
         "positions": positions.with(positions.rows.iter().map(|(topic, it)| json!({ "topic": topic, "at": it }))),
         "members": members.with(members.rows.iter().map(member)),
