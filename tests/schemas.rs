@@ -181,6 +181,18 @@ async fn subjects_go_by_their_topics_acls_and_no_page_changes_them() {
 }
 
 #[tokio::test]
+async fn a_schema_on_which_the_protobuf_library_panics_is_refused() {
+    let broker = started().await;
+    let schema = r#"import "google/protobuf/descriptor.proto"; message R { optional int32 n = 1; }
+        extend google.protobuf.FileOptions { optional R r = 1001; repeated string s = 1001; }
+        option (r) = { n: 1 }; option (s) = "x";"#;
+    walk! { Registry::of(&broker),
+        "POST /subjects/a/versions" with json!({ "schemaType": "PROTOBUF", "schema": schema }) => 42201;
+        "POST /subjects/a/versions" with avro(&[]) => { "id": 1 };
+    }
+}
+
+#[tokio::test]
 async fn an_import_and_a_mirror_keep_ids_and_versions() {
     let (source, here, other) = tokio::join!(started(), started(), started());
     let (theirs, url) = (Registry::of(&source), format!("http://{}/registry", source.admin_port));

@@ -81,7 +81,9 @@ pub fn schemas() -> Vec<Vec<u8>> {
 /// Each as JSON, and in its own format.
 pub fn records() -> Vec<Vec<u8>> {
     let both = |(mode, json): (u8, &str)| {
-        let encoded = PARSED[usize::from(mode)].encode(1, None, json.as_bytes()).unwrap();
+        let encoded = PARSED[usize::from(mode)]
+            .encode(1, (mode == 1).then_some("R"), json.as_bytes())
+            .unwrap();
         [json.as_bytes(), &encoded[5..]].map(|it| [&[mode], it].concat())
     };
     (0..).zip(RECORDS).flat_map(both).collect()

@@ -9,6 +9,8 @@ mod text;
 use alluvion_protocol::schema::{Bundle, Framed, Kind};
 use anyhow::{bail, ensure};
 
+use protobuf::contained;
+
 pub use shape::{Datum, Scalar, Shape, Text};
 pub use text::{compact, put_long, take_long};
 
@@ -43,7 +45,8 @@ impl Schema {
             Kind::Json => json::JsonSchema::parse(text, dependencies)
                 .map(|(it, normal)| (Form::Json(it), normal))?,
             Kind::Protobuf => {
-                let (parsed, normalized) = protobuf::Protobuf::parse(text, dependencies)?;
+                let (parsed, normalized) =
+                    contained(|| protobuf::Protobuf::parse(text, dependencies))?;
                 let text = if parsed.was_serialized { normalized.clone() } else { text.to_owned() };
                 return Ok(Self { form: Form::Protobuf(parsed), text, normalized });
             }
@@ -67,7 +70,10 @@ impl Schema {
     pub fn faults_reading(&self, writer: &Self) -> Vec<String> {
         let mut faults = match (&self.form, &writer.form) {
             (Form::Avro(reader), Form::Avro(writer)) => reader.faults_reading(writer),
-            (Form::Protobuf(reader), Form::Protobuf(writer)) => reader.faults_reading(writer),
+            (Form::Protobuf(reader), Form::Protobuf(writer)) => {
+                contained(|| Ok(reader.faults_reading(writer)))
+                    .unwrap_or_else(|error| vec![error.to_string()])
+            }
             (Form::Json(reader), Form::Json(writer)) => reader.faults_reading(writer),
             _ => vec!["they are in different formats".to_owned()],
         };
@@ -79,7 +85,7 @@ impl Schema {
     pub fn decode(&self, framed: Framed<'_>) -> anyhow::Result<Vec<u8>> {
         match &self.form {
             Form::Avro(it) => it.decode(framed.payload),
-            Form::Protobuf(it) => it.decode(framed),
+            Form::Protobuf(it) => contained(|| it.decode(framed)),
             Form::Json(_) => json::decode(framed.payload),
         }
     }
@@ -93,7 +99,7 @@ impl Schema {
     pub fn shape(&self, choice: &[u8]) -> anyhow::Result<Shape> {
         match &self.form {
             Form::Avro(it) => Ok(it.shape()),
-            Form::Protobuf(it) => it.shape(choice),
+            Form::Protobuf(it) => contained(|| it.shape(choice)),
             Form::Json(it) => Ok(it.shape()),
         }
     }
@@ -102,7 +108,7 @@ impl Schema {
     pub fn check(&self, framed: Framed<'_>) -> anyhow::Result<()> {
         match &self.form {
             Form::Avro(it) => it.decode(framed.payload).map(drop),
-            Form::Protobuf(it) => it.read(framed).map(drop),
+            Form::Protobuf(it) => contained(|| it.read(framed).map(drop)),
             Form::Json(it) => it.check(framed.payload),
         }
     }
@@ -112,7 +118,7 @@ impl Schema {
     pub fn encode(&self, id: i32, message: Option<&str>, json: &[u8]) -> anyhow::Result<Vec<u8>> {
         let mut out = [&[0][..], &id.to_be_bytes()].concat();
         match &self.form {
-            Form::Protobuf(it) => it.encode(message, json, &mut out)?,
+            Form::Protobuf(it) => contained(|| it.encode(message, json, &mut out))?,
             _ if message.is_some() => bail!("only a Protobuf schema has messages to choose from"),
             Form::Avro(it) => it.encode(&serde_json::from_slice(json)?, &mut out)?,
             Form::Json(it) => it.check(json).map(|()| compact(json, &mut out))?,

@@ -2,11 +2,13 @@
 
 mod built_in;
 mod compatibility;
+mod contain;
 mod guards;
 mod print;
 mod records;
 mod shape;
 
+pub use contain::contained;
 pub use records::choice;
 
 use std::cell::Cell;
