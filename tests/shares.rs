@@ -125,6 +125,23 @@ async fn a_record_that_is_rejected_or_delivered_too_often_becomes_a_dead_letter(
     };
     assert_eq!(["topic", "offset", "group", "delivery.count"].map(header), ["t", "0", "g", "2"]);
     assert_eq!(letters.lines().count(), 2);
+
+    let headers = ["trace", "__value_schema_id"].map(|key| json!({ "key": key, "value": "id" }));
+    let record = json!({ "value": "named", "headers": headers }).to_string();
+    assert!(
+        broker
+            .try_cli(&["produce", "t", "--input", "json"], record.as_bytes())
+            .await
+            .status
+            .success()
+    );
+    eventually("it is given up too", async || {
+        one.0.take(&mut one.1, 1).await.unwrap();
+        progress(&broker).await == [json!(3), json!(0)]
+    })
+    .await;
+    let letter = broker.cli("consume dlq.t --offset 2 --output json").await;
+    assert!(letter.contains("__value_schema_id") && !letter.contains("trace"), "{letter}");
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use alluvion_protocol::{
     builder::BatchBuilder,
     compression::Codec,
     records::{MAX_PLAIN_BYTES, Record},
+    schema::Side,
     validate::ValidBatch,
 };
 use alluvion_storage::{Gather, Urgency};
@@ -138,10 +139,17 @@ impl Shares {
             });
             let (timestamp, content) =
                 (self.clock.now_ms(), contents.remove(offset).unwrap_or_default());
-            let mut letter = Record { timestamp, headers: headers.into(), ..content };
+            let mut letter = Record { timestamp, ..content };
+            // Without these, its key and its value could not be decoded.
+            letter
+                .headers
+                .retain(|(name, _)| [Side::Key, Side::Value].iter().any(|it| name == it.header()));
+            let copied = letter.headers.len();
+            letter.headers.extend(headers);
             // A record that is too large for the topic is only pointed to.
             if HEADER_BYTES + size(&letter) > config.max_message_bytes {
                 (letter.key, letter.value) = (None, None);
+                letter.headers.drain(..copied);
             }
             if builder.count() > 0 && builder.size() + size(&letter) > max_bytes {
                 break;
