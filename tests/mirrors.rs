@@ -1,4 +1,4 @@
-//! Mirrors of another Alluvion broker, by its Kafka port and by its bucket. `mirrors/kafka.rs` has Apache Kafka
+//! Mirrors of another Alluvion broker, by its Kafka port and by its bucket. `mirrors/apache.rs` has Apache Kafka
 //! as the source.
 
 mod apache;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::security::{PASSWORD, require_sasl};
 
-async fn started() -> Broker {
+pub async fn started() -> Broker {
     Broker::started(&[FAST, &["l0.window.ms=1", "offsets.topic.num.partitions=1"]].concat()).await
 }
 
@@ -42,7 +42,7 @@ async fn agree(source: &Broker, mirror: &Broker, topic: &str) {
     }
 }
 
-async fn transactor(connection: &mut Connection, id: &str) -> Transactor {
+pub async fn transactor(connection: &mut Connection, id: &str) -> Transactor {
     let mut transactor = Transactor::new(id, "t", true);
     eventually("it has begun", async || {
         transactor.coordinator(connection).await.is_ok()

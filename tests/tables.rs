@@ -2,6 +2,7 @@
 
 mod columns;
 pub mod engines;
+mod mirrored;
 mod publishing;
 
 use std::{fs, path::Path};
@@ -257,6 +258,30 @@ async fn a_table_says_what_it_has_missed_and_counts_its_rows_after_a_loss() {
     broker.cli("storage repair --accept-loss --yes").await;
     eventually("the file has left", async || caught_up(&broker, "t").await["rows"] == 2).await;
     assert_eq!(load(&broker, "t").await.rows().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_table_counts_what_is_deleted_after_it_was_made_though_nothing_follows() {
+    let broker = Broker::started(FAST).await;
+    broker.cli("topic create t --partitions 2").await;
+    produce(&broker, "t --partition 0", 0..3).await;
+    broker.cli("topic trim t --partition 0 --offset 3 --yes").await;
+    broker.cli(&format!("topic alter t {ENABLED}")).await;
+    caught_up(&broker, "t").await;
+    broker.cli("topic alter t --config iceberg.enable=false").await;
+    eventually("it is paused", async || {
+        broker.cli_json("table list").await[0]["state"] == "paused"
+    })
+    .await;
+    produce(&broker, "t --partition 1", 0..2).await;
+    broker.cli("topic trim t --partition 1 --offset 2 --yes").await;
+    broker.cli("topic alter t --config iceberg.enable=true").await;
+    eventually("they are counted", async || caught_up(&broker, "t").await["missed"] == 2).await;
+
+    produce(&broker, "t --partition 0", [3]).await;
+    produce(&broker, "t --partition 1", [2]).await;
+    eventually("it has gone on", async || caught_up(&broker, "t").await["rows"] == 2).await;
+    assert_eq!(caught_up(&broker, "t").await["missed"], 2);
 }
 
 #[tokio::test]

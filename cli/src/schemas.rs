@@ -54,11 +54,11 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub async fn learn(&mut self, client: &Client, name: Name) -> anyhow::Result<()> {
+    pub async fn learn(&mut self, client: &Client, topic: &str, name: Name) -> anyhow::Result<()> {
         if self.known.len() >= MAX_KNOWN {
             self.known.clear();
         }
-        let found = fetch(client, Wanted::Named(name))
+        let found = fetch(client, Wanted::Named { topic: topic.to_owned(), name })
             .await
             .with_context(|| format!("cannot get {name}"))?;
         self.known.insert(name, found.map(|it| it.1));

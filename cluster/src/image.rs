@@ -9,9 +9,13 @@ use std::{
 
 use alluvion_config::{GroupConfig, Layers, Mirrored, Overrides, Settings, TopicConfig};
 use alluvion_metadata::controller::{
-    Cluster, Command, Configured, Named, OFFSETS_TOPIC_ID, Placement, Refusal, Reply,
+    Cluster, Command, Configured, MIRROR_DEFINITION, MIRROR_LOGIN, Named, OFFSETS_TOPIC_ID,
+    Placement, Refusal, Reply,
 };
-use alluvion_protocol::{NodeId, PartitionId, RaftGroupId, Shard, TopicId};
+use alluvion_protocol::{
+    NodeId, PartitionId, RaftGroupId, Shard, TopicId,
+    mirror::{Definition, Login},
+};
 use imbl::OrdMap;
 
 /// What an idle replica takes of memory, rounded up.
@@ -36,6 +40,12 @@ impl Deref for Image {
     fn deref(&self) -> &Cluster {
         &self.cluster
     }
+}
+
+/// A mirror as its settings hold it.
+pub fn mirror_in(stored: &Overrides) -> Option<(Definition, Login)> {
+    let login = stored.get(MIRROR_LOGIN).and_then(|it| serde_json::from_str(it).ok());
+    Some((serde_json::from_str(stored.get(MIRROR_DEFINITION)?).ok()?, login.unwrap_or_default()))
 }
 
 impl Image {
@@ -139,6 +149,11 @@ impl Image {
             true => self.table_of(topic).map(|it| self.saved(it).offset(index)).unwrap_or_default(),
             false => alluvion_protocol::Offset(i64::MAX),
         }
+    }
+
+    pub fn mirror(&self, name: &str) -> Option<(Definition, Login)> {
+        let stored = self.configs(&Configured::Named(Named::Mirror, name.to_owned()))?;
+        mirror_in(stored)
     }
 
     /// `None` unless a mirror fills the topic.

@@ -20,7 +20,7 @@ pub use controller::{ControlError, Controller};
 pub use coordinators::{Coordinators, MarkerWriter, Pending};
 pub use formation::{Formation, stop_if_old_copy};
 pub use hosted::Hosted;
-pub use image::Image;
+pub use image::{Image, mirror_in};
 pub use metastore::MetastoreClient;
 pub use replicas::{PartitionHost, Replicas};
 pub use steering::Steering;

@@ -36,15 +36,8 @@ impl Mirror {
         let promoted = stored.iter().filter_map(|(key, end)| {
             Some((key.strip_prefix(PROMOTED)?.to_owned(), end.parse().ok()?))
         });
-        Some(Self {
-            name: name.to_owned(),
-            definition: serde_json::from_str(stored.get(DEFINITION)?).ok()?,
-            login: stored
-                .get(MIRROR_LOGIN)
-                .and_then(|it| serde_json::from_str(it).ok())
-                .unwrap_or_default(),
-            promoted: promoted.collect(),
-        })
+        let (definition, login) = alluvion_cluster::mirror_in(stored)?;
+        Some(Self { name: name.to_owned(), definition, login, promoted: promoted.collect() })
     }
 
     fn stored(&self) -> anyhow::Result<Overrides> {

@@ -114,8 +114,9 @@ impl Mirrors {
         let mut before = std::mem::take(&mut *running);
         self.lenders.state.write().retain(|name, _| mirrors.iter().any(|it| it.name == *name));
         for mirror in mirrors {
-            let (name, started_with) =
-                (mirror.name.clone(), (mirror.definition.clone(), mirror.login.clone()));
+            // The task itself sets that flag.
+            let definition = Definition { lacks_schemas: false, ..mirror.definition.clone() };
+            let (name, started_with) = (mirror.name.clone(), (definition, mirror.login.clone()));
             let last = before.remove(&name);
             let progress = Arc::new(Progress::default());
             last.iter()
@@ -235,11 +236,17 @@ impl Mirrors {
     /// Returns whether all are here. If it `verifies`, those that were here already are compared.
     async fn follow_schemas(&self, mirror: &Mirror, verifies: bool) -> anyhow::Result<bool> {
         let Some(source) = mirror.registry()? else { return Ok(true) };
-        let imported = self
-            .registry
-            .import(&source, SUPERVISE_EVERY, verifies)
-            .await
-            .context("cannot follow the registry")?;
+        let lacked = mirror.definition.lacks_schemas;
+        let imported = self.registry.import(&source, SUPERVISE_EVERY, verifies || lacked).await;
+        let imported = imported.context("cannot follow the registry")?;
+        let lacks = !imported.problems.is_empty() || (lacked && imported.has_more);
+        if lacks != lacked {
+            let note = |mut mirror: Option<Mirror>| {
+                mirror.iter_mut().for_each(|it| it.definition.lacks_schemas = lacks);
+                Ok(mirror)
+            };
+            Mirror::alter(&self.controller, &mirror.name, note).await?;
+        }
         match imported.problems.first() {
             Some(problem) => Err(anyhow::anyhow!("a schema cannot be brought over: {problem}")),
             None => Ok(!imported.has_more),

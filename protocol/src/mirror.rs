@@ -44,6 +44,9 @@ pub struct Definition {
     /// The URL of a schema registry to follow.
     #[serde(default)]
     pub registry: Option<String>,
+    /// Whether one of that registry's schemas could not be brought over.
+    #[serde(default)]
+    pub lacks_schemas: bool,
     /// For the whole cluster. 0 sets no limit.
     pub bytes_per_second: u64,
     #[serde(default)]

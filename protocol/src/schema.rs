@@ -36,7 +36,8 @@ pub struct Bundle {
 /// Which schema the CLI asks for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Wanted {
-    Named(Name),
+    /// The one that a record of this topic names.
+    Named { topic: String, name: Name },
     /// A subject's latest version.
     Subject(String),
 }

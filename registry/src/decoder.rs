@@ -2,12 +2,18 @@
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
+use alluvion_cluster::Image;
 use alluvion_metadata::controller::schemas::{Schemas, Stored};
-use alluvion_protocol::schema::{Bundle, Framed, Kind, Name, Reference};
+use alluvion_protocol::{
+    TopicId,
+    schema::{Bundle, Framed, Kind, Name, Reference},
+};
 use alluvion_schema::Schema;
 use anyhow::{Context, ensure};
 use lru::LruCache;
 use parking_lot::Mutex;
+
+use crate::resource;
 
 /// Of the schemas that one uses, directly or not.
 const MAX_DEPENDENCIES: usize = 100;
@@ -35,18 +41,39 @@ impl Default for Cache {
 pub struct Decoder {
     pub(crate) schemas: Schemas,
     cache: Arc<Mutex<Cache>>,
+    /// The topic whose records it is for, if their ids may be those of another registry.
+    foreign: Option<String>,
     /// Most records have the schema of the one before.
     last: RefCell<Option<(Name, Arc<Schema>)>>,
 }
 
 impl Decoder {
     pub(crate) fn new(schemas: Schemas, cache: Arc<Mutex<Cache>>) -> Self {
-        Self { schemas, cache, last: RefCell::default() }
+        Self { schemas, cache, foreign: None, last: RefCell::default() }
+    }
+
+    /// A mirrored topic's ids are its source's. Unless the mirror has brought all of those over, one that only
+    /// other topics have here is taken to be the same number by chance.
+    pub(crate) fn of_topic(mut self, cluster: &Image, topic: TopicId) -> Self {
+        let is_followed = |name| {
+            cluster.mirror(name).is_some_and(|(it, _)| it.registry.is_some() && !it.lacks_schemas)
+        };
+        if cluster.mirrored(topic).is_some_and(|it| !is_followed(it.mirror)) {
+            self.foreign = Some(cluster.topics[&topic].descriptor.name.clone());
+        }
+        self
+    }
+
+    fn suits(&self, id: i32) -> bool {
+        self.foreign.as_deref().is_none_or(|topic| {
+            let mut subjects = self.schemas.uses(id, None).map(|it| it.0);
+            subjects.any(|subject| [topic, subject].contains(&resource(Some(subject)).1))
+        })
     }
 
     pub fn id_of(&self, name: Name) -> Option<i32> {
         match name {
-            Name::Id(id) => self.schemas.schema(id).map(|_| id),
+            Name::Id(id) => self.schemas.schema(id).map(|_| id).filter(|id| self.suits(*id)),
             Name::Guid(guid) => self.schemas.named(guid).next(),
         }
     }
@@ -95,7 +122,10 @@ impl Decoder {
 
     /// The schema of a subject's latest version.
     pub fn latest(&self, subject: &str) -> Option<Name> {
-        self.schemas.latest(subject).map(|(_, version)| Name::Id(version.id))
+        let (_, version) = self.schemas.latest(subject)?;
+        // A GUID holds in any topic.
+        let guid = self.schemas.schema(version.id).filter(|_| !self.suits(version.id));
+        Some(guid.map_or(Name::Id(version.id), |it| Name::Guid(it.guid)))
     }
 
     /// It blocks.
@@ -104,7 +134,12 @@ impl Decoder {
             return Ok(schema.clone());
         }
         let found = self.id_of(name).and_then(|id| Some((id, self.schemas.schema(id)?)));
-        let (id, of) = found.with_context(|| format!("the registry has no {name}"))?;
+        let (id, of) = found.with_context(|| match self.foreign {
+            Some(_) => format!(
+                "its mirror has not brought {name} in; see `alluvion mirror create --registry`"
+            ),
+            None => format!("the registry has no {name}"),
+        })?;
         let cached = self
             .cache
             .lock()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use alluvion_metadata::controller::schemas::Config;
-use alluvion_protocol::schema::Imported;
+use alluvion_protocol::schema::{Imported, Name};
 use anyhow::{Context, anyhow};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde_json::Value;
@@ -58,6 +58,25 @@ impl Registry {
             .await
             .context("the schemas have not reached the bucket yet")?;
         Ok(import.done.into_inner())
+    }
+
+    /// Fails unless a record of the source's that has this name may be decoded here. It may if the source has no
+    /// such schema, since bytes can begin like a name by chance. `is_known` says whether the decoder has one.
+    pub async fn vouch(&self, source: &Source, name: Name, is_known: bool) -> anyhow::Result<()> {
+        let path = match name {
+            Name::Id(id) => ["schemas", "ids", &id.to_string()].map(str::to_owned),
+            Name::Guid(guid) => ["schemas", "guids", &guid.to_string()].map(str::to_owned),
+        };
+        let theirs = source.get::<Given>(&path.each_ref().map(String::as_str), false).await;
+        let Some(theirs) = theirs.context("cannot ask its mirror's registry")? else {
+            return Ok(());
+        };
+        anyhow::ensure!(is_known, "its mirror has not brought {name} in yet");
+        let is_same =
+            move |view: &View| Ok(theirs.clone().parse(view, false, true)?.is(view, name));
+        let is_same = self.apply(None, true, is_same).await.is_ok_and(|it| it.0);
+        anyhow::ensure!(is_same, "{name} is another here than in its mirror's registry");
+        Ok(())
     }
 }
 

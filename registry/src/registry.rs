@@ -7,7 +7,10 @@ use alluvion_metadata::controller::{
     Command, Refusal,
     schemas::{Edit, Schemas, weight},
 };
-use alluvion_protocol::schema::{Bundle, Call, Wanted};
+use alluvion_protocol::{
+    TopicId,
+    schema::{Bundle, Call, Wanted},
+};
 use alluvion_runtime::{Runtime, Work};
 use metrics::counter;
 use parking_lot::Mutex;
@@ -66,6 +69,11 @@ impl Registry {
         Decoder::new(self.controller.image().schemas.clone(), self.state.cache.clone())
     }
 
+    /// The same, for the records of one topic.
+    pub fn decoder_of(&self, topic: TopicId) -> Decoder {
+        self.decoder().of_topic(&self.controller.image(), topic)
+    }
+
     /// Answers a request of the REST API, with its status.
     pub async fn answer(&self, visitor: Visitor, call: Call) -> (u16, Value) {
         // An id never changes its schema, so consumers are served while the controller has no leader.
@@ -88,7 +96,7 @@ impl Registry {
         visitor: Visitor,
         wanted: Wanted,
     ) -> anyhow::Result<Option<(i32, Bundle)>> {
-        let may_be_stale = matches!(wanted, Wanted::Named(_));
+        let may_be_stale = matches!(wanted, Wanted::Named { .. });
         match self.run(Some(visitor), may_be_stale, move |view| api::bundle(view, &wanted)).await {
             Ok(found) => Ok(Some(found)),
             Err(Error(NoSchema | NoSubject, _)) => Ok(None),

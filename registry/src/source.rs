@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use alluvion_protocol::mirror::Login;
+use alluvion_cluster::Image;
+use alluvion_protocol::{TopicId, mirror::Login};
 use alluvion_security::{http, tls};
 use anyhow::{Context, ensure};
 use reqwest::{Client, StatusCode};
@@ -43,6 +44,12 @@ impl Source {
             user_info: login.get(Self::USER_INFO).cloned(),
             token: login.get(Self::TOKEN).cloned(),
         })
+    }
+
+    /// The registry that the topic's mirror follows, if any.
+    pub fn of_topic(cluster: &Image, topic: TopicId) -> anyhow::Result<Option<Self>> {
+        let mirror = cluster.mirrored(topic).and_then(|it| cluster.mirror(it.mirror));
+        mirror.and_then(|(it, login)| Some(Self::new(&it.registry?, &login))).transpose()
     }
 
     /// `None` if the registry has no such thing.

@@ -48,7 +48,8 @@ pub async fn overlay(
     // A running cluster keeps collecting L0. What it has collected is in L1, which is listed afterwards.
     let copy = async |key: String| match bucket.get(&key).await {
         Ok(body) => {
-            Ok(drop(own.put(&Path::parse(key).map_err(io::Error::other)?, body.into()).await?))
+            own.put(&Path::parse(key).map_err(io::Error::other)?, body.into()).await?;
+            Ok(())
         }
         Err(StoreError::Missing { .. }) => Ok(()),
         Err(error) => Err(io::Error::other(error)),

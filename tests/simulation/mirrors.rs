@@ -71,6 +71,7 @@ async fn start_cluster(world: &Arc<World>, nodes: Range<usize>, from: &str) {
         topics: all.clone(),
         groups: all,
         registry: None,
+        lacks_schemas: false,
         follows_acls,
         bytes_per_second,
         is_paused,

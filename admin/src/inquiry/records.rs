@@ -92,7 +92,7 @@ impl Reader<'_> {
                 continue;
             }
             let isolation = Isolation::new(aborted.iter().map(|it| (it.first, it.producer)));
-            let decoder = registry.decoder();
+            let decoder = registry.decoder_of(self.partition.id.topic);
             let decode = move || {
                 let _memory = memory;
                 pick.offer(&gather.records.to_vec(), gather.next, isolation, &decoder)

@@ -238,6 +238,7 @@ impl Create {
             groups,
             follows_acls,
             registry,
+            lacks_schemas: false,
             bytes_per_second,
             is_paused,
             is_promoted,

@@ -107,7 +107,7 @@ impl Search {
                 }
             }
             if !self.explain {
-                print_hits(hits, client, decoder.as_mut(), output).await?;
+                print_hits(hits, (client, &query.topic), decoder.as_mut(), output).await?;
             }
             query.before = next;
             if next.is_none() || Some(count) == self.limit {
@@ -134,7 +134,7 @@ impl Search {
 
 async fn print_hits(
     hits: Vec<Hit>,
-    client: &Client,
+    (client, topic): (&Client, &str),
     mut decoder: Option<&mut Decoder>,
     output: Output,
 ) -> anyhow::Result<()> {
@@ -144,7 +144,7 @@ async fn print_hits(
         while let Some(decoder) = decoder.as_mut().filter(|_| decoded.is_none()) {
             match decoder.decode(&hit.record(), output == Output::Json) {
                 Ok(both) => decoded = Some(both),
-                Err(name) => decoder.learn(client, name).await?,
+                Err(name) => decoder.learn(client, topic, name).await?,
             }
         }
         match (output, decoded) {

@@ -1,7 +1,7 @@
 //! The Iceberg tables. A table's files are in the bucket, and a commit takes effect here. Readers, retention
 //! and collection go only by a commit that a checkpoint has, so that a restore undoes nothing that was seen.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use alluvion_protocol::{Offset, TableId, TopicId, table::Mode};
 use imbl::OrdMap;
@@ -42,6 +42,9 @@ pub struct Commit {
     pub offsets: Vec<Offset>,
     /// How many offsets the topic has deleted before the table took them.
     pub missed: u64,
+    /// The starts of the partitions that begin after their offset. What lies before is counted in `missed`, or
+    /// is older than the table.
+    pub starts: BTreeMap<i32, Offset>,
     pub at_ms: i64,
     /// By [`Side`]. That of the rejects begins with the first one.
     pub sides: [Option<Pointer>; 2],
@@ -50,6 +53,11 @@ pub struct Commit {
 impl Commit {
     pub fn offset(&self, partition: i32) -> Offset {
         self.offsets.get(partition as usize).copied().unwrap_or_default()
+    }
+
+    /// Every offset before this one has been taken, or is known to be deleted.
+    pub fn settled(&self, partition: i32) -> Offset {
+        self.offset(partition).max(self.starts.get(&partition).copied().unwrap_or_default())
     }
 }
 

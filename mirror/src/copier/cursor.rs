@@ -198,10 +198,20 @@ impl Cursor {
         self.safe_since.check(&importer.metastore, (id, config), &self.log, batches, now_ms).await
     }
 
+    /// For open transactions that have no room for their aborts: their records go, whatever holds them.
+    async fn delete_all(&mut self, importer: &Importer) -> Result<(), Fault> {
+        let end = self.log.end_offset;
+        if self.partition.bounds().end < end {
+            return Err(Fault::Retry("its last records are still being committed".to_owned()));
+        }
+        let deleted = importer.metastore.delete_before(self.partition.id, end).await;
+        deleted.map(|()| self.start = end).map_err(|error| Fault::Retry(error.to_string()))
+    }
+
     /// Appends what [`Self::read`] has returned. `stable` is the source's last stable offset.
     pub async fn take(
         &mut self,
-        kafka: &mut Kafka,
+        (kafka, importer): (&mut Kafka, &Importer),
         batches: Vec<Bytes>,
         stable: Offset,
         now_ms: i64,
@@ -209,8 +219,12 @@ impl Cursor {
     ) -> Result<(), Fault> {
         let written_ms = batches.last().and_then(|it| Some(Batch::first(it)?.info.max_timestamp));
         if !batches.is_empty() {
-            let (id, is_trimmed) = (self.partition.id, self.source_start > self.log.end_offset);
-            let vanished = match self.lead.filter(|_| !is_trimmed) {
+            let (id, end) = (self.partition.id, self.log.end_offset);
+            let room = Batch::first(&batches[0]).map_or(0, |it| vanished::gap_before(&it, end));
+            let is_trimmed = self.source_start > end && room > 0;
+            let vanished = match self.lead {
+                // The markers of what is open may have been deleted. A table can keep its records here.
+                _ if is_trimmed => Ok(self.log.producers.all_open().map(|it| it.0).collect()),
                 Some(lead) => {
                     vanished::find(
                         kafka,
@@ -224,10 +238,14 @@ impl Cursor {
                 None => Ok(Vec::new()),
             };
             let mut vanished = vanished.map_err(|error| Fault::Retry(format!("{error:#}")))?;
+            let forgets = is_trimmed && room < vanished.len() as i64;
+            if forgets {
+                self.delete_all(importer).await?;
+                vanished.clear();
+            }
             let mut stretch =
                 stretches.remove(&id).unwrap_or_else(|| Stretch::after(id, &self.log));
-            // The markers of what is open may have been deleted, and its records with them.
-            if is_trimmed {
+            if forgets {
                 stretch.log.producers = Default::default();
             }
             let pushed = batches

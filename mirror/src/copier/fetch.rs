@@ -145,7 +145,9 @@ impl Copier<'_> {
             let taken = async {
                 let batches = taken?;
                 cursor.check_tombstones(self.importer, &batches, now_ms).await?;
-                cursor.take(kafka, batches, stable, now_ms, &mut state.stretches).await
+                cursor
+                    .take((kafka, self.importer), batches, stable, now_ms, &mut state.stretches)
+                    .await
             };
             let taken = taken.await;
             if cursor.position() > before {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::Request;
 use crate::{
+    Decoder,
     error::{Code::*, Result},
     view::View,
 };
@@ -43,7 +44,14 @@ fn find(view: &View, name: Name) -> Result<(i32, &Stored)> {
 
 pub(crate) fn bundle(view: &View, wanted: &Wanted) -> Result<(i32, Bundle)> {
     let name = match wanted {
-        Wanted::Named(name) => *name,
+        Wanted::Named { topic, name } => {
+            let suits = view.cluster.topic(topic).is_none_or(|it| {
+                let decoder = Decoder::new(view.schemas().clone(), Default::default());
+                decoder.of_topic(&view.cluster, it.descriptor.id).id_of(*name).is_some()
+            });
+            NoSchema.unless(suits, || format!("there is no {name}"))?;
+            *name
+        }
         Wanted::Subject(subject) => {
             view.demand(Describe, Some(subject))?;
             Name::Id(view.reveal(view.version(subject, "latest", false)?.1.id))

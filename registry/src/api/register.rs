@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use alluvion_metadata::controller::{
-    MIRROR_DEFINITION, Named,
+    Named,
     schemas::{Key, Stored, Value as Entry, Version},
 };
 use alluvion_protocol::{
@@ -163,6 +163,11 @@ impl Candidate {
             .filter(|id| self.id.is_none_or(|it| it == *id))
     }
 
+    pub fn is(&self, view: &View, name: Name) -> bool {
+        let stored = view.decoder.id_of(name).and_then(|id| view.schemas().schema(id));
+        stored.is_some_and(|it| it.digest == self.stored.digest)
+    }
+
     /// The subject's last version that has this schema.
     fn find(&self, view: &View, subject: &str, with_deleted: bool) -> Option<(i32, Version)> {
         let uses = self.ids(view).flat_map(|id| view.schemas().uses(id, Some(subject)));
@@ -257,14 +262,8 @@ impl Candidate {
 /// The mirror that brings another registry's ids here, if any.
 fn follower(view: &View) -> Option<&String> {
     let follows = |it: Definition| it.registry.is_some() && !it.is_promoted;
-    let mut mirrors = view.cluster.all_named(Named::Mirror);
-    mirrors
-        .find(|(_, it)| {
-            it.get(MIRROR_DEFINITION)
-                .and_then(|it| serde_json::from_str(it).ok())
-                .is_some_and(follows)
-        })
-        .map(|it| it.0)
+    let mut mirrors = view.cluster.all_named(Named::Mirror).map(|it| it.0);
+    mirrors.find(|name| view.cluster.mirror(name).is_some_and(|it| follows(it.0)))
 }
 
 impl Request<'_> {

@@ -171,7 +171,7 @@ impl Searcher {
             }
         };
         let (scan, index) = (scan.clone(), partition.id.index);
-        let decoder = self.registry.decoder();
+        let decoder = self.registry.decoder_of(partition.id.topic);
         let look = move || {
             let (_memory, batches) = (memory, gather.records.to_vec());
             scanned.read.bytes += batches.len() as u64;

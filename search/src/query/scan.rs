@@ -185,7 +185,7 @@ impl Search<'_> {
         let contents = Leaves(layout).contents();
         let takes_hits = leaves.end() == contents.end() && !self.filter.counts;
         let (filter, layout, floor) = (self.filter.clone(), layout.clone(), self.page.lock().floor);
-        let decoder = self.searcher.registry.decoder();
+        let decoder = self.searcher.registry.decoder_of(self.topic.id);
         let first = move |batch: RecordBatch, source: &Source| {
             let (mut rows, unjudged) = select(&batch, &layout, &filter, source, &decoder);
             rows.retain(|(_, place)| Some(*place) > floor);

@@ -62,7 +62,7 @@ pub async fn run(
     let (worker, layout, mut covered) = (job.worker, job.basis.layout.clone(), Vec::new());
     let mut intake = Intake {
         builder: Builder::new(layout.clone()),
-        decoder: worker.registry.decoder(),
+        decoder: worker.registry.decoder_of(job.basis.topic),
         buckets: BTreeSet::new(),
         // Columns grow by doubling, and the rows' keys come on top.
         max_bytes: worker.budget.key_map_bytes / 3,

@@ -10,6 +10,7 @@ use alluvion_columns::{
     committed::{KEPT, Stretch},
 };
 use alluvion_protocol::{Offset, PartitionId, TopicId, batch::Batch, records::Record};
+use alluvion_registry::{Registry, Source};
 use alluvion_runtime::Runtime;
 use alluvion_storage::l1::Extent;
 use futures::future::join_all;
@@ -39,6 +40,8 @@ pub struct Tally {
     /// For each partition that has moved, the next offset to take.
     pub offsets: BTreeMap<i32, Offset>,
     pub records: u64,
+    /// For each partition, the offsets among those that had no record, though they should.
+    pub missed: BTreeMap<i32, i64>,
     bytes: usize,
     pub is_full: bool,
     /// Why one of the partitions cannot go on.
@@ -135,12 +138,29 @@ fn oldest_ms(stretch: &Stretch) -> Option<i64> {
     batches.map(first_ms).min()
 }
 
+/// How many of its offsets before `end` have no record. Those before a partition's first are older than the table.
+fn holes_in(stretch: &Stretch, end: Offset) -> i64 {
+    let filled = || Batch::all(&stretch.batches).filter(|it| !it.info.is_empty());
+    let start = match stretch.offsets.start {
+        Offset(0) => filled().next().map_or(end, |it| it.base_offset.min(end)),
+        start => start,
+    };
+    let within =
+        filled().map(|it| (it.end_offset().min(end).0 - it.base_offset.max(start).0).max(0));
+    end.0 - start.0 - within.sum::<i64>()
+}
+
 /// Reads the partitions' extents from the oldest on, so that a backfill goes through time in order. A partition
 /// that cannot be read holds up no other.
 pub struct Feed<'a> {
     pub runtime: &'a Runtime,
     pub l1: &'a L1Reader,
+    pub registry: &'a Registry,
+    /// The registry whose ids the records have, while a mirror follows it.
+    pub source: Option<Source>,
     pub topic: TopicId,
+    /// Whether it is compacted, so that offsets with no record are no loss.
+    pub has_holes: bool,
     /// What is left of each partition.
     pub backlog: BTreeMap<i32, Range<Offset>>,
     /// For each partition, the end of what earlier jobs have taken.
@@ -256,11 +276,27 @@ impl Feed<'_> {
             if let Some(since_ms) = horizon.and_then(|it| it.meet(oldest_ms(&stretch)?)) {
                 intake = self.recall(since_ms, intake).await?;
             }
-            let (next, problem);
-            (intake, (next, problem)) = self
-                .runtime
-                .blocking(move || intake.scan(index, &stretch).map(|it| (intake, it)))
-                .await?;
+            let (next, mut problem, holes);
+            let scan = move || {
+                let (next, problem) = intake.scan(index, &stretch)?;
+                anyhow::Ok((intake, next, problem, holes_in(&stretch, next)))
+            };
+            (intake, next, problem, holes) = self.runtime.blocking(scan).await?;
+            if holes > 0 && !self.has_holes {
+                *intake.tally.missed.entry(index).or_default() += holes;
+            }
+            if let Some((source, name)) =
+                self.source.as_ref().zip(intake.values.state.doubted.take())
+            {
+                let decoder = &intake.values.decoder;
+                let asked = self.registry.vouch(source, name, decoder.id_of(name).is_some()).await;
+                problem = asked.err().map(|error| format!("{error:#}"));
+                intake
+                    .values
+                    .vouched
+                    .iter_mut()
+                    .for_each(|all| all.extend(problem.is_none().then_some(name)));
+            }
             self.backlog.entry(index).and_modify(|it| it.start = next);
             intake.tally.offsets.insert(index, next);
             if problem.is_some() {

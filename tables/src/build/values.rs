@@ -1,6 +1,10 @@
 //! What a record means to its table: a row, a deletion, or a reject. All of it blocks.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use alluvion_columns::{Binding, Column};
 use alluvion_protocol::{
@@ -74,13 +78,15 @@ pub struct Values {
     pub default: Option<Name>,
     /// Whether the registry has a subject for the topic's values.
     pub has_subject: bool,
-    /// Whether a mirror is still bringing schemas in.
-    pub awaits_schemas: bool,
+    /// While a mirror follows a registry: the names that mean here what they mean there.
+    pub vouched: Option<BTreeSet<Name>>,
     pub state: State,
 }
 
 #[derive(Default)]
 pub struct State {
+    /// The name that the last record waits for the mirror's source to vouch for.
+    pub doubted: Option<Name>,
     bindings: BTreeMap<Source, Bound>,
     /// The last schema that came within a record, and all of that record before its payload.
     within: Option<(Arc<str>, String)>,
@@ -131,7 +137,7 @@ impl Values {
             || has_column(false))
         {
             let has_bytes = has_column(true);
-            match (!has_bytes).then(|| self.decode(value, record)) {
+            match (!has_bytes).then(|| self.decode_vouched(value, record)) {
                 Some(Ok(_)) => {}
                 Some(Err(waiting @ Waiting(_))) => return Err(waiting),
                 _ => {
@@ -145,7 +151,7 @@ impl Values {
                 }
             }
         }
-        let (source, json) = self.decode(value, record)?;
+        let (source, json) = self.decode_vouched(value, record)?;
         let row = if self.mode == Mode::Debezium {
             debezium::after(&json).map_err(Rejected)?
         } else {
@@ -164,15 +170,27 @@ impl Values {
         Ok(true)
     }
 
+    fn decode_vouched<'a>(
+        &mut self,
+        value: &'a [u8],
+        record: &'a Record,
+    ) -> Result<(Source, Cow<'a, str>), Fault> {
+        if let Some(vouched) = &self.vouched
+            && let Some(Framed { name, .. }) = Framed::of(Side::Value, value, &record.headers)
+            && !vouched.contains(&name)
+        {
+            self.state.doubted = Some(name);
+            return Err(Waiting(format!("{name} is in doubt")));
+        }
+        self.decode(value, record)
+    }
+
     fn decode<'a>(
         &mut self,
         value: &'a [u8],
         record: &'a Record,
     ) -> Result<(Source, Cow<'a, str>), Fault> {
         if let Some(framed) = Framed::of(Side::Value, value, &record.headers) {
-            if self.awaits_schemas && self.decoder.id_of(framed.name).is_none() {
-                return Err(Waiting(format!("its mirror has not brought {} in yet", framed.name)));
-            }
             let schema = self.decoder.parsed(framed.name).map_err(rejected)?;
             let json =
                 String::from_utf8(schema.decode(framed).map_err(rejected)?).map_err(rejected)?;

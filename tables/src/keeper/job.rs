@@ -42,6 +42,8 @@ pub struct Job<'a> {
     pub loaded: Loaded,
     /// The offsets that it has found deleted before their turn.
     pub missed: u64,
+    /// The partitions whose start has passed what the table has settled.
+    pub starts: BTreeMap<i32, Offset>,
 }
 
 impl Job<'_> {
@@ -54,6 +56,17 @@ impl Job<'_> {
             version: self.loaded.version + 1,
             memory_bytes: self.keeper.budget.key_map_bytes,
         }
+    }
+
+    pub fn miss(&mut self, partition: i32, count: i64) {
+        let table = &self.table.name;
+        tracing::warn!(
+            table,
+            partition,
+            count,
+            "records were deleted before their table took them"
+        );
+        self.missed += count as u64;
     }
 
     /// `None` for a table that only appends.
@@ -75,7 +88,14 @@ impl Job<'_> {
         offsets: BTreeMap<i32, Offset>,
     ) -> anyhow::Result<Loaded> {
         let rows_workspace = self.workspace(Side::Rows);
-        let Self { keeper: keeper @ Keeper { jobs, .. }, table, config, mut loaded, missed } = self;
+        let Self {
+            keeper: keeper @ Keeper { jobs, .. },
+            table,
+            config,
+            mut loaded,
+            missed,
+            starts,
+        } = self;
         let mut commit = Commit {
             version: loaded.version + 1,
             at_ms: keeper.clock.now_ms(),
@@ -86,6 +106,8 @@ impl Job<'_> {
             commit.offsets.resize(commit.offsets.len().max(index as usize + 1), Offset(0));
             commit.offsets[index as usize] = offset;
         }
+        let starts = std::mem::take(&mut commit.starts).into_iter().chain(starts);
+        commit.starts = starts.filter(|(index, start)| *start > commit.offset(*index)).collect();
         let (expired_ms, part_bytes) =
             (commit.at_ms.saturating_sub(config.snapshot_retention_ms), PART_BYTES);
         for ((side, contents), (mut edit, written)) in

@@ -3,16 +3,17 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
-use alluvion_cluster::{ControlError, Image};
+use alluvion_cluster::ControlError;
 use alluvion_config::TableConfig;
 use alluvion_metadata::{
     controller::{
-        Command, Configured, MIRROR_DEFINITION, Named,
+        Command,
         tables::{Change, Side, Table},
     },
     metastore::Query,
 };
-use alluvion_protocol::{Offset, PartitionId, TableId, TopicId, mirror::Definition, table::Mode};
+use alluvion_protocol::{Offset, PartitionId, TableId, TopicId, table::Mode};
+use alluvion_registry::Source;
 use alluvion_storage::StoreError;
 use anyhow::{Context, ensure};
 use metrics::counter;
@@ -58,14 +59,6 @@ pub struct Tending<'a> {
 }
 
 type Backlog = BTreeMap<i32, Range<Offset>>;
-
-fn mirror_brings_schemas(cluster: &Image, topic: TopicId) -> bool {
-    let definition = cluster.mirrored(topic).and_then(|it| {
-        let stored = cluster.configs(&Configured::Named(Named::Mirror, it.mirror.to_owned()))?;
-        serde_json::from_str::<Definition>(stored.get(MIRROR_DEFINITION)?).ok()
-    });
-    definition.is_some_and(|it| it.registry.is_some())
-}
 
 impl<'a> Tending<'a> {
     pub fn new(keeper: &'a Keeper, topic: TopicId) -> Self {
@@ -173,6 +166,7 @@ impl<'a> Tending<'a> {
             config,
             loaded: self.loaded.take().expect("it has just been loaded"),
             missed: 0,
+            starts: BTreeMap::new(),
         }
     }
 
@@ -190,6 +184,10 @@ impl<'a> Tending<'a> {
         {
             let (mut job, [mut rows, rejects]) = (self.job(&table, config), lost);
             job.loaded.index = None;
+            if table.newest.version == 0 {
+                // What the topic has deleted by now is older than the table.
+                job.starts = self.backlog(&table).await?.1;
+            }
             let (contents, mut written) = (&job.loaded.sides[0], Vec::new());
             if contents.has_moved() {
                 let _memory = self.keeper.budget.key_map_turn.lock().await;
@@ -205,7 +203,9 @@ impl<'a> Tending<'a> {
         Ok(())
     }
 
-    async fn backlog(&self, table: &Table) -> anyhow::Result<Backlog> {
+    /// Also returns the starts that have passed what the table has settled.
+    async fn backlog(&self, table: &Table) -> anyhow::Result<(Backlog, BTreeMap<i32, Offset>)> {
+        let mut starts = BTreeMap::new();
         let (metastore, mut shards, mut backlog) =
             (&self.keeper.jobs.metastore, BTreeMap::<_, Vec<_>>::new(), Backlog::new());
         let count = self
@@ -225,11 +225,14 @@ impl<'a> Tending<'a> {
             for (partition, range) in
                 partitions.iter().zip(ranges.context("the metastore is unavailable")?)
             {
+                if range.start > table.newest.settled(partition.index) {
+                    starts.insert(partition.index, range.start);
+                }
                 let range = range.start.max(table.newest.offset(partition.index))..range.end;
                 backlog.extend((!range.is_empty()).then_some((partition.index, range)));
             }
         }
-        Ok(backlog)
+        Ok((backlog, starts))
     }
 
     /// Takes new records, if that is due. Returns how soon it is due again.
@@ -249,7 +252,16 @@ impl<'a> Tending<'a> {
         let (rows, files) = (&loaded.sides[0], loaded.sides[0].files().count());
         self.waits[1] =
             rows.metadata.clone().partition_by(&config.partitioning).filter(|_| files > 0);
-        let backlog = self.backlog(&table).await?;
+        let (backlog, starts) = self.backlog(&table).await?;
+        if !starts.is_empty() {
+            let mut job = self.job(&table, config);
+            for (index, start) in &starts {
+                job.miss(*index, start.0 - table.newest.settled(*index).0);
+            }
+            self.loaded =
+                Some(Job { starts, ..job }.commit(Default::default(), BTreeMap::new()).await?);
+            return Ok(Duration::ZERO);
+        }
         let lag = |backlog: &Backlog, taken: &BTreeMap<i32, Offset>| {
             backlog
                 .iter()
@@ -267,7 +279,10 @@ impl<'a> Tending<'a> {
         );
         // A schema is registered before its first record is written, so this broker then has every one.
         jobs.controller.refresh().await.map_err(ControlError::from)?;
-        let decoder = registry.decoder();
+        let cluster = jobs.controller.image();
+        let source = Source::of_topic(&cluster, self.topic)?;
+        let decoder =
+            if source.is_some() { registry.decoder() } else { registry.decoder_of(self.topic) };
         let default = config.subject.as_ref().map(|subject| {
             let name = decoder.latest(subject).with_context(|| {
 format!("iceberg.schema names {subject:?}, and the registry has no such subject")
@@ -280,7 +295,7 @@ Ok(name)
             mode: table.mode,
             default: default.transpose()?,
             has_subject: decoder.latest(&format!("{}-value", table.name)).is_some(),
-            awaits_schemas: mirror_brings_schemas(&jobs.controller.image(), self.topic),
+            vouched: source.is_some().then(Default::default),
             decoder,
             state: Default::default(),
         };
@@ -300,8 +315,16 @@ Ok(name)
             sink(Side::Rejects, layout::partitioning_of_rejects(), None),
         );
         let taken = table.newest.offsets.clone();
-        let feed =
-            Feed { runtime: &jobs.runtime, l1, topic: self.topic, backlog: backlog.clone(), taken };
+        let feed = Feed {
+            runtime: &jobs.runtime,
+            l1,
+            registry,
+            source,
+            topic: self.topic,
+            has_holes: cluster.config(self.topic).is_none_or(|it| it.compacts),
+            backlog: backlog.clone(),
+            taken,
+        };
         let (tally, is_cautious) = (Default::default(), self.is_cautious);
         let mut intake = feed.run(Intake { values, rows, rejects, tally, is_cautious }).await?;
         let (written, Intake { rows, tally, .. }) =
@@ -314,13 +337,7 @@ Ok(name)
         (job.loaded.sides[0].metadata, job.loaded.index) = (rows.metadata, rows.index);
 
         let left = lag(&backlog, &tally.offsets);
-        // Before a partition's first record, what it has lost is older than the table.
-        let taken = tally.offsets.keys().map(|it| (it, table.newest.offset(*it)));
-        for (index, taken) in taken.filter(|(index, it)| it.0 > 0 && *it < backlog[*index].start) {
-            let (table, until) = (&table.name, backlog[index].start);
-            tracing::warn!(table, partition = index, from = %taken, %until, "records were deleted before their table took them");
-            job.missed += (until.0 - taken.0) as u64;
-        }
+        tally.missed.iter().for_each(|(index, count)| job.miss(*index, *count));
         self.loaded = Some(match left < self.lag {
             true => {
                 job.commit([(Edit::default(), written), (Edit::default(), rejected)], tally.offsets)

@@ -84,7 +84,9 @@ pub async fn page(visitor: Visitor, asked: Asked) -> Answer {
     let query = Query { before, limit: Some(PAGE_RECORDS as u64), ..query };
     let (found, _memory) = visitor.backend.searcher.search(&query).await.map_err(refusal)?;
     let newest = found.hits.first().map(|hit| hit.place());
-    let (decoder, hits) = (visitor.backend.registry.decoder(), found.hits);
+    let registry = &visitor.backend.registry;
+    let topic = registry.controller.image().topic(&query.topic).map(|it| it.descriptor.id);
+    let (decoder, hits) = (registry.decoder_of(topic.unwrap_or_default()), found.hits);
     let show = move || {
         let each = hits.iter().map(|hit| {
             let (whole, mut shown) = (hit.record(), Record::from(hit.record()));

@@ -68,7 +68,7 @@ impl Consume {
             intact.with_context(|| self.place(partition, range.start))?;
             if isolation.shows(&batch)? && is_wanted {
                 while let Some(name) = self.print_batch(partition, &batch, range, output)? {
-                    self.decoder.learn(client, name).await?;
+                    self.decoder.learn(client, &self.topic, name).await?;
                 }
             } else {
                 range.start = range.start.max(batch.end_offset().0.min(range.end));
