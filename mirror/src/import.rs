@@ -65,11 +65,12 @@ impl Stretch {
     pub fn abort(
         &mut self,
         producer: ProducerIdAndEpoch,
+        coordinator_epoch: i32,
         epoch: LeaderEpoch,
         now_ms: i64,
     ) -> anyhow::Result<()> {
         let marker =
-            Marker { producer, decision: Decision::only(NUMBER, false), coordinator_epoch: 0 };
+            Marker { producer, decision: Decision::only(NUMBER, false), coordinator_epoch };
         self.push(placed(&marker.batch(now_ms), self.log.end_offset, epoch), now_ms)
     }
 
@@ -231,7 +232,7 @@ impl Importer {
             let (open, now_ms) =
                 (Vec::from_iter(stretch.log.producers.all_open()), self.clock.now_ms());
             for (producer, _) in &open {
-                stretch.abort(*producer, stretch.log.leader_epoch(), now_ms)?;
+                stretch.abort(*producer, 0, stretch.log.leader_epoch(), now_ms)?;
             }
             let index = partition.shard(self.metastore.shard_count());
             if !stretch.is_empty()

@@ -74,6 +74,14 @@ impl Marker {
     }
 }
 
+/// The coordinator's epoch in the abort that a mirror writes where its source no longer has a transaction's end.
+pub const IN_DOUBT: i32 = i32::MIN;
+
+/// Of a marker.
+pub fn coordinator_epoch(record: &Record) -> Option<i32> {
+    Some(i32::from_be_bytes(*record.value.as_ref()?.get(2..)?.first_chunk()?))
+}
+
 /// Whether a control record's key is that of an abort marker.
 pub fn is_abort(record: &Record) -> bool {
     matches!(record.key.as_deref(), Some([_, _, 0, 0, ..]))

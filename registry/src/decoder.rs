@@ -1,6 +1,10 @@
 //! From a schema's name to the parsed schema.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use alluvion_cluster::Image;
 use alluvion_metadata::controller::schemas::{Schemas, Stored};
@@ -43,37 +47,47 @@ pub struct Decoder {
     cache: Arc<Mutex<Cache>>,
     /// The topic whose records it is for, if their ids may be those of another registry.
     foreign: Option<String>,
+    /// The ids that are known to be the same there.
+    pub(crate) trusted: BTreeSet<i32>,
     /// Most records have the schema of the one before.
     last: RefCell<Option<(Name, Arc<Schema>)>>,
 }
 
 impl Decoder {
     pub(crate) fn new(schemas: Schemas, cache: Arc<Mutex<Cache>>) -> Self {
-        Self { schemas, cache, foreign: None, last: RefCell::default() }
+        Self { schemas, cache, foreign: None, trusted: BTreeSet::new(), last: RefCell::default() }
     }
 
-    /// A mirrored topic's ids are its source's. Unless the mirror has brought all of those over, one that only
-    /// other topics have here is taken to be the same number by chance.
+    /// From now on, an id that only other topics have here is taken to be the same number by chance.
+    pub fn doubt(&mut self, topic: &str) {
+        self.foreign = Some(topic.to_owned());
+    }
+
+    /// A mirrored topic's ids are its source's. They are in doubt unless the mirror brings all of those over.
     pub(crate) fn of_topic(mut self, cluster: &Image, topic: TopicId) -> Self {
         let is_followed = |name| {
             cluster.mirror(name).is_some_and(|(it, _)| it.registry.is_some() && !it.lacks_schemas)
         };
         if cluster.mirrored(topic).is_some_and(|it| !is_followed(it.mirror)) {
-            self.foreign = Some(cluster.topics[&topic].descriptor.name.clone());
+            self.doubt(&cluster.topics[&topic].descriptor.name);
         }
         self
     }
 
     fn suits(&self, id: i32) -> bool {
-        self.foreign.as_deref().is_none_or(|topic| {
+        self.foreign.as_deref().filter(|_| !self.trusted.contains(&id)).is_none_or(|topic| {
             let mut subjects = self.schemas.uses(id, None).map(|it| it.0);
             subjects.any(|subject| [topic, subject].contains(&resource(Some(subject)).1))
         })
     }
 
     pub fn id_of(&self, name: Name) -> Option<i32> {
+        self.any_id_of(name).filter(|id| name != Name::Id(*id) || self.suits(*id))
+    }
+
+    pub(crate) fn any_id_of(&self, name: Name) -> Option<i32> {
         match name {
-            Name::Id(id) => self.schemas.schema(id).map(|_| id).filter(|id| self.suits(*id)),
+            Name::Id(id) => self.schemas.schema(id).map(|_| id),
             Name::Guid(guid) => self.schemas.named(guid).next(),
         }
     }
@@ -135,9 +149,7 @@ impl Decoder {
         }
         let found = self.id_of(name).and_then(|id| Some((id, self.schemas.schema(id)?)));
         let (id, of) = found.with_context(|| match self.foreign {
-            Some(_) => format!(
-                "its mirror has not brought {name} in; see `alluvion mirror create --registry`"
-            ),
+            Some(_) => format!("no mirror has brought {name} in from the source's registry"),
             None => format!("the registry has no {name}"),
         })?;
         let cached = self

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Registry, Source,
+    Decoder, Registry, Source,
     api::{check_level, register::Given, subject, write_config},
     view::View,
 };
@@ -60,9 +60,14 @@ impl Registry {
         Ok(import.done.into_inner())
     }
 
-    /// Fails unless a record of the source's that has this name may be decoded here. It may if the source has no
-    /// such schema, since bytes can begin like a name by chance. `is_known` says whether the decoder has one.
-    pub async fn vouch(&self, source: &Source, name: Name, is_known: bool) -> anyhow::Result<()> {
+    /// Has the decoder trust a name that means the same here as at the source. It fails if a record with that name
+    /// has to wait. One that the source does not know need not, since bytes can begin like a name by chance.
+    pub async fn vouch(
+        &self,
+        source: &Source,
+        name: Name,
+        decoder: &mut Decoder,
+    ) -> anyhow::Result<()> {
         let path = match name {
             Name::Id(id) => ["schemas", "ids", &id.to_string()].map(str::to_owned),
             Name::Guid(guid) => ["schemas", "guids", &guid.to_string()].map(str::to_owned),
@@ -71,11 +76,14 @@ impl Registry {
         let Some(theirs) = theirs.context("cannot ask its mirror's registry")? else {
             return Ok(());
         };
-        anyhow::ensure!(is_known, "its mirror has not brought {name} in yet");
+        let id = decoder
+            .any_id_of(name)
+            .with_context(|| format!("its mirror has not brought {name} in yet"))?;
         let is_same =
             move |view: &View| Ok(theirs.clone().parse(view, false, true)?.is(view, name));
         let is_same = self.apply(None, true, is_same).await.is_ok_and(|it| it.0);
         anyhow::ensure!(is_same, "{name} is another here than in its mirror's registry");
+        decoder.trusted.insert(id);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use alluvion_protocol::{TopicId, mirror::Login};
 use alluvion_security::{http, tls};
 use anyhow::{Context, ensure};
 use reqwest::{Client, StatusCode};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use url::Url;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -78,6 +78,11 @@ impl Source {
             .ok()
             .map(Some)
             .with_context(|| format!("{url} does not answer as a schema registry"))
+    }
+
+    /// Fails if it does not answer.
+    pub async fn probe(&self) -> anyhow::Result<()> {
+        self.get::<IgnoredAny>(&["schemas", "types"], false).await.map(drop)
     }
 
     /// Deleted ones too, since records may still name their schemas.

@@ -3,6 +3,7 @@
 pub mod compaction;
 mod debezium;
 mod deletes;
+mod holes;
 pub mod index;
 pub mod intake;
 pub mod layout;

@@ -28,7 +28,7 @@ fn registry_of(broker: &Broker) -> String {
 #[tokio::test]
 async fn what_is_open_when_the_source_deletes_its_end_is_never_shown() {
     // One offset is deleted before it is copied, which leaves room for one abort.
-    for (open, missed) in [(&["x"][..], 0), (&["x", "y"], 3)] {
+    for (open, missed) in [(&["x"][..], 1), (&["x", "y"], 3)] {
         let (source, here) = tokio::join!(started(), started());
         source.cli("topic create t").await;
         produce(&source, "t", ["before"]).await;
@@ -119,11 +119,17 @@ async fn bytes_that_only_begin_like_an_id_do_not_wait_and_a_subject_made_again_s
     let (source, here) = tokio::join!(started(), started());
     source.cli("topic create t").await;
     register_with(&source, "other-value", "old").await;
+    register_with(&source, "gone-value", "customer").await;
+    produce(&source, "t --value-schema gone-value", [json!({ "customer": "ann" })]).await;
+    source.cli("schema delete gone-value --yes").await;
+    source.cli("schema delete gone-value --permanent --yes").await;
+    register_with(&here, "other-value", "old").await;
+    register_with(&here, "users-value", "email").await;
     produce(&source, "t", ["\0\0\x01\x22\x5e\0\0\x01"]).await;
     mirror(&source, &here, &registry_of(&source)).await;
-    has_rows(&here, 1).await;
+    has_rows(&here, 2).await;
+    assert_eq!(load(&here, "t").await.columns(), "value:binary kafka:struct");
 
-    eventually("it is here", async || here.cli("schema list").await.contains("other-value")).await;
     source.cli("schema delete other-value --yes").await;
     source.cli("schema delete other-value --permanent --yes").await;
     register_with(&source, "other-value", "new").await;

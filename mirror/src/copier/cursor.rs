@@ -9,7 +9,7 @@ use alluvion_protocol::{
     LeaderEpoch, Offset, PartitionId,
     batch::{Batch, HEADER_BYTES},
     builder, legacy,
-    transaction::ProducerIdAndEpoch,
+    transaction::{IN_DOUBT, ProducerIdAndEpoch},
 };
 use alluvion_runtime::Reservation;
 use anyhow::Context;
@@ -238,6 +238,10 @@ impl Cursor {
                 None => Ok(Vec::new()),
             };
             let mut vanished = vanished.map_err(|error| Fault::Retry(format!("{error:#}")))?;
+            if let Some(first) = self.log.producers.first_unstable().filter(|_| is_trimmed) {
+                let (topic, partition) = &self.name;
+                tracing::warn!(topic, partition, %first, "the source has deleted records of open transactions, so their copies are hidden");
+            }
             let forgets = is_trimmed && room < vanished.len() as i64;
             if forgets {
                 self.delete_all(importer).await?;
@@ -289,7 +293,7 @@ fn push(
         }
         vanished
             .drain(..)
-            .try_for_each(|producer| stretch.abort(producer, batch.leader_epoch, now_ms))
+            .try_for_each(|producer| stretch.abort(producer, IN_DOUBT, batch.leader_epoch, now_ms))
             .map_err(retry)?;
     }
     match batch.end_offset() > stretch.log.end_offset {

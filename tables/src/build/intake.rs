@@ -15,13 +15,14 @@ use alluvion_runtime::Runtime;
 use alluvion_storage::l1::Extent;
 use futures::future::join_all;
 
-use super::{Written, index::NOWHERE, values::Fault};
+use super::{Written, holes::holes_in, index::NOWHERE, values::Fault};
 pub use super::{outputs::TooManyFiles, sink::Sink, values::Values};
 
 /// A job ends at any of these, and the next one follows at once.
 const MAX_BYTES: usize = 512 << 20;
 const MAX_RECORDS: u64 = 4 << 20;
 pub const MAX_FILES: usize = 1000;
+const MAX_UNKNOWN_NAMES: usize = 100;
 /// So few records never have [`TooManyFiles`].
 const CAUTIOUS_RECORDS: u64 = 2000;
 const MAX_CAUSE_CHARS: usize = 500;
@@ -138,18 +139,6 @@ fn oldest_ms(stretch: &Stretch) -> Option<i64> {
     batches.map(first_ms).min()
 }
 
-/// How many of its offsets before `end` have no record. Those before a partition's first are older than the table.
-fn holes_in(stretch: &Stretch, end: Offset) -> i64 {
-    let filled = || Batch::all(&stretch.batches).filter(|it| !it.info.is_empty());
-    let start = match stretch.offsets.start {
-        Offset(0) => filled().next().map_or(end, |it| it.base_offset.min(end)),
-        start => start,
-    };
-    let within =
-        filled().map(|it| (it.end_offset().min(end).0 - it.base_offset.max(start).0).max(0));
-    end.0 - start.0 - within.sum::<i64>()
-}
-
 /// Reads the partitions' extents from the oldest on, so that a backfill goes through time in order. A partition
 /// that cannot be read holds up no other.
 pub struct Feed<'a> {
@@ -159,8 +148,8 @@ pub struct Feed<'a> {
     /// The registry whose ids the records have, while a mirror follows it.
     pub source: Option<Source>,
     pub topic: TopicId,
-    /// Whether it is compacted, so that offsets with no record are no loss.
-    pub has_holes: bool,
+    /// Whether it is mirrored and not compacted, so that an offset with no record is a loss.
+    pub counts_holes: bool,
     /// What is left of each partition.
     pub backlog: BTreeMap<i32, Range<Offset>>,
     /// For each partition, the end of what earlier jobs have taken.
@@ -276,26 +265,25 @@ impl Feed<'_> {
             if let Some(since_ms) = horizon.and_then(|it| it.meet(oldest_ms(&stretch)?)) {
                 intake = self.recall(since_ms, intake).await?;
             }
-            let (next, mut problem, holes);
+            let counts_holes = self.counts_holes;
+            let (next, mut problem);
             let scan = move || {
                 let (next, problem) = intake.scan(index, &stretch)?;
-                anyhow::Ok((intake, next, problem, holes_in(&stretch, next)))
+                if let holes @ 1.. = if counts_holes { holes_in(&stretch, next) } else { 0 } {
+                    *intake.tally.missed.entry(index).or_default() += holes;
+                }
+                anyhow::Ok((intake, next, problem))
             };
-            (intake, next, problem, holes) = self.runtime.blocking(scan).await?;
-            if holes > 0 && !self.has_holes {
-                *intake.tally.missed.entry(index).or_default() += holes;
-            }
-            if let Some((source, name)) =
-                self.source.as_ref().zip(intake.values.state.doubted.take())
+            (intake, next, problem) = self.runtime.blocking(scan).await?;
+            let Values { decoder, vouched, state, .. } = &mut intake.values;
+            if let (Some(source), Some(vouched), Some(name)) =
+                (&self.source, vouched, state.doubted.take())
             {
-                let decoder = &intake.values.decoder;
-                let asked = self.registry.vouch(source, name, decoder.id_of(name).is_some()).await;
-                problem = asked.err().map(|error| format!("{error:#}"));
-                intake
-                    .values
-                    .vouched
-                    .iter_mut()
-                    .for_each(|all| all.extend(problem.is_none().then_some(name)));
+                let asked = self.registry.vouch(source, name, decoder).await;
+                problem =
+                    asked.map(|()| vouched.insert(name)).err().map(|error| format!("{error:#}"));
+                let unknown = vouched.iter().filter(|it| decoder.id_of(**it).is_none());
+                intake.tally.is_full |= unknown.count() >= MAX_UNKNOWN_NAMES;
             }
             self.backlog.entry(index).and_modify(|it| it.start = next);
             intake.tally.offsets.insert(index, next);

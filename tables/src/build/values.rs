@@ -78,7 +78,7 @@ pub struct Values {
     pub default: Option<Name>,
     /// Whether the registry has a subject for the topic's values.
     pub has_subject: bool,
-    /// While a mirror follows a registry: the names that mean here what they mean there.
+    /// While a mirror follows a registry: the names that it has been asked about.
     pub vouched: Option<BTreeSet<Name>>,
     pub state: State,
 }

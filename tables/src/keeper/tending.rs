@@ -281,8 +281,12 @@ impl<'a> Tending<'a> {
         jobs.controller.refresh().await.map_err(ControlError::from)?;
         let cluster = jobs.controller.image();
         let source = Source::of_topic(&cluster, self.topic)?;
-        let decoder =
-            if source.is_some() { registry.decoder() } else { registry.decoder_of(self.topic) };
+        let mut decoder = registry.decoder_of(self.topic);
+        if let Some(source) = &source {
+            // Other tables wait during the job, so one that is down must show before it.
+            source.probe().await.context("cannot ask its mirror's registry")?;
+            decoder.doubt(&table.name);
+        }
         let default = config.subject.as_ref().map(|subject| {
             let name = decoder.latest(subject).with_context(|| {
 format!("iceberg.schema names {subject:?}, and the registry has no such subject")
@@ -321,7 +325,10 @@ Ok(name)
             registry,
             source,
             topic: self.topic,
-            has_holes: cluster.config(self.topic).is_none_or(|it| it.compacts),
+            counts_holes: cluster
+                .mirrored(self.topic)
+                .and(cluster.config(self.topic))
+                .is_some_and(|it| !it.compacts),
             backlog: backlog.clone(),
             taken,
         };
