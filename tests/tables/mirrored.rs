@@ -58,9 +58,16 @@ async fn what_is_open_when_the_source_deletes_its_end_is_never_shown() {
         produce(&source, "t", ["after"]).await;
         source.cli(&format!("topic trim t --offset {} --yes", open.len() + 2)).await;
         here.cli("mirror resume m").await;
-        eventually("it has gone on", async || here.cli("consume t").await.ends_with("after\n"))
-            .await;
-        assert!(!here.cli("consume t").await.contains("aborted"));
+        eventually("it has gone on", async || {
+            here.try_cli(&["consume", "t", "--offset", &(open.len() + 2).to_string()], b"")
+                .await
+                .stdout
+                == b"after\n"
+        })
+        .await;
+        // The start may move meanwhile, which ends the command.
+        let shown = here.try_cli(&["consume", "t"], b"").await.stdout;
+        assert!(!String::from_utf8(shown).unwrap().contains("aborted"));
         has_rows(&here, 2).await;
         assert_eq!(caught_up(&here, "t").await["missed"], missed);
     }
