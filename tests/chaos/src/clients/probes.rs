@@ -74,6 +74,8 @@ async fn follow_epochs(
         let mut history = stage.history.lock();
         history.ends.push(End { log, known_before, answer: answer.end_offset });
         history.logs[log].epoch_ends.insert(answer.end_offset);
+        // A turn that runs out of time must not leave the same work to the next.
+        history.logs[log].epoch = history.logs[log].epoch.max((epoch + 1, known_before));
     }
     let epoch = &mut stage.history.lock().logs[log].epoch;
     *epoch = newest.max(*epoch);

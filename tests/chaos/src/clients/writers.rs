@@ -238,14 +238,21 @@ pub fn transactional(role: Role) {
 
     let mut live = || {
         let (mut writer, lives) = (Writer::transactional(&role)?, lifetime(stage, &mut random));
+        let mut has_aborted = true;
         while lives(stage) {
-            let (began, commits) = (stage.now(), random.random_bool(0.8));
-            let targets: Vec<_> =
-                turns.by_ref().take(random.random_range(1..=role.targets.len())).collect();
+            // Whether it is served in time must not be left to chance.
+            let (began, commits) = (stage.now(), has_aborted || random.random_bool(0.75));
+            let wanted = if has_aborted {
+                role.targets.len()
+            } else {
+                random.random_range(1..=role.targets.len())
+            };
+            let targets: Vec<_> = turns.by_ref().take(wanted).collect();
             let count = pace.records(stage).min(most_at_once(&role)).max(targets.len());
             let has_committed = writer.transact(|writer| {
                 targets.iter().cycle().take(count).all(|it| writer.send(it, None)) && commits
             })?;
+            has_aborted = !has_committed;
             for target in targets.iter().filter(|_| has_committed) {
                 stage.progressed(role.name, target.log, began);
             }
