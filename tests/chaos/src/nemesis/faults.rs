@@ -195,7 +195,7 @@ impl Nemesis {
                     site.machines[node].proxy.set_rule(store::rule(
                         fault,
                         share,
-                        late_by,
+                        (lasts, late_by),
                         random.random(),
                     ));
                 }

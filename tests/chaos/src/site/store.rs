@@ -25,15 +25,17 @@ pub async fn delete_checkpoint(site: &Site, choice: usize) -> Option<String> {
 pub fn rule(
     fault: Fault,
     share: f64,
-    late_by: Duration,
+    (lasts, late_by): (Duration, Duration),
     seed: u64,
 ) -> impl FnMut(&Request) -> Treatment {
-    let mut random = StdRng::seed_from_u64(seed);
+    let (mut random, began) = (StdRng::seed_from_u64(seed), std::time::Instant::now());
     move |request| match (fault, request.method.as_str()) {
         _ if !random.random_bool(share) => PASS,
         (Fault::Throttle, _) => Treatment::SlowDown,
         (Fault::Hang, _) => {
             let delay = Duration::from_millis(random.random_range(500..20_000));
+            // The time that clients have to recover begins as the fault ends.
+            let delay = delay.min(lasts.saturating_sub(began.elapsed()));
             Treatment::Pass { delay, bytes_per_second: None }
         }
         (Fault::FalseNotFound, _) => Treatment::NotFound,
