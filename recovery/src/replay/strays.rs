@@ -242,13 +242,22 @@ impl Strays {
         &self,
         store: &Metastore,
         is_accounted_for: impl Fn(&Extent) -> bool,
+        is_mirrored: impl Fn(PartitionId) -> bool,
     ) -> Result<Vec<String>, Error> {
         let unaccounted = self.directories.iter().filter_map(|(file, extents)| {
-            let extent = extents.iter().find(|it| !is_accounted_for(it))?;
+            let left = extents.iter().filter(|it| !is_accounted_for(it));
+            let extent = left.min_by_key(|it| is_mirrored(it.partition))?;
+            let advice = match is_mirrored(extent.partition) {
+                true => "; delete it once the mirror has copied them again",
+                false => "",
+            };
             let (PartitionId { topic, index }, first) = (extent.partition, extent.base_offset);
             let offsets =
                 format!("offsets {first} to {} of partition {index}", extent.end_offset.0 - 1);
-            Some((*file, format!("{offsets} of the topic with id {topic} could not be taken back")))
+            Some((
+                *file,
+                format!("{offsets} of the topic with id {topic} could not be taken back{advice}"),
+            ))
         });
         let unreadable = self.unreadable.iter().map(|(file, error)| (*file, error.to_string()));
         let keep = |(file, why): (L1Id, String)| {

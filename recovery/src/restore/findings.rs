@@ -205,7 +205,8 @@ impl Findings {
                     || (self.sound_ends.contains_key(&id)
                         && tails.get(&id).is_some_and(|tail| tail.has_all(extent.base_offset..end)))
             };
-            let kept = strays.keep_the_rest(store, is_accounted_for)?;
+            let is_mirrored = |id: PartitionId| self.topics.stage(id.topic).is_some();
+            let kept = strays.keep_the_rest(store, is_accounted_for, is_mirrored)?;
             self.report.warnings.extend(kept);
             self.shards.push(store.records()?);
         }

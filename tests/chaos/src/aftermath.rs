@@ -48,6 +48,7 @@ pub async fn settle(stage: &Arc<Stage>, site: &mut Site, clients: &Clients) {
     };
     stage.insist(Kind::Growth, drained).await;
     stage.say(format!("waited {:.1?} for L0 to drain", stage.now() - began));
+    site.delete_spare_copies().await;
     match stage.cli("storage verify").await {
         Ok(said) => stage.say(said.trim()),
         Err(error) => stage.report(Kind::Damage, error),

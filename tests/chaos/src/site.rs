@@ -129,6 +129,18 @@ impl Site {
         tokio::select! { output = future => output, never = supervise => never }
     }
 
+    /// Does what a restore has advised for a mirror's files, once the mirror has caught up.
+    pub async fn delete_spare_copies(&self) {
+        let logs = String::from_iter(self.machines.values().map(|it| it.broker.log()));
+        for line in logs
+            .lines()
+            .filter(|it| it.ends_with("delete it once the mirror has copied them again"))
+        {
+            let key = line.split(' ').find(|it| it.starts_with("l1/")).unwrap();
+            store::delete(self, &format!("{PREFIX}/{key}").into()).await;
+        }
+    }
+
     pub fn save_logs(&self, folder: &Path) {
         let logs = self.machines.iter().map(|(node, machine)| (*node, machine.broker.log()));
         for (node, log) in logs.chain(self.retired_logs.clone()) {

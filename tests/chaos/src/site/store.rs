@@ -12,12 +12,16 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::{PREFIX, Site};
 use crate::Fault;
 
+pub async fn delete(site: &Site, key: &object_store::path::Path) {
+    Minio::client(&site.minio.port).delete(key).await.unwrap();
+}
+
 /// Deletes one of the cluster's checkpoints, and returns its key.
 pub async fn delete_checkpoint(site: &Site, choice: usize) -> Option<String> {
     let mut all = site.minio.list(&format!("{PREFIX}/meta/{}", site.incarnation)).await;
     all.retain(|it| !it.location.as_ref().contains("/disks/"));
     let key = &all.get(choice % all.len().max(1))?.location;
-    Minio::client(&site.minio.port).delete(key).await.unwrap();
+    delete(site, key).await;
     Some(key.to_string())
 }
 
