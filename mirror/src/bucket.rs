@@ -93,11 +93,13 @@ impl OtherBucket {
         for (_, series, number) in listed.into_iter().filter(|(of, ..)| *of == view.incarnation) {
             newest.entry(series).and_modify(|it| *it = number.max(*it)).or_insert(number);
         }
-        for (series, last) in
+        for (series, listed) in
             newest.into_iter().filter(|(series, _)| !matches!(series, Series::Offsets(_)))
         {
-            let known = view.numbers.insert(series, last).unwrap_or(0);
-            let changes = series.changes(bucket, view.incarnation, known + 1..=last).await?;
+            let known = view.numbers.get(&series).copied().unwrap_or(0);
+            let (changes, last) =
+                series.changes_after(bucket, view.incarnation, known, listed).await?;
+            view.numbers.insert(series, last);
             match series {
                 _ if changes.records.is_empty() => {}
                 Series::Metastore(shard) => {

@@ -110,6 +110,25 @@ impl Series {
         Ok(keys.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0))
     }
 
+    /// Calls `read` with the last number in a listing. A full checkpoint can replace those listed before they
+    /// are read, so one that is missing counts only if the series has not gone on.
+    async fn read_to<T, F: Future<Output = Result<T, StoreError>>>(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        mut last: u64,
+        read: impl Fn(u64) -> F,
+    ) -> Result<T, StoreError> {
+        loop {
+            let result = read(last).await;
+            let Err(StoreError::Missing { .. }) = result else { return result };
+            match self.last_number(bucket, of).await? {
+                later if later > last => last = later,
+                _ => return result,
+            }
+        }
+    }
+
     pub async fn newest(
         self,
         bucket: &Bucket,
@@ -117,7 +136,7 @@ impl Series {
     ) -> Result<Option<Checkpoint>, StoreError> {
         match self.last_number(bucket, of).await? {
             0 => Ok(None),
-            last => self.get(bucket, of, last).await.map(Some),
+            last => self.read_to(bucket, of, last, |it| self.get(bucket, of, it)).await.map(Some),
         }
     }
 
@@ -127,7 +146,21 @@ impl Series {
         bucket: &Bucket,
         of: Incarnation,
     ) -> Result<Option<Replayed>, StoreError> {
-        self.replay_to(bucket, of, self.last_number(bucket, of).await?).await
+        let last = self.last_number(bucket, of).await?;
+        self.read_to(bucket, of, last, |last| self.replay_to(bucket, of, last)).await
+    }
+
+    /// What has changed after checkpoint `known`, up to `listed` or a later one, with the number of that.
+    pub async fn changes_after(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        known: u64,
+        listed: u64,
+    ) -> Result<(Changes, u64), StoreError> {
+        let read =
+            |last| async move { Ok((self.changes(bucket, of, known + 1..=last).await?, last)) };
+        self.read_to(bucket, of, listed, read).await
     }
 
     /// As [`Self::replay`], but that a checkpoint which has been deleted counts as the end of the series. The
@@ -173,7 +206,7 @@ impl Series {
     }
 
     /// What the checkpoints with these numbers add up to. It reads none before the last full one.
-    pub async fn changes(
+    async fn changes(
         self,
         bucket: &Bucket,
         of: Incarnation,

@@ -90,12 +90,7 @@ impl Check<'_> {
             self.renew(series, error).await?;
         }
         for series in whole {
-            let mut replayed = series.replay(&verifier.bucket, incarnation).await;
-            // A new full checkpoint may just have replaced the others.
-            if let Err(StoreError::Missing { .. }) = replayed {
-                replayed = series.replay(&verifier.bucket, incarnation).await;
-            }
-            match replayed {
+            match series.replay(&verifier.bucket, incarnation).await {
                 Err(error) if error.is_loss() => self.renew(series, error).await?,
                 result => drop(result?),
             }

@@ -7,6 +7,8 @@ use alluvion_maintenance::{
     Chains, Checkpointer, ControllerCheckpointer, L0Collector, L1Collector, SeriesWriter, Task,
 };
 use alluvion_metadata::controller::Command;
+use alluvion_protocol::Incarnation;
+use alluvion_storage::checkpoint::{Checkpoint, Series};
 
 use super::{PARTITIONS, Parts, compaction::VALUES, pass, reconciler::step, with_parts};
 
@@ -95,8 +97,6 @@ fn files_that_were_merged_go_once_a_checkpoint_calls_them_dead() {
 /// The newest checkpoint is deleted, a restore's fence takes its number, and an old broker writes the next.
 #[test]
 fn a_fence_in_the_place_of_a_deleted_checkpoint_is_a_gap() {
-    use alluvion_protocol::Incarnation;
-    use alluvion_storage::checkpoint::{Checkpoint, Series};
     with_parts(async |parts| {
         let (bucket, series, old) = (&parts.bucket, Series::Offsets(7), Incarnation(1));
         for (number, by) in [(1, old), (2, Incarnation(2)), (3, old)] {
@@ -109,5 +109,23 @@ fn a_fence_in_the_place_of_a_deleted_checkpoint_is_a_gap() {
         let (replayed, gap) = series.replay_to_gap(bucket, old).await.unwrap();
         assert_eq!((replayed.index, gap), (1, Some(series.key(old, 2))));
         assert!(series.replay(bucket, old).await.is_err());
+    });
+}
+
+/// A reader has listed checkpoints 1 and 2. Before it reads them, a full one takes their place.
+#[test]
+fn a_checkpoint_that_was_replaced_after_a_listing_is_not_missing() {
+    with_parts(async |parts| {
+        let (bucket, series, of) = (&parts.bucket, Series::Offsets(7), Incarnation(1));
+        for number in 1..=3 {
+            let empty = Checkpoint::fence(Default::default(), of, series, number);
+            Checkpoint { full: number != 2, ..empty }.create(bucket, of).await.unwrap();
+        }
+        series.prune(bucket, of, 3).await.unwrap();
+        let (changes, last) = series.changes_after(bucket, of, 0, 2).await.unwrap();
+        assert_eq!((changes.is_full, last), (true, 3));
+
+        series.prune(bucket, of, 4).await.unwrap();
+        assert!(series.changes_after(bucket, of, 0, 3).await.is_err());
     });
 }
