@@ -1,9 +1,10 @@
 //! `make chaos` and `make steady`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use alluvion_chaos::{Fault, Plan};
 use clap::{Parser, ValueEnum};
+use futures::FutureExt;
 
 #[derive(Parser)]
 struct Arguments {
@@ -25,7 +26,7 @@ struct Arguments {
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn main() {
     let arguments = Arguments::parse();
     let all = arguments.faults.is_empty() && !arguments.steady;
     let plan = Plan {
@@ -36,6 +37,7 @@ async fn main() -> ExitCode {
         faults: if all { Fault::value_variants().to_vec() } else { arguments.faults },
         recovery: Duration::from_secs(30),
     };
-    let anomalies = alluvion_chaos::run(plan).await;
-    if anomalies.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let anomalies = AssertUnwindSafe(alluvion_chaos::run(plan)).catch_unwind().await;
+    // After a panic the clients are still running, and the runtime would wait for them for ever.
+    std::process::exit(if anomalies.is_ok_and(|it| it.is_empty()) { 0 } else { 1 });
 }
