@@ -90,7 +90,7 @@ impl From<AppendError> for Failure {
             OutOfOrder => OutOfOrderSequenceNumber,
             StaleProducerEpoch => InvalidProducerEpoch,
             OutsideTransaction => InvalidTxnState,
-            NotLeader | AfterFailure => NotLeaderOrFollower,
+            NotLeader | AfterFailure | Early => NotLeaderOrFollower,
             Upload | Fenced | Backlog => KafkaStorageError,
             Unknown => RequestTimedOut,
         };

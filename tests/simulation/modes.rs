@@ -180,6 +180,25 @@ async fn in_zone(world: &Arc<World>, zone: usize) -> (i32, Connection) {
     (node, client.to(node).await.unwrap())
 }
 
+/// As a partition changes brokers, librdkafka can send a batch ahead of the retry of the one before.
+#[test]
+fn a_batch_out_of_sequence_is_asked_for_again_before_the_gap_is_told() {
+    let report = world::run(1, async |world| {
+        world.start_cluster(3, &[]).await;
+        world.connect(0).await.create("t", 1).await.unwrap();
+        world.until("the replicas are in sync", async || world.is_healthy().await).await;
+        let leader = world.client().topic("t", false).await.unwrap().partitions[0].leader_id.0;
+        let mut answers = Vec::new();
+        for sequence in [0, 2, 1, 2, 4, 4, 3] {
+            let batch = kafka::sequenced(1, sequence, "value");
+            let answer = world.connect(leader as usize).await.produce("t", 0, batch).await.unwrap();
+            answers.push((answer.error_code, answer.base_offset));
+        }
+        assert_eq!(answers, [(0, 0), (6, -1), (0, 1), (0, 2), (6, -1), (45, -1), (0, 3)]);
+    });
+    assert_eq!(report.violations, [""; 0]);
+}
+
 #[test]
 fn each_zone_writes_and_reads_at_its_own_replica_until_that_is_lost() {
     let report = world::run(1, async |world| {
@@ -211,20 +230,33 @@ fn each_zone_writes_and_reads_at_its_own_replica_until_that_is_lost() {
         let fetch = kafka::fetch_request("t", [(0, 0)])
             .with_rack_id(kafka::name(&format!("zone-{other}")).0);
         let mut answers = Vec::new();
-        for node in [leader, other] {
+        // The third is in neither role, as an old leader that librdkafka has stayed with.
+        let third = (leader + 2) % 3;
+        let mut by_epoch = kafka::fetch_request("t", [(0, 0)]);
+        let plain = by_epoch.clone();
+        by_epoch.topics[0].partitions[0].current_leader_epoch =
+            world.client().topic("t", false).await.unwrap().partitions[0].leader_epoch;
+        for (node, fetch) in [
+            (leader, &fetch),
+            (other, &fetch),
+            (third, &fetch),
+            (third, &by_epoch),
+            (third, &plain),
+        ] {
             let data = world
                 .connect(node as usize)
                 .await
-                .call(12, &fetch)
+                .call(12, fetch)
                 .await
                 .unwrap()
                 .responses
                 .remove(0)
                 .partitions
                 .remove(0);
-            answers.push((data.preferred_read_replica.0, kafka::records(&data).len()));
+            let records = kafka::records(&data).len();
+            answers.push((data.error_code, data.preferred_read_replica.0, records));
         }
-        assert_eq!(answers, [(other, 0), (-1, 3)]);
+        assert_eq!(answers, [(0, other, 0), (0, -1, 3), (0, other, 0), (0, -1, 3), (6, -1, 0)]);
         let mut unmoved = world.connect(leader as usize).await;
         unmoved.client_id = format!("az=zone-{other}");
         assert_eq!(unmoved.read_all("t", 0).await.unwrap().len(), 3);

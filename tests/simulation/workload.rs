@@ -8,6 +8,7 @@ use std::{
 
 use alluvion_client::{Connection, check};
 use alluvion_harness::kafka::{self, PRODUCE, Requests};
+use alluvion_partition::AppendError;
 use anyhow::bail;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
@@ -168,6 +169,9 @@ impl Workload {
             let answer = connection.produced().await?;
             if answer.error_code == ResponseError::KafkaStorageError.code() {
                 self.check_later_batches_fail(producer, connection, numbers.len() - 1).await;
+            }
+            if answer.error_message.as_deref() == Some(&*AppendError::Early.to_string()) {
+                self.world.violate(format!("{producer}:{number} was out of sequence"));
             }
             self.check(&format!("producer {producer}"), answer.error_code)?;
             self.world

@@ -90,16 +90,16 @@ impl Broker {
         ))
     }
 
-    /// A partition that this broker leads, or for a client that `is_near`, one that it follows.
+    /// A partition that this broker leads, or, if a follower `may_answer`, one that it follows.
     pub(super) fn served(
         &self,
         group: RaftGroupId,
         expected_epoch: i32,
-        is_near: bool,
+        may_answer: bool,
     ) -> Result<(Arc<Partition>, LeaderEpoch), ResponseError> {
         let partition = self.partitions.get(group).filter(|it| it.reader.is_ready());
         let partition = partition.ok_or(ResponseError::NotLeaderOrFollower)?;
-        let followed = || partition.followed_epoch().filter(|_| is_near);
+        let followed = || partition.followed_epoch().filter(|_| may_answer);
         match partition
             .leader_epoch()
             .or_else(followed)

@@ -5,6 +5,7 @@
 //! connection's batch before it proposes the next. On a follower, the entries go to the leader.
 
 mod copies;
+mod doubts;
 mod slot;
 
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
@@ -25,6 +26,7 @@ use tokio::{
 use crate::{Grants, Outcomes, Replica};
 
 pub(crate) use copies::RETRY_AFTER;
+use doubts::Doubts;
 pub(crate) use slot::{Carrier, Slot, Upload, Waiter};
 
 /// A leader that has been quiet for this long renews its lease while the upload is in flight.
@@ -47,6 +49,8 @@ pub struct Appended {
 pub enum AppendError {
     #[error("the sequence does not follow the producer's last")]
     OutOfOrder,
+    #[error("an earlier batch of the producer has not arrived")]
+    Early,
     #[error("the producer's epoch is older than the partition's")]
     StaleProducerEpoch,
     #[error("the batch does not belong to the producer's open transaction")]
@@ -87,6 +91,7 @@ struct State {
     copying: Vec<Range<Offset>>,
     /// How many batches streaming producers had in flight as the last entry was committed.
     streaming: usize,
+    doubts: Doubts,
 }
 
 impl State {
@@ -363,6 +368,7 @@ impl Queue {
             Ok(Verdict::Duplicate(base_offset, max_timestamp)) => {
                 Ok(Appended { base_offset, max_timestamp, is_retry: true })
             }
+            Ok(Verdict::OutOfOrder) if self.may_be_early(&waiter.info) => Err(AppendError::Early),
             Ok(Verdict::OutOfOrder) => Err(AppendError::OutOfOrder),
             Ok(Verdict::StaleProducerEpoch) => Err(AppendError::StaleProducerEpoch),
             Ok(Verdict::OutsideTransaction) => Err(AppendError::OutsideTransaction),
@@ -375,6 +381,12 @@ impl Queue {
         counter!("alluvion_produced_bytes_total").increment(size.into());
         counter!("alluvion_produced_records_total").increment(offsets.into());
         Some(offset)
+    }
+
+    /// With one broker, no partition changes brokers.
+    fn may_be_early(&self, batch: &BatchInfo) -> bool {
+        self.grants.controller.image().members.len() > 1
+            && batch.producer.is_some_and(|it| self.state.lock().doubts.admit(it))
     }
 
     fn answer(&self, waiter: Waiter, result: Result<Appended, AppendError>) {

@@ -87,7 +87,9 @@ async fn poll(
         });
         let mut targets = Vec::new();
         for (topic, asked) in asked.collect::<Vec<_>>() {
-            let mut target = target(context, permit, topic, asked, &changed, zone.as_deref()).await;
+            let zone = zone.as_deref();
+            let follows = context.is_in(zone) || may_follow(context, request, asked);
+            let mut target = target(context, permit, topic, asked, &changed, zone, follows).await;
             // Only a client that names its rack is known to act on the answer.
             target.nearer.take_if(|_| request.rack_id.is_empty());
             targets.push(target);
@@ -125,6 +127,13 @@ async fn poll(
     }
 }
 
+/// Whether a follower answers a consumer from outside its zone, as Kafka's does. A leader change can leave
+/// librdkafka at the old leader for good, and no error moves it. A consumer that names neither a rack nor an
+/// epoch is refused, since nothing else would tell it of the new leader.
+fn may_follow(context: &Context, request: &FetchRequest, asked: &FetchPartition) -> bool {
+    context.version >= 11 && (asked.current_leader_epoch >= 0 || !request.rack_id.is_empty())
+}
+
 async fn target(
     context: &Context,
     permit: Permit,
@@ -132,13 +141,14 @@ async fn target(
     asked: &FetchPartition,
     changed: &Arc<Notify>,
     zone: Option<&str>,
+    follows: bool,
 ) -> Target {
     let group = permit.locate(context, topic, asked.partition).map(|(group, _)| group);
     let offset = Offset(asked.fetch_offset);
     let mut diverging = None;
     let partition = async {
         let epoch = asked.current_leader_epoch.max(ANY_EPOCH);
-        let (partition, _) = context.broker.served(group?, epoch, context.is_in(zone))?;
+        let (partition, _) = context.broker.served(group?, epoch, follows)?;
         partition.watch(changed);
         let mut check = || {
             let (bounds, last_epoch) = (partition.bounds(), LeaderEpoch(asked.last_fetched_epoch));

@@ -30,6 +30,7 @@ pub async fn ends(role: Role) {
         let mut connection = stage.connect(node).await?;
         // On a busy machine, a turn may not get through all of them.
         let first = rand::random_range(0..role.targets.len());
+        ask_stable(stage, &mut connection, &role.targets[first]).await?;
         for target in role.targets[first..].iter().chain(&role.targets[..first]) {
             let (log, began) = (target.log, stage.now());
             let known_before = stage.history.lock().logs[log].known_end;
@@ -49,6 +50,22 @@ pub async fn ends(role: Role) {
         join_all(nodes.into_iter().map(|node| timeout(LIMIT, ask(node)))).await;
         sleep(PAUSE).await;
     }
+}
+
+/// A replica whose last stable offset stood still would hold up the consumers in its zone.
+async fn ask_stable(
+    stage: &Stage,
+    connection: &mut Connection,
+    target: &Target,
+) -> anyhow::Result<()> {
+    let (log, known_before) = (target.log, stage.history.lock().logs[target.log].known_committed);
+    let request =
+        kafka::offsets_request(&target.topic, target.partition, -1).with_isolation_level(1);
+    let answer = connection.call(7, &request).await?.topics.remove(0).partitions.remove(0);
+    if answer.error_code == 0 {
+        stage.history.lock().ends.push(End { log, known_before, answer: answer.offset });
+    }
+    Ok(())
 }
 
 /// Asks where each epoch has ended, from the last that was seen until `newest`. An answer that was

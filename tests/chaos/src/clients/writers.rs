@@ -7,6 +7,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rand::{RngExt, rngs::StdRng};
 use rdkafka::{
     ClientContext, Message,
+    config::RDKafkaLogLevel,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
@@ -26,6 +27,13 @@ pub struct Deliveries {
 
 impl ClientContext for Deliveries {
     fn error(&self, _: KafkaError, _: &str) {}
+
+    /// In a new epoch, librdkafka sends again what may have been appended in the old one.
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        if facility == "ERRSEQ" || facility == "DRAIN" && message.contains("epoch bump") {
+            self.stage.say(format!("{} begins a new epoch: {message}", self.name));
+        }
+    }
 }
 
 impl ProducerContext for Deliveries {
@@ -65,7 +73,8 @@ fn insist(mut call: impl FnMut(Duration) -> KafkaResult<()>) -> KafkaResult<()> 
 
 impl Writer {
     fn new(role: &Role, settings: &[(&str, &str)]) -> Self {
-        let config = role.config(&[&[("linger.ms", "20")], settings].concat());
+        let mut config = role.config(&[&[("linger.ms", "20")], settings].concat());
+        config.set_log_level(RDKafkaLogLevel::Debug);
         let (stage, number) = (role.stage.clone(), role.stage.history.lock().new_writer());
         let (name, waiting) = (role.name, Mutex::default());
         let producer =
@@ -75,7 +84,10 @@ impl Writer {
 
     /// It never gives a record up: librdkafka would go on in a new epoch, and might double the next.
     pub fn idempotent(role: &Role) -> Self {
-        Self::new(role, &[("enable.idempotence", "true"), ("message.timeout.ms", "0")])
+        Self::new(
+            role,
+            &[("enable.idempotence", "true"), ("message.timeout.ms", "0"), ("debug", "eos")],
+        )
     }
 
     /// Fences the role's earlier lives.
