@@ -28,9 +28,10 @@ pub struct Deliveries {
 impl ClientContext for Deliveries {
     fn error(&self, _: KafkaError, _: &str) {}
 
-    /// In a new epoch, librdkafka sends again what may have been appended in the old one.
+    /// After a batch that was out of sequence, librdkafka begins a new epoch. In that it sends again what may have
+    /// been appended in the old one.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        if facility == "ERRSEQ" || facility == "DRAIN" && message.contains("epoch bump") {
+        if facility == "ERRSEQ" {
             self.stage.say(format!("{} begins a new epoch: {message}", self.name));
         }
     }
