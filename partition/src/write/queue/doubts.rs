@@ -16,7 +16,7 @@ const MAX_DOUBTS: usize = 64;
 pub(super) struct Doubts(Vec<(Producer, Instant)>);
 
 impl Doubts {
-    /// Whether the batch gets another try. None is forgotten to make room, so a real gap is always told.
+    /// Whether the batch gets another try. None is forgotten to make room, so the retry learns of a real gap.
     pub(super) fn admit(&mut self, batch: Producer) -> bool {
         self.0.retain(|(_, at)| at.elapsed() < REMEMBER_FOR);
         let is_admitted = self.0.len() < MAX_DOUBTS && self.0.iter().all(|(it, _)| *it != batch);

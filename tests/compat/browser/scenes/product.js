@@ -162,7 +162,8 @@ async function mirrors(visitor) {
   await visitor.follow("Overview");
   await visitor.cue("resume the mirror without its source");
   await visitor.sees("alluvion mirror status old");
-  await visitor.seesTiles({ Health: "Degraded" });
+  // Another system's outage needs attention, but leaves this cluster healthy.
+  await visitor.seesTiles({ Health: "Healthy" });
   await visitor.shoot("overview-attention");
   await visitor.follow("Details");
   await visitor.seesTiles({ State: "failing" });
