@@ -123,7 +123,10 @@ impl Changelogs {
                 }
                 left.len() <= if topic == COMPACTED { KEYS as usize } else { 60 }
             };
-            self.world.until("retention and compaction have caught up", is_small).await;
+            if !self.world.until("retention and compaction have caught up", is_small).await {
+                let offsets = Vec::from_iter(left.iter().map(|it| it.offset.0));
+                self.world.note(format!("{topic} has the offsets {offsets:?}"));
+            }
             left.iter().for_each(|record| self.witness(topic, record.clone()));
             let known = self.known.lock();
             let mut newest_first =

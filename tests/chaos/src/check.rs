@@ -14,6 +14,7 @@ use crate::history::{Anomaly, History, Kind, Log, LogId, OffsetOperation, Outcom
 pub fn check(history: &History) -> Vec<Anomaly> {
     let mut checker = Checker { history, shown: BTreeSet::new(), anomalies: Vec::new() };
     checker.committed_reads();
+    checker.excuse_early_commits();
     for (id, log) in history.logs.iter().enumerate() {
         let offsets = checker.one_history(id);
         checker.durability(id, &offsets);
@@ -73,6 +74,20 @@ impl<'a> Checker<'a> {
                     self.report(Kind::AbortedRead, log, detail);
                 } else {
                     self.shown.insert(transaction);
+                }
+            }
+        }
+    }
+
+    /// A restore may tear a transaction only if it has lost a record for which the commit did not wait.
+    fn excuse_early_commits(&mut self) {
+        let history = self.history;
+        for (log, about) in history.logs.iter().enumerate().filter(|(_, it)| it.commits_early) {
+            let kept: HashSet<_> = remaining(about, false).iter().map(|(_, id)| *id).collect();
+            let lost = history.sends().filter(|(id, sent)| sent.log == log && !kept.contains(id));
+            for transaction in lost.filter_map(|(_, sent)| sent.transaction) {
+                if history.doubted.contains(&transaction) {
+                    self.shown.remove(&transaction);
                 }
             }
         }

@@ -200,3 +200,20 @@ fn a_restore_excuses_only_recent_inline_records_and_whole_transactions() {
     finds(&[Torn], restored(3, 5, |_| {}));
     finds(&[Lost], restored(3, 6, |it| it.runs[0].is_table = true));
 }
+
+#[test]
+fn a_restore_may_tear_only_a_transaction_that_lost_records_of_an_early_commit() {
+    let torn = |is_restored: bool, is_lost: bool| {
+        move |it: &mut History| {
+            (it.logs[0].commits_early, it.transactions[0]) = (true, Unknown);
+            if is_restored {
+                it.forget_after(&it.safe_at(Duration::ZERO));
+            }
+            remains(it).committed.remove(5);
+            remains(it).all.retain(|(offset, _)| *offset != 5 || !is_lost);
+        }
+    };
+    finds(&[], torn(true, true));
+    finds(&[Torn], torn(true, false));
+    finds(&[Torn], torn(false, true));
+}

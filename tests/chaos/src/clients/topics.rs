@@ -85,6 +85,8 @@ pub fn register(
         is_compacted: has("cleanup.policy"),
         expires: has("retention.bytes"),
         is_never_inline: settings.contains(&OBJECT),
+        commits_early: SWITCHING.contains(&topic)
+            || settings.iter().any(|it| matches!(it, ("storage.mode", "replicated" | "auto"))),
         ..Default::default()
     };
     let add = |partition| {

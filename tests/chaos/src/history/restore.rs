@@ -19,7 +19,7 @@ impl History {
     }
 
     /// After `safe`, inline records may be lost, offsets may change, and transactions may be aborted. Records
-    /// that went through L0 are still owed, transactions must be whole, and tables stay as they were seen.
+    /// that went through L0 are still owed, and tables stay as they were seen.
     pub fn forget_after(&mut self, safe: &Safe) {
         let recent = self.sends().filter(|(_, sent)| sent.at + LONGEST_TRANSACTION > safe.at);
         let doubted = BTreeSet::from_iter(recent.filter_map(|(_, sent)| sent.transaction));
@@ -31,8 +31,9 @@ impl History {
                 horizons[self[*id].log] = horizons[self[*id].log].min(*offset);
             }
         }
-        for number in doubted {
-            let outcome = &mut self.transactions[number as usize];
+        self.doubted = doubted;
+        for number in &self.doubted {
+            let outcome = &mut self.transactions[*number as usize];
             if *outcome == Outcome::Succeeded {
                 *outcome = Outcome::Unknown;
             }
