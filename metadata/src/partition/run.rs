@@ -102,9 +102,10 @@ impl Run {
         self.batches[self.batches.len() - 1].end_offset()
     }
 
-    /// Where its batches lie in its [`Contents`].
+    /// Where its batches lie in its [`Contents`]. A restore may have put them in another order than that has.
     pub fn range(&self) -> std::ops::Range<usize> {
-        self.batches[0].range().start..self.batches[self.batches.len() - 1].range().end
+        let ranges = self.batches.iter().map(Placed::range);
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
     /// Its batches at their offsets, given the bytes of [`Self::range`]. One that is damaged is `None`.

@@ -87,6 +87,25 @@ fn ordered_once_follows_kafkas_rules_for_sequences() {
 }
 
 #[test]
+fn batches_that_are_put_back_in_another_order_than_their_objects_can_be_read() {
+    use alluvion_protocol::{batch::Batch, builder};
+
+    let batches = [1, 2, 3].map(builder::gap);
+    let (object, size) = (batches.concat(), batches[0].len());
+    for order in [[0, 1, 2], [1, 0, 2], [2, 1, 0], [0, 2, 1], [1, 2, 0]] {
+        let mut log = Log::default();
+        for at in order {
+            let (source, info) =
+                (placeholder(1, None).source, Batch::first(&batches[at]).unwrap().info);
+            log.put_back(source, (at * size) as u32, info, LeaderEpoch(0), 0);
+        }
+        let read = log.runs.iter().flat_map(|run| run.checked(&object[run.range()]));
+        let sizes = Vec::from_iter(read.map(|batch| batch.unwrap().info.offsets as usize));
+        assert_eq!(sizes, order.map(|at| at + 1));
+    }
+}
+
+#[test]
 fn an_expired_producer_may_send_any_sequence() {
     let mut log = open_log();
     send(&mut log, 0, 0);
