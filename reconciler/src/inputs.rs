@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
 
 use alluvion_maintenance::Error;
-use alluvion_metadata::partition::Run;
+use alluvion_metadata::partition::{Placed, Run};
 use alluvion_protocol::envelope::FormatError;
 use alluvion_runtime::{Budget, Runtime};
 use alluvion_storage::{
@@ -105,8 +105,7 @@ impl InputLoader {
         object: L0Object,
         runs: &[Arc<Run>],
     ) -> Result<(usize, Bytes), StoreError> {
-        let ranges = runs.iter().map(|run| run.range());
-        let part = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let part = Placed::span(runs.iter().flat_map(|run| &run.batches));
         let Some(part) = part.filter(|part| part.len() < object.size as usize / 2) else {
             return Ok((0, self.objects.fetch_l0(object).await?));
         };

@@ -30,6 +30,11 @@ impl Placed {
     pub fn range(&self) -> std::ops::Range<usize> {
         self.position as usize..self.position as usize + self.info.size as usize
     }
+
+    /// The part of one object that has all of these batches, in whatever order they come.
+    pub fn span<'a>(batches: impl IntoIterator<Item = &'a Self>) -> Option<std::ops::Range<usize>> {
+        batches.into_iter().map(Self::range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,8 +109,7 @@ impl Run {
 
     /// Where its batches lie in its [`Contents`]. A restore may have put them in another order than that has.
     pub fn range(&self) -> std::ops::Range<usize> {
-        let ranges = self.batches.iter().map(Placed::range);
-        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+        Placed::span(&self.batches).unwrap_or_default()
     }
 
     /// Its batches at their offsets, given the bytes of [`Self::range`]. One that is damaged is `None`.
