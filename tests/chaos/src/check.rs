@@ -84,9 +84,16 @@ impl<'a> Checker<'a> {
         let history = self.history;
         for (log, about) in history.logs.iter().enumerate().filter(|(_, it)| it.commits_early) {
             let kept: HashSet<_> = remaining(about, false).iter().map(|(_, id)| *id).collect();
-            let lost = history.sends().filter(|(id, sent)| sent.log == log && !kept.contains(id));
-            for transaction in lost.filter_map(|(_, sent)| sent.transaction) {
-                if history.doubted.contains(&transaction) {
+            let committed = remaining(about, true).iter().filter(|_| about.is_compacted);
+            let newest: HashMap<_, _> =
+                committed.filter_map(|(_, id)| Some((id.shared_key()?, history[*id].at))).collect();
+            for (id, sent) in history.sends().filter(|(_, it)| it.log == log && it.is_doubted) {
+                // Its offset no longer counts, so the times of sending say whether compaction may have removed it.
+                let is_replaced = id.shared_key().and_then(|key| newest.get(&key)) > Some(&sent.at);
+                if let Some(transaction) = sent.transaction
+                    && !kept.contains(&id)
+                    && !is_replaced
+                {
                     self.shown.remove(&transaction);
                 }
             }

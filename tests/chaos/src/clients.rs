@@ -26,7 +26,7 @@ use tokio::{
 
 use outside::Outside;
 use role::{Role, Settings, Target};
-pub use topics::{SWITCHING, clear};
+pub use topics::{SWITCHING, clear, settle_modes, switch_mode};
 
 use crate::{
     history::Kind,

@@ -66,7 +66,8 @@ pub struct Log {
     pub expires: bool,
     /// All its records go through L0 or come from a mirror's source, so a restore loses none.
     pub is_never_inline: bool,
-    /// It may be in `replicated` or `auto` mode, where a commit does not wait for the bucket.
+    /// Since the last calm before a restore, it may have been in `replicated` or `auto` mode, where a commit
+    /// does not wait for the bucket.
     pub commits_early: bool,
     /// After a restore: the offset from which it may differ from what clients had seen.
     pub horizon: Option<i64>,
@@ -157,6 +158,8 @@ pub struct Sent {
     pub offset: Option<i64>,
     pub transaction: Option<u32>,
     pub copy_of: Option<RecordId>,
+    /// It is so recent that a restore need not have brought it back.
+    pub is_doubted: bool,
 }
 
 /// What one consumer got from one log, with no seek or rebalance in between.
@@ -214,8 +217,7 @@ pub struct History {
     pub writers: Vec<Vec<Sent>>,
     /// One has failed until its commit is asked for.
     pub transactions: Vec<Outcome>,
-    /// Those so recent that a restore may have lost their inline records.
-    pub doubted: BTreeSet<u32>,
+
     pub runs: Vec<Run>,
     pub ends: Vec<End>,
     pub offsets: BTreeMap<String, Vec<OffsetOperation>>,

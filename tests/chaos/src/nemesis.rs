@@ -15,7 +15,7 @@ use faults::Active;
 pub use faults::Fault;
 
 use crate::{
-    clients::BACKGROUND,
+    clients::{BACKGROUND, settle_modes},
     history::{Kind, Safe},
     site::Site,
     stage::{Phase, Stage},
@@ -112,6 +112,7 @@ impl Nemesis {
     /// Ends the round with the loss of every disk, either in a calm or some faults into a storm.
     pub async fn lose_cluster(&mut self, site: &mut Site) -> Safe {
         let stage = self.stage.clone();
+        site.during(settle_modes(&stage, &mut self.random)).await;
         site.during(stage.insist(Kind::Damage, async || stage.cli("storage verify").await)).await;
         let safe = stage.history.lock().safe_at(stage.now());
         self.pass(site, SAFE_AFTER).await;

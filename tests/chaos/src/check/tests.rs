@@ -217,3 +217,24 @@ fn a_restore_may_tear_only_a_transaction_that_lost_records_of_an_early_commit() 
     finds(&[Torn], torn(true, false));
     finds(&[Torn], torn(false, true));
 }
+
+#[test]
+fn a_record_that_compaction_has_removed_excuses_no_torn_transaction() {
+    let torn = |other_sent_at: u64| {
+        move |it: &mut History| {
+            // Record 5 is gone, and another writer's record with its key is left. Record 8 is gone from a second log.
+            (it.logs[0].commits_early, it.logs[0].is_compacted) = (true, true);
+            it.logs.push(Log { remains: Some(Remains::default()), ..Default::default() });
+            it[id(5)].at = second(2);
+            it.send(0, Sent { log: 1, transaction: Some(0), ..Default::default() });
+            let writer = it.new_writer();
+            let other = Sent { at: second(other_sent_at), ..Default::default() };
+            let same_key = (0..6).map(|_| it.send(writer, other.clone())).last().unwrap();
+            it.forget_after(&it.safe_at(Duration::ZERO));
+            let Remains { all, committed, .. } = remains(it);
+            (all[5].1, committed[5].1) = (same_key, same_key);
+        }
+    };
+    finds(&[], torn(1));
+    finds(&[Torn], torn(3));
+}

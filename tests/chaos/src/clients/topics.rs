@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use alluvion_harness::{kafka::Requests, message, message::Null};
 use anyhow::ensure;
+use rand::{rngs::StdRng, seq::IndexedRandom};
 
 use super::{Settings, Target, outside, queue, schemas};
 use crate::{
@@ -16,6 +17,7 @@ pub type Topic = (&'static str, i32, Settings);
 
 /// The topics whose `storage.mode` the nemesis keeps changing.
 pub const SWITCHING: [&str; 2] = ["switching", "compacted"];
+const MODES: [&str; 4] = ["object", "object-first", "replicated", "auto"];
 pub const QUEUE: &str = "queue";
 /// Its values are Avro. It is searchable, and has a table.
 pub const TYPED: &str = "typed";
@@ -85,8 +87,7 @@ pub fn register(
         is_compacted: has("cleanup.policy"),
         expires: has("retention.bytes"),
         is_never_inline: settings.contains(&OBJECT),
-        commits_early: SWITCHING.contains(&topic)
-            || settings.iter().any(|it| matches!(it, ("storage.mode", "replicated" | "auto"))),
+        commits_early: settings.iter().any(|it| it.0 == "storage.mode" && commits_early(it.1)),
         ..Default::default()
     };
     let add = |partition| {
@@ -94,6 +95,30 @@ pub fn register(
         Target { log: logs.len() - 1, topic: topic.into(), partition, schema: None }
     };
     (0..partitions).map(add).collect()
+}
+
+fn commits_early(mode: &str) -> bool {
+    matches!(mode, "replicated" | "auto")
+}
+
+/// The command that gives a topic a random mode. The history takes it that the old mode may still hold too.
+pub fn switch_mode(stage: &Stage, topic: &str, random: &mut StdRng) -> String {
+    let mode = MODES.choose(random).unwrap();
+    for log in stage.history.lock().logs.iter_mut().filter(|log| log.topic == topic) {
+        log.commits_early |= commits_early(mode);
+    }
+    format!("topic alter {topic} --config storage.mode={mode}")
+}
+
+/// Leaves each switching topic in a mode that the history knows, whatever became of the earlier commands.
+pub async fn settle_modes(stage: &Stage, random: &mut StdRng) {
+    for topic in SWITCHING {
+        for log in stage.history.lock().logs.iter_mut().filter(|log| log.topic == topic) {
+            log.commits_early = false;
+        }
+        let command = switch_mode(stage, topic, random);
+        stage.insist(Kind::Unavailable, async || stage.cli(&command).await).await;
+    }
 }
 
 pub async fn create(

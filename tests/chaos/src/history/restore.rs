@@ -31,9 +31,8 @@ impl History {
                 horizons[self[*id].log] = horizons[self[*id].log].min(*offset);
             }
         }
-        self.doubted = doubted;
-        for number in &self.doubted {
-            let outcome = &mut self.transactions[*number as usize];
+        for number in doubted {
+            let outcome = &mut self.transactions[number as usize];
             if *outcome == Outcome::Succeeded {
                 *outcome = Outcome::Unknown;
             }
@@ -46,7 +45,7 @@ impl History {
             {
                 sent.offset = None;
                 if !self.logs[sent.log].is_never_inline {
-                    sent.outcome = Outcome::Unknown;
+                    (sent.outcome, sent.is_doubted) = (Outcome::Unknown, true);
                 }
             }
         }

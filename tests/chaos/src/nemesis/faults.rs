@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Nemesis;
 use crate::{
-    clients::SWITCHING,
+    clients::{SWITCHING, switch_mode},
     site::{Machine, Site, store},
     stage::REQUEST_LIMIT,
 };
@@ -204,15 +204,8 @@ impl Nemesis {
             Fault::JoinOrLeave => return self.change_members(site, node).await,
             Fault::RecreateTopic => self.stage.recreate.notify_one(),
             Fault::SwitchMode => {
-                let (stage, mode) = (
-                    self.stage.clone(),
-                    ["object", "object-first", "replicated", "auto"].choose(random)?,
-                );
-                detail = format!(
-                    "topic alter {} --config storage.mode={mode}",
-                    SWITCHING.choose(random)?
-                );
-                let command = detail.clone();
+                detail = switch_mode(&self.stage, SWITCHING.choose(random)?, random);
+                let (stage, command) = (self.stage.clone(), detail.clone());
                 tokio::spawn(async move { timeout(REQUEST_LIMIT, stage.cli(&command)).await });
             }
         }
