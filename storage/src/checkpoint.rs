@@ -48,6 +48,11 @@ pub fn parse_key(key: &str) -> Option<(Incarnation, Series, u64)> {
     Some((incarnation, series, parts.next()?.parse().ok()?))
 }
 
+/// The greatest number in the keys of one series, or 0.
+fn last_among(keys: &[String]) -> u64 {
+    keys.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0)
+}
+
 /// What a series adds up to.
 #[derive(Debug, Default)]
 pub struct Replayed {
@@ -106,8 +111,7 @@ impl Series {
 
     /// 0 if there is none.
     async fn last_number(self, bucket: &Bucket, of: Incarnation) -> Result<u64, StoreError> {
-        let keys = bucket.list(&self.folder(of)).await?;
-        Ok(keys.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0))
+        Ok(last_among(&bucket.list(&self.folder(of)).await?))
     }
 
     /// Calls `read` with the last number in a listing. A full checkpoint can replace those listed before they
@@ -171,16 +175,20 @@ impl Series {
         of: Incarnation,
     ) -> Result<(Replayed, Option<String>), StoreError> {
         let (mut listed, mut gap) = (bucket.list(&self.folder(of)).await?, None);
+        let mut newest = last_among(&listed);
         loop {
-            let last = listed.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0);
-            match self.replay_to(bucket, of, last).await {
-                Err(StoreError::Missing { key })
-                    if !listed.contains(&key) || self.is_fence(bucket, of, &key).await? =>
-                {
-                    listed.retain(|other| *other < key);
-                    gap = Some(key);
-                }
+            let key = match self.replay_to(bucket, of, last_among(&listed)).await {
+                Err(StoreError::Missing { key }) => key,
                 replayed => return Ok((replayed?.unwrap_or_default(), gap)),
+            };
+            let again = bucket.list(&self.folder(of)).await?;
+            if last_among(&again) > newest {
+                (newest, listed, gap) = (last_among(&again), again, None);
+            } else if !listed.contains(&key) || self.is_fence(bucket, of, &key).await? {
+                listed.retain(|other| *other < key);
+                gap = Some(key);
+            } else {
+                return Err(StoreError::Missing { key });
             }
         }
     }
@@ -243,10 +251,10 @@ impl Series {
         by: Incarnation,
     ) -> Result<(), StoreError> {
         loop {
-            let last = self.last_number(bucket, of).await?;
-            if last > 0 && self.get(bucket, of, last).await?.incarnation != of {
-                return Ok(());
-            }
+            let last = match self.newest(bucket, of).await? {
+                Some(newest) if newest.incarnation != of => return Ok(()),
+                newest => newest.map_or(0, |it| it.number),
+            };
             Checkpoint::fence(cluster, by, self, last + 1).create(bucket, of).await?;
         }
     }

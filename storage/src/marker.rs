@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Bucket, Created, StoreError,
-    checkpoint::{self, Checkpoint, Series},
+    checkpoint::{self, Series},
     stamps,
 };
 
@@ -73,10 +73,10 @@ impl Marker {
             None => {}
             marker => return Ok(marker),
         }
-        let is_of_newest =
-            |key: &&String| checkpoint::parse_key(key).is_some_and(|it| it.0 == newest);
-        let Some(key) = keys.iter().rfind(is_of_newest) else { return Ok(None) };
-        let cluster = Checkpoint::open(key, &bucket.get(key).await?)?.cluster;
+        let mut listed = keys.iter().filter_map(|key| checkpoint::parse_key(key));
+        let Some((_, series, _)) = listed.rfind(|it| it.0 == newest) else { return Ok(None) };
+        let missing = || StoreError::Missing { key: key_of(newest) };
+        let cluster = series.newest(bucket, newest).await?.ok_or_else(missing)?.cluster;
         Ok(Some(Self::stand_in(cluster, newest, 0)))
     }
 

@@ -8,9 +8,13 @@ use alluvion_maintenance::{
 };
 use alluvion_metadata::controller::Command;
 use alluvion_protocol::Incarnation;
-use alluvion_storage::checkpoint::{Checkpoint, Series};
+use alluvion_storage::{
+    checkpoint::{Checkpoint, Series},
+    marker::Marker,
+};
 
 use super::{PARTITIONS, Parts, compaction::VALUES, pass, reconciler::step, with_parts};
+use crate::simulation::store::{Fate, Verb};
 
 impl Parts {
     fn chains(&self) -> Chains {
@@ -127,5 +131,43 @@ fn a_checkpoint_that_was_replaced_after_a_listing_is_not_missing() {
 
         series.prune(bucket, of, 4).await.unwrap();
         assert!(series.changes_after(bucket, of, 0, 3).await.is_err());
+    });
+}
+
+/// Each reader's GET is so slow that a full checkpoint takes the place of the one that it asks for.
+#[test]
+fn every_reader_of_a_series_reads_on_when_it_is_pruned() {
+    with_parts(async |parts| {
+        let (bucket, series, of) = (&parts.bucket, Series::Offsets(7), Incarnation(1));
+        parts.world.store.remove("cluster");
+        parts.world.store.set_rule(|verb, key| {
+            if verb == Verb::Get && key.starts_with("meta") {
+                Fate::after(2000)
+            } else {
+                Fate::QUICK
+            }
+        });
+        let write = async |number| {
+            let empty = Checkpoint::fence(Default::default(), of, series, number);
+            Checkpoint { full: true, index: number, ..empty }.create(bucket, of).await.unwrap();
+            series.prune(bucket, of, number).await.unwrap();
+        };
+        write(1).await;
+        let (marker, replayed, fenced, ()) = tokio::join!(
+            biased;
+            Marker::read(bucket),
+            series.replay_to_gap(bucket, of),
+            series.fence(bucket, Default::default(), of, Incarnation(2)),
+            async {
+                pass(200).await;
+                write(2).await;
+            }
+        );
+        assert!(marker.unwrap().unwrap().is_missing());
+        let (replayed, gap) = replayed.unwrap();
+        assert_eq!((replayed.index, gap), (2, None));
+        fenced.unwrap();
+        let newest = series.newest(bucket, of).await.unwrap().unwrap();
+        assert_eq!((newest.number, newest.incarnation), (3, Incarnation(2)));
     });
 }
