@@ -28,6 +28,8 @@ type Known = BTreeMap<(&'static str, i64), Record>;
 pub struct Changelogs {
     world: Arc<World>,
     known: Arc<Mutex<Known>>,
+    /// The greatest start of [`BOUNDED`] that has been seen.
+    pub expired_before: Arc<Mutex<i64>>,
     is_restored: std::cell::Cell<bool>,
 }
 
@@ -43,7 +45,8 @@ impl Changelogs {
             .await
             .unwrap();
         broker.create_with(BOUNDED, 1, &[("retention.bytes", &bytes)]).await.unwrap();
-        Self { world: world.clone(), known: Default::default(), is_restored: Default::default() }
+        let (known, expired_before, is_restored) = Default::default();
+        Self { world: world.clone(), known, expired_before, is_restored }
     }
 
     pub fn start(&self) -> Vec<tokio::task::JoinHandle<()>> {
@@ -96,8 +99,12 @@ impl Changelogs {
         while self.world.is_faulty() {
             let read = async {
                 let mut leader = self.world.leader(topic, 0).await?;
-                let from = leader.offset_at(topic, 0, -2).await?.offset.max(next);
-                fetch_committed(&mut leader, (topic, 0), from, 400).await
+                let start = leader.offset_at(topic, 0, -2).await?.offset;
+                if topic == BOUNDED {
+                    let mut expired_before = self.expired_before.lock();
+                    *expired_before = start.max(*expired_before);
+                }
+                fetch_committed(&mut leader, (topic, 0), start.max(next), 400).await
             };
             if let Ok(Ok(fetched)) = timeout(REQUEST_TIMEOUT, read).await {
                 next = if fetched.next < fetched.data.high_watermark { fetched.next } else { 0 };

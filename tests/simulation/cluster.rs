@@ -194,7 +194,8 @@ async fn scenario(world: Arc<World>) {
             .await;
         transactors.check(is_restored).await;
         changelogs.check().await;
-        tables.check(may_be_kept.is_some()).await;
+        let expired_before = *changelogs.expired_before.lock();
+        tables.check(may_be_kept.is_some(), expired_before).await;
     };
     check_all().await;
     queue.drain().await;

@@ -137,8 +137,9 @@ impl Tables {
         }
     }
 
-    /// A restore that has `lost_a_checkpoint` may not know that retention had been let go on.
-    pub async fn check(&self, lost_a_checkpoint: bool) {
+    /// A restore that has `lost_a_checkpoint` may not know that retention had been let go on, at least to
+    /// `expired_before`.
+    pub async fn check(&self, lost_a_checkpoint: bool, expired_before: i64) {
         for topic in self.topics {
             let (mut expected, mut found) = (Vec::new(), Vec::new());
             let is_equal = async || {
@@ -149,7 +150,8 @@ impl Tables {
                 let is_whole = lost_a_checkpoint
                     || (0..).zip(&found).all(|(offset, row)| place_of(row).1 == offset);
                 if *topic == BOUNDED && lost_a_checkpoint {
-                    // What retention had deleted may be back before a gap, even at other offsets.
+                    // What retention had deleted may be back, even at other offsets. A gap shows that it went further.
+                    expected.retain(|row| place_of(row).1 >= expired_before);
                     let follows = |a: &Value, b: &Value| place_of(a).1 + 1 == place_of(b).1;
                     found.ends_with(expected.chunk_by(follows).next_back().unwrap_or_default())
                 } else if *topic == BOUNDED {
