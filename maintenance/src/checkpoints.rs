@@ -78,7 +78,7 @@ impl Checkpointer {
     ) -> Result<(), Error> {
         if let Some(capture) = capture {
             let (chain, index, records) = self.runtime.blocking(capture).await?;
-            self.writer.write(series, chain.number + 1, index, chain.wants_full(), records).await?;
+            self.writer.write(series, chain, index, chain.wants_full(), records).await?;
         }
         self.writer.prune(series, chain)
     }

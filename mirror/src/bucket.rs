@@ -12,7 +12,7 @@ use alluvion_protocol::{
 use alluvion_runtime::Runtime;
 use alluvion_storage::{
     Bucket, ObjectReader,
-    checkpoint::{Series, parse_key},
+    checkpoint::{Place, Series, parse_key},
     l0::TopicDescriptor,
     marker::Marker,
 };
@@ -39,7 +39,7 @@ struct View {
     cluster: ClusterId,
     incarnation: Incarnation,
     /// The last checkpoint of each series that it reflects.
-    numbers: BTreeMap<Series, u64>,
+    places: BTreeMap<Series, Place>,
     controller: BTreeMap<Bytes, Bytes>,
     topics: Vec<TopicDescriptor>,
     shards: Vec<Arc<Metastore>>,
@@ -96,10 +96,9 @@ impl OtherBucket {
         for (series, listed) in
             newest.into_iter().filter(|(series, _)| !matches!(series, Series::Offsets(_)))
         {
-            let known = view.numbers.get(&series).copied().unwrap_or(0);
-            let (changes, last) =
-                series.changes_after(bucket, view.incarnation, known, listed).await?;
-            view.numbers.insert(series, last);
+            let known = view.places.get(&series).copied().unwrap_or_default();
+            let changes = series.changes_after(bucket, view.incarnation, known, listed).await?;
+            view.places.insert(series, changes.reached);
             match series {
                 _ if changes.records.is_empty() => {}
                 Series::Metastore(shard) => {

@@ -76,6 +76,11 @@ impl List {
         self.count += 1;
     }
 
+    pub fn push_front(&mut self, item: &impl Serialize) {
+        self.items.splice(..0, encode(item));
+        self.count += 1;
+    }
+
     /// The same bytes as those of `(head, items)`, with the items in a `Vec`.
     pub fn after(mut self, head: &impl Serialize) -> Vec<u8> {
         self.items.splice(..0, encode(&(head, self.count)));
@@ -126,6 +131,15 @@ impl Format {
 
     fn head(self) -> ([u8; 4], [u8; 2]) {
         (self.magic, self.version.to_be_bytes())
+    }
+
+    /// The first fields of a value of which only the `start` has been read, and what follows them.
+    pub fn open_start<T: DeserializeOwned>(self, start: &[u8]) -> Result<(T, &[u8]), FormatError> {
+        let (head, body) = decode_start(start)?;
+        if self.head() != head {
+            return Err(FormatError::Malformed);
+        }
+        decode_start(body)
     }
 
     pub fn open<T: DeserializeOwned>(self, sealed: &[u8]) -> Result<T, FormatError> {

@@ -1,7 +1,7 @@
 //! Holds the markers and checkpoints in the bucket against what Raft knows, and writes again those that
 //! have gone. The controller's leader does so every hour, and `storage repair` on request.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use alluvion_cluster::Controller;
 use alluvion_maintenance::{Chains, Error, Since, Task};
@@ -31,7 +31,7 @@ impl Task for Auditor {
         self.check_presence().await?;
         self.put_back_markers().await?;
         for (series, error) in self.missing_checkpoints().await? {
-            tracing::error!(%error, "a checkpoint has been deleted, and a full one is being written");
+            tracing::error!(%error, "a checkpoint is lost, and a full one is being written");
             self.renew(series).await?;
         }
         Ok(())
@@ -89,7 +89,7 @@ impl Auditor {
         Ok(())
     }
 
-    /// For each series that lacks a checkpoint which Raft says that it has: the first such.
+    /// Each series that lacks a checkpoint which Raft says that it has, or has another in its place.
     pub(crate) async fn missing_checkpoints(&self) -> Result<Vec<(Series, StoreError)>, Error> {
         let (cluster, mut chains) = (self.controller.image(), Vec::new());
         let shards = (0..cluster.shards.len() as u32).map(|shard| Series::Metastore(Shard(shard)));
@@ -99,13 +99,17 @@ impl Auditor {
         }
         let (of, mut missing) = (cluster.incarnation, Vec::new());
         while !chains.is_empty() {
-            let stored = BTreeSet::from_iter(self.bucket.list(&format!("meta/{of}")).await?);
+            let sizes = BTreeMap::from_iter(self.bucket.list_sizes(&format!("meta/{of}")).await?);
             for (series, had) in std::mem::take(&mut chains) {
-                let mut keys = (had.full_number.max(1)..=had.number).map(|it| series.key(of, it));
-                let Some(key) = keys.find(|key| !stored.contains(key)) else { continue };
+                let error = match series.check_links(&self.bucket, of, &sizes, had.number).await {
+                    Ok(index) if index == had.index || had.is_broken => continue,
+                    Ok(_) => StoreError::Supplanted { key: series.key(of, had.number) },
+                    Err(error) if error.is_loss() => error,
+                    Err(error) => return Err(error.into()),
+                };
                 match self.chains.chain(series).await? {
                     Some(chain) if chain.full_number == had.full_number => {
-                        missing.push((series, StoreError::Missing { key }))
+                        missing.push((series, error))
                     }
                     // A new full checkpoint has just replaced it, and is looked for instead.
                     chain => chains.extend(chain.map(|chain| (series, chain))),

@@ -1,21 +1,18 @@
-//! Checkpoints: a state machine's keys and values in the bucket, in full or as changes.
+//! Series of checkpoints: a state machine's keys and values in the bucket, in full or as changes.
+
+mod object;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    ops::RangeInclusive,
 };
 
-use alluvion_protocol::{
-    ClusterId, Incarnation, Shard,
-    envelope::{Format, FormatError, List},
-};
+use alluvion_protocol::{ClusterId, Incarnation, Shard, envelope::FormatError};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bucket, Created, StoreError};
-
-const FORMAT: Format = Format { magic: *b"ALVC", version: 1 };
+pub use self::object::Checkpoint;
+use crate::{Bucket, StoreError};
 
 /// A state machine with a numbered series of checkpoints in each incarnation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,9 +45,8 @@ pub fn parse_key(key: &str) -> Option<(Incarnation, Series, u64)> {
     Some((incarnation, series, parts.next()?.parse().ok()?))
 }
 
-/// The greatest number in the keys of one series, or 0.
-fn last_among(keys: &[String]) -> u64 {
-    keys.iter().filter_map(|key| Some(parse_key(key)?.2)).max().unwrap_or(0)
+fn last_of(numbers: &[u64]) -> u64 {
+    numbers.last().copied().unwrap_or(0)
 }
 
 /// What a series adds up to.
@@ -61,9 +57,16 @@ pub struct Replayed {
     pub records: BTreeMap<Bytes, Bytes>,
 }
 
-#[derive(Debug, Default)]
+/// A checkpoint's number, and the last Raft entry that it reflects.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    pub number: u64,
+    pub index: u64,
+}
+
+#[derive(Debug)]
 pub struct Changes {
-    index: Option<u64>,
+    pub reached: Place,
     /// Whether they take the place of all earlier records.
     pub is_full: bool,
     /// A key without a value has been deleted.
@@ -97,6 +100,31 @@ impl Series {
         bucket.delete(&keys).await
     }
 
+    /// The numbers of its checkpoints, in order.
+    async fn list(self, bucket: &Bucket, of: Incarnation) -> Result<Vec<u64>, StoreError> {
+        let keys = bucket.list(&self.folder(of)).await?;
+        Ok(keys.iter().filter_map(|key| Some(parse_key(key)?.2)).collect())
+    }
+
+    /// Calls `read` with the numbers that were `listed`. A full checkpoint can replace those before they are
+    /// read, so one that is missing counts only if the series has not gone on.
+    async fn read_listed<T, F: Future<Output = Result<T, StoreError>>>(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        mut listed: Vec<u64>,
+        read: impl Fn(Vec<u64>) -> F,
+    ) -> Result<T, StoreError> {
+        loop {
+            let (last, result) = (last_of(&listed), read(listed).await);
+            let Err(StoreError::Missing { .. }) = result else { return result };
+            listed = self.list(bucket, of).await?;
+            if last_of(&listed) <= last {
+                return result;
+            }
+        }
+    }
+
     async fn get(
         self,
         bucket: &Bucket,
@@ -109,39 +137,26 @@ impl Series {
         is_it.then_some(checkpoint).ok_or(StoreError::damaged(key, FormatError::Malformed))
     }
 
-    /// 0 if there is none.
-    async fn last_number(self, bucket: &Bucket, of: Incarnation) -> Result<u64, StoreError> {
-        Ok(last_among(&bucket.list(&self.folder(of)).await?))
-    }
-
-    /// Calls `read` with the last number in a listing. A full checkpoint can replace those listed before they
-    /// are read, so one that is missing counts only if the series has not gone on.
-    async fn read_to<T, F: Future<Output = Result<T, StoreError>>>(
-        self,
-        bucket: &Bucket,
-        of: Incarnation,
-        mut last: u64,
-        read: impl Fn(u64) -> F,
-    ) -> Result<T, StoreError> {
-        loop {
-            let result = read(last).await;
-            let Err(StoreError::Missing { .. }) = result else { return result };
-            match self.last_number(bucket, of).await? {
-                later if later > last => last = later,
-                _ => return result,
-            }
-        }
-    }
-
     pub async fn newest(
         self,
         bucket: &Bucket,
         of: Incarnation,
     ) -> Result<Option<Checkpoint>, StoreError> {
-        match self.last_number(bucket, of).await? {
-            0 => Ok(None),
-            last => self.read_to(bucket, of, last, |it| self.get(bucket, of, it)).await.map(Some),
-        }
+        self.newest_from(bucket, of, self.list(bucket, of).await?).await
+    }
+
+    /// The last of those `listed`, or one that has replaced it.
+    pub(crate) async fn newest_from(
+        self,
+        bucket: &Bucket,
+        of: Incarnation,
+        listed: Vec<u64>,
+    ) -> Result<Option<Checkpoint>, StoreError> {
+        let read = |listed: Vec<u64>| async move {
+            let Some(last) = listed.last() else { return Ok(None) };
+            self.get(bucket, of, *last).await.map(Some)
+        };
+        self.read_listed(bucket, of, listed, read).await
     }
 
     /// The newest full checkpoint with those after it. `None` if `of` has written none.
@@ -150,56 +165,65 @@ impl Series {
         bucket: &Bucket,
         of: Incarnation,
     ) -> Result<Option<Replayed>, StoreError> {
-        let last = self.last_number(bucket, of).await?;
-        self.read_to(bucket, of, last, |last| self.replay_to(bucket, of, last)).await
+        let read = |listed: Vec<u64>| self.replay_to(bucket, of, last_of(&listed));
+        self.read_listed(bucket, of, self.list(bucket, of).await?, read).await
     }
 
-    /// What has changed after checkpoint `known`, up to `listed` or a later one, with the number of that.
+    /// What has changed after the checkpoint that is `known`, up to number `listed` or a later one.
     pub async fn changes_after(
         self,
         bucket: &Bucket,
         of: Incarnation,
-        known: u64,
+        known: Place,
         listed: u64,
-    ) -> Result<(Changes, u64), StoreError> {
-        let read =
-            |last| async move { Ok((self.changes(bucket, of, known + 1..=last).await?, last)) };
-        self.read_to(bucket, of, listed, read).await
+    ) -> Result<Changes, StoreError> {
+        let get = |number| self.get(bucket, of, number);
+        let read = |listed: Vec<u64>| self.changes(of, known, last_of(&listed), get);
+        self.read_listed(bucket, of, vec![listed], read).await
     }
 
-    /// As [`Self::replay`], but that a checkpoint which has been deleted counts as the end of the series. The
-    /// first such key comes with it. One that is listed and cannot be read is still an error.
+    /// As [`Self::replay`], but that the series ends where a checkpoint has been deleted. The first such gap
+    /// comes with it. One that is listed and cannot be read is still an error.
     pub async fn replay_to_gap(
         self,
         bucket: &Bucket,
         of: Incarnation,
-    ) -> Result<(Replayed, Option<String>), StoreError> {
-        let (mut listed, mut gap) = (bucket.list(&self.folder(of)).await?, None);
-        let mut newest = last_among(&listed);
-        loop {
-            let key = match self.replay_to(bucket, of, last_among(&listed)).await {
-                Err(StoreError::Missing { key }) => key,
-                replayed => return Ok((replayed?.unwrap_or_default(), gap)),
-            };
-            let again = bucket.list(&self.folder(of)).await?;
-            if last_among(&again) > newest {
-                (newest, listed, gap) = (last_among(&again), again, None);
-            } else if !listed.contains(&key) || self.is_fence(bucket, of, &key).await? {
-                listed.retain(|other| *other < key);
-                gap = Some(key);
-            } else {
-                return Err(StoreError::Missing { key });
+    ) -> Result<(Replayed, Option<StoreError>), StoreError> {
+        let read = |listed: Vec<u64>| async move {
+            let (mut usable, mut gap) = (listed.clone(), None);
+            let is_listed = |key: &str| listed.iter().any(|it| self.key(of, *it) == key);
+            loop {
+                let error = match self.replay_to(bucket, of, last_of(&usable)).await {
+                    Ok(replayed) => return Ok((replayed.unwrap_or_default(), gap)),
+                    Err(error) => error,
+                };
+                let key = match &error {
+                    StoreError::Missing { key } if !is_listed(key) => key,
+                    StoreError::Supplanted { key } => key,
+                    _ => return Err(error),
+                };
+                usable.retain(|it| self.key(of, *it) <= *key);
+                gap = Some(error);
             }
-        }
+        };
+        self.read_listed(bucket, of, self.list(bucket, of).await?, read).await
     }
 
-    async fn is_fence(
+    /// Sees that a replay would reach checkpoint `last`, by reading only the start of each checkpoint. `sizes`
+    /// is a listing. Returns the entry that `last` reflects.
+    pub async fn check_links(
         self,
         bucket: &Bucket,
         of: Incarnation,
-        key: &str,
-    ) -> Result<bool, StoreError> {
-        Ok(Checkpoint::open(key, &bucket.get(key).await?)?.incarnation != of)
+        sizes: &BTreeMap<String, u64>,
+        last: u64,
+    ) -> Result<u64, StoreError> {
+        let get = |number| async move {
+            let key = self.key(of, number);
+            let Some(size) = sizes.get(&key) else { return Err(StoreError::Missing { key }) };
+            Checkpoint::get_head(bucket, &key, *size).await
+        };
+        Ok(self.changes(of, Place::default(), last, get).await?.reached.index)
     }
 
     async fn replay_to(
@@ -208,37 +232,47 @@ impl Series {
         of: Incarnation,
         last: u64,
     ) -> Result<Option<Replayed>, StoreError> {
-        let Changes { index, records, .. } = self.changes(bucket, of, 1..=last).await?;
+        let get = |number| self.get(bucket, of, number);
+        let Changes { reached, is_full, records } =
+            self.changes(of, Place::default(), last, get).await?;
         let records = records.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-        Ok(index.map(|index| Replayed { index, records }))
+        Ok(is_full.then_some(Replayed { index: reached.index, records }))
     }
 
-    /// What the checkpoints with these numbers add up to. It reads none before the last full one.
-    async fn changes(
+    /// What the checkpoints after `known` and up to `last` add up to. It reads none before the last full one.
+    async fn changes<F: Future<Output = Result<Checkpoint, StoreError>>>(
         self,
-        bucket: &Bucket,
         of: Incarnation,
-        numbers: RangeInclusive<u64>,
+        known: Place,
+        last: u64,
+        get: impl Fn(u64) -> F,
     ) -> Result<Changes, StoreError> {
-        let mut changes = Changes::default();
-        for number in numbers.rev() {
-            let checkpoint = self.get(bucket, of, number).await?;
-            // A fence can take the number of one that was deleted. Those after it are changes to the deleted one.
-            if checkpoint.incarnation != of && changes.index.is_some() {
-                return Err(StoreError::Missing { key: self.key(of, number) });
+        let supplanted = |number| StoreError::Supplanted { key: self.key(of, number) };
+        let (mut records, mut is_full) = (BTreeMap::new(), false);
+        let (mut index, mut base) = (None, None);
+        for number in (known.number + 1..=last).rev() {
+            let checkpoint = get(number).await?;
+            // The key of a deleted checkpoint can be taken by a fence, or by a former leader's late write.
+            let is_fence = checkpoint.incarnation != of;
+            if (is_fence && index.is_some()) || base.is_some_and(|it| it != checkpoint.index) {
+                return Err(supplanted(number));
             }
-            if checkpoint.incarnation == of {
-                changes.index.get_or_insert(checkpoint.index);
+            if !is_fence {
+                index.get_or_insert(checkpoint.index);
+                (is_full, base) = (checkpoint.full, checkpoint.base);
                 for (key, value) in checkpoint.records {
-                    changes.records.entry(key).or_insert(value);
+                    records.entry(key).or_insert(value);
                 }
-                changes.is_full = checkpoint.full;
             }
-            if changes.is_full {
+            if is_full {
                 break;
             }
         }
-        Ok(changes)
+        if base.is_some_and(|it| it != known.index) {
+            return Err(supplanted(known.number));
+        }
+        let reached = Place { number: last, index: index.unwrap_or(known.index) };
+        Ok(Changes { reached, is_full, records })
     }
 
     /// Takes the next number of incarnation `of`'s series for a later one. `of` then never completes
@@ -256,62 +290,6 @@ impl Series {
                 newest => newest.map_or(0, |it| it.number),
             };
             Checkpoint::fence(cluster, by, self, last + 1).create(bucket, of).await?;
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Checkpoint {
-    pub cluster: ClusterId,
-    /// Its writer's. In an earlier incarnation's series, it is a fence and holds nothing.
-    pub incarnation: Incarnation,
-    pub series: Series,
-    pub number: u64,
-    /// The last Raft entry that it reflects.
-    pub index: u64,
-    /// If false, `records` are the changes since the checkpoint before.
-    pub full: bool,
-    /// A key without a value has been deleted.
-    pub records: Vec<(Bytes, Option<Bytes>)>,
-}
-
-impl Checkpoint {
-    pub fn open(key: &str, bytes: &[u8]) -> Result<Self, StoreError> {
-        FORMAT.open(bytes).map_err(|reason| StoreError::damaged(key, reason))
-    }
-
-    pub fn fence(
-        cluster: ClusterId,
-        incarnation: Incarnation,
-        series: Series,
-        number: u64,
-    ) -> Self {
-        Self { cluster, incarnation, series, number, index: 0, full: false, records: Vec::new() }
-    }
-
-    /// Its stored form, with `records` in the place of its own.
-    pub fn seal_with(&self, records: List) -> Bytes {
-        let Self { cluster, incarnation, series, number, index, full, .. } = *self;
-        FORMAT.seal_list(&(cluster, incarnation, series, number, index, full), records)
-    }
-
-    /// Writes this into the series of `of`. Returns whichever checkpoint has its number afterwards.
-    pub async fn create(self, bucket: &Bucket, of: Incarnation) -> Result<Self, StoreError> {
-        let sealed = FORMAT.seal(&self);
-        Ok(self.create_sealed(bucket, of, sealed).await?.0)
-    }
-
-    /// As [`Self::create`], given the stored form. Also returns that checkpoint's size.
-    pub async fn create_sealed(
-        self,
-        bucket: &Bucket,
-        of: Incarnation,
-        sealed: Bytes,
-    ) -> Result<(Self, u64), StoreError> {
-        let (key, size) = (self.series.key(of, self.number), sealed.len() as u64);
-        match bucket.create(&key, sealed).await? {
-            Created::New => Ok((self, size)),
-            Created::Existing(bytes) => Ok((Self::open(&key, &bytes)?, bytes.len() as u64)),
         }
     }
 }

@@ -30,6 +30,8 @@ pub enum StoreError {
     Missing { key: String },
     #[error("object {key} is damaged: {reason}")]
     Damaged { key: String, reason: FormatError },
+    #[error("checkpoint {key} was deleted, and another has taken its key")]
+    Supplanted { key: String },
     /// The key has other bytes than those that were to be written, and keeps them.
     #[error("object {key} exists already, with other contents")]
     Taken { key: String },
@@ -46,7 +48,7 @@ impl StoreError {
 
     /// Whether stored data is gone, rather than out of reach.
     pub fn is_loss(&self) -> bool {
-        matches!(self, Self::Missing { .. } | Self::Damaged { .. })
+        matches!(self, Self::Missing { .. } | Self::Damaged { .. } | Self::Supplanted { .. })
     }
 
     /// Whether the same request may succeed shortly. Credentials that have expired may be renewed.

@@ -74,9 +74,10 @@ impl Marker {
             marker => return Ok(marker),
         }
         let mut listed = keys.iter().filter_map(|key| checkpoint::parse_key(key));
-        let Some((_, series, _)) = listed.rfind(|it| it.0 == newest) else { return Ok(None) };
+        let Some((_, series, last)) = listed.rfind(|it| it.0 == newest) else { return Ok(None) };
         let missing = || StoreError::Missing { key: key_of(newest) };
-        let cluster = series.newest(bucket, newest).await?.ok_or_else(missing)?.cluster;
+        let cluster =
+            series.newest_from(bucket, newest, vec![last]).await?.ok_or_else(missing)?.cluster;
         Ok(Some(Self::stand_in(cluster, newest, 0)))
     }
 

@@ -28,7 +28,7 @@ pub fn values_in(batches: &[u8]) -> Vec<String> {
 }
 
 /// The records of a series: its newest full checkpoint, and the changes after that.
-fn replay(world: &World, series: &str) -> BTreeMap<Bytes, Bytes> {
+pub fn replay(world: &World, series: &str) -> BTreeMap<Bytes, Bytes> {
     let (store, mut records) = (&world.store, BTreeMap::new());
     let mut checkpoints: Vec<_> = store
         .peek(series)

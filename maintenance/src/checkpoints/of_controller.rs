@@ -66,7 +66,7 @@ impl Task for ControllerCheckpointer {
                 (changes.chain(cluster.schemas.changes_since(&old_schemas)).collect(), records)
             };
             let (changes, records) = self.writer.runtime.blocking(compare).await;
-            self.writer.write(series, chain.number + 1, index, full, changes).await?;
+            self.writer.write(series, chain, index, full, changes).await?;
             self.base = Some(Base { number: chain.number + 1, index, records, schemas });
         }
         self.writer.prune(series, chain)

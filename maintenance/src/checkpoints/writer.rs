@@ -49,19 +49,20 @@ impl SeriesWriter {
             && (has_waited || chain.is_broken || self.controller.image().is_restoring)
     }
 
-    /// If the number is taken by this cluster, by an earlier leader or by an attempt whose reply was
-    /// lost, that checkpoint is as good as ours, and is the one to record.
+    /// Writes the next checkpoint of `chain`. If the number is taken by this cluster, by an earlier leader or by
+    /// an attempt whose reply was lost, that checkpoint is as good as ours, and is the one to record.
     pub(super) async fn write(
         &mut self,
         series: Series,
-        number: u64,
+        chain: Chain,
         index: u64,
         full: bool,
         records: List,
     ) -> Result<(), Error> {
         let Cluster { id: cluster, incarnation, .. } = **self.controller.image();
-        let head =
-            Checkpoint { cluster, incarnation, series, number, index, full, records: Vec::new() };
+        let number = chain.number + 1;
+        let blank = Checkpoint::fence(cluster, incarnation, series, number);
+        let head = Checkpoint { index, full, base: (!full).then_some(chain.index), ..blank };
         let (sealed, head) = self.runtime.blocking(|| (head.seal_with(records), head)).await;
         let (stored, bytes) = head.create_sealed(&self.bucket, incarnation, sealed).await?;
         let objection = if (stored.cluster, stored.incarnation) != (cluster, incarnation) {

@@ -213,11 +213,13 @@ fn lookups_snapshots_and_checkpoints_agree_with_a_model() {
                 assert!(restored.clone().into_iter().eq(all));
                 // A change that comes while the checkpoint is uploaded belongs to the next one.
                 run::<()>(&store, Command::Purge(vec![file]));
-                let (cluster, incarnation, series) =
-                    (Default::default(), Incarnation(1), Series::Controller);
-                let index = head.applied;
-                let checkpoint =
-                    Checkpoint { cluster, incarnation, series, number, index, full, records };
+                let blank = Checkpoint::fence(
+                    Default::default(),
+                    Incarnation(1),
+                    Series::Controller,
+                    number,
+                );
+                let checkpoint = Checkpoint { index: head.applied, full, records, ..blank };
                 run::<()>(&store, Command::Checkpointed(Some(Written::of(&checkpoint, 9000))));
             } else if random.random_bool(0.2) {
                 let snapshot = store.snapshot().unwrap();

@@ -106,8 +106,7 @@ impl Findings {
             gaps.extend(gap);
             findings.restored.add(&replayed.records).map_err(damaged(series))?;
         }
-        let passed_over =
-            |key| format!("{key} is missing, so the checkpoints after it are not used");
+        let passed_over = |gap| format!("{gap}, so the checkpoints after it are not used");
         findings.report.warnings.extend(gaps.into_iter().map(passed_over));
         // Last, so that every object which the checkpoints do not cover is listed.
         let keys = bucket.list(&format!("l0/{of}")).await?;

@@ -217,7 +217,6 @@ pub struct History {
     pub writers: Vec<Vec<Sent>>,
     /// One has failed until its commit is asked for.
     pub transactions: Vec<Outcome>,
-
     pub runs: Vec<Run>,
     pub ends: Vec<End>,
     pub offsets: BTreeMap<String, Vec<OffsetOperation>>,

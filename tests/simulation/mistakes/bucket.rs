@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use alluvion_harness::transactor::Transactor;
 use alluvion_protocol::Offset;
+use alluvion_storage::checkpoint::Checkpoint;
 use kafka_protocol::messages::DeleteTopicsRequest;
 
 use super::*;
 use crate::simulation::{
+    promises::replay,
     restores::{restore, values},
     store::{Fate, Verb},
     world::pass,
@@ -60,6 +62,40 @@ fn verify_misses_no_checkpoint_or_marker_and_repair_writes_it_again() {
         restore(world, "1").await;
         assert_has(world, "t", 0..60).await;
     });
+}
+
+/// The series is deleted, and a former leader's delayed write puts an earlier state under its last number.
+#[test]
+fn a_checkpoint_that_takes_the_key_of_a_deleted_one_hides_nothing() {
+    for (is_last, is_audited) in [(false, false), (false, true), (true, true)] {
+        with_brokers(1, FAST, async |world| {
+            let round = async |first| {
+                write(world, "t", first..first + 20).await;
+                collected(world).await;
+                let (key, bytes) = world.store.peek(SERIES).pop().unwrap();
+                (Checkpoint::open(&key, &bytes).unwrap(), key)
+            };
+            create(world, "t", &[0], "object").await;
+            let (index, records) = (round(0).await.0.index, replay(world, SERIES));
+            let (deleted, key) = round(20).await;
+            delete(world, SERIES, true);
+            let late = Checkpoint { index, full: true, base: None, ..deleted };
+            let records = records.iter().map(|(key, value)| (key, Some(value)));
+            world.store.plant(&key, late.seal_with(records.collect()));
+            if !is_last {
+                round(40).await;
+            }
+            let problems = problems_in_bucket(world, 0).await;
+            let found = format!("{key} was deleted, and another has taken its key");
+            assert!(problems.len() == 1 && problems[0].contains(&found), "{problems:?}");
+            if is_audited {
+                pass(3_700_000).await;
+                assert_eq!(problems_in_bucket(world, 0).await, [""; 0]);
+            }
+            restore(world, "1").await;
+            assert_has(world, "t", 0..if is_last { 40 } else { 60 }).await;
+        });
+    }
 }
 
 #[test]

@@ -9,7 +9,8 @@ use alluvion_maintenance::{
 use alluvion_metadata::controller::Command;
 use alluvion_protocol::Incarnation;
 use alluvion_storage::{
-    checkpoint::{Checkpoint, Series},
+    StoreError,
+    checkpoint::{Checkpoint, Place, Series},
     marker::Marker,
 };
 
@@ -111,8 +112,22 @@ fn a_fence_in_the_place_of_a_deleted_checkpoint_is_a_gap() {
                 .unwrap();
         }
         let (replayed, gap) = series.replay_to_gap(bucket, old).await.unwrap();
-        assert_eq!((replayed.index, gap), (1, Some(series.key(old, 2))));
+        assert_eq!(replayed.index, 1);
+        assert!(matches!(gap, Some(StoreError::Supplanted { key }) if key == series.key(old, 2)));
         assert!(series.replay(bucket, old).await.is_err());
+    });
+}
+
+/// As a mirror does.
+#[test]
+fn a_reader_goes_on_only_from_the_checkpoint_that_the_next_builds_on() {
+    with_parts(async |parts| {
+        let (bucket, series, of) = (&parts.bucket, Series::Offsets(7), Incarnation(1));
+        let empty = Checkpoint::fence(Default::default(), of, series, 17);
+        Checkpoint { index: 90, base: Some(82), ..empty }.create(bucket, of).await.unwrap();
+        let after = |index| series.changes_after(bucket, of, Place { number: 16, index }, 17);
+        assert_eq!(after(82).await.unwrap().reached, Place { number: 17, index: 90 });
+        assert!(matches!(after(78).await, Err(StoreError::Supplanted { .. })));
     });
 }
 
@@ -126,11 +141,11 @@ fn a_checkpoint_that_was_replaced_after_a_listing_is_not_missing() {
             Checkpoint { full: number != 2, ..empty }.create(bucket, of).await.unwrap();
         }
         series.prune(bucket, of, 3).await.unwrap();
-        let (changes, last) = series.changes_after(bucket, of, 0, 2).await.unwrap();
-        assert_eq!((changes.is_full, last), (true, 3));
+        let changes = series.changes_after(bucket, of, Place::default(), 2).await.unwrap();
+        assert_eq!((changes.is_full, changes.reached.number), (true, 3));
 
         series.prune(bucket, of, 4).await.unwrap();
-        assert!(series.changes_after(bucket, of, 0, 3).await.is_err());
+        assert!(series.changes_after(bucket, of, Place::default(), 3).await.is_err());
     });
 }
 
@@ -165,7 +180,7 @@ fn every_reader_of_a_series_reads_on_when_it_is_pruned() {
         );
         assert!(marker.unwrap().unwrap().is_missing());
         let (replayed, gap) = replayed.unwrap();
-        assert_eq!((replayed.index, gap), (2, None));
+        assert_eq!((replayed.index, gap.is_some()), (2, false));
         fenced.unwrap();
         let newest = series.newest(bucket, of).await.unwrap().unwrap();
         assert_eq!((newest.number, newest.incarnation), (3, Incarnation(2)));
