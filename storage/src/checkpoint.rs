@@ -107,7 +107,7 @@ impl Series {
     }
 
     /// Calls `read` with the numbers that were `listed`. A full checkpoint can replace those before they are
-    /// read, so one that is missing counts only if the series has not gone on.
+    /// read, so one that is gone counts only if the series has not gone on.
     async fn read_listed<T, F: Future<Output = Result<T, StoreError>>>(
         self,
         bucket: &Bucket,
@@ -117,7 +117,9 @@ impl Series {
     ) -> Result<T, StoreError> {
         loop {
             let (last, result) = (last_of(&listed), read(listed).await);
-            let Err(StoreError::Missing { .. }) = result else { return result };
+            let Err(StoreError::Missing { .. } | StoreError::Supplanted { .. }) = result else {
+                return result;
+            };
             listed = self.list(bucket, of).await?;
             if last_of(&listed) <= last {
                 return result;
@@ -169,7 +171,8 @@ impl Series {
         self.read_listed(bucket, of, self.list(bucket, of).await?, read).await
     }
 
-    /// What has changed after the checkpoint that is `known`, up to number `listed` or a later one.
+    /// What has changed after the checkpoint that is `known`, up to number `listed` or a later one. If the
+    /// series does not go on from that one, it is read from its last full checkpoint.
     pub async fn changes_after(
         self,
         bucket: &Bucket,
@@ -178,7 +181,14 @@ impl Series {
         listed: u64,
     ) -> Result<Changes, StoreError> {
         let get = |number| self.get(bucket, of, number);
-        let read = |listed: Vec<u64>| self.changes(of, known, last_of(&listed), get);
+        let read = |listed: Vec<u64>| async move {
+            match self.changes(of, known, last_of(&listed), get).await {
+                Err(StoreError::Supplanted { key }) if key == self.key(of, known.number) => {
+                    self.changes(of, Place::default(), last_of(&listed), get).await
+                }
+                changes => changes,
+            }
+        };
         self.read_listed(bucket, of, vec![listed], read).await
     }
 

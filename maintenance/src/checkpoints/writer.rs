@@ -50,7 +50,8 @@ impl SeriesWriter {
     }
 
     /// Writes the next checkpoint of `chain`. If the number is taken by this cluster, by an earlier leader or by
-    /// an attempt whose reply was lost, that checkpoint is as good as ours, and is the one to record.
+    /// an attempt whose reply was lost, that checkpoint is as good as ours, and is the one to record. But one
+    /// that may date from before the group was rebuilt is passed over, and a full one follows it.
     pub(super) async fn write(
         &mut self,
         series: Series,
@@ -64,7 +65,7 @@ impl SeriesWriter {
         let blank = Checkpoint::fence(cluster, incarnation, series, number);
         let head = Checkpoint { index, full, base: (!full).then_some(chain.index), ..blank };
         let (sealed, head) = self.runtime.blocking(|| (head.seal_with(records), head)).await;
-        let (stored, bytes) = head.create_sealed(&self.bucket, incarnation, sealed).await?;
+        let (mut stored, bytes) = head.create_sealed(&self.bucket, incarnation, sealed).await?;
         let objection = if (stored.cluster, stored.incarnation) != (cluster, incarnation) {
             let Checkpoint { cluster, incarnation, .. } = stored;
             Some(format!(
@@ -81,6 +82,10 @@ impl SeriesWriter {
         if let Some(objection) = objection {
             self.runtime.fail(format!("{} {objection}", series.key(incarnation, number)));
             std::future::pending::<()>().await;
+        }
+        if stored.index != index && (chain.is_broken || stored.index < chain.index) {
+            self.chains.record(series, None).await?;
+            (stored.index, stored.full) = (chain.index, false);
         }
         self.runtime.step("checkpoint-written");
         self.state.last_written.insert(series, Instant::now());

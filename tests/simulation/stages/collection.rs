@@ -6,8 +6,8 @@ use alluvion_cluster::Hosted;
 use alluvion_maintenance::{
     Chains, Checkpointer, ControllerCheckpointer, L0Collector, L1Collector, SeriesWriter, Task,
 };
-use alluvion_metadata::controller::Command;
-use alluvion_protocol::Incarnation;
+use alluvion_metadata::controller::{Cluster, Command};
+use alluvion_protocol::{Incarnation, Shard};
 use alluvion_storage::{
     StoreError,
     checkpoint::{Checkpoint, Place, Series},
@@ -127,8 +127,40 @@ fn a_reader_goes_on_only_from_the_checkpoint_that_the_next_builds_on() {
         Checkpoint { index: 90, base: Some(82), ..empty }.create(bucket, of).await.unwrap();
         let after = |index| series.changes_after(bucket, of, Place { number: 16, index }, 17);
         assert_eq!(after(82).await.unwrap().reached, Place { number: 17, index: 90 });
-        assert!(matches!(after(78).await, Err(StoreError::Supplanted { .. })));
+        assert!(after(78).await.is_err());
+
+        let full = Checkpoint::fence(Default::default(), of, series, 16);
+        Checkpoint { index: 82, full: true, ..full }.create(bucket, of).await.unwrap();
+        assert!(after(78).await.unwrap().is_full);
     });
+}
+
+/// A leader's write is delayed until its group has been rebuilt. That leaves the chain broken, or further on.
+#[test]
+fn a_late_checkpoint_of_an_earlier_history_is_not_built_on() {
+    for is_broken in [true, false] {
+        with_parts(async move |parts| {
+            let (series, chains) = (Series::Metastore(Shard(0)), parts.chains());
+            let Cluster { id, incarnation: of, .. } = **parts.controller.image();
+            parts.write_small_extents().await;
+            parts.checkpoint().await;
+            let mut index = chains.chain(series).await.unwrap().unwrap().index;
+            if is_broken {
+                chains.record(series, None).await.unwrap();
+            } else {
+                let mut compactor = parts.compactor();
+                pass(20_000).await;
+                step(&mut compactor).await;
+                index -= 1;
+            }
+            let late = Checkpoint { index, full: true, ..Checkpoint::fence(id, of, series, 2) };
+            late.create(&parts.bucket, of).await.unwrap();
+            parts.checkpoint().await;
+            parts.checkpoint().await;
+            let replayed = series.replay(&parts.bucket, of).await.unwrap().unwrap();
+            assert_eq!(replayed.records, parts.shards.led()[0].1.records().unwrap());
+        });
+    }
 }
 
 /// A reader has listed checkpoints 1 and 2. Before it reads them, a full one takes their place.
