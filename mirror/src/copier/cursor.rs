@@ -247,16 +247,29 @@ impl Cursor {
                 self.delete_all(importer).await?;
                 vanished.clear();
             }
+            let no_room = || {
+                Fault::Stop(format!(
+                    "the source has compacted away the end of a transaction that is open at offset {end}"
+                ))
+            };
+            if !is_trimmed {
+                vanished = vanished::fit(vanished, end, &batches).ok_or_else(no_room)?;
+            }
             let mut stretch =
                 stretches.remove(&id).unwrap_or_else(|| Stretch::after(id, &self.log));
             if forgets {
                 stretch.log.producers = Default::default();
             }
+            let to_abort = vanished.len();
             let pushed = batches
                 .into_iter()
                 .try_for_each(|bytes| push(&mut stretch, bytes, &mut vanished, now_ms));
             self.log = stretch.log.clone();
             stretches.extend((!stretch.is_empty()).then_some((id, stretch)));
+            // Another fetch would not see the gap that the others were found at.
+            if (1..to_abort).contains(&vanished.len()) {
+                return Err(no_room());
+            }
             pushed?;
         }
         let copied_until_ms =
@@ -272,7 +285,7 @@ impl Cursor {
     }
 }
 
-/// The transactions that have `vanished` are aborted in the first gap.
+/// As many of the transactions that have `vanished` as fit are aborted in the gap before the batch.
 fn push(
     stretch: &mut Stretch,
     bytes: Bytes,
@@ -285,17 +298,11 @@ fn push(
     let batch = batch.ok_or_else(|| {
         Fault::Stop(format!("the source has other batches around offset {end} than it had"))
     })?;
-    if let room @ 1.. = vanished::gap_before(&batch, end) {
-        if room < vanished.len() as i64 {
-            return Err(Fault::Stop(format!(
-                "the source has compacted away the end of a transaction that is open at offset {end}"
-            )));
-        }
-        vanished
-            .drain(..)
-            .try_for_each(|producer| stretch.abort(producer, IN_DOUBT, batch.leader_epoch, now_ms))
-            .map_err(retry)?;
-    }
+    let room = vanished::gap_before(&batch, end) as usize;
+    vanished
+        .drain(..room.min(vanished.len()))
+        .try_for_each(|producer| stretch.abort(producer, IN_DOUBT, batch.leader_epoch, now_ms))
+        .map_err(retry)?;
     match batch.end_offset() > stretch.log.end_offset {
         true => stretch.push(bytes, now_ms).map_err(retry),
         false => Ok(()),

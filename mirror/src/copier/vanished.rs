@@ -4,7 +4,12 @@
 
 use alluvion_client::{check, only};
 use alluvion_metadata::partition::Log;
-use alluvion_protocol::{Offset, ProducerId, batch::Batch, transaction::ProducerIdAndEpoch};
+use alluvion_protocol::{
+    Offset, ProducerId,
+    batch::Batch,
+    records::MAX_PLAIN_BYTES,
+    transaction::{ProducerIdAndEpoch, is_abort},
+};
 use anyhow::Context;
 use bytes::Bytes;
 use kafka_protocol::messages::{
@@ -51,6 +56,31 @@ pub(super) async fn find(
     Ok(vanished)
 }
 
+/// Orders the transactions that have `vanished` so that, taking the offsets of the gaps in turn, each is aborted
+/// before its producer's next batch. One whose next batch is an abort is left out. `None` if the gaps are too small.
+pub(super) fn fit(
+    vanished: Vec<ProducerIdAndEpoch>,
+    end: Offset,
+    batches: &[Bytes],
+) -> Option<Vec<ProducerIdAndEpoch>> {
+    let with_room = |producer: ProducerIdAndEpoch| {
+        let (mut end, mut room, mut aborts) = (end, 0, false);
+        for batch in batches.iter().filter_map(|it| Batch::first(it)) {
+            room += gap_before(&batch, std::mem::replace(&mut end, batch.end_offset()));
+            if is_of(&batch, producer.id) {
+                if batch.info.is_control() {
+                    let _ = batch.scan(MAX_PLAIN_BYTES, |record| aborts = is_abort(&record));
+                }
+                break;
+            }
+        }
+        (!aborts).then_some((room, producer))
+    };
+    let mut all = Vec::from_iter(vanished.into_iter().filter_map(with_room));
+    all.sort_by_key(|(room, _)| *room);
+    (1..).zip(all).map(|(nth, (room, producer))| (nth <= room).then_some(producer)).collect()
+}
+
 async fn has_any(
     kafka: &mut Kafka,
     ((topic, index), lead): (&Name, Lead),
@@ -80,4 +110,36 @@ async fn has_any(
         offsets.start = next.context("the source has sent no records")?;
     }
     Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use alluvion_protocol::{
+        LeaderEpoch, TransactionNumber,
+        transaction::{Decision, Marker},
+    };
+
+    use super::*;
+    use crate::import::placed;
+
+    /// The log ends at 10, with producers 1 and 2 open. Each marker is an offset, a producer and whether it commits.
+    fn order(markers: &[(i64, i64, bool)]) -> Option<Vec<i64>> {
+        let producer = |id| ProducerIdAndEpoch { id: ProducerId(id), epoch: Default::default() };
+        let batches = markers.iter().map(|&(offset, id, commits)| {
+            let decision = Decision::only(TransactionNumber(1), commits);
+            let marker = Marker { producer: producer(id), decision, coordinator_epoch: 0 };
+            placed(&marker.batch(0), Offset(offset), LeaderEpoch(0))
+        });
+        let fitted = fit(vec![producer(1), producer(2)], Offset(10), &Vec::from_iter(batches))?;
+        Some(fitted.iter().map(|it| it.id.0).collect())
+    }
+
+    #[test]
+    fn each_abort_gets_an_offset_before_its_producers_next_batch() {
+        assert_eq!(order(&[(12, 3, true)]), Some(vec![1, 2]));
+        assert_eq!(order(&[(11, 2, true), (13, 1, true)]), Some(vec![2, 1]));
+        assert_eq!(order(&[(11, 1, false), (12, 2, true)]), Some(vec![2]));
+        assert_eq!(order(&[(11, 2, true), (12, 1, true), (20, 3, true)]), None);
+        assert_eq!(order(&[(11, 3, true)]), None);
+    }
 }
