@@ -278,6 +278,11 @@ async fn until_or_mended(
     if tokio::time::timeout(Duration::from_secs(100), world.until(what, &condition)).await.is_err()
     {
         mend(world, members);
-        world.until(what, &condition).await;
+        // A broker may still be due to crash at a named step.
+        let with_all_up = async || {
+            members.iter().for_each(|node| world.start(*node));
+            condition().await
+        };
+        world.until(what, with_all_up).await;
     }
 }

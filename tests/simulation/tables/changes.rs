@@ -176,6 +176,11 @@ async fn scenario(world: Arc<World>) {
     if !world.until("the table equals its topic", is_equal).await {
         return world.note(world.problems().await);
     }
+    // Two wrong clocks in three are believed, and a snapshot that they have dated ahead expires that much later.
+    let dated =
+        served(&world, "t", Side::Rows).and_then(|it| it.current()?["timestamp-ms"].as_i64());
+    mend(&world, &members);
+    pass(dated.map_or(0, |it| (it - world.now_ms()).max(0) as u64)).await;
     let is_collected = async || {
         mend(&world, &members);
         let Some(table) = served(&world, "t", Side::Rows).filter(|it| it.snapshots().len() == 1)
